@@ -1,0 +1,1 @@
+"""Typed, frozen settings, the flags derived from them, presets and validation."""

@@ -1,0 +1,128 @@
+"""One agent's episodes as pure JAX functions around Brax's own `step` and `reset`.
+
+Both engines run these. An agent's whole state is packed into 32-bit words, so that it can be
+stored, shared and restored without knowing what the words mean.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.brax_source import load_env, quiet
+from sf_brax.envs.shape import EnvShape
+from sf_brax.errors import UsageError
+
+BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
+
+
+class State(NamedTuple):
+    key: jax.Array  # draws the next episode's start
+    steps: jax.Array
+    episode_return: jax.Array
+    env: Any
+
+
+class Step(NamedTuple):
+    words: jax.Array
+    obs: jax.Array  # the next episode's first, if this one ended
+    final_obs: jax.Array  # before any reset; zeros if the physics blew up
+    outcome: jax.Array  # rows as in `shape.Outcome`
+
+
+class Agent:
+    """`controls` is two integers: the episode length, and 1 to end every episode now."""
+
+    def __init__(self, spec: EnvSpec, env: Any = None) -> None:
+        self.spec, self.env = spec, load_env(spec) if env is None else env
+        # Tracing dominates a cold start, and `jit` remembers traces.
+        self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
+        with quiet():
+            self._template = jax.eval_shape(self._start, jax.ShapeDtypeStruct((2,), jnp.uint32))
+        if getattr(self._template.env.obs, "ndim", None) != 1:
+            raise UsageError(f"{spec}: the observation must be one flat array.")
+        fields = {
+            jax.tree_util.keystr(path).lstrip(".") + (f"[{i}]" if leaf.shape else ""): leaf.dtype
+            for path, leaf in jax.tree_util.tree_leaves_with_path(self._template)
+            for i in range(math.prod(leaf.shape))
+        }
+        self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
+        self.shape = EnvShape(self._template.env.obs.size, self.env.action_size, tuple(fields))
+
+    def _pack(self, state: State) -> jax.Array:
+        def words(x: jax.Array) -> jax.Array:
+            if x.dtype in (jnp.float32, jnp.uint32):
+                return jax.lax.bitcast_convert_type(x, jnp.int32).ravel()
+            return x.astype(jnp.int32).ravel()
+
+        return jnp.concatenate([words(leaf) for leaf in jax.tree.leaves(state)])
+
+    def _unpack(self, words: jax.Array) -> State:
+        def value(part: jax.Array, like: Any) -> jax.Array:
+            if like.dtype in (jnp.float32, jnp.uint32):
+                return jax.lax.bitcast_convert_type(part, like.dtype).reshape(like.shape)
+            return part.astype(like.dtype).reshape(like.shape)
+
+        leaves, tree = jax.tree.flatten(self._template)
+        parts = jnp.split(words, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1])
+        return jax.tree.unflatten(tree, map(value, parts, leaves))  # type: ignore[no-any-return]
+
+    def _clamp(self, x: jax.Array) -> jax.Array:
+        return jnp.clip(x, -100, 100) if self.spec.clamp_rew_obs else x
+
+    def _first_state(self, key: jax.Array) -> State:
+        key, start = jax.random.split(key)
+        return State(key, jnp.int32(0), jnp.float32(0), self.env.reset(start))
+
+    def _next_state(self, state: State, action: jax.Array) -> tuple[State, jax.Array]:
+        action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
+
+        def repeat(carry: tuple[Any, jax.Array], _: None) -> tuple[tuple[Any, jax.Array], None]:
+            stepped = self.env.step(carry[0], action)
+            typed = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), stepped, self._template.env)
+            return (typed, carry[1] + typed.reward), None
+
+        start = (state.env, jnp.float32(0))
+        (env, reward), _ = jax.lax.scan(repeat, start, None, self.spec.action_repeat)
+        return state._replace(env=env, steps=state.steps + self.spec.action_repeat), reward
+
+    def begin(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The packed state and the observation at the start of a fresh episode."""
+        state = self._start(key)
+        return self._pack(state), self._clamp(state.env.obs)
+
+    def _transition(
+        self, controls: jax.Array, words: jax.Array, action: jax.Array
+    ) -> tuple[Step, jax.Array, jax.Array]:
+        """A step without the reset, whether the episode ended, and the key for the next one."""
+        state, reward = self._advance(self._unpack(words), action)
+        physics = [getattr(state.env.pipeline_state, name, 0.0) for name in ("q", "qd")]
+        watched = jnp.concatenate([jnp.ravel(x) for x in (state.env.obs, reward, *physics)])
+        sane = jnp.all(jnp.abs(watched) < BLOW_UP)
+        terminated = sane & (state.env.done != 0)
+        truncated = sane & ~terminated & (state.steps >= controls[0])
+        obs, reward = (jnp.where(sane, self._clamp(x), 0) for x in (state.env.obs, reward))
+        state = state._replace(episode_return=state.episode_return + reward)
+        rows = (reward, terminated, truncated, ~sane, state.episode_return, state.steps)
+        outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])
+        ended = terminated | truncated | ~sane | (controls[1] != 0)
+        return Step(self._pack(state), obs, obs, outcome), ended, state.key
+
+    def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Step:
+        step, ended, key = self._transition(controls, words, action)
+        words, obs = jax.lax.cond(ended, lambda: self.begin(key), lambda: (step.words, step.obs))
+        return step._replace(words=words, obs=obs)
+
+    def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Step:
+        """`step` for `[row, agent]` arrays. Resets are computed only if some episode ended."""
+        step, ended, keys = jax.vmap(self._transition, (None, 1, 1))(controls, words, actions)
+
+        def renew() -> tuple[jax.Array, ...]:
+            pairs = zip(jax.vmap(self.begin)(keys), (step.words, step.obs), strict=True)
+            return tuple(jnp.where(ended[:, None], fresh, old) for fresh, old in pairs)
+
+        words, obs = jax.lax.cond(ended.any(), renew, lambda: (step.words, step.obs))
+        return Step(words.T, obs.T, step.final_obs.T, step.outcome.T)

@@ -1,0 +1,52 @@
+"""The interface of a batch of agents. Every tensor is `[row, agent]`."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sf_brax.envs.shape import KEY_FIELDS, EnvShape, Outcome
+
+
+class EnvBatch:
+    """Agents reset themselves in the step that ends their episode, from a fresh random start."""
+
+    description: str
+    capturable: bool  # whether a CUDA graph can hold a step
+
+    def __init__(
+        self, shape: EnvShape, agents: int, episode_length: int, device: torch.device
+    ) -> None:
+        self.shape, self.agents, self.device = shape, agents, device
+        self.state = torch.zeros(len(shape.state_fields), agents, dtype=torch.int32, device=device)
+        self.controls = torch.tensor([episode_length, 0], dtype=torch.int32, device=device)
+
+    def bind(
+        self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
+    ) -> Callable[[], None]:
+        """A call that steps every agent with `action`, and fills the other three."""
+        raise NotImplementedError
+
+    def rows(self, count: int) -> Tensor:
+        return torch.zeros(count, self.agents, device=self.device)
+
+    def reset(self, seed: Sequence[int] | None) -> Tensor:
+        """Start new episodes and return their observations. No seed continues the streams."""
+        if seed is not None:
+            keys = np.random.default_rng(seed).integers(-(2**31), 2**31, (self.agents, 2), np.int32)
+            for name, words in zip(KEY_FIELDS, torch.from_numpy(keys).T, strict=True):
+                self.state[self.shape.state_fields.index(name)] = words
+        obs, unused = self.rows(self.shape.obs_size), self.rows(self.shape.obs_size)
+        self.controls[1] = 1
+        self.bind(self.rows(self.shape.action_size), obs, unused, self.rows(len(Outcome)))()
+        self.controls[1] = 0
+        return obs
+
+    def restore(self, fields: Sequence[str], state: Tensor) -> bool:
+        """Take over a saved state by field name, if it has every field and as many agents."""
+        rows = {name: row for row, name in enumerate(fields)}
+        if state.shape[1] != self.agents or not rows.keys() >= set(self.shape.state_fields):
+            return False
+        self.state.copy_(state[[rows[name] for name in self.shape.state_fields]])
+        return True

@@ -1,0 +1,68 @@
+"""Loads Brax's envs: quietly, and with their arguments checked."""
+
+import contextlib
+import inspect
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.errors import UsageError, suggestion
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Brax prints and warns about things that its users cannot change."""
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def import_brax_envs() -> ModuleType:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
+    with quiet():
+        import jax.numpy as jnp
+        from brax import envs, fluid
+
+    # Swimmer's fluid model calls `clip(x, a_min=...)`, a spelling that JAX 0.10 dropped.
+    def clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
+        return jnp.clip(x, named.get("min", a_min), named.get("max", a_max))
+
+    fluid.jp = SimpleNamespace(**{**vars(jnp), "clip": clip})
+    return envs  # type: ignore[no-any-return]
+
+
+def load_env(spec: EnvSpec) -> Any:
+    envs = import_brax_envs()
+    defaults = {"n_frames": 1, "debug": False} | {
+        name: parameter.default
+        for name, parameter in inspect.signature(envs._envs[spec.name]).parameters.items()
+        if name not in ("backend", "kwargs")
+    }
+    for name, value in spec.kwargs.items():
+        if name not in defaults:
+            raise UsageError(
+                f"{spec.name} has no argument {name!r}.{suggestion(name, defaults)} "
+                f"It takes {', '.join(sorted(defaults))}."
+            )
+        if not _resembles(value, defaults[name]) or (name == "n_frames" and not _is_count(value)):
+            like = "a whole number from 1" if name == "n_frames" else f"like {defaults[name]!r}"
+            raise UsageError(f"The argument {name} of {spec.name} must be {like}, not {value!r}.")
+    with quiet():
+        return envs.get_environment(spec.name, backend=spec.pipeline, **spec.kwargs)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int) and value >= 1
+
+
+def _resembles(value: Any, default: Any) -> bool:
+    if isinstance(default, tuple):
+        same_length = isinstance(value, list) and len(value) == len(default)
+        return same_length and all(map(_resembles, value, default))
+    if isinstance(default, int | float):
+        return isinstance(value, int | float)
+    return True

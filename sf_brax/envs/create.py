@@ -1,0 +1,39 @@
+"""Makes the batch of agents for a prepared env."""
+
+import torch
+
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.fused import FusedEnvs, KernelMismatch
+from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.target import CUDA, host_cpu
+
+
+def create_envs(
+    env: PreparedEnv, agents: int, episode_length: int, device: torch.device, threads: Threads
+) -> EnvBatch:
+    """Raises `KernelMismatch` if there is a kernel and it fails its check."""
+    if env.kernel:
+        return FusedEnvs(env.shape, env.kernel, agents, episode_length, device, threads)
+    from sf_brax.envs.agent import Agent
+    from sf_brax.envs.xla import XlaEnvs
+
+    return XlaEnvs(Agent(env.spec), agents, episode_length, device)
+
+
+def open_envs(
+    spec: EnvSpec,
+    engine: str,
+    agents: int,
+    episode_length: int,
+    device: torch.device,
+    threads: Threads,
+) -> EnvBatch:
+    """Prepare and create in this process, falling back to XLA where `engine` allows it."""
+    target = CUDA if device.type == "cuda" else host_cpu()
+    try:
+        return create_envs(prepare(spec, engine, target), agents, episode_length, device, threads)
+    except KernelMismatch as cause:
+        fall_back(spec, engine, cause)
+    return create_envs(prepare(spec, "xla", target), agents, episode_length, device, threads)

@@ -1,0 +1,85 @@
+"""Compiles an agent's step to a kernel, and records real Brax steps to check it against."""
+
+import dataclasses
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.brax_source import quiet
+from sf_brax.envs.shape import KEY_FIELDS, Outcome
+from sf_brax.kernel.binary import compile_program
+from sf_brax.kernel.cache import Entry
+from sf_brax.kernel.flatten import flatten
+from sf_brax.kernel.graph import Graph
+from sf_brax.kernel.optimise import shrink_state, simplify
+from sf_brax.kernel.program import Buffer, Program
+from sf_brax.kernel.target import Target
+
+Record = dict[str, npt.NDArray[Any]]
+_STATE = 1  # its position among the kernel's buffers
+_RECORDED_AGENTS, _RECORDED_STEPS, _RECORDED_EPISODE = 16, 96, 48
+
+
+def _constant_at_start(agent: Agent) -> dict[int, float]:
+    """The words of state that are the same at the start of every episode."""
+    graph = Graph()
+    key = np.array([graph.load(0, row, "i") for row in range(2)], object)
+    words, _ = flatten(graph, jax.make_jaxpr(agent.begin)(np.zeros(2, np.uint32)), [key])
+    return {row: word.attr for row, word in enumerate(words) if word.op == "const"}
+
+
+def step_program(agent: Agent) -> tuple[Program, list[int]]:
+    """The step as a program, and which of the agent's words of state it needs to carry."""
+    shape, program = agent.shape, Program()
+    state = Buffer("state", len(shape.state_fields), "int32")
+    inputs = [Buffer("controls", 2, "int32", True), state, Buffer("action", shape.action_size)]
+    outputs = [state, Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
+    outputs.append(Buffer("outcome", len(Outcome)))
+    jaxpr = jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in inputs])
+    results = flatten(program.graph, jaxpr, [np.array(program.read(b), object) for b in inputs])
+    for buffer, values in zip(outputs, results, strict=True):
+        program.write(buffer, list(values))
+    steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
+    return shrink_state(simplify(program, steady), _STATE)
+
+
+def _record(lowered: Any, agent: Agent) -> Record:
+    """Steps of stock Brax under random actions: falls, contacts, joint limits and resets."""
+    step_batch = lowered.compile({"xla_backend_optimization_level": 0})
+    random, fields = np.random.default_rng(0), agent.shape.state_fields
+    words = np.zeros((len(fields), _RECORDED_AGENTS), np.int32)
+    keys = random.integers(-(2**31), 2**31, (2, _RECORDED_AGENTS))
+    words[[fields.index(name) for name in KEY_FIELDS]] = keys
+    taken: list[Record] = []
+    for t in range(_RECORDED_STEPS + 1):
+        controls = np.array([_RECORDED_EPISODE, t == 0], np.int32)
+        action = random.uniform(-1.2, 1.2, (agent.shape.action_size, _RECORDED_AGENTS))
+        step = step_batch(controls, words, action.astype(np.float32))
+        if t and t % 6 == 0:
+            taken.append({"state": words, "action": action.astype(np.float32), **step._asdict()})
+        words = np.asarray(step.words)
+    record = {name: np.concatenate([part[name] for part in taken], 1) for name in taken[0]}
+    return record | {"controls": controls}
+
+
+def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
+    """A kernel for each target. XLA compiles the reference meanwhile, in a second thread."""
+    shape = agent.shape
+    sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
+    examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
+    with quiet(), ThreadPoolExecutor(1) as pool:
+        lowered = jax.jit(agent.step_batch).lower(np.zeros(2, np.int32), *examples)
+        recording = pool.submit(_record, lowered, agent)
+        program, kept = step_program(agent)
+        binaries = [compile_program(program, target) for target in targets]
+        record = recording.result()
+    record["state"], record["words"] = record["state"][kept], record["words"][kept]
+    fields = [shape.state_fields[row] for row in kept]
+    notes = dataclasses.asdict(shape) | {"state_fields": fields}
+    notes["float_fields"] = [agent.is_float[row] for row in kept]
+    return [Entry(binary, notes, record) for binary in binaries]

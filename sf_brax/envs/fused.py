@@ -1,0 +1,82 @@
+"""The fused engine: a whole step, reset included, is one kernel."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.shape import EnvShape
+from sf_brax.hardware.cuda import CudaError
+from sf_brax.hardware.threads import Threads, spans
+from sf_brax.kernel.cache import Entry
+from sf_brax.kernel.launch import Kernel, load
+
+# Rounding differences grow through stiff contacts, and now and then flip a branch. So the check
+# bounds the typical step tightly, and lets a few steps differ freely.
+_TOLERANCES = {0.5: 2e-3, 0.9: 5e-2}
+
+
+class KernelMismatch(Exception):
+    """The kernel did not load, or does not reproduce Brax on this machine."""
+
+
+def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
+    """For each recorded Brax step, the kernel's largest error, relative to 1 + |value|."""
+    record = {k: torch.from_numpy(np.array(v, order="C")) for k, v in entry.arrays.items()}
+    got = {name: torch.zeros_like(record[name]) for name in ("obs", "final_obs", "outcome")}
+    inputs = {name: record[name] for name in ("controls", "state", "action")}
+    tensors = {name: x.to(kernel.device) for name, x in (inputs | got).items()}
+    kernel.bind(*tensors.values())()
+    words, is_float = tensors["state"].cpu(), torch.tensor(entry.notes["float_fields"])
+    pairs = [(tensors[name].cpu(), record[name]) for name in got]
+    pairs.append((words[is_float].view(torch.float32), record["words"][is_float].view(torch.float32)))
+    errors = [(mine - brax).abs() / (1 + brax.abs()) for mine, brax in pairs]
+    errors.append((words != record["words"])[~is_float].float())
+    return torch.cat(errors).nan_to_num(nan=1.0, posinf=1.0).amax(0)
+
+
+def checked_kernel(entry: Entry, device: torch.device) -> Kernel:
+    try:
+        kernel = load(entry.binary, device)
+    except CudaError as error:
+        raise KernelMismatch(f"the driver refused its kernel: {error}") from error
+    errors = step_errors(kernel, entry)
+    for share, tolerance in _TOLERANCES.items():
+        if (error := errors.quantile(share).item()) > tolerance:
+            raise KernelMismatch(
+                f"its kernel differs from Brax by {error:.2g} or more in {1 - share:.0%} of steps"
+            )
+    return kernel
+
+
+class FusedEnvs(EnvBatch):
+    capturable = True
+
+    def __init__(
+        self,
+        shape: EnvShape,
+        entry: Entry,
+        agents: int,
+        episode_length: int,
+        device: torch.device,
+        threads: Threads,
+    ) -> None:
+        super().__init__(shape, agents, episode_length, device)
+        self.kernel, self._threads = checked_kernel(entry, device), threads
+        lanes = "CUDA" if device.type == "cuda" else f"{entry.binary.width} lanes"
+        self.description = f"fused kernel ({lanes}, {entry.binary.operations:,} operations)"
+
+    def bind(
+        self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
+    ) -> Callable[[], None]:
+        tensors = (self.state, action, obs, final_obs, outcome)
+        if self.device.type == "cuda" or self._threads.count == 1:
+            return self.kernel.bind(self.controls, *tensors)
+        size = 16 * -(-self.agents // (16 * 4 * self._threads.count))  # whole cache lines
+        parts = [
+            self.kernel.bind(self.controls, *[tensor[:, span] for tensor in tensors])
+            for span in spans(self.agents, size)
+        ]
+        return lambda: self._threads.run(lambda _, task: parts[task](), len(parts))

@@ -1,0 +1,94 @@
+"""Chooses an env's engine and gets its kernel. With a warm cache, JAX is never imported."""
+
+import importlib.util
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.shape import EnvShape
+from sf_brax.errors import UsageError
+from sf_brax.kernel import cache
+from sf_brax.kernel.graph import Unsupported
+from sf_brax.kernel.target import Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PreparedEnv:
+    """All that a process needs to make the env. Without a kernel, the engine is XLA."""
+
+    spec: EnvSpec
+    shape: EnvShape
+    kernel: cache.Entry | None
+
+
+def _brax_sources() -> list[Path]:
+    found = importlib.util.find_spec("brax")
+    if not found or not found.origin:
+        return []
+    root = Path(found.origin).parent
+    patterns = ["*.py", "envs/assets/*.xml"]
+    patterns += [f"{part}/*.py" for part in ("envs", "io", "spring", "positional", "generalized")]
+    return [path for pattern in patterns for path in root.glob(pattern)]
+
+
+def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
+    ours = ("agent.py", "brax_source.py", "fuse.py", "shape.py")
+    sources = [*(Path(__file__).with_name(name) for name in ours), *_brax_sources()]
+    packages = ("jax", "jaxopt", "mujoco", "mujoco-mjx")
+    return cache.Key(f"{spec.name}-{spec.pipeline}", spec, target, sources, packages)
+
+
+def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
+    notes = entry.notes
+    shape = EnvShape(notes["obs_size"], notes["action_size"], tuple(notes["state_fields"]))
+    return PreparedEnv(spec, shape, entry)
+
+
+def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
+    entry = None if engine == "xla" else cache.find(kernel_key(spec, target))
+    return _fused(spec, entry) if entry else None
+
+
+def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
+    """Report that there is no usable kernel: an error if the user asked for one."""
+    if engine == "fused":
+        raise UsageError(f"{spec} cannot run fused: {cause}. Use the engine 'auto' or 'xla'.")
+    log.warning("%s cannot run fused: %s. Using the slower XLA engine.", spec, cause)
+
+
+def prepare(
+    spec: EnvSpec,
+    engine: str,
+    target: Target,
+    on_shape: Callable[[EnvShape], None] = lambda shape: None,
+) -> PreparedEnv:
+    """Compile if need be. `on_shape` hears the sizes before the slow part starts."""
+    if found := find_prepared(spec, engine, target):
+        return found
+    if not importlib.util.find_spec("brax"):
+        raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
+    from sf_brax.envs.agent import Agent
+    from sf_brax.envs.fuse import build_entries
+
+    agent = Agent(spec)
+    on_shape(agent.shape)
+    if spec.pipeline == "mjx" and engine == "fused":
+        fall_back(spec, engine, "the kernel compiler does not handle MJX")
+    if engine != "xla" and spec.pipeline != "mjx":
+        log.info("Compiling %s for %s. This is done once, and cached...", spec, target.describe())
+        started = time.monotonic()
+        try:
+            key = kernel_key(spec, target)
+            entry = cache.find_or_build(key, lambda: build_entries(agent, [target])[0])
+        except Unsupported as cause:
+            fall_back(spec, engine, cause)
+        else:
+            seconds = time.monotonic() - started
+            log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
+            return _fused(spec, entry)
+    return PreparedEnv(spec, agent.shape, None)

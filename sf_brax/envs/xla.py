@@ -1,0 +1,49 @@
+"""The XLA engine: stock `jit(vmap(step))`, with tensors passed through DLPack."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import torch
+from torch import Tensor
+
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.brax_source import quiet
+
+log = logging.getLogger(__name__)
+
+
+class XlaEnvs(EnvBatch):
+    capturable = False
+
+    def __init__(
+        self, agent: Agent, agents: int, episode_length: int, device: torch.device
+    ) -> None:
+        super().__init__(agent.shape, agents, episode_length, device)
+        self._host = device
+        if device.type == "cuda" and jax.default_backend() != "gpu":
+            log.warning("JAX has no CUDA support here (see 'jax[cuda]'): physics runs on the CPU.")
+            self._host = torch.device("cpu")
+        self.description = f"XLA ({self._host.type})"
+        log.info("Compiling %s with XLA...", agent.spec)
+        examples = (self.controls, self.state, self.rows(agent.shape.action_size))
+        with quiet():
+            self._step = jax.jit(agent.step_batch).lower(*map(self._lend, examples)).compile()
+
+    def _lend(self, tensor: Tensor) -> Any:
+        return jax.dlpack.from_dlpack(tensor.to(self._host).contiguous())
+
+    def bind(
+        self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
+    ) -> Callable[[], None]:
+        def step() -> None:
+            results = self._step(*map(self._lend, (self.controls, self.state, action)))
+            jax.block_until_ready(results)  # type: ignore[no-untyped-call]
+            for target, result in zip((self.state, obs, final_obs, outcome), results, strict=True):
+                target.copy_(torch.from_dlpack(result))
+            if self._host.type == "cuda":  # JAX reuses the results' memory once they are dropped
+                torch.cuda.current_stream(self.device).synchronize()
+
+        return step

@@ -1,0 +1,15 @@
+"""Errors that end in one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Something that the user can fix. The message names the cause and the fix."""
+
+
+def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """A sentence with the known name nearest to `word`, or nothing if none is near."""
+    names = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
+    return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""

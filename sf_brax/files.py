@@ -1,0 +1,27 @@
+"""Writes that a kill or a full disk cannot leave half done."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+TEMPORARY_PATTERN = ".*.partial"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Afterwards `path` holds either what it held before or all of `data`."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,1 @@
+"""What the machine offers: cores, memory, threads and the CUDA driver. None of it imports torch."""

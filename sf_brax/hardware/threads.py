@@ -1,0 +1,70 @@
+"""A pool of threads for native code that releases the GIL. Idle threads sleep; none spins."""
+
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterable
+
+Job = Callable[[int, int], None]  # called with the thread's number and the task's
+
+
+class Threads:
+    """`steady` gives each task to a fixed thread, so that sums per thread are reproducible.
+
+    Otherwise tasks go to whichever thread is free, which absorbs the other processes' use of the
+    same cores. The calling thread is thread 0.
+    """
+
+    def __init__(self, count: int = 1, steady: bool = True) -> None:
+        self.count, self._steady = count, steady
+        self._inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = []
+        self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        for number in range(1, count):
+            self._inboxes.append(queue.SimpleQueue())
+            args = (number, self._inboxes[-1], self._done)
+            threading.Thread(target=_serve, args=args, daemon=True).start()
+
+    def run(self, job: Job, tasks: int) -> None:
+        """Call `job` for every task in `range(tasks)`, and wait for all of them."""
+        used = min(self.count, tasks)
+        shared = itertools.count()
+
+        def work(thread: int) -> None:
+            mine: Iterable[int] = range(thread, tasks, used) if self._steady else shared
+            for task in mine:
+                if task >= tasks:
+                    break
+                job(thread, task)
+
+        for inbox in self._inboxes[: used - 1]:
+            inbox.put(work)
+        try:
+            work(0)
+        finally:
+            errors = [self._done.get() for _ in range(used - 1)]
+        for error in filter(None, errors):
+            raise error
+
+    def __del__(self) -> None:
+        for inbox in self._inboxes:
+            inbox.put(None)
+
+
+def _serve(
+    number: int,
+    inbox: "queue.SimpleQueue[Callable[[int], None] | None]",
+    done: "queue.SimpleQueue[BaseException | None]",
+) -> None:
+    while work := inbox.get():
+        try:
+            work(number)
+        except BaseException as error:
+            done.put(error)
+        else:
+            done.put(None)
+        del work  # it refers to the pool, which could otherwise never be collected
+
+
+def spans(total: int, size: int) -> list[slice]:
+    """`range(total)` in pieces of `size`; the last may be shorter."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

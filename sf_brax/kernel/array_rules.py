@@ -1,0 +1,199 @@
+"""JAX's primitives that rearrange, reduce or multiply whole arrays."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sf_brax.kernel.arrays import Array, each, kind_of, lift
+from sf_brax.kernel.graph import Graph, Node
+from sf_brax.kernel.scalar_rules import Rule, ordered
+
+
+def _broadcast(graph: Graph, eqn: Any, x: Array) -> Array:
+    sizes = dict(zip(eqn.params["broadcast_dimensions"], x.shape, strict=False))
+    shape = eqn.params["shape"]
+    padded = [sizes.get(axis, 1) for axis in range(len(shape))] + list(x.shape[len(sizes) :])
+    return np.broadcast_to(x.reshape(padded), (*shape, *x.shape[len(sizes) :]))
+
+
+def _reshape(graph: Graph, eqn: Any, x: Array) -> Array:
+    words = x.shape[eqn.invars[0].aval.ndim :]  # a random key has one axis more than JAX shows
+    if eqn.params["dimensions"] is not None:
+        x = x.transpose(eqn.params["dimensions"])
+    return x.reshape((*eqn.params["new_sizes"], *words))
+
+
+def _slice(graph: Graph, eqn: Any, x: Array) -> Array:
+    starts, limits = eqn.params["start_indices"], eqn.params["limit_indices"]
+    return x[(*map(slice, starts, limits, eqn.params["strides"] or [1] * len(starts)), ...)]
+
+
+def _pad(graph: Graph, eqn: Any, x: Array, fill: Array) -> Array:
+    padded = np.full(eqn.outvars[0].aval.shape, fill.item(), object)
+    config = eqn.params["padding_config"]
+    for index in np.ndindex(x.shape):
+        moved = tuple(low + i * (gap + 1) for i, (low, _, gap) in zip(index, config, strict=True))
+        if all(0 <= i < size for i, size in zip(moved, padded.shape, strict=True)):
+            padded[moved] = x[index]
+    return padded
+
+
+def _iota(graph: Graph, eqn: Any) -> Array:
+    numbers = np.indices(eqn.params["shape"])[eqn.params["dimension"]]
+    return lift(graph, numbers.astype(eqn.params["dtype"]))
+
+
+def _rows(x: Array, axes: Sequence[int]) -> Array:
+    """`x` with `axes` merged into one last axis."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    sizes = [x.shape[axis] for axis in others]
+    return x.transpose([*others, *axes]).reshape(*sizes, math.prod(x.shape[a] for a in axes))
+
+
+def _each_row(f: Callable[[Array], Any], rows: Array) -> Array:
+    result = np.empty(rows.shape[:-1], object)
+    for index in np.ndindex(result.shape):
+        result[index] = f(rows[index])
+    return result
+
+
+def _combiner(op: str, dtype: Any) -> Callable[[Node, Node], Node]:
+    return ordered(op, dtype) if op in ("min", "max") else lambda x, y: x.call(op, y)
+
+
+def _reduce(op: str, empty: float) -> Rule:
+    def rule(graph: Graph, eqn: Any, x: Array) -> Array:
+        dtype = eqn.outvars[0].aval.dtype
+        combine = _combiner(op, dtype)
+
+        def total(row: Array) -> Node:
+            return functools.reduce(combine, row) if row.size else graph.const(empty, kind_of(dtype))
+
+        return _each_row(total, _rows(x, eqn.params["axes"]))
+
+    return rule
+
+
+def _cumulative(op: str) -> Rule:
+    def rule(graph: Graph, eqn: Any, x: Array) -> Array:
+        combine = functools.partial(each, _combiner(op, eqn.outvars[0].aval.dtype))
+        axis, step = eqn.params["axis"], -1 if eqn.params["reverse"] else 1
+        totals = list(itertools.accumulate(np.moveaxis(x, axis, 0)[::step], combine))
+        return np.stack([np.asarray(total, object) for total in totals[::step]], axis)
+
+    return rule
+
+
+def _position_of(op: str) -> Rule:
+    def rule(graph: Graph, eqn: Any, x: Array) -> Array:
+        beats = ordered(op, eqn.invars[0].aval.dtype)
+
+        def position(row: Array) -> Node:
+            best, where = row[0], graph.const(0, "i")
+            for k, value in enumerate(row[1:], 1):
+                better = beats(value, best)
+                if value.kind == "f":  # the first NaN wins
+                    better = better | (value.call("ne", value) & best.call("eq", best))
+                best, where = better.where(value, best), better.where(k, where)
+            return where
+
+        return _each_row(position, _rows(x, eqn.params["axes"]))
+
+    return rule
+
+
+def _dot(zero: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
+    total = zero
+    for x, y in zip(xs, ys, strict=True):
+        if x is not zero and y is not zero:
+            total = total + x * y
+    return total
+
+
+def _dot_general(graph: Graph, eqn: Any, x: Array, y: Array) -> Array:
+    (x_summed, y_summed), (x_batch, y_batch) = eqn.params["dimension_numbers"]
+    zero = graph.const(0, kind_of(eqn.outvars[0].aval.dtype))
+
+    def matrices(a: Array, batch: Sequence[int], summed: Sequence[int]) -> Any:
+        free = [axis for axis in range(a.ndim) if axis not in (*batch, *summed)]
+        sizes = [math.prod(a.shape[axis] for axis in axes) for axes in (batch, free, summed)]
+        return a.transpose([*batch, *free, *summed]).reshape(sizes).tolist()
+
+    pairs = zip(matrices(x, x_batch, x_summed), matrices(y, y_batch, y_summed), strict=True)
+    sums = [_dot(zero, row, column) for rows, columns in pairs for row in rows for column in columns]
+    return np.array(sums, object).reshape(eqn.outvars[0].aval.shape)
+
+
+def _cholesky(graph: Graph, eqn: Any, a: Array) -> Array:
+    zero = graph.const(0, "f")
+    lower = np.full(a.shape, zero, object)
+    for batch in np.ndindex(a.shape[:-2]):
+        factor = lower[batch]
+        for i, j in zip(*np.tril_indices(a.shape[-1]), strict=True):
+            rest = a[batch][i, j] - _dot(zero, list(factor[i, :j]), list(factor[j, :j]))
+            factor[i, j] = rest.call("sqrt") if i == j else rest / factor[j, j]
+    return lower
+
+
+def _triangular_solve(graph: Graph, eqn: Any, a: Array, b: Array) -> Array:
+    zero, left, lower = graph.const(0, "f"), eqn.params["left_side"], eqn.params["lower"]
+    if eqn.params["transpose_a"] == left:  # `x @ a = b` is solved as `a.T @ x.T = b.T`
+        a, lower = a.swapaxes(-1, -2), not lower
+    vector = b.ndim < a.ndim
+    columns = b[..., None, :] if vector else b.swapaxes(-1, -2) if left else b
+    solved = np.full(columns.shape, zero, object)
+    size = a.shape[-1]
+    for index in np.ndindex(columns.shape[:-1]):
+        matrix, x = a[index[:-1]], solved[index]
+        for i in range(size) if lower else reversed(range(size)):
+            rest = columns[index][i] - _dot(zero, list(matrix[i]), list(x))
+            x[i] = rest if eqn.params["unit_diagonal"] else rest / matrix[i, i]
+    return solved[..., 0, :] if vector else solved.swapaxes(-1, -2) if left else solved
+
+
+def _split(graph: Graph, eqn: Any, x: Array) -> list[Array]:
+    ends = list(itertools.accumulate(eqn.params["sizes"], operator.add))
+    return np.split(x, ends[:-1], eqn.params["axis"])
+
+
+def _unstack(graph: Graph, eqn: Any, x: Array) -> list[Array]:
+    return list(np.moveaxis(x, eqn.params["axis"], 0))
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("copy", "copy_p", "stop_gradient", "name"), lambda graph, eqn, x: x),
+    **dict.fromkeys(("device_put", "optimization_barrier"), lambda graph, eqn, *xs: list(xs)),
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "squeeze": lambda graph, eqn, x: x.squeeze(tuple(eqn.params["dimensions"])),
+    "transpose": lambda graph, eqn, x: x.transpose(eqn.params["permutation"]),
+    "rev": lambda graph, eqn, x: np.flip(x, tuple(eqn.params["dimensions"])),
+    "tile": lambda graph, eqn, x: np.tile(x, eqn.params["reps"]),
+    "concatenate": lambda graph, eqn, *xs: np.concatenate(xs, eqn.params["dimension"]),
+    "stack": lambda graph, eqn, *xs: np.stack(xs, eqn.params["axis"]),
+    "unstack": _unstack,
+    "split": _split,
+    "slice": _slice,
+    "pad": _pad,
+    "iota": _iota,
+    "reduce_sum": _reduce("add", 0),
+    "reduce_prod": _reduce("mul", 1),
+    "reduce_max": _reduce("max", -math.inf),
+    "reduce_min": _reduce("min", math.inf),
+    "reduce_and": _reduce("and", -1),
+    "reduce_or": _reduce("or", 0),
+    "cumsum": _cumulative("add"),
+    "cumprod": _cumulative("mul"),
+    "cummax": _cumulative("max"),
+    "cummin": _cumulative("min"),
+    "argmax": _position_of("gt"),
+    "argmin": _position_of("lt"),
+    "dot_general": _dot_general,
+    "cholesky": _cholesky,
+    "triangular_solve": _triangular_solve,
+}

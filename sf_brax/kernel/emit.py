@@ -1,0 +1,182 @@
+"""Writes a program as an LLVM module whose entry point is `run`.
+
+CPU:  `run(table, first, last)` covers lanes [first, last), a vector at a time. `table` holds each
+      buffer's address and row stride, as 64-bit words.
+CUDA: `run(p0, stride0, p1, stride1, ..., lanes)` covers one lane per thread.
+"""
+
+from dataclasses import dataclass
+
+from sf_brax.kernel.graph import Node, Unsupported
+from sf_brax.kernel.instructions import Instructions
+from sf_brax.kernel.optimise import expand, live_nodes
+from sf_brax.kernel.program import Program
+from sf_brax.kernel.schedule import Loop, Move, Schedule, Step, home, schedule
+from sf_brax.kernel.target import Target
+
+MAX_OPERATIONS = 1_500_000
+_MAX_SCRATCH_BYTES = 4 << 20  # it lives on a thread's stack
+_CHUNK = 600
+_WHOLE_CPU, _WHOLE_CUDA = 2_000, 60_000  # up to these sizes, one function and no scratch memory
+_FLUSH_DENORMALS = 0x8040  # MXCSR: denormals cost a hundred cycles each, and XLA flushes them too
+
+
+@dataclass(frozen=True)
+class Module:
+    text: str
+    whole: bool  # a single function, whose slots the optimiser should turn into registers
+    operations: int
+
+
+class _Writer:
+    def __init__(self, program: Program, plan: Schedule, code: Instructions, whole: bool) -> None:
+        self.buffers, self.plan, self.code, self.whole = program.buffers, plan, code, whole
+        self.functions: list[str] = []
+        self.slot_type = code.type("f")
+
+    def parameters(self, buffers: list[int]) -> str:
+        parts = ["i64 %lane", *(f"ptr %p{k}, i64 %stride{k}" for k in buffers)]
+        return ", ".join(parts + [f"{self.code.type('b')} %mask"] * self.code.masked)
+
+    def _slot(self, node: Node) -> str:
+        if self.whole:
+            return f"%slot{node.id}"
+        return self.code.add(
+            f"getelementptr {self.slot_type}, ptr %scratch, i64 {self.plan.slots[node]}"
+        )
+
+    def _fetch(self, node: Node) -> str:
+        code = self.code
+        if node.kind != "b" or self.whole:
+            return code.add(f"load {code.type(node.kind)}, ptr {self._slot(node)}")
+        words = code.add(f"load {code.type('i')}, ptr {self._slot(node)}")
+        return code.add(f"icmp slt {code.type('i')} {words}, zeroinitializer")
+
+    def _keep(self, node: Node, value: str) -> None:
+        code, stored = self.code, self.code.type(node.kind)
+        if node.kind == "b" and not self.whole:
+            value, stored = code.add(f"sext {stored} {value} to {code.type('i')}"), code.type("i")
+        code.lines.append(f"store {stored} {value}, ptr {self._slot(node)}")
+
+    def _chunk(self, steps: list[Step]) -> set[int]:
+        """Emit the steps, and return the buffers that they touch."""
+        code = self.code
+        values: dict[Node, str] = {}
+        touched = set()
+
+        def value(node: Node) -> str:
+            if node.op == "const":
+                return code.const(node.attr, node.kind)
+            return values.get(node) or self._fetch(home(node))
+
+        for step in steps:
+            if not isinstance(step, Move):
+                if step.op == "load":
+                    touched.add(step.attr[0])
+                    values[step] = code.load(self.buffers[step.attr[0]], *step.attr)
+                else:
+                    values[step] = code.operation(step, [value(arg) for arg in step.args])
+                if step in self.plan.slots:
+                    self._keep(step, values[step])
+            elif isinstance(step.target, Node):
+                self._keep(step.target, value(step.value))
+            else:
+                touched.add(step.target[0])
+                code.store(self.buffers[step.target[0]], *step.target, value(step.value))
+        return touched
+
+    def _blocks(self, blocks: list[list[Step] | Loop]) -> None:
+        code = self.code
+        for block in blocks:
+            if isinstance(block, Loop):
+                test, body, end = (f"{part}{block.flag.id}" for part in ("test", "body", "end"))
+                code.lines += [f"br label %{test}", f"{test}:"]
+                again = code.any(self._fetch(block.flag))
+                code.lines += [f"br i1 {again}, label %{body}, label %{end}", f"{body}:"]
+                self._blocks(block.body)
+                code.lines += [f"br label %{test}", f"{end}:"]
+            elif self.whole:
+                self._chunk(block)
+            else:
+                outer, code.lines = code.lines, []
+                parameters = self.parameters(sorted(self._chunk(block)))
+                signature = f"void @chunk{len(self.functions)}(ptr noalias %scratch, {parameters})"
+                self.define(f"internal {signature} noinline")
+                code.lines = [*outer, f"call {signature}"]
+
+    def define(self, header: str) -> None:
+        body = "\n".join(self.code.lines)
+        self.functions.append(f"define {header} #0 {{\nentry:\n{body}\nret void\n}}")
+        self.code.lines = []
+
+    def lanes(self) -> str:
+        """Define the function for one vector of lanes, and return the instruction to call it."""
+        code = self.code
+        if self.whole:
+            code.lines += [f"%slot{n.id} = alloca {code.type(n.kind)}" for n in self.plan.slots]
+        else:
+            code.lines.append(f"%scratch = alloca [{self.plan.slot_count} x {self.slot_type}]")
+        self._blocks(self.plan.blocks)
+        signature = f"void @lanes({self.parameters(list(range(len(self.buffers))))})"
+        self.define(f"internal {signature} {'alwaysinline' if self.whole else 'noinline'}")
+        return f"call {signature}"
+
+
+def _cpu_entry(writer: _Writer, call: str, x86: bool) -> None:
+    code = writer.code
+    for k in range(len(writer.buffers)):
+        for word, (name, scalar) in enumerate([(f"%p{k}", "ptr"), (f"%stride{k}", "i64")]):
+            address = code.add(f"getelementptr i64, ptr %table, i64 {2 * k + word}")
+            code.lines.append(f"{name} = load {scalar}, ptr {address}")
+    if x86:
+        saved, flushing = code.add("alloca i32"), code.add("alloca i32")
+        code.call("llvm.x86.sse.stmxcsr", "void", ("ptr", saved))
+        mode = code.add(f"or i32 {code.add(f'load i32, ptr {saved}')}, {_FLUSH_DENORMALS}")
+        code.lines.append(f"store i32 {mode}, ptr {flushing}")
+        code.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", flushing))
+    code.lines += ["br label %test", "test:", "%lane = phi i64 [%first, %entry], [%next, %body]"]
+    code.lines += ["%more = icmp slt i64 %lane, %last", "br i1 %more, label %body, label %end"]
+    code.lines.append("body:")
+    if code.masked:
+        left = code.splat("i32", code.add(f"trunc i64 {code.add('sub i64 %last, %lane')} to i32"))
+        numbers = ", ".join(f"i32 {lane}" for lane in range(code.width))
+        code.lines.append(f"%mask = icmp slt {code.type('i')} <{numbers}>, {left}")
+    code.lines += [call, f"%next = add i64 %lane, {code.width}", "br label %test", "end:"]
+    if x86:
+        code.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", saved))
+    writer.define("void @run(ptr %table, i64 %first, i64 %last)")
+
+
+def _cuda_entry(writer: _Writer, call: str) -> None:
+    code = writer.code
+    block, size, thread = (
+        code.call(f"llvm.nvvm.read.ptx.sreg.{name}.x", "i32") for name in ("ctaid", "ntid", "tid")
+    )
+    index = code.add(f"add i32 {code.add(f'mul i32 {block}, {size}')}, {thread}")
+    code.lines += [f"%lane = zext i32 {index} to i64", "%inside = icmp slt i64 %lane, %count"]
+    code.lines += ["br i1 %inside, label %body, label %end", "body:", call, "br label %end", "end:"]
+    buffers = "".join(f"ptr %p{k}, i64 %stride{k}, " for k in range(len(writer.buffers)))
+    writer.define(f"ptx_kernel void @run({buffers}i64 %count)")
+
+
+def emit(program: Program, target: Target, padded: bool = False) -> Module:
+    """`padded` promises that the lanes always fill whole vectors, which saves the masks."""
+    program = expand(program)
+    size = len(live_nodes(program.stores.values()))
+    if size > MAX_OPERATIONS:
+        raise Unsupported(f"it has {size:,} operations, and the limit is {MAX_OPERATIONS:,}")
+    whole = size <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
+    plan = schedule(program, MAX_OPERATIONS * 2 if whole else _CHUNK)
+    if plan.slot_count * target.width * 4 > _MAX_SCRATCH_BYTES:
+        raise Unsupported(f"it keeps {plan.slot_count:,} values alive at once, which is too many")
+    code = Instructions(target.width, target.width > 1 and not padded, target.is_cuda)
+    writer = _Writer(program, plan, code, whole)
+    if target.is_cuda:
+        _cuda_entry(writer, writer.lanes())
+        attributes = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+    else:
+        _cpu_entry(writer, writer.lanes(), target.triple.startswith("x86_64"))
+        attributes = f'"min-legal-vector-width"="{32 * target.width}"'
+    parts = [*writer.functions, *sorted(code.declarations)]
+    parts.append(f"attributes #0 = {{ nounwind {attributes} }}")
+    return Module("\n".join(parts), whole, size)

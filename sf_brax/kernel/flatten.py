@@ -1,0 +1,141 @@
+"""Interprets a jaxpr on arrays of scalar nodes, which turns it into a graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal
+
+from sf_brax.kernel import array_rules, index_rules, random_rules, scalar_rules
+from sf_brax.kernel.arrays import Array, each, flat, lift, shaped_like, stack
+from sf_brax.kernel.graph import Graph, Node, Unsupported
+
+_RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rules.RULES
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"}
+_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
+
+
+def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
+    """The outputs of a jaxpr, closed or not, for inputs given as arrays of nodes."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    consts = [lift(graph, value) for value in getattr(closed, "consts", ())]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+
+    def read(var: Any) -> Array:
+        if isinstance(var, Literal):
+            return lift(graph, np.asarray(var.val, var.aval.dtype))
+        return values[var]
+
+    for eqn in jaxpr.eqns:
+        name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
+        if name in _CALLS:
+            inner = next(eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params)
+            outputs = flatten(graph, inner, inputs)
+        elif rule := _CONTROL.get(name) or _RULES.get(name):
+            outputs = rule(graph, eqn, *inputs)
+        else:
+            raise Unsupported(f"it uses the JAX primitive '{name}'")
+        if not eqn.primitive.multiple_results:
+            outputs = [outputs]
+        for var, output in zip(eqn.outvars, outputs, strict=True):
+            values[var] = np.asarray(output, dtype=object)
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
+    """A scan that only carries state stays a loop. One that slices or stacks is unrolled."""
+    body, length = eqn.params["jaxpr"], eqn.params["length"]
+    n_consts, n_carry = _scan_counts(eqn)
+    consts, carry = list(args[:n_consts]), list(args[n_consts : n_consts + n_carry])
+    sliced, n_stacked = args[n_consts + n_carry :], len(eqn.outvars) - n_carry
+    if length > 1 and not sliced and not n_stacked:
+
+        def iterate(nodes: list[Node]) -> list[Node]:
+            return flat(flatten(graph, body, consts + shaped_like(nodes, carry)))
+
+        return shaped_like(graph.repeat(length, flat(carry), iterate), carry)
+    rows: list[list[Array]] = [[] for _ in range(length)]
+    for i in reversed(range(length)) if eqn.params["reverse"] else range(length):
+        outputs = flatten(graph, body, consts + carry + [x[i, ...] for x in sliced])
+        carry, rows[i] = outputs[:n_carry], outputs[n_carry:]
+    stacked = eqn.outvars[n_carry:]
+    return carry + [stack([row[k] for row in rows], v.aval.shape) for k, v in enumerate(stacked)]
+
+
+def _scan_counts(eqn: Any) -> tuple[int, int]:
+    if "num_consts" not in eqn.params:
+        raise Unsupported("this version of JAX describes 'scan' in a way that is not known here")
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+def _while(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
+    n_test, n_body = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
+    test_consts, body_consts = list(args[:n_test]), list(args[n_test : n_test + n_body])
+    carry = list(args[n_test + n_body :])
+
+    def test(values: list[Array]) -> Node:
+        (flag,) = flatten(graph, eqn.params["cond_jaxpr"], test_consts + values)
+        if flag.size != 1:
+            raise Unsupported("it has a while loop under vmap")
+        return flat([flag])[0]
+
+    def iterate(nodes: list[Node]) -> list[Node]:
+        active, old = nodes[0], nodes[1:]
+        new = flatten(graph, eqn.params["body_jaxpr"], body_consts + shaped_like(old, carry))
+        kept = [active.where(*pair) for pair in zip(flat(new), old, strict=True)]
+        return [active & test(new), *kept]
+
+    return shaped_like(graph.loop([test(carry), *flat(carry)], iterate)[1:], carry)
+
+
+def _size(closed: Any) -> int:
+    """A jaxpr's equations, nested ones included: a rough measure of its cost."""
+    total = 0
+    for eqn in getattr(closed, "jaxpr", closed).eqns:
+        nested = [x for v in eqn.params.values() for x in (v if isinstance(v, tuple) else [v])]
+        total += 1 + sum(_size(x) for x in nested if hasattr(getattr(x, "jaxpr", x), "eqns"))
+    return total
+
+
+def _cond(graph: Graph, eqn: Any, index: Array, *args: Array) -> list[Array]:
+    """Every lane runs the cheapest branch. Each other one runs only if some lane takes it."""
+    branches, chosen = eqn.params["branches"], index.item()
+    if chosen.op == "const":
+        return flatten(graph, branches[chosen.attr], args)
+    cheapest, *others = sorted(range(len(branches)), key=lambda k: _size(branches[k]))
+    outputs = flatten(graph, branches[cheapest], args)
+    for k in others:
+        taken = chosen.call("eq", k)
+        if _size(branches[k]) < 8:
+            arms = zip(flatten(graph, branches[k], args), outputs, strict=True)
+            outputs = [each(taken.where, yes, no) for yes, no in arms]
+        else:
+
+            def branch(k: int = k) -> list[Node]:
+                return flat(flatten(graph, branches[k], args))
+
+            outputs = shaped_like(graph.when(taken, flat(outputs), branch), outputs)
+    return outputs
+
+
+def _platform_index(graph: Graph, eqn: Any) -> Array:
+    """Take the branch that a CPU would, on every target, so that all targets agree."""
+    platforms = list(eqn.params["platforms"])
+    usable = [k for k, names in enumerate(platforms) if names is None or "cpu" in names]
+    return lift(graph, np.int32(usable[0] if usable else len(platforms)))
+
+
+def _linear_solve(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
+    lengths = eqn.params["const_lengths"]
+    start = lengths.matvec + lengths.vecmat
+    consts = args[start : start + lengths.solve]
+    return flatten(graph, eqn.params["jaxprs"].solve, [*consts, *args[sum(lengths) :]])
+
+
+_CONTROL: dict[str, Callable[..., Any]] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "platform_index": _platform_index,
+    "custom_linear_solve": _linear_solve,
+}

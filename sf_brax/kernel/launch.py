@@ -1,0 +1,104 @@
+"""Loads compiled kernels and runs them on torch's tensors."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sf_brax.hardware.cuda import Driver
+from sf_brax.kernel.binary import Binary
+
+Launch = Callable[[], None]
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class Kernel:
+    def __init__(self, binary: Binary, device: torch.device) -> None:
+        self.binary, self.device = binary, device
+
+    def bind(self, *tensors: Tensor) -> Launch:
+        """A call that runs the kernel on these tensors, one for each buffer, in order."""
+        lanes = set()
+        for buffer, tensor in zip(self.binary.buffers, tensors, strict=True):
+            fits = tensor.shape[0] == buffer.rows and tensor.ndim == (1 if buffer.uniform else 2)
+            dense = tensor.stride(-1) == 1 or tensor.shape[-1] == 1
+            typed = tensor.dtype == getattr(torch, buffer.dtype)
+            if not (fits and dense and typed and tensor.device == self.device):
+                found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
+                raise ValueError(f"{found}, with strides {tensor.stride()}, cannot be {buffer}")
+            if not buffer.uniform:
+                lanes.add(tensor.shape[1])
+        count = lanes.pop()
+        if lanes or (self.binary.padded and count % self.binary.width):
+            raise ValueError(f"buffers of {[t.shape for t in tensors]} do not fill the same lanes")
+        return self._launcher(tensors, count)
+
+    def _launcher(self, tensors: tuple[Tensor, ...], lanes: int) -> Launch:
+        raise NotImplementedError
+
+
+def _words(tensors: tuple[Tensor, ...], lanes: int) -> Any:
+    """Each tensor's address and row stride, then the lanes. It keeps the tensors alive."""
+    numbers = [*(n for tensor in tensors for n in (tensor.data_ptr(), tensor.stride(0))), lanes]
+    words: Any = (ctypes.c_int64 * len(numbers))(*numbers)
+    words.tensors = tensors
+    return words
+
+
+class CpuKernel(Kernel):
+    """Runs in the calling thread, without the GIL."""
+
+    def __init__(self, binary: Binary, device: torch.device) -> None:
+        super().__init__(binary, device)
+        self._owner: Any
+        if binary.form == "library":
+            # Never closed: the loader knows libraries by path, so the number must not be reused.
+            descriptor = os.memfd_create("sf_brax_kernel")
+            os.write(descriptor, binary.code)
+            self._owner = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+            self._run = _ENTRY(("run", self._owner))
+        else:
+            import llvmlite.binding as llvm
+
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            machine = llvm.Target.from_default_triple().create_target_machine()
+            self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            self._owner.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
+            self._owner.finalize_object()
+            self._run = _ENTRY(self._owner.get_function_address("run"))
+
+    def _launcher(self, tensors: tuple[Tensor, ...], lanes: int) -> Launch:
+        words = _words(tensors, lanes)
+        return lambda: self._run(words, 0, lanes)
+
+
+class CudaKernel(Kernel):
+    """Queues work on torch's current stream, so a CUDA graph can capture it."""
+
+    def __init__(self, binary: Binary, device: torch.device) -> None:
+        super().__init__(binary, device)
+        self._driver = Driver()
+        self._driver.use_device(device.index)
+        self._function = self._driver.load_function(binary.code, "run")
+        # A long kernel on few lanes is limited by latency: one warp a block spreads it widest.
+        self.block_size = 32 if binary.operations > 2000 else 256
+
+    def usage(self) -> dict[str, int]:
+        return self._driver.function_usage(self._function)
+
+    def _launcher(self, tensors: tuple[Tensor, ...], lanes: int) -> Launch:
+        words, threads = _words(tensors, lanes), self.block_size
+
+        def launch() -> None:
+            stream = torch.cuda.current_stream(self.device).cuda_stream
+            self._driver.launch(self._function, -(-lanes // threads), threads, stream, words)
+
+        return launch
+
+
+def load(binary: Binary, device: torch.device) -> Kernel:
+    return (CudaKernel if device.type == "cuda" else CpuKernel)(binary, device)

@@ -1,0 +1,68 @@
+"""JAX's default random generator, bit for bit. A key is an array whose last axis has two words.
+
+The cipher is Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, "Parallel random
+numbers: as easy as 1, 2, 3", 2011), applied to each element's number.
+"""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from sf_brax.kernel.arrays import Array
+from sf_brax.kernel.graph import Graph, Node, Unsupported
+from sf_brax.kernel.scalar_rules import Rule
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+
+
+def _encrypt(key: Array, counter: Node | int) -> tuple[Node, Node]:
+    words = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
+    x, y = words[0], words[1] + counter
+    for group in range(5):
+        for rotation in _ROTATIONS[group % 2]:
+            x = x + y
+            y = (y.call("shl", rotation) | y.call("shr", 32 - rotation)) ^ x
+        x, y = x + words[(group + 1) % 3], y + words[(group + 2) % 3] + (group + 1)
+    return x, y
+
+
+def _streams(keys: Array, shape: tuple[int, ...]) -> list[tuple[Node, Node]]:
+    if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
+        raise Unsupported("the JAX option jax_threefry_partitionable is turned off")
+    return [_encrypt(key, i) for key in keys.reshape(-1, 2) for i in range(math.prod(shape))]
+
+
+def _wrap(graph: Graph, eqn: Any, words: Array) -> Array:
+    if eqn.params["impl"].name != "threefry2x32":
+        raise Unsupported(f"it uses the random generator '{eqn.params['impl'].name}'")
+    return words
+
+
+def _split(graph: Graph, eqn: Any, keys: Array) -> Array:
+    pairs = _streams(keys, eqn.params["shape"])
+    return np.array(pairs, object).reshape(*eqn.outvars[0].aval.shape, 2)
+
+
+def _bits(graph: Graph, eqn: Any, keys: Array) -> Array:
+    if eqn.params["bit_width"] != 32:
+        raise Unsupported(f"it draws {eqn.params['bit_width']}-bit random numbers")
+    words = [x ^ y for x, y in _streams(keys, eqn.params["shape"])]
+    return np.array(words, object).reshape(eqn.outvars[0].aval.shape)
+
+
+def _fold_in(graph: Graph, eqn: Any, keys: Array, data: Array) -> Array:
+    shape = eqn.outvars[0].aval.shape
+    keys, data = np.broadcast_to(keys, (*shape, 2)), np.broadcast_to(data, shape)
+    return np.array([_encrypt(keys[i], data[i]) for i in np.ndindex(shape)]).reshape(*shape, 2)
+
+
+RULES: dict[str, Rule] = {
+    "random_wrap": _wrap,
+    "random_unwrap": lambda graph, eqn, keys: keys,
+    "random_split": _split,
+    "random_bits": _bits,
+    "random_fold_in": _fold_in,
+}

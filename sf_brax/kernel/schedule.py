@@ -1,0 +1,173 @@
+"""Puts a program's operations in order, cuts them into chunks, and gives values scratch slots.
+
+LLVM's time grows faster than a function's size. Chunks become separate functions that pass values
+through scratch memory, which keeps compilation linear. With far more live values than registers,
+most of those values would be spilled anyway.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sf_brax.kernel.graph import Node, Region
+from sf_brax.kernel.optimise import live_nodes
+from sf_brax.kernel.program import Program, Row
+
+
+@dataclass(frozen=True)
+class Move:
+    """Writes `value` to a loop's carry, or to a row of a buffer."""
+
+    target: Node | Row
+    value: Node
+
+
+Step = Node | Move
+
+
+@dataclass
+class Loop:
+    flag: Node
+    body: list[list[Step] | Loop]
+
+
+@dataclass
+class Schedule:
+    blocks: list[list[Step] | Loop]
+    slots: dict[Node, int] = field(default_factory=dict)
+    slot_count: int = 0
+    operations: int = 0
+
+
+def home(node: Node) -> Node:
+    """The node whose slot holds this value: a loop's output lives in its carry."""
+    return node.args[0].attr.params[node.attr] if node.op == "out" else node
+
+
+def operands(step: Step) -> tuple[Node, ...]:
+    return (step.value,) if isinstance(step, Move) else step.args
+
+
+class _Orderer:
+    def __init__(self, program: Program, chunk: int) -> None:
+        self.live = live_nodes(program.stores.values())
+        self.chunk = chunk
+        self.needed = {home(node) for node in self.live if node.op in ("out", "param")}
+
+    def _carries(self, body: Region) -> list[int]:
+        return [k for k, param in enumerate(body.params) if param in self.needed]
+
+    def _inits(self, loop: Node) -> list[Move]:
+        body = loop.attr
+        read = [k for k in self._carries(body) if not body.certain or body.params[k] in self.live]
+        return [Move(body.params[k], loop.args[k]) for k in read]
+
+    def _inputs(self, node: Node) -> list[Node]:
+        """What must be computed before `node`; for a loop, all that it reads from outside."""
+        if node.op != "loop":
+            return list(node.args)
+        body = node.attr
+        used = [x for inner in body.nodes if inner in self.live for x in self._inputs(inner)]
+        used += [body.results[k] for k in self._carries(body)]
+        return [move.value for move in self._inits(node)] + [x for x in used if x.region is not body]
+
+    def _depth_first(self, region: Region, roots: list[Node]) -> Iterator[Node]:
+        """Compute each value just before its first use, which keeps few values alive."""
+        seen: set[Node] = set()
+        stack = [(node, False) for node in reversed(roots)]
+        while stack:
+            node, ready = stack.pop()
+            if ready:
+                yield node
+            elif node not in seen and node.region is region and node.op not in ("const", "param"):
+                seen.add(node)
+                stack.append((node, True))
+                stack += [(x, False) for x in reversed(self._inputs(node))]
+
+    def blocks(self, region: Region, moves: list[Move]) -> list[list[Step] | Loop]:
+        blocks: list[list[Step] | Loop] = []
+        run: list[Step] = []
+
+        def end_run() -> None:
+            blocks.extend(run[i : i + self.chunk] for i in range(0, len(run), self.chunk))
+            run.clear()
+
+        for node in self._depth_first(region, [move.value for move in moves]):
+            if node.op == "loop":
+                run += self._inits(node)
+                end_run()
+                body = node.attr
+                ends = [Move(body.params[k], body.results[k]) for k in self._carries(body)]
+                blocks.append(Loop(body.params[0], self.blocks(body, ends)))
+            elif node.op != "out":
+                run.append(node)
+        last = []
+        for move in moves:
+            value = move.value
+            if value is move.target:
+                continue
+            if value.op == "param" and value.region is region:  # another move may overwrite it
+                value = Node(value.graph, "copy", value.kind, (value,), None, region)
+                run.append(value)
+            last.append(Move(move.target, value))
+        run += last
+        end_run()
+        return blocks
+
+
+def _lifetimes(blocks: list[list[Step] | Loop]) -> dict[Node, list[int]]:
+    """The first and last chunk that need each value's slot, for the values that need one."""
+    born: dict[Node, int] = {}
+    spans: dict[Node, list[int]] = {}
+    clock = 0
+
+    def walk(blocks: list[list[Step] | Loop]) -> set[Node]:
+        nonlocal clock
+        touched: set[Node] = set()
+        for block in blocks:
+            clock += 1
+            if isinstance(block, Loop):
+                start = clock
+                for param in block.flag.region.params:
+                    born.setdefault(param, start)
+                inner = {node for node in walk(block.body) | {block.flag} if born[node] <= start}
+                for node in inner:  # the next iteration reads it again
+                    spans[node] = [born[node], clock]
+                touched |= inner
+                continue
+            for step in block:
+                used = [home(x) for x in operands(step) if x.op != "const"]
+                if isinstance(step, Node):
+                    born[step] = clock
+                elif isinstance(step.target, Node):
+                    born.setdefault(step.target, clock)
+                    used.append(step.target)
+                for node in used:
+                    if born[node] != clock or node.op == "param":
+                        spans[node] = [born[node], clock]
+                        touched.add(node)
+        return touched
+
+    walk(blocks)
+    return spans
+
+
+def schedule(program: Program, chunk: int) -> Schedule:
+    """Order an expanded program, in chunks of at most `chunk` operations."""
+    orderer = _Orderer(program, chunk)
+    moves = [Move(row, node) for row, node in program.stores.items()]
+    result = Schedule(orderer.blocks(program.graph.root, moves), operations=len(orderer.live))
+    spans = _lifetimes(result.blocks)
+    events = [(first, False, node.id, node) for node, (first, _) in spans.items()]
+    events += [(last, True, node.id, node) for node, (_, last) in spans.items()]
+    free: list[int] = []
+    for _, is_end, _, node in sorted(events):
+        if is_end:
+            free.append(result.slots[node])
+        elif free:
+            result.slots[node] = free.pop()
+        else:
+            result.slots[node] = result.slot_count
+            result.slot_count += 1
+    return result

@@ -1,0 +1,48 @@
+"""The machines that kernels are compiled for."""
+
+import platform
+from dataclasses import dataclass
+
+_CUDA_TRIPLE = "nvptx64-nvidia-cuda"
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    width: int  # lanes per vector; 1 is the one-lane-per-thread code of a GPU
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.triple == _CUDA_TRIPLE
+
+    def describe(self) -> str:
+        if self.is_cuda:
+            return "CUDA"
+        flags = self.features.split(",")
+        units = [("+avx512f", "AVX-512"), ("+avx2", "AVX2"), ("+neon", "NEON")]
+        unit = next((name for flag, name in units if flag in flags), self.cpu)
+        return f"{unit}, {self.width} lanes"
+
+
+# The driver translates PTX for the card at hand, so one old architecture serves all newer ones.
+CUDA = Target(_CUDA_TRIPLE, "sm_70", "+ptx70", 1)
+
+
+def portable_cpu() -> Target:
+    """Code for any recent CPU of this machine's architecture."""
+    if platform.machine() == "x86_64":
+        return Target("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+fma", 8)
+    return Target(f"{platform.machine()}-unknown-linux-gnu", "generic", "+neon", 4)
+
+
+def host_cpu() -> Target:
+    """This CPU with its widest vectors, or the portable target where LLVM is not installed."""
+    try:
+        import llvmlite.binding as llvm
+    except ImportError:
+        return portable_cpu()
+    features = llvm.get_host_cpu_features()
+    width = 16 if features.get("avx512f") else 8 if features.get("avx2") else 4
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
