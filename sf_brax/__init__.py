@@ -1,0 +1,22 @@
+"""An asynchronous actor-learner RL trainer for Brax.
+
+The public Python interface is `make_env`, `UsageError`, `train.main` and `enjoy.main`. Every other
+module and name is internal, and may change in any release.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from sf_brax.errors import UsageError
+
+if TYPE_CHECKING:
+    from sf_brax.envs.vector import make_env
+
+__all__ = ["UsageError", "make_env"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "make_env":  # imported on first use, since the supervisor must not load torch
+        from sf_brax.envs.vector import make_env
+
+        return make_env
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

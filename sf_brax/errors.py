@@ -13,3 +13,11 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     names = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
     return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""
+
+
+class NumbersError(ArithmeticError):
+    """Training keeps producing NaNs, so a restart would only repeat them."""
+
+
+class KernelMismatch(Exception):
+    """An env's kernel did not load, or does not reproduce Brax on this machine."""

@@ -52,7 +52,9 @@ class EnvSpec:
                 f"It runs on {', '.join(known)}."
             )
         if "backend" in self.kwargs:
-            raise UsageError("Choose Brax's backend with 'pipeline', not as an argument of the env.")
+            raise UsageError(
+                "Choose Brax's backend with 'pipeline', not as an argument of the env."
+            )
 
     @property
     def kwargs(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from sf_brax.envs.shape import KEY_FIELDS, EnvShape, Outcome
 class EnvBatch:
     """Agents reset themselves in the step that ends their episode, from a fresh random start."""
 
+    engine: str
     description: str
     capturable: bool  # whether a CUDA graph can hold a step
 

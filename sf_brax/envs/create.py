@@ -2,10 +2,11 @@
 
 import torch
 
-from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.fused import FusedEnvs, KernelMismatch
-from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.fused import FusedEnvs
+from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
+from sf_brax.errors import KernelMismatch
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.target import CUDA, host_cpu
 

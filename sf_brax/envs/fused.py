@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import EnvShape
+from sf_brax.errors import KernelMismatch
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.cache import Entry
@@ -16,10 +17,6 @@ from sf_brax.kernel.launch import Kernel, load
 # Rounding differences grow through stiff contacts, and now and then flip a branch. So the check
 # bounds the typical step tightly, and lets a few steps differ freely.
 _TOLERANCES = {0.5: 2e-3, 0.9: 5e-2}
-
-
-class KernelMismatch(Exception):
-    """The kernel did not load, or does not reproduce Brax on this machine."""
 
 
 def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
@@ -31,7 +28,9 @@ def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
     kernel.bind(*tensors.values())()
     words, is_float = tensors["state"].cpu(), torch.tensor(entry.notes["float_fields"])
     pairs = [(tensors[name].cpu(), record[name]) for name in got]
-    pairs.append((words[is_float].view(torch.float32), record["words"][is_float].view(torch.float32)))
+    pairs.append(
+        (words[is_float].view(torch.float32), record["words"][is_float].view(torch.float32))
+    )
     errors = [(mine - brax).abs() / (1 + brax.abs()) for mine, brax in pairs]
     errors.append((words != record["words"])[~is_float].float())
     return torch.cat(errors).nan_to_num(nan=1.0, posinf=1.0).amax(0)
@@ -52,7 +51,7 @@ def checked_kernel(entry: Entry, device: torch.device) -> Kernel:
 
 
 class FusedEnvs(EnvBatch):
-    capturable = True
+    engine, capturable = "fused", True
 
     def __init__(
         self,

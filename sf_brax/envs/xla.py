@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class XlaEnvs(EnvBatch):
-    capturable = False
+    engine, capturable = "xla", False
 
     def __init__(
         self, agent: Agent, agents: int, episode_length: int, device: torch.device

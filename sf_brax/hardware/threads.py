@@ -12,17 +12,21 @@ class Threads:
     """`steady` gives each task to a fixed thread, so that sums per thread are reproducible.
 
     Otherwise tasks go to whichever thread is free, which absorbs the other processes' use of the
-    same cores. The calling thread is thread 0.
+    same cores. The calling thread is thread 0. Every thread calls `setup` first.
     """
 
-    def __init__(self, count: int = 1, steady: bool = True) -> None:
-        self.count, self._steady = count, steady
+    def __init__(
+        self, count: int = 1, steady: bool = True, setup: Callable[[], None] = lambda: None
+    ) -> None:
+        self.count, self._steady = count, True
         self._inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = []
         self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         for number in range(1, count):
             self._inboxes.append(queue.SimpleQueue())
             args = (number, self._inboxes[-1], self._done)
             threading.Thread(target=_serve, args=args, daemon=True).start()
+        self.run(lambda thread, task: setup(), count)
+        self._steady = steady
 
     def run(self, job: Job, tasks: int) -> None:
         """Call `job` for every task in `range(tasks)`, and wait for all of them."""

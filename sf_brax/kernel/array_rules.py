@@ -72,7 +72,9 @@ def _reduce(op: str, empty: float) -> Rule:
         combine = _combiner(op, dtype)
 
         def total(row: Array) -> Node:
-            return functools.reduce(combine, row) if row.size else graph.const(empty, kind_of(dtype))
+            return (
+                functools.reduce(combine, row) if row.size else graph.const(empty, kind_of(dtype))
+            )
 
         return _each_row(total, _rows(x, eqn.params["axes"]))
 
@@ -125,7 +127,9 @@ def _dot_general(graph: Graph, eqn: Any, x: Array, y: Array) -> Array:
         return a.transpose([*batch, *free, *summed]).reshape(sizes).tolist()
 
     pairs = zip(matrices(x, x_batch, x_summed), matrices(y, y_batch, y_summed), strict=True)
-    sums = [_dot(zero, row, column) for rows, columns in pairs for row in rows for column in columns]
+    sums = [
+        _dot(zero, row, column) for rows, columns in pairs for row in rows for column in columns
+    ]
     return np.array(sums, object).reshape(eqn.outvars[0].aval.shape)
 
 

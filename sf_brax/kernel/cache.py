@@ -80,7 +80,9 @@ class Key:
     packages: tuple[str, ...] = ()
 
     def bundle_name(self) -> str:
-        return f"{self.name}-{_digest(self.identity)}-{'cuda' if self.target.is_cuda else 'cpu'}.npz"
+        return (
+            f"{self.name}-{_digest(self.identity)}-{'cuda' if self.target.is_cuda else 'cpu'}.npz"
+        )
 
     def path(self) -> Path:
         files = sorted([*Path(__file__).parent.glob("*.py"), *self.sources])

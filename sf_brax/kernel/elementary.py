@@ -182,6 +182,5 @@ EXPANSIONS: dict[str, Callable[..., Node]] = {
     "pow": power,
     "erf_inv": erf_inv,
     "rem": rem,
-    "max": _extremum("gt"),
-    "min": _extremum("lt"),
 }
+EXTREMA = {"max": _extremum("gt"), "min": _extremum("lt")}  # the expansions above use these

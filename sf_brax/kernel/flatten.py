@@ -29,7 +29,9 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
     for eqn in jaxpr.eqns:
         name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
         if name in _CALLS:
-            inner = next(eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params)
+            inner = next(
+                eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params
+            )
             outputs = flatten(graph, inner, inputs)
         elif rule := _CONTROL.get(name) or _RULES.get(name):
             outputs = rule(graph, eqn, *inputs)

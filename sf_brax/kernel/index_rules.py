@@ -108,7 +108,9 @@ def _scatter(combine: Callable[[Node, Node], Node]) -> Rule:
         axes = list(dims.update_window_dims)
         windows = np.moveaxis(updates, axes, list(range(-len(axes), 0)))
         single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
-        batched = [*zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)]
+        batched = [
+            *zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)
+        ]
         for position in np.ndindex(indices.shape[:-1]):
             starts = _starts(x.ndim, indices, position, dims.scatter_dims_to_operand_dims, batched)
             window = np.expand_dims(windows[(*position, ...)], single)

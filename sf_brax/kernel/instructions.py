@@ -151,7 +151,9 @@ class Instructions:
                 *[(stored, value), ("ptr", address), ("i32", "2"), (self.type("b"), "%mask")],
             )
         else:
-            self.lines.append(f"store {stored} {value}, ptr {address}, align {int(suffix[1:]) // 8}")
+            self.lines.append(
+                f"store {stored} {value}, ptr {address}, align {int(suffix[1:]) // 8}"
+            )
 
     def _to_bfloat16(self, value: str) -> str:
         """Round to nearest. A NaN is not rounded, since the carry could turn it into a zero."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from sf_brax.kernel.elementary import EXPANSIONS
+from sf_brax.kernel.elementary import EXPANSIONS, EXTREMA
 from sf_brax.kernel.graph import Graph, Node, Region
 from sf_brax.kernel.program import Program, Row
 
@@ -157,7 +157,7 @@ def shrink_state(program: Program, state: int) -> tuple[Program, list[int]]:
 
 def expand(program: Program) -> Program:
     """Rewrite elementary functions as the arithmetic that computes them."""
-    return _copy(program, _same_load, EXPANSIONS)
+    return _copy(_copy(program, _same_load, EXPANSIONS), _same_load, EXTREMA)
 
 
 def _copy(

@@ -70,7 +70,9 @@ class _Orderer:
         body = node.attr
         used = [x for inner in body.nodes if inner in self.live for x in self._inputs(inner)]
         used += [body.results[k] for k in self._carries(body)]
-        return [move.value for move in self._inits(node)] + [x for x in used if x.region is not body]
+        return [move.value for move in self._inits(node)] + [
+            x for x in used if x.region is not body
+        ]
 
     def _depth_first(self, region: Region, roots: list[Node]) -> Iterator[Node]:
         """Compute each value just before its first use, which keeps few values alive."""

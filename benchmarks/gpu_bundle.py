@@ -1,0 +1,101 @@
+"""Packs what `make gpu-check` needs on a node that has only Python, torch and NumPy.
+
+That is the sources, ready kernels with their recorded Brax steps, and a few small wheels. The CPU
+kernels in it are linked here by `cc`, since the node has no LLVM to load object code.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sf_brax.algo import kernels
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.presets import default_pipeline
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.fuse import build_entries
+from sf_brax.envs.prepare import kernel_key
+from sf_brax.kernel import cache
+from sf_brax.kernel.target import CUDA, portable_cpu
+
+ROOT = Path(__file__).parent.parent
+MAX_BYTES = 60 << 20
+PYTHONS = ("3.11", "3.12", "3.13")
+WHEELS = ["signal-slot-mp", "faster-fifo", "psutil", "tensorboard", "protobuf", "absl-py"]
+WHEELS += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygments"]
+SOURCES = ["sf_brax", "benchmarks", "tests/conftest.py", "tests/device", "pyproject.toml", "Makefile"]
+
+
+def linked(entry: cache.Entry) -> cache.Entry:
+    if entry.binary.form != "object":
+        return entry
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
+        source.write_bytes(entry.binary.code)
+        subprocess.run(["cc", "-shared", "-nostdlib", "-o", library, source], check=True)
+        binary = dataclasses.replace(entry.binary, form="library", code=library.read_bytes())
+    return dataclasses.replace(entry, binary=binary)
+
+
+def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    targets, entries = [CUDA, portable_cpu()], []
+    for spec in specs:
+        print(f"Compiling {spec}", flush=True)
+        keys = [kernel_key(spec, target) for target in targets]
+        built = [cache.find(key) for key in keys]
+        if not all(built):
+            built = build_entries(Agent(spec), targets)
+        for key, entry in zip(keys, built, strict=True):
+            entries.append((key, cache.find_or_build(key, lambda entry=entry: entry)))
+    sizes = {entry.notes["action_size"] for _, entry in entries}
+    wanted = [(kernels.LossGradient(n, 0.0), target) for n in sizes for target in targets]
+    variants = itertools.product(("elu", "relu", "tanh"), ("float32", "bfloat16"), (False, True))
+    wanted += [(kernels.Activation(*variant), portable_cpu()) for variant in variants]
+    entries += [(kernels.kernel_key(*pair), cache.Entry(kernels.compiled(*pair))) for pair in wanted]
+    for key, entry in entries:
+        (folder / key.bundle_name()).write_bytes(linked(entry).to_bytes())
+
+
+def download_wheels(folder: Path) -> None:
+    tags = [f"manylinux{tag}_{platform.machine()}" for tag in ("2014", "_2_17", "_2_28", "2010")]
+    for python in PYTHONS:
+        command = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "-d", str(folder)]
+        command += ["--only-binary=:all:", "--python-version", python]
+        subprocess.run([*command, *(f"--platform={tag}" for tag in tags), *WHEELS], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("dist/gpu-bundle"), help="plus .tar.gz")
+    parser.add_argument(
+        "--envs",
+        nargs="+",
+        default=["walker2d", "ant", "halfcheetah", "hopper", "humanoid", "walker2d:generalized"],
+        help="NAME or NAME:PIPELINE",
+    )
+    args = parser.parse_args()
+    pairs = [item.partition(":")[::2] for item in args.envs]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "gpu-bundle")
+        write_kernels(folder / "kernels", [EnvSpec(n, p or default_pipeline(n)) for n, p in pairs])
+        download_wheels(folder / "wheels")
+        for name in SOURCES:
+            (folder / name).parent.mkdir(exist_ok=True)
+            if (ROOT / name).is_dir():
+                shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__py*"))
+            else:
+                shutil.copy(ROOT / name, folder / name)
+        archive = Path(shutil.make_archive(str(args.output), "gztar", scratch, folder.name))
+    print(f"{archive}: {archive.stat().st_size / 2**20:.1f} MiB")
+    if archive.stat().st_size > MAX_BYTES:
+        sys.exit(f"That is over {MAX_BYTES >> 20} MiB. Name fewer --envs.")
+
+
+if __name__ == "__main__":
+    main()

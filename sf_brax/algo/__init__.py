@@ -1,0 +1,1 @@
+"""The model and APPO: tensors in, tensors out."""

@@ -1,0 +1,30 @@
+"""Generalised advantage estimation (Schulman et al., arXiv 1506.02438)."""
+
+import torch
+from torch import Tensor
+
+from sf_brax.algo.normaliser import masked_moments
+
+
+def gae(
+    rewards: Tensor, values: Tensor, dones: Tensor, valid: Tensor, gamma: float, decay: float
+) -> Tensor:
+    """Advantages `[time, agent]`. `values` has one more step; `dones` and `valid` are 0 or 1.
+
+    An invalid step has no advantage and passes none back, so the step before it bootstraps from
+    the value of the last sound observation.
+    """
+    if not rewards.shape == dones.shape == valid.shape == values[1:].shape:
+        raise ValueError(f"rewards are {rewards.shape}, so values cannot be {values.shape}")
+    discounts = gamma * (1 - dones)
+    advantages = (torch.addcmul(rewards, discounts, values[1:]) - values[:-1]) * valid
+    carried = discounts * decay * valid
+    for t in reversed(range(len(rewards) - 1)):
+        advantages[t].addcmul_(carried[t], advantages[t + 1])
+    return advantages
+
+
+def standardise(advantages: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """For `[minibatch, sample]`: standardised advantages, and weights that average over valids."""
+    mean, var, count = masked_moments(advantages, valid)
+    return (advantages - mean) / var.sqrt().clamp(min=1e-7), valid / count.clamp(min=1)

@@ -1,0 +1,48 @@
+"""Running means and variances, kept as Sample Factory keeps them."""
+
+import torch
+from torch import Tensor
+
+CLIP = 5.0
+_EPSILON = 1e-5
+
+
+class Normaliser:
+    """Statistics are float64 and change in place, so a CUDA graph may hold them."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.mean = torch.zeros(size, dtype=torch.float64, device=device)
+        self.var = torch.ones(size, dtype=torch.float64, device=device)
+        self.count = torch.ones(1, dtype=torch.float64, device=device)
+
+    def named(self, prefix: str) -> dict[str, Tensor]:
+        names = (f"{prefix}{name}" for name in ("running_mean", "running_var", "count"))
+        return dict(zip(names, (self.mean, self.var, self.count), strict=True))
+
+    def merge(self, mean: Tensor, var: Tensor, count: Tensor | int) -> None:
+        """Add a batch's moments (Chan, Golub and LeVeque, 1979)."""
+        total = self.count + count
+        delta = mean - self.mean
+        squares = (
+            self.var * self.count + var.double() * count + delta**2 * self.count * count / total
+        )
+        self.mean += delta * count / total
+        self.var.copy_(squares / total)
+        self.count.copy_(total)
+
+    def std(self) -> Tensor:
+        return (self.var.float() + _EPSILON).sqrt()
+
+    def normalise(self, x: Tensor) -> Tensor:
+        return ((x - self.mean.float()) / self.std()).clamp(-CLIP, CLIP)
+
+    def denormalise(self, x: Tensor) -> Tensor:
+        return x.clamp(-CLIP, CLIP) * self.std() + self.mean.float()
+
+
+def masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Mean, unbiased variance and count along the last axis, over the entries whose mask is 1."""
+    count = mask.sum(-1, keepdim=True)
+    mean = (x * mask).sum(-1, keepdim=True) / count.clamp(min=1)
+    var = ((x - mean) * mask).square().sum(-1, keepdim=True) / (count - 1).clamp(min=1)
+    return mean, var, count

@@ -1,0 +1,85 @@
+"""Sample Factory's TensorBoard tags, read from the learner only when a report is due."""
+
+import torch
+from torch import Tensor
+
+from sf_brax.algo import gaussian
+from sf_brax.algo.learner import Counter, Learner
+from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
+from sf_brax.envs.shape import Outcome
+
+
+def _spread(x: Tensor, mean: str, prefix: str) -> dict[str, Tensor]:
+    return {mean: x.mean(), f"{prefix}_min": x.min(), f"{prefix}_max": x.max()}
+
+
+def _last_minibatch(learner: Learner) -> dict[str, Tensor]:
+    config, model, head = learner.config, learner.model, learner.gradients.head
+    samples = split(learner.dataset.table[:, -config.batch.batch_size :])
+    mean = gaussian.means(head[:-1], config.model.continuous_tanh_scale)
+    log_std = gaussian.bounded(model.layout.log_std(model.params))
+    old_log_std = gaussian.bounded(learner.gradients.old_log_std)
+    log_prob = gaussian.log_prob(samples.actions, mean, log_std)
+    ratio = (log_prob - samples.old_log_prob).exp().clamp(MIN_RATIO, MAX_RATIO)
+    bound, value_delta = 1 + config.loss.ppo_clip_ratio, (head[-1] - samples.old_value).abs()
+    terms = Terms(*learner.terms)
+    pairs = zip(coefficients(config.loss), terms, strict=True)
+    losses = Terms(*(weight * term for weight, term in pairs))
+    return {
+        "loss": torch.stack(losses).sum(),
+        "policy_loss": losses.policy,
+        "value_loss": losses.value,
+        "kl_loss": losses.kl,
+        "exploration_loss": losses.entropy,
+        "entropy": terms.entropy,
+        "value": head[-1].mean(),
+        "act_min": samples.actions.min(),
+        "act_max": samples.actions.max(),
+        "max_abs_logprob": log_prob.abs().max(),
+        "kl_divergence": terms.kl,
+        "kl_divergence_max": gaussian.kl(mean, log_std, samples.old_means, old_log_std).max(),
+        "value_delta": value_delta.mean(),
+        "value_delta_max": value_delta.max(),
+        "fraction_clipped": ((ratio < 1 / bound) | (ratio > bound)).float().mean(),
+        **_spread(ratio, "ratio_mean", "ratio"),
+        "ratio_mean": (1 - ratio).abs().mean(),
+        **_spread(mean, "action_mean", "action_mean"),
+        **_spread(log_std, "action_log_std_mean", "action_log_std"),
+        **_spread(log_std.exp(), "action_stddev_mean", "action_stddev"),
+    }
+
+
+def training_scalars(learner: Learner) -> dict[str, float]:
+    config, model, optimiser = learner.config, learner.model, learner.optimiser
+    train = _last_minibatch(learner) | {
+        "lr": optimiser.rate,
+        "actual_lr": optimiser.rate * learner.valid_share,
+        "grad_norm": learner.gradient_norm.clamp(max=config.optimiser.max_grad_norm or torch.inf),
+        "valids_fraction": learner.valid_share,
+        "adam_max_second_moment": optimiser.second_moment.max(),
+        **_spread(learner.lags.float(), "version_diff_avg", "version_diff"),
+        "skipped_sgd_steps": learner.counters[Counter.SKIPPED_STEPS],
+        "non_finite_gradients": learner.counters[Counter.NON_FINITE_STEPS],
+        "diverged_agents": learner.counters[Counter.DIVERGED_AGENTS],
+    }
+    for name, used, statistics in [
+        ("obs", config.model.normalize_input, model.obs_statistics),
+        ("returns", config.model.normalize_returns, model.return_statistics),
+    ]:
+        if used:
+            train[f"{name}_running_mean"] = statistics.mean.mean()
+            train[f"{name}_running_std"] = statistics.std().mean()
+    tagged = {f"train/{name}": value for name, value in train.items()}
+    rewards = learner.batch.outcomes[:, Outcome.REWARD]
+    tagged["policy_stats/avg_min_raw_reward"] = rewards.amin(0).mean()
+    tagged["policy_stats/avg_max_raw_reward"] = rewards.amax(0).mean()
+    episodes = learner.episodes.latest()
+    scalars = {
+        "train/same_policy_fraction": 1.0,
+        "train/num_sgd_steps": float(config.batch.sgd_steps),
+    }
+    if episodes.shape[1] == learner.episodes.size:
+        for tag, row in zip(("reward/reward", "len/len"), episodes, strict=True):
+            scalars |= {name: float(value) for name, value in _spread(row, tag, tag).items()}
+    values = torch.stack([value.double() for value in tagged.values()]).tolist()
+    return scalars | dict(zip(tagged, values, strict=True))

@@ -1,0 +1,46 @@
+"""The table of a trajectory's tensors. It does not import torch, so anyone can size it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sf_brax.config.settings import Config
+from sf_brax.envs.shape import EnvShape, Outcome
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Table = dict[str, tuple[tuple[int, ...], str]]  # name: (shape, dtype)
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """The last axis of every tensor is the agent."""
+
+    obs: Tensor  # [time + 1, obs]
+    actions: Tensor  # [time, action]
+    heads: Tensor  # [time, action + 1]: the acting policy's raw means and value
+    log_probs: Tensor  # [time]
+    outcomes: Tensor  # [time, Outcome]
+    timeout_obs: Tensor  # [window, obs]: the last observation of an episode that ran out of time
+    versions: Tensor  # the learner's SGD steps behind the acting policy
+
+
+def timeout_window(config: Config) -> int:
+    """An agent runs out of time at most once in this many steps, so one slot per window does."""
+    return min(-(-config.env.episode_length // config.env.action_repeat), config.batch.rollout)
+
+
+def trajectory_table(config: Config, shape: EnvShape, agents: int) -> Table:
+    steps = config.batch.rollout
+    floats = {
+        "obs": (steps + 1, shape.obs_size),
+        "actions": (steps, shape.action_size),
+        "heads": (steps, shape.action_size + 1),
+        "log_probs": (steps,),
+        "outcomes": (steps, len(Outcome)),
+        "timeout_obs": (-(-steps // timeout_window(config)), shape.obs_size),
+    }
+    table: Table = {name: ((*rows, agents), "float32") for name, rows in floats.items()}
+    return table | {"versions": ((agents,), "int64")}

@@ -1,0 +1,86 @@
+"""Reads a command line into checked values. Only the flags that were typed are returned."""
+
+import argparse
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
+from sf_brax.config.option import Option, options_of
+from sf_brax.errors import UsageError, suggestion
+
+log = logging.getLogger(__name__)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
+
+
+def _placeholder(option: Option) -> str:
+    if option.choices:
+        return "|".join(option.choices)
+    names = {bool: "True|False", int: "N", float: "X", str: "JSON" if option.is_json else "TEXT"}
+    return names[option.scalar_type]
+
+
+def _help(option: Option) -> str:
+    if option.default in (None, "", ()):
+        return option.help
+    default = " ".join(map(str, option.default)) if option.is_list else option.default
+    return f"{option.help} [{default}]"
+
+
+def _add(group: Any, option: Option) -> None:
+    arity: dict[str, Any] = {"nargs": "*"} if option.is_list else {}
+    if option.scalar_type is bool:
+        arity = {"nargs": "?", "const": True}
+    group.add_argument(
+        f"--{option.name}", metavar=_placeholder(option), help=_help(option), **arity
+    )
+
+
+def parse_flags(
+    argv: Sequence[str],
+    program: str,
+    description: str,
+    groups: Sequence[Any],
+    hidden: Mapping[str, Option] | None = None,
+) -> dict[str, Any]:
+    """`groups` are settings classes, titled by their docstrings. `--help` leaves out `hidden`."""
+    parser = _Parser(
+        prog=program,
+        usage="%(prog)s --env ENV [flags]",
+        description=description,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=36, width=100),
+    )
+    options: dict[str, Option] = {}
+    for group in groups:
+        section = parser.add_argument_group(group.__doc__)
+        for option in options_of(group).values():
+            options[option.name] = option
+            _add(section, option)
+    unlisted = [name for name in (*(hidden or {}), *FIXED, *NO_EFFECT) if name not in options]
+    for name in unlisted:
+        parser.add_argument(f"--{name}", nargs="*", help=argparse.SUPPRESS)
+    typed, unknown = parser.parse_known_args(argv)
+    if unknown:
+        name = unknown[0].split("=")[0]
+        if not name.startswith("-"):
+            raise UsageError(f"Unexpected argument {name!r}. Flags look like --env=walker2d.")
+        hint = suggestion(name.lstrip("-"), [*options, *unlisted], "--") or " See --help."
+        raise UsageError(f"Unknown flag {name}.{hint}")
+    options = {**(hidden or {}), **options}
+    values = {}
+    for name, value in vars(typed).items():
+        if name in unlisted:
+            value = " ".join(value) if value or name not in FIXED else "True"
+        if name in options:
+            values[name] = options[name].parse(value)
+        elif name in FIXED:
+            check_fixed(name, value)
+        else:
+            log.warning("--%s has no effect: %s.", name, NO_EFFECT[name])
+    return values

@@ -1,0 +1,109 @@
+"""Declares a setting once: its type, default, range and help. Flags and checks follow from it."""
+
+import dataclasses
+import json
+import math
+import typing
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any, TypeVar
+
+from sf_brax.errors import UsageError, suggestion
+
+T = TypeVar("T")
+_BOOLEANS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
+_LARGEST_INTEGER = 2**63 - 1
+_LARGEST_NUMBER = 1e30  # stays finite in 32 bits
+
+
+def option(default: T, help: str, **limits: Any) -> T:
+    """A dataclass field. `limits` are the `Option` attributes after `help`."""
+    return dataclasses.field(default=default, metadata={"help": help, **limits})
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    type: Any
+    default: Any
+    help: str
+    low: float | None = None
+    above: float | None = None
+    high: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+    is_json: bool = False  # a JSON object, held as text so that settings stay hashable
+
+    @property
+    def is_list(self) -> bool:
+        return typing.get_origin(self.type) is tuple
+
+    @property
+    def scalar_type(self) -> type:
+        return typing.cast(type, (*typing.get_args(self.type), self.type)[0])
+
+    def parse(self, value: Any) -> Any:
+        """The checked value of a setting typed as text, or read from JSON."""
+        if self.is_list:
+            items = value if isinstance(value, list | tuple) else [value]
+            words = [w for item in items for w in str(item).strip("[]").replace(",", " ").split()]
+            return tuple(self._scalar(word) for word in words)
+        optional = type(None) in typing.get_args(self.type)
+        if optional and (value is None or (value == "None" and self.scalar_type is not str)):
+            return None
+        return self._json(value) if self.is_json else self._scalar(value)
+
+    def _refuse(self, value: Any, wanted: str, hint: str = "") -> UsageError:
+        return UsageError(f"--{self.name} must be {wanted}, not {value!r}.{hint}")
+
+    def _json(self, value: Any) -> str:
+        try:
+            parsed = json.loads(value) if isinstance(value, str) else value
+        except (json.JSONDecodeError, RecursionError):
+            parsed = None
+        if not isinstance(parsed, dict):
+            raise self._refuse(value, """a JSON object such as '{"name": 0.5}'""")
+        return json.dumps(parsed, sort_keys=True)
+
+    def _scalar(self, value: Any) -> Any:
+        if self.scalar_type is bool:
+            if str(value).lower() not in _BOOLEANS:
+                raise self._refuse(value, "True or False")
+            return _BOOLEANS[str(value).lower()]
+        if self.scalar_type is not str:
+            return self._number(value)
+        if not isinstance(value, str):
+            raise self._refuse(value, "text")
+        if self.choices and value not in self.choices:
+            wanted = f"one of {', '.join(self.choices)}"
+            raise self._refuse(value, wanted, suggestion(value, self.choices))
+        return value
+
+    def _number(self, value: Any) -> float:
+        whole = self.scalar_type is int
+        wanted = "a whole number, such as 4096, 1e8 or 100_000" if whole else "a finite number"
+        try:
+            exact = Decimal(str(value))
+        except InvalidOperation:
+            raise self._refuse(value, wanted) from None
+        if not exact.is_finite() or (whole and exact != exact.to_integral_value()):
+            raise self._refuse(value, wanted)
+        largest = _LARGEST_INTEGER if whole else _LARGEST_NUMBER
+        low = -largest if self.low is None else self.low
+        high = largest if self.high is None else self.high
+        number = int(exact) if whole and math.isfinite(float(exact)) else float(exact)
+        if self.above is not None and number <= self.above:
+            raise self._refuse(number, f"more than {self.above:g}")
+        if self.below is not None and number >= self.below:
+            raise self._refuse(number, f"less than {self.below:g}")
+        if not low <= number <= high:
+            raise self._refuse(number, f"at least {low:,}" if number < low else f"at most {high:,}")
+        return number
+
+
+def options_of(group: Any) -> dict[str, Option]:
+    """The options of a dataclass whose fields were declared with `option`."""
+    return {
+        field.name: Option(field.name, field.type, field.default, **field.metadata)
+        for field in dataclasses.fields(group)
+    }

@@ -1,0 +1,95 @@
+"""Combines the defaults, a preset, a saved config and the typed flags, in that order."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sf_brax.config.env_spec import ENV_NAMES, check_env_name
+from sf_brax.config.option import options_of
+from sf_brax.config.presets import LEARNING_GROUPS, default_pipeline, preset_values
+from sf_brax.config.settings import GROUPS, OPTIONS, Config
+from sf_brax.errors import UsageError
+
+Values = Mapping[str, Any]
+_MAX_NAME_BYTES = 240  # leaves room for the suffix of a restart
+
+# These say what to do this once. Inheriting `restart_behavior=overwrite` would delete the run.
+_NEVER_INHERITED = ("restart_behavior", "train_dir", "experiment", "load_checkpoint_kind")
+
+
+@dataclass(frozen=True)
+class Saved:
+    """An experiment's `config.json`: its values, and the names of those that were ever typed."""
+
+    values: Values
+    typed: frozenset[str]
+
+
+def run_location(typed: Values) -> dict[str, str]:
+    """`train_dir` and `experiment`, which are needed to find a saved config."""
+    if "env" in typed:
+        check_env_name(typed["env"])
+    elif "experiment" not in typed:
+        raise UsageError(f"--env is needed. The envs are {', '.join(ENV_NAMES)}.")
+    name = typed["experiment"] if "experiment" in typed else typed["env"]
+    parts = Path(name).parts
+    if not parts or name.startswith("/") or ".." in parts or not name.isprintable():
+        raise UsageError(f"--experiment must be a folder's name inside --train_dir, not {name!r}.")
+    if max(len(os.fsencode(part)) for part in parts) > _MAX_NAME_BYTES:
+        raise UsageError(f"--experiment is too long: the limit is {_MAX_NAME_BYTES} bytes.")
+    train_dir = os.path.expanduser(typed.get("train_dir", OPTIONS["train_dir"].default))
+    return {"train_dir": os.path.abspath(train_dir), "experiment": name}
+
+
+def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
+    for name in ("env", "pipeline"):
+        if name in typed and saved.values.get(name, typed[name]) != typed[name]:
+            raise UsageError(
+                f"This experiment was trained with --{name}={saved.values[name]}, so it cannot go "
+                f"on with --{name}={typed[name]}. Choose another --experiment, with --init_from "
+                "to keep the weights, or pass --restart_behavior=restart."
+            )
+    dropped = set(_NEVER_INHERITED)
+    if typed.get("preset", saved.values.get("preset")) != saved.values.get("preset"):
+        dropped.update(name for group in LEARNING_GROUPS for name in options_of(GROUPS[group]))
+    return {name: value for name, value in saved.values.items() if name not in dropped}
+
+
+def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -> None:
+    """Unless both sizes were chosen, make one update train on one rollout of all agents."""
+    chosen = {"batch_size", "num_batches_per_epoch"} & {*typed, *earlier}
+    samples = values["num_workers"] * values["env_agents"] * values["rollout"]
+    if "batch_size" not in chosen:
+        counts = [values["num_batches_per_epoch"]]
+        if not chosen:
+            counts += range(counts[0] - 1, 0, -1)
+        count = next((n for n in counts if samples % n == 0 and samples // n > 1), None)
+        if count is None:
+            raise UsageError(
+                f"A rollout of all agents has {samples:,} samples, which do not split into "
+                f"{counts[0]} equal minibatches of at least 2. Change --num_batches_per_epoch, "
+                "--env_agents or --rollout."
+            )
+        values.update(num_batches_per_epoch=count, batch_size=samples // count)
+    elif len(chosen) == 1 and samples % values["batch_size"] == 0:
+        count = samples // values["batch_size"]
+        values["num_batches_per_epoch"] = OPTIONS["num_batches_per_epoch"].parse(count)
+
+
+def resolve(typed: Values, saved: Saved | None = None) -> Config:
+    """The config for checked, typed values, on top of the experiment's own if it resumes."""
+    explicit = {**(_inherited(typed, saved) if saved else {}), **typed, **run_location(typed)}
+    if "env" not in explicit:
+        raise UsageError("--env is needed, since there is no such experiment to resume.")
+    env = explicit["env"]
+    check_env_name(env)
+    values = {name: option.default for name, option in OPTIONS.items()}
+    values["pipeline"] = default_pipeline(env)
+    values |= preset_values(explicit.get("preset", values["preset"]), env) | explicit
+    if values["seed"] is None:
+        values["seed"] = secrets.randbelow(2**31)
+    _fit_batch(values, typed, saved.typed if saved else frozenset())
+    return Config.from_values(values)

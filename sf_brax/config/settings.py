@@ -1,0 +1,242 @@
+"""Every setting of a training run. Each field is also a flag, and a key of `config.json`.
+
+The defaults here are the reference settings. Unless `--preset=reference` is given, the env's
+tuned preset replaces some of them.
+"""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sf_brax.config.env_spec import ENGINES, PIPELINES, EnvSpec
+from sf_brax.config.option import Option, option, options_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """Run"""
+
+    experiment: str = option("", "Name of the run's folder (default: the env's name)")
+    train_dir: str = option("train_dir", "Folder that holds the experiments")
+    preset: str = option(
+        "tuned",
+        "Learning settings: the env's own, or Sample Factory's Brax defaults",
+        choices=("tuned", "reference"),
+    )
+    seed: int | None = option(None, "Seeds weights, actions and envs (default: random)", low=0)
+    restart_behavior: str = option(
+        "resume",
+        "If the experiment exists: go on, move it to NAME_old0001, or delete it",
+        choices=("resume", "restart", "overwrite"),
+    )
+    init_from: str | None = option(
+        None, "Start a new experiment from the weights of an experiment, folder or checkpoint"
+    )
+    train_for_env_steps: int = option(100_000_000, "Stop once past this many frames", low=0)
+    train_for_seconds: float = option(1e10, "Stop after this long, start-up left out", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSettings:
+    """Env"""
+
+    env: str = option("", "Brax env, such as walker2d, ant, halfcheetah, hopper or humanoid")
+    pipeline: str = option("positional", "Brax's physics pipeline", choices=PIPELINES)
+    env_engine: str = option("auto", "auto is fused where that works, else XLA", choices=ENGINES)
+    env_agents: int = option(2048, "Agents per rollout worker", low=1, high=2**24)
+    episode_length: int = option(1000, "Time limit, in env steps", low=1, high=2**24)
+    action_repeat: int = option(1, "Env steps per action", low=1, high=1000)
+    env_kwargs: str = option("{}", "Arguments of the Brax env, as a JSON object", is_json=True)
+    clamp_actions: bool = option(False, "Clamp actions to [-1, 1]")
+    clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
+
+    @property
+    def spec(self) -> EnvSpec:
+        clamps = self.clamp_actions, self.clamp_rew_obs
+        return EnvSpec(self.env, self.pipeline, self.action_repeat, self.env_kwargs, *clamps)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementSettings:
+    """Devices and processes"""
+
+    device: str = option("auto", "auto takes a GPU if there is one", choices=("auto", "cpu", "gpu"))
+    precision: str = option(
+        "auto",
+        "Of the learner's matmuls. auto is TF32 on a GPU, and bf16 on a CPU that has it",
+        choices=("auto", "fp32", "bf16"),
+    )
+    learner_engine: str = option(
+        "fused", "Hand-derived gradients, or plain autograd", choices=("fused", "autograd")
+    )
+    async_rl: bool = option(True, "Sample the next batch while learning from this one")
+    serial_mode: bool = option(False, "Run every component in one process")
+    num_workers: int = option(1, "Rollout workers", low=1, high=256)
+    separate_inference: bool = option(False, "Run inference in its own processes, for slow envs")
+    policy_workers_per_policy: int = option(
+        1, "Inference processes, with --separate_inference", low=1, high=256
+    )
+    actor_worker_gpus: tuple[int, ...] = option(
+        (0,), "GPUs of the rollout workers, in turn. The learner is on GPU 0", low=0
+    )
+    num_threads: int = option(0, "Threads per process (0: by the usable cores)", low=0, high=256)
+    num_batches_to_accumulate: int = option(
+        2, "Batches in flight, the one being trained on included", low=1, high=64
+    )
+    max_policy_lag: int = option(1000, "Ignore samples this many SGD steps old", low=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSettings:
+    """Batches"""
+
+    rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
+    batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
+    num_batches_per_epoch: int = option(2, "Minibatches per update", low=1, high=4096)
+    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000)
+    shuffle_minibatches: bool = option(False, "Shuffle the samples before each epoch")
+
+    @property
+    def samples(self) -> int:
+        """Frames per update."""
+        return self.batch_size * self.num_batches_per_epoch
+
+    @property
+    def trajectories(self) -> int:
+        return self.samples // self.rollout
+
+    @property
+    def sgd_steps(self) -> int:
+        return self.num_epochs * self.num_batches_per_epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReturnSettings:
+    """Returns"""
+
+    gamma: float = option(0.99, "Discount", low=0, high=1)
+    gae_lambda: float = option(0.95, "Decay of generalised advantage estimation", low=0, high=1)
+    reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
+    reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
+    value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings:
+    """Loss"""
+
+    ppo_clip_ratio: float = option(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
+    ppo_clip_value: float = option(1.0, "Bound on a value's change in one update", above=0)
+    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0)
+    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0)
+    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserSettings:
+    """Optimiser"""
+
+    learning_rate: float = option(3e-4, "Adam's rate, or its first value", low=0, high=10)
+    lr_schedule: str = option(
+        "kl_adaptive_epoch",
+        "When the rate adapts to the KL divergence",
+        choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
+    )
+    lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
+    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
+    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
+    adam_beta1: float = option(0.9, "Decay of Adam's first moment", low=0, below=1)
+    adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
+    adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
+    max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """Model"""
+
+    encoder_mlp_layers: tuple[int, ...] = option((256, 128, 64), "Widths", low=1, high=16384)
+    decoder_mlp_layers: tuple[int, ...] = option((), "Further widths", low=1, high=16384)
+    nonlinearity: str = option("elu", "Activation", choices=("elu", "relu", "tanh"))
+    normalize_input: bool = option(True, "Standardise observations by running statistics")
+    normalize_returns: bool = option(True, "Standardise returns by running statistics")
+    obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
+    obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
+    initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
+    continuous_tanh_scale: float = option(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
+    policy_initialization: str = option(
+        "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
+    )
+    policy_init_gain: float = option(1.0, "Gain of orthogonal and xavier_uniform", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SaveSettings:
+    """Checkpoints"""
+
+    save_every_sec: float = option(15.0, "Seconds between checkpoints", above=0)
+    keep_checkpoints: int = option(2, "How many of the latest to keep", low=1)
+    save_milestones_sec: float = option(
+        -1.0, "Seconds between checkpoints kept for ever (-1: none)"
+    )
+    save_best_every_sec: float = option(5.0, "Seconds between looks for a new best", above=0)
+    save_best_metric: str = option("reward", "What the best maximises", choices=("reward", "len"))
+    save_best_after: int = option(5_000_000, "Frames before the first best is saved", low=0)
+    load_checkpoint_kind: str = option("latest", "Which to load", choices=("latest", "best"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    """Reports and supervision"""
+
+    experiment_summaries_interval: float = option(3.0, "Seconds between summaries", above=0)
+    flush_summaries_interval: float = option(30.0, "Seconds between writes of them", above=0)
+    stats_avg: int = option(100, "Episodes in the average reward", low=1, high=1_000_000)
+    log_to_file: bool = option(True, "Append the log to sf_log.txt")
+    heartbeat_reporting_interval: float = option(30.0, "Seconds of silence that are a hang", low=1)
+    max_restarts: int = option(3, "Restarts allowed since the last progress", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    run: RunSettings
+    env: EnvSettings
+    placement: PlacementSettings
+    batch: BatchSettings
+    returns: ReturnSettings
+    loss: LossSettings
+    optimiser: OptimiserSettings
+    model: ModelSettings
+    save: SaveSettings
+    report: ReportSettings
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> "Config":
+        """From checked values by flag name. Those left out take their defaults."""
+        groups = {
+            name: group(**{key: values[key] for key in options_of(group) if key in values})
+            for name, group in GROUPS.items()
+        }
+        return cls(**groups)
+
+    def to_json_values(self) -> dict[str, Any]:
+        values = {k: v for group in dataclasses.asdict(self).values() for k, v in group.items()}
+        return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in values.items()}
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.run.train_dir, self.run.experiment)
+
+    @property
+    def samples_per_rollout(self) -> int:
+        """Frames in one rollout of all workers."""
+        return self.placement.num_workers * self.env.env_agents * self.batch.rollout
+
+
+GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}
+OPTIONS: dict[str, Option] = {
+    k: v for group in GROUPS.values() for k, v in options_of(group).items()
+}

@@ -1,0 +1,115 @@
+"""A batch of agents as a Gymnasium vector env over torch tensors."""
+
+import json
+import operator
+import secrets
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.presets import default_pipeline
+from sf_brax.config.settings import OPTIONS
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.shape import Outcome
+from sf_brax.errors import UsageError
+from sf_brax.hardware.devices import use_gpu
+from sf_brax.hardware.limits import usable_cores
+from sf_brax.hardware.threads import Threads
+
+
+class BraxVectorEnv(gymnasium.vector.VectorEnv):  # type: ignore[type-arg]
+    """Tensors are `[env, ...]`, on `device`, and are the caller's to keep."""
+
+    def __init__(self, envs: EnvBatch) -> None:
+        self._envs, self._seeded, shape = envs, False, envs.shape
+        self.num_envs, self.device, self.engine = envs.agents, envs.device, envs.engine
+        self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shape.obs_size,))
+        self.single_action_space = gymnasium.spaces.Box(-1, 1, (shape.action_size,))
+        self.observation_space = batch_space(self.single_observation_space, envs.agents)
+        self.action_space = batch_space(self.single_action_space, envs.agents)
+        modes = getattr(gymnasium.vector, "AutoresetMode", None)  # new in Gymnasium 1.1
+        self.metadata = {"autoreset_mode": modes.SAME_STEP} if modes else {}
+        self.closed, self.is_vector_env, self.viewer = False, True, None
+        sizes = (shape.action_size, shape.obs_size, shape.obs_size, len(Outcome))
+        self._action, self._obs, self._final_obs, self._outcome = map(envs.rows, sizes)
+        self._step = envs.bind(self._action, self._obs, self._final_obs, self._outcome)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Tensor, dict[str, Any]]:
+        if options:
+            raise UsageError(f"reset() takes no options, but got {sorted(options)}.")
+        if seed is None and not self._seeded:
+            seed = secrets.randbits(63)
+        obs = self._envs.reset(None if seed is None else [operator.index(seed)])
+        self._seeded = True
+        return obs.T.contiguous(), {}
+
+    def step(self, actions: Any) -> tuple[Tensor, Any, Any, Any, dict[str, Any]]:
+        """An env whose physics blew up is reset too: it is `terminated`, and in `diverged`."""
+        if not self._seeded:
+            raise UsageError("Call reset() before step().")
+        given = actions.detach() if isinstance(actions, Tensor) else torch.tensor(np.asarray(actions))
+        if given.shape != self._action.T.shape:
+            raise UsageError(f"Actions must be {list(self._action.T.shape)}, not {list(given.shape)}.")
+        self._action.copy_(given.T)
+        self._step()
+        terminated, truncated, diverged = self._outcome[Outcome.TERMINATED : Outcome.DIVERGED + 1] > 0
+        obs, final_obs = (
+            x.T.clone(memory_format=torch.contiguous_format) for x in (self._obs, self._final_obs)
+        )
+        ended = terminated | truncated | diverged
+        info = {"final_obs": final_obs, "_final_obs": ended, "diverged": diverged}
+        return obs, self._outcome[Outcome.REWARD].clone(), terminated | diverged, truncated, info
+
+
+def _checked(argument: str, setting: str, value: Any) -> Any:
+    try:
+        return OPTIONS[setting].parse(value)
+    except UsageError as error:
+        raise UsageError(str(error).replace(f"--{setting}", argument)) from None
+
+
+def _device(device: str | torch.device) -> torch.device:
+    kind, _, index = str(device).partition(":")
+    number = int(index) if index.isdigit() else 0
+    on_gpu = use_gpu(_checked("device", "device", kind.replace("cuda", "gpu")), (number,))
+    return torch.device("cuda", number) if on_gpu else torch.device("cpu")
+
+
+def make_env(
+    name: str,
+    num_envs: int,
+    pipeline: str | None = None,
+    engine: str = "auto",
+    device: str | torch.device = "auto",
+    *,
+    episode_length: int = 1000,
+    action_repeat: int = 1,
+    **env_kwargs: Any,
+) -> BraxVectorEnv:
+    """A Gymnasium vector env of `num_envs` agents of a Brax env, over torch tensors.
+
+    An episode that ends is reset in the same step, and its last observation is that env's row of
+    `info["final_obs"]`. `env_kwargs` go to the Brax env. Bad arguments raise a `ValueError`.
+    """
+    try:
+        kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
+    except AttributeError:
+        raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
+    repeat = _checked("action_repeat", "action_repeat", action_repeat)
+    envs = open_envs(
+        EnvSpec(name, pipeline or default_pipeline(name), repeat, kwargs_json),
+        _checked("engine", "env_engine", engine),
+        _checked("num_envs", "env_agents", num_envs),
+        _checked("episode_length", "episode_length", episode_length),
+        _device(device),
+        Threads(usable_cores(), steady=False),
+    )
+    return BraxVectorEnv(envs)

@@ -1,0 +1,1 @@
+"""The run directory and its files. Nothing here imports torch or JAX."""

@@ -1,0 +1,122 @@
+"""Checkpoints' names, and finding the newest one that is whole."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sf_brax.errors import UsageError
+from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
+from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot
+
+log = logging.getLogger(__name__)
+FOLDER, MILESTONES, SET_ASIDE = "checkpoint_p0", "milestones", "set_aside"
+_NAME = re.compile(r"(checkpoint|best)_(\d+)_(\d+)(?:_(\w+)_(-?\d+\.\d+))?\.pth")
+
+
+def file_name(snapshot: Snapshot, metric: str | None = None) -> str:
+    """With a metric, the name of a best checkpoint."""
+    steps = f"{snapshot.train_step:09d}_{snapshot.env_steps}"
+    return (
+        f"best_{steps}_{metric}_{snapshot.new_best:.3f}.pth"
+        if metric
+        else f"checkpoint_{steps}.pth"
+    )
+
+
+def _parts(path: Path) -> tuple[str, ...]:
+    match = _NAME.fullmatch(path.name)
+    return match.groups() if match else ()
+
+
+def _age(path: Path) -> tuple[int, bool]:
+    return int(_parts(path)[2]), _parts(path)[0] == "checkpoint"
+
+
+def listed(folder: Path, kind: str) -> list[Path]:
+    """A folder's files of the kind `checkpoint` or `best`, oldest first."""
+    return sorted(filter(_parts, folder.glob(f"{kind}_*.pth")), key=_age)
+
+
+def best_metric(run: Path, metric: str) -> float | None:
+    parts = [_parts(path) for path in listed(run / FOLDER, "best")]
+    return max((float(p[4]) for p in parts if p[3] == metric), default=None)
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    data: bytes
+    contents: Contents
+    passed_over: tuple[Path, ...] = ()  # newer files, which must not win at the next start
+
+    def check_env(self, env: str, pipeline: str) -> None:
+        for name, wanted in (("env", env), ("pipeline", pipeline)):
+            if (trained := self.contents.own.get(name, wanted)) != wanted:
+                raise UsageError(
+                    f"{self.path} was trained with --{name}={trained}, not --{name}={wanted}. "
+                    "Choose another --experiment, with --init_from to keep the weights."
+                )
+
+    def check_shapes(self, wanted: dict[str, tuple[int, ...]]) -> None:
+        saved = self.contents.shapes
+        for name in [*wanted, *saved]:
+            if saved.get(name) != wanted.get(name):
+                there, here = (list(x[name]) if name in x else "absent" for x in (saved, wanted))
+                raise UsageError(
+                    f"{self.path} is of another shape: {name} is {there} there, and would be {here} "
+                    "here. Use the env and the model flags that it was trained with."
+                )
+
+    def set_aside_passed_over(self) -> None:
+        for path in self.passed_over:
+            target = path.parent / SET_ASIDE / path.name
+            target.parent.mkdir(exist_ok=True)
+            path.replace(target)
+            log.warning("Set %s aside, in %s", path.name, target.parent)
+
+
+def _read(path: Path) -> Found:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    contents = peek(data)
+    if (version := contents.own.get("version", 1)) > CHECKPOINT_VERSION:
+        raise UsageError(f"{path} has format version {version}. Upgrade sf_brax to read it.")
+    return Found(path, data, contents)
+
+
+def load(path: Path) -> Found:
+    try:
+        return _read(path)
+    except Damaged as cause:
+        raise UsageError(f"Cannot load {path}: {cause}.") from None
+
+
+def newest(run: Path, kind: str = "latest") -> Found | None:
+    """`None` only if the run has no checkpoint at all. If it has some and none loads, an error."""
+    folder = run / FOLDER
+    latest, best = listed(folder, "checkpoint"), listed(folder, "best")
+    everything = sorted([*listed(folder / MILESTONES, "checkpoint"), *best, *latest], key=_age)
+    if kind == "best" and everything and not best:
+        raise UsageError(
+            f"{run} has no best checkpoint, since none is saved before --save_best_after frames. "
+            "Pass --load_checkpoint_kind=latest."
+        )
+    damaged: list[Path] = []
+    for path in reversed(best if kind == "best" else everything):
+        try:
+            found = _read(path)
+        except Damaged as cause:
+            log.warning("The checkpoint %s is damaged: %s.", path, cause)
+            damaged.append(path)
+            continue
+        newer = [p for p in everything if _age(p)[0] > _age(path)[0] and p not in damaged]
+        return replace(found, passed_over=(*damaged, *newer))
+    if damaged:
+        raise UsageError(
+            f"No checkpoint in {folder} can be loaded. Restore one from a backup, or pass "
+            "--restart_behavior=restart to set the experiment aside and start from scratch."
+        )
+    return None

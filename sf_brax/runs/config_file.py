@@ -1,0 +1,100 @@
+"""`config.json`: flat, with Sample Factory's keys, so that either trainer can read the other's."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sf_brax.config.foreign import FIXED, check_fixed
+from sf_brax.config.option import options_of
+from sf_brax.config.resolve import Saved
+from sf_brax.config.settings import OPTIONS, Config, PlacementSettings
+from sf_brax.errors import UsageError
+from sf_brax.files import write_atomically
+from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY
+
+NAME = "config.json"
+_VERSION_KEY = f"{OWN_KEY}_version"
+_BATCH_SHAPE = frozenset({"batch_size", "num_batches_per_epoch"})
+
+
+def _git(*args: str) -> str:
+    try:
+        result = subprocess.run(["git", *args], capture_output=True, timeout=2, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return result.stdout.decode(errors="replace")
+
+
+def document(config: Config, command_line: str, typed: Iterable[str]) -> dict[str, Any]:
+    values = config.to_json_values()
+    return {
+        _VERSION_KEY: CONFIG_VERSION,
+        **values,
+        **FIXED,
+        "command_line": command_line,
+        "cli_args": {name: values[name] for name in sorted(typed) if name in values},
+    }
+
+
+def write(folder: Path, values: dict[str, Any]) -> None:
+    """Also records the state of the git repository that the run was started in, if any."""
+    commit, top = _git("rev-parse", "HEAD").strip(), _git("rev-parse", "--show-toplevel").strip()
+    git = {
+        "git_hash": commit or "unknown",
+        "git_repo_name": Path(top).name or "not a git repository",
+    }
+    write_atomically(folder / NAME, json.dumps(values | git, indent=2).encode() + b"\n")
+    if commit:
+        write_atomically(folder / "git.diff", _git("diff", "HEAD").encode())
+
+
+def _no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    for name, value in pairs:
+        if values[name] != value:
+            raise ValueError(f"it gives {name!r} two different values")
+    return values
+
+
+def read(folder: Path) -> Saved | None:
+    path = folder / NAME
+    try:
+        if not path.exists():
+            return None
+        stored = json.loads(path.read_bytes(), object_pairs_hook=_no_duplicates)
+        if not isinstance(stored, dict):
+            raise ValueError("it is not a JSON object")
+        return _interpret(stored)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(
+            f"Cannot use {path}: {str(error).rstrip('.')}. Correct the file, or pass "
+            "--restart_behavior=restart to set the experiment aside."
+        ) from None
+
+
+def _interpret(stored: dict[str, Any]) -> Saved:
+    version = stored.get(_VERSION_KEY)
+    if version not in (None, *range(1, CONFIG_VERSION + 1)):
+        raise ValueError(f"its format, version {version}, needs a newer sf_brax")
+    names, typed = set(OPTIONS), stored.get("cli_args")
+    typed = frozenset(typed if isinstance(typed, dict) else ())
+    fixed = set(FIXED)
+    if version is None:  # Sample Factory's: its learning settings carry over, not its processes
+        names -= {*options_of(PlacementSettings), "heartbeat_reporting_interval"}
+        fixed -= {"num_envs_per_worker", "with_wandb"}
+        typed |= _BATCH_SHAPE
+    for name in fixed & stored.keys():
+        check_fixed(name, stored[name])
+    values = {name: OPTIONS[name].parse(stored[name]) for name in names & stored.keys()}
+    if values.get("batch_size", 0) * values.get("num_batches_per_epoch", 0) != _rollout_size(
+        values
+    ):
+        typed |= _BATCH_SHAPE  # edited by hand, and no longer a size that was derived
+    return Saved(values, typed)
+
+
+def _rollout_size(values: dict[str, Any]) -> int:
+    sizes = [values.get(name, 0) for name in ("num_workers", "env_agents", "rollout")]
+    return int(sizes[0] * sizes[1] * sizes[2])

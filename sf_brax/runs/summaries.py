@@ -1,0 +1,80 @@
+"""TensorBoard event files whose steps never run backwards, across restarts and resumes."""
+
+import contextlib
+import io
+import logging
+import os
+import socket
+import struct
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+log = logging.getLogger(__name__)
+_HEADER, _FOOTER = 12, 4  # a record's length and its checksum; the data's checksum
+_MAX_UNWRITTEN_BYTES = 16 << 20
+
+
+def last_step(path: Path) -> int:
+    """The step of a file's last whole record that has one, or -1."""
+    data, offset, records = path.read_bytes(), 0, []
+    while offset + _HEADER <= len(data):
+        end = offset + _HEADER + struct.unpack_from("<Q", data, offset)[0]
+        if end + _FOOTER > len(data):
+            break
+        records.append((offset + _HEADER, end))
+        offset = end + _FOOTER
+    for start, end in reversed(records):
+        with contextlib.suppress(DecodeError):
+            if step := Event.FromString(data[start:end]).step:
+                return int(step)
+    return -1
+
+
+class SummaryWriter:
+    """A run that goes back to an earlier checkpoint is silent until it has caught up."""
+
+    def __init__(self, run: Path) -> None:
+        folder = run / ".summary" / "0"
+        self._floor = self._highest = max(map(last_step, folder.glob("*tfevents*")), default=-1)
+        name = f"events.out.tfevents.{time.time():.0f}.{socket.gethostname()}.{os.getpid()}"
+        self._path, self._size = folder / name, 0
+        self._unwritten = io.BytesIO()
+        self._records = RecordWriter(self._unwritten)
+        self._records.write(
+            Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
+        )
+        self._warned = False
+
+    def rewind(self) -> None:
+        self._floor = self._highest
+
+    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        if step <= self._floor or self._unwritten.tell() > _MAX_UNWRITTEN_BYTES:
+            return
+        self._highest = step
+        event = Event(wall_time=time.time(), step=step)
+        for tag, value in scalars.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        self._records.write(event.SerializeToString())
+
+    def flush(self) -> None:
+        """After a failure, the next flush overwrites the torn record."""
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch()
+            with self._path.open("r+b") as file:
+                file.seek(self._size)
+                file.write(self._unwritten.getvalue())
+        except OSError as error:
+            if not self._warned:
+                log.warning("Cannot write %s: %s. Trying again later.", self._path, error.strerror)
+            self._warned = True
+            return
+        self._size, self._warned = self._size + self._unwritten.tell(), False
+        self._unwritten.seek(0)
+        self._unwritten.truncate()

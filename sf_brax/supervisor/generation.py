@@ -1,0 +1,82 @@
+"""A set of worker processes that start together and are replaced together."""
+
+import contextlib
+import logging
+import queue
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from sf_brax.supervisor.child import Child
+from sf_brax.supervisor.watchdog import Hang, StallWatch, Watchdog
+from sf_brax.workers.heartbeat import Board, Order
+from sf_brax.workers.messages import Cause, Failure, Message
+from sf_brax.workers.placement import Seat
+
+_TICK_SECONDS = 0.1
+
+
+class Generation:
+    def __init__(self, seats: Sequence[Seat], patience: float) -> None:
+        self.board = Board([name for seat in seats for name in seat.components])
+        self.children: list[Child] = []
+        self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._watchdogs = {seat: Watchdog(patience) for seat in seats}
+        self._stall = StallWatch(patience)
+        self._checked = time.monotonic()
+
+    def spawn(self, seat: Seat, work: Callable[..., None], *args: Any) -> None:
+        self.children.append(Child(seat, self.board, self._inbox, work, args))
+
+    def _received(self, wait: float = 0) -> Iterator[Message]:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                message, wait = self._inbox.get(wait > 0, wait or None), 0
+                if isinstance(message, logging.LogRecord):
+                    logging.getLogger(message.name).handle(message)
+                else:
+                    yield message
+
+    def poll(self) -> Iterator[Message]:
+        """The messages of the next moment. A death or a hang comes last, as a `Failure`."""
+        ended = [child for child in self.children if child.ended]
+        yield from self._received(0 if ended else _TICK_SECONDS)
+        if ended:
+            yield Failure(Cause.CRASH, ended[0].obituary())
+        elif time.monotonic() - self._checked >= _TICK_SECONDS:
+            yield from self._hangs()
+
+    def _hangs(self) -> Iterator[Failure]:
+        now = time.monotonic()
+        elapsed, self._checked = now - self._checked, now
+        everyone = {}
+        for child in self.children:
+            everyone.update(pulses := child.pulses())
+            if hang := self._watchdogs[child.seat].check(elapsed, pulses, child.effort()):
+                yield _hang_failure(hang, child)
+        if hang := self._stall.check(elapsed, everyone):
+            yield _hang_failure(hang, self.children[0])
+
+    def stop(self, grace: float) -> Iterator[Message]:
+        """Order a stop, and yield the last messages until all have ended or `grace` is over."""
+        self.board.give(Order.STOP)
+        deadline = time.monotonic() + grace
+        while time.monotonic() < deadline:
+            ended = [child.ended for child in self.children]
+            if all(ended[1:]):
+                self.board.give(Order.EXIT)
+            yield from self._received(0 if all(ended) else 0.01)
+            if all(ended):
+                return
+
+    def kill(self) -> list[Message]:
+        """End every process, the owner of the shared memory last. Returns the unread messages."""
+        while self.children:
+            self.children.pop().kill()
+        self.board.close()
+        return list(self._received())
+
+
+def _hang_failure(hang: Hang, child: Child) -> Failure:
+    heading = f"No heartbeat for components: {', '.join(hang.components)} ({hang.reason})."
+    return Failure(Cause.CRASH, f"{heading} The stack of process {child.pid}:\n{child.stack()}")

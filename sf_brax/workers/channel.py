@@ -1,0 +1,40 @@
+"""A worker's pipe to the supervisor. A thread writes to it, so sending never holds up training."""
+
+import logging
+import logging.handlers
+import queue
+import threading
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from sf_brax.workers.messages import Cause, Failure, Message
+
+
+class Channel:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._outbox: queue.Queue[Message | Callable[[], Message]] = queue.Queue()
+        threading.Thread(target=self._write, daemon=True).start()
+
+    def send(self, message: Message | Callable[[], Message]) -> None:
+        """A function is called in the writing thread, to make the message there."""
+        self._outbox.put(message)
+
+    def flush(self) -> None:
+        self._outbox.join()
+
+    def log_handler(self) -> logging.Handler:
+        return logging.handlers.QueueHandler(self._outbox)
+
+    def _write(self) -> None:
+        while True:
+            item = self._outbox.get()
+            try:
+                self._connection.send(item() if callable(item) else item)
+            except BrokenPipeError:
+                pass  # the supervisor is gone, and this process is about to follow
+            except Exception:
+                self.send(Failure(Cause.CRASH, f"Cannot report:\n{traceback.format_exc()}"))
+            finally:
+                self._outbox.task_done()

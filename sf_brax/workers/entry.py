@@ -1,0 +1,119 @@
+"""Where worker processes begin. The heavy imports happen inside, so that spawning is quick."""
+
+import ctypes
+import errno
+import faulthandler
+import logging
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NoReturn
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.prepare import prepare
+from sf_brax.errors import KernelMismatch, NumbersError, UsageError
+from sf_brax.hardware.cuda import out_of_memory
+from sf_brax.kernel.target import Target
+from sf_brax.workers.channel import Channel
+from sf_brax.workers.heartbeat import Board, Phase, busiest
+from sf_brax.workers.job import Job
+from sf_brax.workers.messages import Cause, Failure
+from sf_brax.workers.placement import Seat
+from sf_brax.workers.shared_file import SharedFile
+
+COMPILER = "Compiler"
+DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
+_PR_SET_PDEATHSIG = 1
+_CAUSES = {UsageError: Cause.USAGE, NumbersError: Cause.NUMBERS, KernelMismatch: Cause.KERNEL}
+
+
+def compile_env(channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    board.heartbeat(COMPILER).enter(Phase.COMPILING)
+    channel.send(prepare(spec, engine, target, channel.send))
+
+
+def train(
+    channel: Channel,
+    board: Board,
+    job: Job,
+    seat: Seat,
+    queues: Mapping[str, Any],
+    file: SharedFile,
+) -> None:
+    for library in ("OMP", "MKL", "OPENBLAS"):  # their pools spin; ours sleeps
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+    if not job.on_gpu:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    from sf_brax.workers.wiring import run_seat
+
+    run_seat(channel, board, job, seat, queues, file)
+
+
+class Arguments:
+    """Pickled into shared memory while a process is spawned, for that process to `load`."""
+
+    def __init__(self, args: tuple[Any, ...], file: SharedFile | None = None) -> None:
+        self._args, self._file = args, file or SharedFile()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with open(self._file.descriptor, "wb", closefd=False) as stream:
+            ForkingPickler(stream).dump(self._args)
+        return Arguments, ((), self._file)
+
+    def load(self) -> tuple[Any, ...]:
+        return tuple(pickle.loads(self._file.read()))
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _explain(error: BaseException, who: str) -> Failure:
+    for kind, cause in _CAUSES.items():
+        if isinstance(error, kind):
+            return Failure(cause, str(error))
+    text = str(error)
+    if any(f"{source} out of memory" in text for source in ("CUDA", "CUDA error:")) or (
+        "CUBLAS_STATUS_ALLOC_FAILED" in text
+    ):
+        return Failure(Cause.USAGE, str(out_of_memory(f"in {who}")))
+    short = isinstance(error, MemoryError) or "can't allocate memory" in text
+    short = short or (isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC))
+    what = "ran out of memory (try fewer --env_agents)" if short else "failed"
+    return Failure(Cause.CRASH, f"{who} {what}:\n{traceback.format_exc().rstrip()}")
+
+
+def main(
+    supervisor: int,
+    connection: Connection,
+    stack_file: SharedFile,
+    board: Board,
+    seat: Seat,
+    work: Callable[..., None],
+    args: Arguments,
+) -> NoReturn:
+    """Calls `work(channel, board, *args)`, and dies with the supervisor, however that ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != supervisor:
+        os._exit(1)
+    faulthandler.enable(stack_file.descriptor, all_threads=False)
+    faulthandler.register(DUMP_STACK, stack_file.descriptor)
+    channel = Channel(connection)
+    logger = logging.getLogger("sf_brax")
+    logger.handlers, logger.propagate = [channel.log_handler()], False
+    logger.setLevel(logging.INFO)
+    status = 0
+    try:
+        work(channel, board, *args.load())
+    except BaseException as error:
+        who = ", ".join(busiest({name: board.pulse(name) for name in seat.components}))
+        channel.send(_explain(error, who))
+        status = 1
+    channel.flush()
+    sys.stderr.flush()
+    os._exit(status)  # tearing down torch and JAX takes a second and can hang

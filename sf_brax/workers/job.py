@@ -1,0 +1,81 @@
+"""What every worker of a generation is told, and the sizes that follow from it."""
+
+import math
+from dataclasses import dataclass
+
+from sf_brax.algo.layout import Layout, padded
+from sf_brax.algo.trajectories import Table, trajectory_table
+from sf_brax.config.settings import Config
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.envs.shape import EnvShape
+from sf_brax.workers.placement import seats
+
+_ITEM_BYTES = {"float32": 4, "int32": 4, "int64": 8}
+_ALIGNMENT = 256
+_PROCESS_BYTES = 200 << 20  # what importing torch costs
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where training starts: a checkpoint to resume, one to take only weights from, or neither."""
+
+    checkpoint: bytes | None = None
+    weights_only: bool = False
+    rate_was_typed: bool = False
+    best: float = -1e9
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    env: PreparedEnv
+    on_gpu: bool
+    start: Start
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.config.model, self.env.shape.obs_size, self.env.shape.action_size)
+
+
+def slots_per_worker(config: Config) -> int:
+    """Enough for the batches that may wait beside the one in training, which has its own copy."""
+    waiting = config.placement.num_batches_to_accumulate - 1 if config.placement.async_rl else 1
+    return max(1, math.ceil(waiting * config.batch.samples / config.samples_per_rollout))
+
+
+def slot_table(config: Config, shape: EnvShape) -> Table:
+    """A slot goes to a sampler with weights, and comes back with a rollout and the env's state."""
+    agents, layout = config.env.env_agents, Layout(config.model, shape.obs_size, shape.action_size)
+    return trajectory_table(config, shape, agents) | {
+        "params": ((layout.size,), "float32"),
+        "transform": ((2, shape.obs_size), "float32"),
+        "env_state": ((len(shape.state_fields), agents), "int32"),
+        "rollouts": ((), "int64"),
+    }
+
+
+def byte_ranges(table: Table) -> tuple[dict[str, slice], int]:
+    """Where each tensor lies in a block of memory, and the block's size."""
+    ranges, offset = {}, 0
+    for name, (shape, dtype) in table.items():
+        size = math.prod(shape) * _ITEM_BYTES[dtype]
+        ranges[name] = slice(offset, offset + size)
+        offset += -(-size // _ALIGNMENT) * _ALIGNMENT
+    return ranges, offset
+
+
+def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
+    """A low estimate, in bytes, for refusing sizes that cannot work."""
+    workers, layout = (
+        config.placement.num_workers,
+        Layout(config.model, shape.obs_size, shape.action_size),
+    )
+    states = 4 * len(shape.state_fields) * config.env.env_agents * workers
+    needed = _PROCESS_BYTES * len(seats(config.placement)) + 4 * (states + 12 * layout.size)
+    if on_gpu:
+        return needed
+    slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers
+    batch = byte_ranges(trajectory_table(config, shape, config.batch.trajectories))[1]
+    per_sample = padded(shape.obs_size + 1) + shape.obs_size + 5 * shape.action_size + 16
+    copies = 2 if config.batch.shuffle_minibatches else 1
+    return needed + slots + batch + 4 * per_sample * config.batch.samples * copies

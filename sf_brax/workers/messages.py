@@ -1,0 +1,56 @@
+"""What workers tell the supervisor."""
+
+import logging
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.envs.shape import EnvShape
+from sf_brax.runs.formats import Progress, Snapshot
+
+
+@dataclass(frozen=True)
+class Started:
+    component: str
+
+
+@dataclass(frozen=True)
+class Stopped:
+    component: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The learner has trained on all the frames that were asked for."""
+
+
+@dataclass(frozen=True)
+class Scalars:
+    values: dict[str, float]
+
+
+class Cause(Enum):
+    CRASH = auto()  # worth a restart
+    USAGE = auto()  # the user must change something
+    NUMBERS = auto()  # training itself keeps producing NaNs
+    KERNEL = auto()  # the env's kernel failed its check
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    text: str
+
+
+Message = (
+    logging.LogRecord
+    | EnvShape
+    | PreparedEnv
+    | Started
+    | Progress
+    | Scalars
+    | Snapshot
+    | Finished
+    | Stopped
+    | Failure
+)

@@ -1,0 +1,149 @@
+"""RolloutWorker: fills each slot that it is given with one rollout of its agents."""
+
+import collections
+import contextlib
+import logging
+from typing import Any
+
+import torch
+
+from sf_brax.envs.create import create_envs
+from sf_brax.runs.formats import OWN_KEY
+from sf_brax.workers.component import Component, Host
+from sf_brax.workers.graphs import Graphed
+from sf_brax.workers.heartbeat import Phase
+from sf_brax.workers.inference_worker import InferenceWorker
+from sf_brax.workers.placement import rollout_name
+from sf_brax.workers.sampler import Sampler
+from sf_brax.workers.slots import Slot, make_slot, settle, zeroed
+
+log = logging.getLogger(__name__)
+
+
+class RolloutWorker(Component):
+    """Emits `slot_filled(worker, slot)`."""
+
+    waiting_label = "wait_for_trajectories"
+
+    def __init__(self, host: Host, worker: int) -> None:
+        super().__init__(host, rollout_name(worker))
+        self.worker, self.device = worker, host.device(worker)
+        settings, resumed = (
+            self.config.env,
+            None if host.job.start.weights_only else host.checkpoint,
+        )
+        with self.on_device(), self.heartbeat.during(Phase.COMPILING):
+            envs = create_envs(
+                host.job.env,
+                settings.env_agents,
+                settings.episode_length,
+                self.device,
+                host.threads,
+            )
+            self.sampler = Sampler(
+                self.config, envs, worker, resumed["env_steps"] if resumed else 0
+            )
+        log.info(
+            "%s steps %d agents of %s. Engine: %s",
+            *(self.object_id, envs.agents, settings.spec, envs.description),
+        )
+        if resumed:
+            saved = resumed.get(OWN_KEY, {}).get("samplers", [])
+            if not (worker < len(saved) and saved[worker] and self.sampler.restore(saved[worker])):
+                log.info("%s starts new episodes: no saved state fits its agents", self.object_id)
+
+    def on_device(self) -> contextlib.AbstractContextManager[Any]:
+        is_cuda = self.device.type == "cuda"
+        return torch.cuda.device(self.device) if is_cuda else contextlib.nullcontext()
+
+    def on_memory_ready(self, handle: bytes) -> None:
+        self.host.arena.attach(handle)
+
+    def slot(self, index: int) -> Slot:
+        return self.host.arena.slots[self.worker][index]
+
+
+class LocalRolloutWorker(RolloutWorker):
+    """Calls an inference worker in the same process, so a rollout needs no signals."""
+
+    def __init__(self, host: Host, worker: int, inference: InferenceWorker) -> None:
+        super().__init__(host, worker)
+        self._inference = inference
+        # A graph needs fixed addresses on its own GPU, so there the rollout goes to a private slot.
+        self._private: Slot | None = None
+        if self.device.type == "cuda":
+            slot = self._private = make_slot(
+                host.arena.table, zeroed(host.arena.table, self.device)
+            )
+            data, envs = slot.trajectories, self.sampler.envs
+            state = [envs.state, self.sampler.obs, data.actions, data.log_probs, data.outcomes]
+            self._graph = Graphed("rollout", lambda: self.roll(slot), state, envs.capturable)
+
+    def roll(self, slot: Slot) -> None:
+        self._inference.load(slot)
+        self.sampler.begin(slot)
+        for t in range(self.config.batch.rollout):
+            if self.host.stopping:
+                return
+            with self.profile.time("wait_for_actions"):
+                self._inference.act([(slot, t)])
+            with self.profile.time("env_step"):
+                self.sampler.step(slot, t)
+            self.heartbeat.beat()
+        self.sampler.end(slot)
+
+    def _fill_on_gpu(self, shared: Slot, private: Slot) -> None:
+        private.params.copy_(shared.params)
+        private.transform.copy_(shared.transform)
+        private.trajectories.versions.copy_(shared.trajectories.versions)
+        self.sampler.draw(private)
+        self._graph()
+        shared.memory.copy_(private.memory)
+        settle(self.device)
+
+    def on_slot_free(self, index: int) -> None:
+        slot = self.slot(index)
+        compiling = self._private is not None and self._graph.will_capture
+        with self.on_device(), self.working("rollout", compiling):
+            if self._private:
+                self._fill_on_gpu(slot, self._private)
+            else:
+                self.sampler.draw(slot)
+                self.roll(slot)
+        if not self.host.stopping:
+            self.emit("slot_filled", self.worker, index)
+
+
+class RemoteRolloutWorker(RolloutWorker):
+    """Emits `actions_needed(worker, slot, t)` at every step, for another process to answer."""
+
+    def __init__(self, host: Host, worker: int) -> None:
+        super().__init__(host, worker)
+        self._free: collections.deque[int] = collections.deque()
+
+    def on_slot_free(self, index: int) -> None:
+        self._free.append(index)
+        if len(self._free) == 1:
+            self._begin()
+
+    def _begin(self) -> None:
+        with self.working("begin_rollout"):
+            slot = self.slot(self._free[0])
+            self.sampler.draw(slot)
+            self.sampler.begin(slot)
+            settle(self.device)
+        self.emit("actions_needed", self.worker, self._free[0], 0)
+
+    def on_actions_ready(self, index: int, t: int) -> None:
+        slot, last = self.slot(index), t + 1 == self.config.batch.rollout
+        with self.working("env_step"):
+            self.sampler.step(slot, t)
+            if last:
+                self.sampler.end(slot)
+            settle(self.device)
+        if not last:
+            self.emit("actions_needed", self.worker, index, t + 1)
+            return
+        self.emit("slot_filled", self.worker, self._free.popleft())
+        if self._free:
+            self._begin()

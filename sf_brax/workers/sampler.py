@@ -1,0 +1,62 @@
+"""Steps one worker's agents through a slot."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from sf_brax.algo.actor import draw_noise
+from sf_brax.algo.learner import seeded
+from sf_brax.algo.trajectories import timeout_window
+from sf_brax.config.settings import Config
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.shape import Outcome
+from sf_brax.workers.slots import Slot
+
+log = logging.getLogger(__name__)
+
+
+class Sampler:
+    def __init__(self, config: Config, envs: EnvBatch, worker: int, env_steps: int) -> None:
+        """`env_steps` keeps a run that starts its episodes afresh from repeating old ones."""
+        self.envs = envs
+        self._seed = (config.run.seed or 0, worker)
+        self._window = timeout_window(config)
+        self._rollouts = env_steps
+        self.obs = envs.reset((*self._seed, env_steps))
+        self._final_obs = torch.zeros_like(self.obs)
+        self._steps: dict[int, list[Callable[[], None]]] = {}
+
+    def restore(self, saved: Mapping[str, Any]) -> bool:
+        if not self.envs.restore(saved["fields"], saved["state"]):
+            return False
+        self.obs.copy_(saved["obs"])
+        self._rollouts = int(saved["rollouts"])
+        return True
+
+    def draw(self, slot: Slot) -> None:
+        """The part of a rollout that a graph cannot hold: this rollout's random numbers."""
+        generator = seeded(self.envs.device, self._seed[0], 0, self._seed[1], self._rollouts)
+        draw_noise(slot.trajectories.actions, slot.trajectories.log_probs, generator)
+        self._rollouts += 1
+        slot.rollouts.fill_(self._rollouts)
+
+    def begin(self, slot: Slot) -> None:
+        slot.trajectories.obs[0].copy_(self.obs)
+        slot.trajectories.timeout_obs.zero_()
+
+    def step(self, slot: Slot, t: int) -> None:
+        data = slot.trajectories
+        if id(slot) not in self._steps:
+            rows = zip(data.actions, data.obs[1:], data.outcomes, strict=True)
+            self._steps[id(slot)] = [self.envs.bind(a, o, self._final_obs, r) for a, o, r in rows]
+        self._steps[id(slot)][t]()
+        # An agent times out at most once in a window, and `final_obs` is always finite.
+        data.timeout_obs[t // self._window].addcmul_(
+            self._final_obs, data.outcomes[t, Outcome.TRUNCATED]
+        )
+
+    def end(self, slot: Slot) -> None:
+        self.obs.copy_(slot.trajectories.obs[-1])
+        slot.env_state.copy_(self.envs.state)

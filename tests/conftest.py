@@ -1,0 +1,84 @@
+"""Shared fixtures. Nothing here needs Brax, so the tests in `device/` run from a GPU bundle."""
+
+import pytest
+
+from benchmarks.harness import Command
+from sf_brax.hardware.devices import use_gpu
+
+# Small enough for an update in a few milliseconds.
+SMALL = {
+    "env": "walker2d",
+    "device": "cpu",
+    "seed": 1,
+    "env_agents": 48,
+    "rollout": 8,
+    "num_epochs": 2,
+    "num_batches_per_epoch": 2,
+    "encoder_mlp_layers": "24,16",
+    "precision": "fp32",
+}
+
+
+def pytest_collection_modifyitems(items):
+    if not use_gpu("auto"):
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="there is no GPU"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def command():
+    """Starts commands, and kills those that a failed test leaves running."""
+    started = []
+
+    def start(module, flags, environment=None):
+        started.append(Command(module, flags, environment))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.kill()
+
+
+@pytest.fixture
+def train(command, tmp_path):
+    """Starts a small training run in `tmp_path`. A flag set to None is left out."""
+
+    def start(environment=None, small=True, **flags):
+        flags = {**(SMALL if small else {}), "train_dir": tmp_path, **flags}
+        typed = {name: value for name, value in flags.items() if value is not None}
+        return command("sf_brax.train", typed, environment)
+
+    return start
+
+
+@pytest.fixture
+def latest(tmp_path):
+    """Loads an experiment's latest checkpoint."""
+    import torch
+
+    def load(experiment="walker2d"):
+        paths = (tmp_path / experiment / "checkpoint_p0").glob("checkpoint_*.pth")
+        return torch.load(max(paths), weights_only=True)
+
+    return load
+
+
+@pytest.fixture
+def differences():
+    """Lists the paths at which two nested checkpoints are not the same bit for bit."""
+    import torch
+
+    def compare(a, b, path=""):
+        if isinstance(a, dict) and a.keys() == b.keys():
+            return [found for k in a for found in compare(a[k], b[k], f"{path}/{k}")]
+        if isinstance(a, list) and len(a) == len(b):
+            return compare(dict(enumerate(a)), dict(enumerate(b)), path)
+        return [] if (torch.equal(a, b) if torch.is_tensor(a) else a == b) else [path]
+
+    return compare

@@ -1,0 +1,85 @@
+"""Each device's kernels against recorded Brax steps, and its gradients against autograd."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.model import Model
+from sf_brax.algo.network import Network
+from sf_brax.config.env_spec import ENV_NAMES, EnvSpec
+from sf_brax.config.settings import LossSettings, ModelSettings
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.fused import step_errors
+from sf_brax.envs.prepare import prepare
+from sf_brax.envs.shape import Outcome
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.launch import load
+from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.workers.graphs import Graphed
+
+WALKER = EnvSpec("walker2d", "positional")
+
+
+def bundled():
+    folder = os.environ.get("SF_BRAX_BUNDLE")
+    names = [path.name.split("-") for path in Path(folder).iterdir()] if folder else []
+    return sorted({EnvSpec(*name[:2]) for name in names if name[0] in ENV_NAMES} | {WALKER}, key=str)
+
+
+def torch_device(device):
+    return torch.device("cuda:0" if device == "gpu" else "cpu")
+
+
+@pytest.mark.parametrize("spec", bundled(), ids=str)
+def test_the_kernel_reproduces_recorded_brax_steps(spec, device):
+    entry = prepare(spec, "fused", CUDA if device == "gpu" else host_cpu()).kernel
+    assert entry.arrays["outcome"][Outcome.TERMINATED : Outcome.DIVERGED].any(), "no reset recorded"
+    errors = step_errors(load(entry.binary, torch_device(device)), entry)
+    assert errors.median() < 1e-3
+    assert errors.quantile(0.9) < 2e-2
+
+
+def test_an_agent_does_not_depend_on_how_many_others_there_are(device):
+    results = []
+    for agents in (1, 37, 1001):
+        envs = open_envs(WALKER, "fused", agents, 7, torch_device(device), Threads(2))
+        obs, outcome = envs.reset([3]), envs.rows(len(Outcome))
+        step = envs.bind(envs.rows(6) + 0.3, obs, envs.rows(17), outcome)
+        for _ in range(20):
+            step()
+        assert (outcome[Outcome.EPISODE_LENGTH] == 20 % 7).all()
+        results.append(obs.cpu())
+    assert torch.equal(results[0], results[1][:, :1])
+    assert torch.equal(results[1], results[2][:, :37])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1)])
+def test_fused_gradients_match_autograd(device, dtype, tolerance):
+    model = Model(Layout(ModelSettings(), 17, 6), torch_device(device))
+    settings = LossSettings(kl_loss_coeff=0.3, exploration_loss_coeff=0.01)
+    network = Network(model.layout, model.params, dtype, Threads(1 + (device == "cpu")), 3000)
+    fused = FusedGradients(model, settings, 3000, lambda: None, network)
+    plain = Gradients(model, settings, 3000, lambda: None)
+    batch = random_minibatch(model, 3000, dtype)
+    torch.testing.assert_close(fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10)
+    assert (fused.gradient - plain.gradient).norm() < tolerance * plain.gradient.norm()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", ["reads back", "differs"])
+def test_a_graph_that_fails_its_check_is_not_used(fault, caplog):
+    total, calls = torch.zeros(4, device="cuda"), []
+
+    def add_one():
+        calls.append(total.sum().item() if fault == "reads back" else 0)
+        total.add_(5 if fault == "differs" and len(calls) == 2 else 1)
+
+    graphed = Graphed("sum", add_one, [total], capture=True)
+    for _ in range(3):
+        graphed()
+    assert total.tolist() == [3] * 4
+    assert "runs without a CUDA graph" in caplog.text
