@@ -1,1 +1,1 @@
-"""Measurements. Run each as `python -m benchmarks.NAME` from the checkout, with nothing beside it."""
+"""Measurements. Run each as `python -m benchmarks.NAME`, with nothing else running."""

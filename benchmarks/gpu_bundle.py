@@ -28,7 +28,14 @@ MAX_BYTES = 60 << 20
 PYTHONS = ("3.11", "3.12", "3.13")
 WHEELS = ["signal-slot-mp", "faster-fifo", "psutil", "tensorboard", "protobuf", "absl-py"]
 WHEELS += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygments"]
-SOURCES = ["sf_brax", "benchmarks", "tests/conftest.py", "tests/device", "pyproject.toml", "Makefile"]
+SOURCES = [
+    "sf_brax",
+    "benchmarks",
+    "tests/conftest.py",
+    "tests/device",
+    "pyproject.toml",
+    "Makefile",
+]
 
 
 def linked(entry: cache.Entry) -> cache.Entry:
@@ -57,7 +64,9 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
     wanted = [(kernels.LossGradient(n, 0.0), target) for n in sizes for target in targets]
     variants = itertools.product(("elu", "relu", "tanh"), ("float32", "bfloat16"), (False, True))
     wanted += [(kernels.Activation(*variant), portable_cpu()) for variant in variants]
-    entries += [(kernels.kernel_key(*pair), cache.Entry(kernels.compiled(*pair))) for pair in wanted]
+    entries += [
+        (kernels.kernel_key(*pair), cache.Entry(kernels.compiled(*pair))) for pair in wanted
+    ]
     for key, entry in entries:
         (folder / key.bundle_name()).write_bytes(linked(entry).to_bytes())
 

@@ -20,7 +20,7 @@ from sf_brax.runs.log import logging_to_console
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.enjoy")
 _DESCRIPTION = """Play a run's policy and report its mean return. The settings come from the run's
-config.json; the env flags of sf_brax.train, such as --episode_length or --pipeline, replace them."""
+config.json; sf_brax.train's env flags, such as --episode_length or --pipeline, replace them."""
 _AGENTS, _MAX_AGENTS = 64, 65536
 
 
@@ -85,11 +85,15 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
 
     agents = min(settings.env_agents, settings.max_num_episodes)
     limits = settings.max_num_episodes, settings.max_num_frames
-    returns = play(config, found, on_gpu, agents, *limits, settings.seed, settings.eval_deterministic)
+    returns = play(
+        config, found, on_gpu, agents, *limits, settings.seed, settings.eval_deterministic
+    )
     if not returns:
         raise UsageError("No episode ended within --max_num_frames. Raise it.")
     mean = sum(returns) / len(returns)
-    log.info("%d episodes, with returns from %.3f to %.3f", len(returns), min(returns), max(returns))
+    log.info(
+        "%d episodes, with returns from %.3f to %.3f", len(returns), min(returns), max(returns)
+    )
     log.info("Avg episode reward: %.3f, avg true_objective: %.3f", mean, mean)
 
 
@@ -100,7 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         run_log.append_to(None)
         try:
             hidden = OPTIONS | options_of(_NotBuilt)
-            _enjoy(parse_flags(argv, "python -m sf_brax.enjoy", _DESCRIPTION, [EnjoySettings], hidden))
+            _enjoy(
+                parse_flags(argv, "python -m sf_brax.enjoy", _DESCRIPTION, [EnjoySettings], hidden)
+            )
         except UsageError as error:
             log.error("Error: %s", error)
             return 2

@@ -17,7 +17,7 @@ from sf_brax.supervisor.signals import StopRequest
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.train")
 _DESCRIPTION = """Train a policy on a Brax env with APPO. Running the same command again resumes the
-run. The defaults in brackets are those of --preset=reference; the env's tuned preset changes some."""
+run. The defaults in brackets are those of --preset=reference; the tuned preset changes some."""
 
 
 def _run(plan: Plan, stop: StopRequest, run_log: RunLog) -> int:

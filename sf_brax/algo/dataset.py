@@ -43,7 +43,7 @@ class Dataset:
 
     def _by_time(self, rows: Tensor) -> Tensor:
         """A view of `[..., sample]` as `[time, ..., agent]`."""
-        return rows.unflatten(-1, (-1, self._config.batch.rollout)).movedim(-1, 0)
+        return rows.view(*rows.shape[:-1], -1, self._config.batch.rollout).movedim(-1, 0)
 
     def _evaluate(self, beat: Callable[[], None]) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""

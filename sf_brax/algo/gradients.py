@@ -173,8 +173,8 @@ def checked_gradients(
     plain = Gradients(model, settings, batch_size, beat)
     try:
         fused = FusedGradients(model, settings, batch_size, beat, network)
-    except (ImportError, CudaError) as error:
-        log.warning("Cannot load the fused loss (%s). Using autograd, which is slower.", error)
+    except (ImportError, CudaError) as cause:
+        log.warning("Cannot load the fused loss (%s). Using autograd, which is slower.", cause)
         return plain
     # In low precision, rounding moves a few samples across the edge of a clip.
     exact = network.dtype == torch.float32 and network.device.type == "cpu"

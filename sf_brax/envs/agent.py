@@ -41,7 +41,7 @@ class Agent:
         # Tracing dominates a cold start, and `jit` remembers traces.
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
         with quiet():
-            self._template = jax.eval_shape(self._start, jax.ShapeDtypeStruct((2,), jnp.uint32))
+            self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32))
         if getattr(self._template.env.obs, "ndim", None) != 1:
             raise UsageError(f"{spec}: the observation must be one flat array.")
         fields = {

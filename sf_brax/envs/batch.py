@@ -20,7 +20,9 @@ class EnvBatch:
         self, shape: EnvShape, agents: int, episode_length: int, device: torch.device
     ) -> None:
         self.shape, self.agents, self.device = shape, agents, device
-        self.state = torch.zeros(len(shape.state_fields), agents, dtype=torch.int32, device=device)
+        # Rows a power of two apart would all fall in the same cache sets.
+        size = len(shape.state_fields), agents + 32
+        self.state = torch.zeros(size, dtype=torch.int32, device=device)[:, :agents]
         self.controls = torch.tensor([episode_length, 0], dtype=torch.int32, device=device)
 
     def bind(

@@ -21,6 +21,19 @@ def quiet() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _quiet_mujoco() -> Iterator[None]:
+    """MuJoCo would print its notes on Brax's models, and leave a log in the working folder."""
+    import mujoco
+
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
+
+
 def import_brax_envs() -> ModuleType:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
     with quiet():
@@ -51,7 +64,7 @@ def load_env(spec: EnvSpec) -> Any:
         if not _resembles(value, defaults[name]) or (name == "n_frames" and not _is_count(value)):
             like = "a whole number from 1" if name == "n_frames" else f"like {defaults[name]!r}"
             raise UsageError(f"The argument {name} of {spec.name} must be {like}, not {value!r}.")
-    with quiet():
+    with quiet(), _quiet_mujoco():
         return envs.get_environment(spec.name, backend=spec.pipeline, **spec.kwargs)
 
 

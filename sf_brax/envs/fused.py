@@ -39,8 +39,8 @@ def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
 def checked_kernel(entry: Entry, device: torch.device) -> Kernel:
     try:
         kernel = load(entry.binary, device)
-    except CudaError as error:
-        raise KernelMismatch(f"the driver refused its kernel: {error}") from error
+    except CudaError as cause:
+        raise KernelMismatch(f"the driver refused its kernel: {cause}") from cause
     errors = step_errors(kernel, entry)
     for share, tolerance in _TOLERANCES.items():
         if (error := errors.quantile(share).item()) > tolerance:

@@ -23,7 +23,7 @@ from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 
 
-class BraxVectorEnv(gymnasium.vector.VectorEnv):  # type: ignore[type-arg]
+class BraxVectorEnv(gymnasium.vector.VectorEnv):
     """Tensors are `[env, ...]`, on `device`, and are the caller's to keep."""
 
     def __init__(self, envs: EnvBatch) -> None:
@@ -55,12 +55,18 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):  # type: ignore[type-arg]
         """An env whose physics blew up is reset too: it is `terminated`, and in `diverged`."""
         if not self._seeded:
             raise UsageError("Call reset() before step().")
-        given = actions.detach() if isinstance(actions, Tensor) else torch.tensor(np.asarray(actions))
+        given = (
+            actions.detach() if isinstance(actions, Tensor) else torch.tensor(np.asarray(actions))
+        )
         if given.shape != self._action.T.shape:
-            raise UsageError(f"Actions must be {list(self._action.T.shape)}, not {list(given.shape)}.")
+            raise UsageError(
+                f"Actions must be {list(self._action.T.shape)}, not {list(given.shape)}."
+            )
         self._action.copy_(given.T)
         self._step()
-        terminated, truncated, diverged = self._outcome[Outcome.TERMINATED : Outcome.DIVERGED + 1] > 0
+        terminated, truncated, diverged = (
+            self._outcome[Outcome.TERMINATED : Outcome.DIVERGED + 1] > 0
+        )
         obs, final_obs = (
             x.T.clone(memory_format=torch.contiguous_format) for x in (self._obs, self._final_obs)
         )

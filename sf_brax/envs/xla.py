@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
@@ -42,7 +43,7 @@ class XlaEnvs(EnvBatch):
             results = self._step(*map(self._lend, (self.controls, self.state, action)))
             jax.block_until_ready(results)  # type: ignore[no-untyped-call]
             for target, result in zip((self.state, obs, final_obs, outcome), results, strict=True):
-                target.copy_(torch.from_dlpack(result))
+                target.copy_(from_dlpack(result))
             if self._host.type == "cuda":  # JAX reuses the results' memory once they are dropped
                 torch.cuda.current_stream(self.device).synchronize()
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sf_brax.kernel.arrays import Array, each, kind_of, lift
 from sf_brax.kernel.graph import Graph, Node
-from sf_brax.kernel.scalar_rules import Rule, ordered
+from sf_brax.kernel.scalar_rules import Rule, converted, ordered
 
 
 def _broadcast(graph: Graph, eqn: Any, x: Array) -> Array:
@@ -30,7 +30,8 @@ def _reshape(graph: Graph, eqn: Any, x: Array) -> Array:
 
 def _slice(graph: Graph, eqn: Any, x: Array) -> Array:
     starts, limits = eqn.params["start_indices"], eqn.params["limit_indices"]
-    return x[(*map(slice, starts, limits, eqn.params["strides"] or [1] * len(starts)), ...)]
+    box: Any = (*map(slice, starts, limits, eqn.params["strides"] or [1] * len(starts)), ...)
+    return np.asarray(x[box])
 
 
 def _pad(graph: Graph, eqn: Any, x: Array, fill: Array) -> Array:
@@ -119,7 +120,9 @@ def _dot(zero: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
 
 def _dot_general(graph: Graph, eqn: Any, x: Array, y: Array) -> Array:
     (x_summed, y_summed), (x_batch, y_batch) = eqn.params["dimension_numbers"]
-    zero = graph.const(0, kind_of(eqn.outvars[0].aval.dtype))
+    dtype = eqn.outvars[0].aval.dtype
+    zero = graph.const(0, kind_of(dtype))
+    x, y = (converted(a, var.aval.dtype, dtype) for a, var in zip((x, y), eqn.invars, strict=True))
 
     def matrices(a: Array, batch: Sequence[int], summed: Sequence[int]) -> Any:
         free = [axis for axis in range(a.ndim) if axis not in (*batch, *summed)]

@@ -40,7 +40,8 @@ class Entry:
         header = dataclasses.asdict(self.binary) | {"code": None, "notes": self.notes}
         raw = {"header": json.dumps(header).encode(), "code": self.binary.code}
         parts: dict[str, Any] = {k: np.frombuffer(v, np.uint8) for k, v in raw.items()}
-        np.savez_compressed(file := io.BytesIO(), **parts, **self.arrays)
+        parts |= self.arrays
+        np.savez_compressed(file := io.BytesIO(), **parts)
         return file.getvalue()
 
     @classmethod

@@ -33,15 +33,15 @@ def _poly(x: Node, f: Callable[[float], float], low: float, high: float, degree:
 
 
 def _sin_tail(z: float) -> float:
-    return (math.sin(z**0.5) / z**0.5 - 1) / z
+    return (math.sin(math.sqrt(z)) / math.sqrt(z) - 1) / z
 
 
 def _atan_tail(z: float) -> float:
-    return (math.atan(z**0.5) / z**0.5 - 1) / z
+    return (math.atan(math.sqrt(z)) / math.sqrt(z) - 1) / z
 
 
 def _atanh_tail(z: float) -> float:
-    return (math.atanh(z**0.5) / z**0.5 - 1) / z
+    return (math.atanh(math.sqrt(z)) / math.sqrt(z) - 1) / z
 
 
 def _exp_tail(r: float) -> float:

@@ -19,11 +19,14 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
     """The outputs of a jaxpr, closed or not, for inputs given as arrays of nodes."""
     jaxpr = getattr(closed, "jaxpr", closed)
     consts = [lift(graph, value) for value in getattr(closed, "consts", ())]
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+    values: dict[Any, Array] = dict(
+        zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True)
+    )
 
     def read(var: Any) -> Array:
+        aval = var.aval
         if isinstance(var, Literal):
-            return lift(graph, np.asarray(var.val, var.aval.dtype))
+            return lift(graph, np.asarray(var.val, aval.dtype))
         return values[var]
 
     for eqn in jaxpr.eqns:
@@ -35,10 +38,9 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
             outputs = flatten(graph, inner, inputs)
         elif rule := _CONTROL.get(name) or _RULES.get(name):
             outputs = rule(graph, eqn, *inputs)
+            outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         else:
             raise Unsupported(f"it uses the JAX primitive '{name}'")
-        if not eqn.primitive.multiple_results:
-            outputs = [outputs]
         for var, output in zip(eqn.outvars, outputs, strict=True):
             values[var] = np.asarray(output, dtype=object)
     return [read(var) for var in jaxpr.outvars]

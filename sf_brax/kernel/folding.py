@@ -129,7 +129,7 @@ def _div(x: Node, y: Node) -> Node | None:
     if _is(x, 0):
         return x
     if y.op == "const" and 1e-30 < abs(y.attr) < 1e30:
-        return x * (1 / y.attr)
+        return x * float(1 / y.attr)
     return -(x.args[0] / y) if x.op == "neg" else None
 
 
@@ -153,6 +153,13 @@ def _or(x: Node, y: Node) -> Node | None:
     return y if x.kind == "b" and y.op == "const" else None
 
 
+def _min(x: Node, y: Node) -> Node | None:
+    """Clipping to a single point. Brax locks a joint's unused axes this way."""
+    if y.op == "const" and x.op == "max" and x.args[1] is y:
+        return y
+    return None
+
+
 def _undoes(op: str) -> Callable[[Node], Node | None]:
     return lambda x: x.args[0] if x.op == op else None
 
@@ -163,6 +170,7 @@ IDENTITIES: dict[str, Callable[..., Node | None]] = {
     "mul": _mul,
     "div": _div,
     "select": _select,
+    "min": _min,
     "and": _and,
     "or": _or,
     "neg": _undoes("neg"),

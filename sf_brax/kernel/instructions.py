@@ -55,10 +55,7 @@ class Instructions:
         return ""
 
     def const(self, value: float, kind: Kind) -> str:
-        if kind == "f":
-            text = "0x" + struct.pack(">d", value).hex()
-        else:
-            text = str(value).lower()
+        text = "0x" + struct.pack(">d", value).hex() if kind == "f" else str(value).lower()
         return text if self.width == 1 else f"splat ({_SCALAR[kind]} {text})"
 
     def splat(self, scalar: str, value: str) -> str:

@@ -66,7 +66,9 @@ class CpuKernel(Kernel):
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             machine = llvm.Target.from_default_triple().create_target_machine()
-            self._owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            # llvmlite's own memory manager keeps code and constants within a 32-bit offset.
+            empty = llvm.parse_assembly("")
+            self._owner = llvm.create_mcjit_compiler(empty, machine, use_lmm=True)
             self._owner.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
             self._owner.finalize_object()
             self._run = _ENTRY(self._owner.get_function_address("run"))

@@ -56,7 +56,7 @@ def _bits(graph: Graph, eqn: Any, keys: Array) -> Array:
 def _fold_in(graph: Graph, eqn: Any, keys: Array, data: Array) -> Array:
     shape = eqn.outvars[0].aval.shape
     keys, data = np.broadcast_to(keys, (*shape, 2)), np.broadcast_to(data, shape)
-    return np.array([_encrypt(keys[i], data[i]) for i in np.ndindex(shape)]).reshape(*shape, 2)
+    return np.array([_encrypt(keys[i], data.item(i)) for i in np.ndindex(shape)]).reshape(*shape, 2)
 
 
 RULES: dict[str, Rule] = {

@@ -20,7 +20,12 @@ def _plain(f: Callable[..., Node]) -> Rule:
 
 
 def _named(op: str) -> Rule:
-    return lambda graph, eqn, *args: each(functools.partial(graph.op, op), *args)
+    def rule(graph: Graph, eqn: Any, *args: Array) -> Array:
+        if len({kind_of(var.aval.dtype) for var in eqn.invars}) > 1:
+            raise Unsupported(f"it applies '{op}' to numbers of different types")
+        return each(functools.partial(graph.op, op), *args)
+
+    return rule
 
 
 def ordered(op: str, dtype: Any) -> Callable[[Node, Node], Node]:
@@ -62,9 +67,12 @@ def convert(x: Node, source: Any, target: Any) -> Node:
     return x.call("to_float")
 
 
+def converted(x: Array, source: Any, target: Any) -> Array:
+    return x if source == target else each(lambda node: convert(node, source, target), x)
+
+
 def _convert(graph: Graph, eqn: Any, x: Array) -> Array:
-    source, target = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
-    return each(lambda node: convert(node, source, target), x)
+    return converted(x, eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype)
 
 
 def _bitcast(graph: Graph, eqn: Any, x: Array) -> Array:

@@ -64,8 +64,8 @@ class Found:
             if saved.get(name) != wanted.get(name):
                 there, here = (list(x[name]) if name in x else "absent" for x in (saved, wanted))
                 raise UsageError(
-                    f"{self.path} is of another shape: {name} is {there} there, and would be {here} "
-                    "here. Use the env and the model flags that it was trained with."
+                    f"{self.path} is of another shape: {name} is {there} there, and would be "
+                    f"{here} here. Use the env and the model flags that it was trained with."
                 )
 
     def set_aside_passed_over(self) -> None:

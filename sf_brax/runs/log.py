@@ -11,7 +11,7 @@ _COLOURS = {logging.WARNING: "\033[33m", logging.ERROR: "\033[1;31m"}
 
 
 class RunLog(logging.Handler):
-    """Keeps its lines until it is given a file. A full disk or a closed console loses only lines."""
+    """Keeps its lines until it has a file. A full disk or a closed console loses only lines."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -86,4 +86,5 @@ class ProgressMeter:
 
     def collected_line(self) -> str:
         frames, seconds = self._totals()
-        return f"Collected {{0: {self.last.env_steps}}}, FPS: {frames / seconds if seconds > 0 else math.nan:.1f}"
+        fps = frames / seconds if seconds > 0 else math.nan
+        return f"Collected {{0: {self.last.env_steps}}}, FPS: {fps:.1f}"

@@ -51,8 +51,8 @@ def _check_memory(config: Config, shape: EnvShape, on_gpu: bool) -> None:
     if needed > available:
         raise UsageError(
             f"These settings need at least {needed / 1e9:,.1f} GB of memory, and "
-            f"{available / 1e9:,.1f} GB is available. Lower --env_agents, --num_workers, --rollout, "
-            "--batch_size or the layers' widths."
+            f"{available / 1e9:,.1f} GB is available. Lower --env_agents, --num_workers, "
+            "--rollout, --batch_size or the layers' widths."
         )
 
 

@@ -47,7 +47,7 @@ def make_slot(table: Table, memory: Tensor) -> Slot:
 def settle(device: torch.device) -> None:
     """Return once everything queued on this device's current stream has finished."""
     if device.type == "cuda":
-        torch.cuda.current_stream(device).record_event().synchronize()  # type: ignore[no-untyped-call]
+        torch.cuda.current_stream(device).record_event().synchronize()
 
 
 class _DeviceBytes:

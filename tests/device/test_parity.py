@@ -27,7 +27,9 @@ WALKER = EnvSpec("walker2d", "positional")
 def bundled():
     folder = os.environ.get("SF_BRAX_BUNDLE")
     names = [path.name.split("-") for path in Path(folder).iterdir()] if folder else []
-    return sorted({EnvSpec(*name[:2]) for name in names if name[0] in ENV_NAMES} | {WALKER}, key=str)
+    return sorted(
+        {EnvSpec(*name[:2]) for name in names if name[0] in ENV_NAMES} | {WALKER}, key=str
+    )
 
 
 def torch_device(device):
@@ -65,7 +67,9 @@ def test_fused_gradients_match_autograd(device, dtype, tolerance):
     fused = FusedGradients(model, settings, 3000, lambda: None, network)
     plain = Gradients(model, settings, 3000, lambda: None)
     batch = random_minibatch(model, 3000, dtype)
-    torch.testing.assert_close(fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10)
+    torch.testing.assert_close(
+        fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10
+    )
     assert (fused.gradient - plain.gradient).norm() < tolerance * plain.gradient.norm()
 
 

@@ -63,7 +63,9 @@ def test_walker2d_learns_to_walk(train, command, tmp_path):
     flags = {"env": "walker2d", "seed": 0}
     run = train(small=False, train_for_env_steps=60_000_000, **flags).succeed()
     assert "learns on NVIDIA" in run.log
-    assert {"stats/gpu_memory_used_mb", "stats/gpu_mem_learner"} <= scalars(tmp_path / "walker2d").keys()
+    assert {"stats/gpu_memory_used_mb", "stats/gpu_mem_learner"} <= scalars(
+        tmp_path / "walker2d"
+    ).keys()
     played = command("sf_brax.enjoy", {"train_dir": tmp_path, "device": "cpu", **flags}).succeed()
     assert float(played.wait_for(r"Avg episode reward: ([-\d.]+)")) > 2000
 

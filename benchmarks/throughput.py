@@ -1,0 +1,111 @@
+"""Training FPS on walker2d at the reference settings, beside the peers and the matmul limit."""
+
+import argparse
+import itertools
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from benchmarks.harness import hardware, last_scalar, table, train
+from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
+
+REFERENCE = {"env": "walker2d", "pipeline": "positional", "preset": "reference", "device": "cpu"}
+FLOP_PER_FRAME = 1.47e6  # one pass to act, and five forwards and backwards to learn
+
+
+@dataclass(frozen=True)
+class Result:
+    fps: float
+    megabytes: float
+
+
+def matmul_limit() -> float:
+    """FPS if the best large fp32 matmul rate of all cores went into a frame's arithmetic."""
+    torch.set_num_threads(usable_cores())
+    a, b, out = (torch.randn(2048, 2048) for _ in range(3))
+    seconds = []
+    for _ in range(40):
+        started = time.perf_counter()
+        torch.mm(a, b, out=out)
+        seconds.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(seconds) / FLOP_PER_FRAME
+
+
+def peer_fps(python: str, module: str, *flags: str) -> float:
+    command = [python, "-m", f"benchmarks.peers.{module}", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if not (found := re.search(r"PEER_FPS (\S+)", result.stdout)):
+        raise RuntimeError(f"{module} failed:\n{result.stderr[-2000:]}")
+    return float(found[1])
+
+
+def measure(seconds: float, **flags) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {**REFERENCE, "precision": "fp32", "seed": 0, **flags}
+        run, peak = train(train_dir=folder, train_for_seconds=seconds, **flags), 0
+        while run.process.poll() is None:
+            try:  # resident sizes, so memory that the processes share counts more than once
+                peak = max(peak, sum(process.memory_info().rss for process in run.family()))
+            except psutil.Error:
+                continue
+            time.sleep(1)
+        run.succeed()
+        if skipped := last_scalar(Path(folder, "walker2d"), "train/skipped_sgd_steps"):
+            raise RuntimeError(f"{skipped:.0f} SGD steps were skipped, so this run does not count")
+    return Result(run.fps, peak / 1e6)
+
+
+def first_frames(cache: str) -> float:
+    """Seconds from the command until an update has been trained and saved."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = train({"SF_BRAX_CACHE": cache}, train_dir=folder, train_for_env_steps=0, **REFERENCE)
+        return run.succeed().seconds_until("Stopping LearnerWorker")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=20, help="of training, for each row")
+    parser.add_argument("--sample_factory_python", default=".venv-sf/bin/python")
+    parser.add_argument("--no_peers", action="store_true")
+    args = parser.parse_args()
+    print(hardware(), flush=True)
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm = first_frames(cache), first_frames(cache)
+    print(f"First frames: {cold:.1f} s on a cold cache, {warm:.1f} s on a warm one", flush=True)
+    limit, peers = matmul_limit(), {}
+    if not args.no_peers:
+        peers["Sample Factory"] = peer_fps(args.sample_factory_python, "sample_factory_appo")
+        peers["Brax's PPO"] = peer_fps(sys.executable, "brax_ppo")
+    variants = {
+        "sf_brax": {},
+        "sf_brax, serial and synchronous": {"serial_mode": True, "async_rl": False},
+        "sf_brax, autograd learner": {"learner_engine": "autograd"},
+        "sf_brax, 20,480 agents": {"env_agents": 20480, "train_for_env_steps": 4 * 655360},
+    }
+    if cpu_has_bf16():
+        variants["sf_brax, bf16"] = {"precision": "bf16"}
+    ours = {
+        name: measure(600 if "env_agents" in flags else args.seconds, **flags)
+        for name, flags in variants.items()
+    }
+    best_peer = max(peers.values(), default=float("nan"))
+    rows = [
+        [name, f"{fps:,.0f}", f"{fps / best_peer:.1f}", f"{fps / limit:.0%}", memory]
+        for name, fps, memory in itertools.chain(
+            ((name, fps, "") for name, fps in peers.items()),
+            ((name, result.fps, f"{result.megabytes:,.0f}") for name, result in ours.items()),
+            [("Matmul limit", limit, "")],
+        )
+    ]
+    print(table(["Trainer", "FPS", "Over the faster peer", "Of the limit", "Memory, MB"], rows))
+
+
+if __name__ == "__main__":
+    main()
