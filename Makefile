@@ -1,0 +1,68 @@
+# Each target sets up what it needs. `make train` and `make test` are all a fresh machine takes.
+PYTHON ?= python3
+ARGS ?= --env walker2d
+DEVICE ?= gpu
+# Installed only if the environment has no torch. Its CPU build is far smaller: see the README.
+TORCH ?= torch==2.13.0
+TORCH_INDEX ?=
+JOBS ?= 2
+
+BIN := .venv/bin
+SF_BIN := .venv-sf/bin
+SF_EXTRAS := .[test,sample-factory]
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: train test test-sf test-all lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
+
+train: .venv/.ready
+	$(BIN)/python -m sf_brax.train $(ARGS)
+
+test: .venv/.ready-dev
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow"
+
+# Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
+test-sf: .venv-sf/.ready
+	$(SF_BIN)/python -m pytest -n $(JOBS) -m "not slow" tests/algo/test_sample_factory.py tests/kernel \
+		tests/envs/test_make_env.py
+
+test-all: test test-sf
+	$(BIN)/python -m pytest -n $(JOBS) -m slow
+
+lint: .venv/.ready-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/.ready-dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+wheel-check: .venv/.ready-dev
+	bash .ci/wheel-check $(BIN)/python
+
+gpu-bundle: .venv/.ready
+	$(BIN)/python -m benchmarks.gpu_bundle
+
+# In an unpacked bundle there is no environment to make: the node's own Python serves.
+gpu-check: $(if $(wildcard kernels),,.venv/.ready-dev)
+	$(if $(wildcard kernels),$(PYTHON),$(BIN)/python) -m benchmarks.gpu_check --device $(DEVICE)
+
+gpu-bundle-check: .venv/.ready
+	bash .ci/bundle-check $(BIN)/python
+
+define environment
+	test -x $(1)/python || $(PYTHON) -m venv $(dir $(1))
+	$(1)/python -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))" || \
+		$(1)/python $(PIP_INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) "$(TORCH)"
+	$(1)/python $(PIP_INSTALL) --editable "$(2)"
+	touch $@
+endef
+
+.venv/.ready: pyproject.toml
+	$(call environment,$(BIN),.)
+
+.venv/.ready-dev: pyproject.toml
+	$(call environment,$(BIN),.[dev])
+
+.venv-sf/.ready: pyproject.toml
+	$(call environment,$(SF_BIN),$(SF_EXTRAS))

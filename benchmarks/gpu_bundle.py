@@ -31,6 +31,7 @@ WHEELS += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygm
 SOURCES = [
     "sf_brax",
     "benchmarks",
+    "tests/__init__.py",
     "tests/conftest.py",
     "tests/device",
     "pyproject.toml",

@@ -1,5 +1,7 @@
 """Shared fixtures. Nothing here needs Brax, so the tests in `device/` run from a GPU bundle."""
 
+import os
+
 import pytest
 
 from benchmarks.harness import Command
@@ -17,6 +19,10 @@ SMALL = {
     "encoder_mlp_layers": "24,16",
     "precision": "fp32",
 }
+
+
+def pytest_configure(config):
+    os.environ.setdefault("SF_BRAX_CACHE", str(config.rootpath / ".kernel_cache"))
 
 
 def pytest_collection_modifyitems(items):

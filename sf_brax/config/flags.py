@@ -76,7 +76,8 @@ def parse_flags(
     values = {}
     for name, value in vars(typed).items():
         if name in unlisted:
-            value = " ".join(value) if value or name not in FIXED else "True"
+            is_switch = name in FIXED or (name in options and options[name].scalar_type is bool)
+            value = "True" if is_switch and not value else " ".join(value)
         if name in options:
             values[name] = options[name].parse(value)
         elif name in FIXED:

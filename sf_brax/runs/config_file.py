@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config.foreign import FIXED, check_fixed
+from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
 from sf_brax.config.resolve import Saved
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings
-from sf_brax.errors import UsageError
+from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY
 
 NAME = "config.json"
 _VERSION_KEY = f"{OWN_KEY}_version"
+_RECORDS = (_VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
 _BATCH_SHAPE = frozenset({"batch_size", "num_batches_per_epoch"})
 
 
@@ -68,8 +69,9 @@ def read(folder: Path) -> Saved | None:
             raise ValueError("it is not a JSON object")
         return _interpret(stored)
     except (OSError, ValueError, RecursionError) as error:
+        cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise UsageError(
-            f"Cannot use {path}: {str(error).rstrip('.')}. Correct the file, or pass "
+            f"Cannot use {path}: {cause} Correct the file, or pass "
             "--restart_behavior=restart to set the experiment aside."
         ) from None
 
@@ -85,6 +87,10 @@ def _interpret(stored: dict[str, Any]) -> Saved:
         names -= {*options_of(PlacementSettings), "heartbeat_reporting_interval"}
         fixed -= {"num_envs_per_worker", "with_wandb"}
         typed |= _BATCH_SHAPE
+    elif unknown := stored.keys() - {*OPTIONS, *FIXED, *NO_EFFECT, *_RECORDS}:
+        raise ValueError(
+            f"it has an unknown key {min(unknown)!r}.{suggestion(min(unknown), OPTIONS)}"
+        )
     for name in fixed & stored.keys():
         check_fixed(name, stored[name])
     values = {name: OPTIONS[name].parse(stored[name]) for name in names & stored.keys()}

@@ -1,0 +1,42 @@
+"""A learner with a seeded batch that its own policy collected from made-up observations."""
+
+import torch
+
+from sf_brax.algo.actor import Actor, draw_noise
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.learner import Counter, Learner
+from sf_brax.algo.model import Model
+from sf_brax.algo.trajectories import Trajectories, trajectory_table
+from sf_brax.config.resolve import resolve
+from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.hardware.threads import Threads
+from sf_brax.workers.slots import carve, zeroed
+
+SHAPE = EnvShape(5, 3, ())
+CPU = torch.device("cpu")
+FLAGS = {"env": "walker2d", "preset": "reference", "seed": 0, "env_agents": 12, "rollout": 6}
+FLAGS |= {"encoder_mlp_layers": (19, 8), "async_rl": False}
+
+
+def make_learner(device=CPU, dtype=torch.float32, threads=1, **flags):
+    config = resolve(FLAGS | flags)
+    table = trajectory_table(config, SHAPE, config.batch.trajectories)
+    model = Model(Layout(config.model, SHAPE.obs_size, SHAPE.action_size), device)
+    batch = Trajectories(**carve(table, zeroed(table, device)))
+    return Learner(config, model, batch, dtype, Threads(threads))
+
+
+def collect(learner, seed, timeouts=False):
+    batch, model, generator = learner.batch, learner.model, torch.Generator().manual_seed(seed)
+    batch.obs.normal_(1, 3, generator=generator)
+    batch.timeout_obs.normal_(1, 3, generator=generator)
+    batch.outcomes[:, Outcome.REWARD].normal_(50, 100, generator=generator)
+    luck = torch.rand(batch.log_probs.shape, generator=generator)
+    batch.outcomes[:, Outcome.TERMINATED] = luck < 0.15
+    batch.outcomes[:, Outcome.TRUNCATED] = (luck > 0.85) & timeouts
+    batch.versions.fill_(learner.counters[Counter.SGD_STEPS])
+    actor = Actor(model.layout, batch.obs.shape[-1], CPU, Threads())
+    actor.load(model.params, model.input_transform())
+    draw_noise(batch.actions, batch.log_probs, generator)
+    for step in zip(batch.obs, batch.actions, batch.log_probs, batch.heads, strict=False):
+        actor.act(*step)

@@ -1,0 +1,51 @@
+"""Every env against Brax: as vector code, as the one-agent-per-thread code of a GPU, and as PTX."""
+
+import dataclasses
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+
+from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
+from sf_brax.config.presets import default_pipeline
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.fuse import build_entries
+from sf_brax.envs.fused import checked_kernel, step_errors
+from sf_brax.envs.shape import Outcome
+from sf_brax.kernel.target import CUDA, host_cpu
+
+
+def specs():
+    for name in ENV_NAMES:
+        for pipeline in set(supported_pipelines(name)) - {"mjx"}:
+            quick = pipeline == default_pipeline(name) or name == "hopper"
+            spec = EnvSpec(name, pipeline)
+            yield pytest.param(
+                spec, id=f"{name}-{pipeline}", marks=[] if quick else pytest.mark.slow
+            )
+
+
+def ptxas():
+    packaged = Path(sysconfig.get_path("purelib"), "nvidia/cuda_nvcc/bin/ptxas")
+    return packaged if packaged.exists() else shutil.which("ptxas")
+
+
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("spec", sorted(specs(), key=lambda param: param.id))
+def test_kernels_match_brax_and_assemble(spec, tmp_path):
+    per_thread = dataclasses.replace(host_cpu(), width=1)
+    *on_cpu, on_gpu = build_entries(Agent(spec), [host_cpu(), per_thread, CUDA])
+    outcomes = on_gpu.arrays["outcome"]
+    assert outcomes[Outcome.TERMINATED : Outcome.DIVERGED].any(), "the record holds no reset"
+    for entry in on_cpu:
+        errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
+        assert errors.median() < 1e-3
+        assert errors.quantile(0.9) < 2e-2
+    (tmp_path / "step.ptx").write_bytes(on_gpu.binary.code)
+    assert ptxas(), "install the 'test' extra, which has ptxas"
+    for architecture in ("sm_80", "sm_90"):
+        command = [ptxas(), "-O1", f"-arch={architecture}", "step.ptx", "-o", "step.cubin"]
+        subprocess.run(command, cwd=tmp_path, check=True)

@@ -1,0 +1,193 @@
+"""The compiler against JAX itself: primitive by primitive, and on seeded random programs."""
+
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from sf_brax.kernel import emit
+from sf_brax.kernel.graph import Unsupported
+from sf_brax.kernel.optimise import live_nodes
+from tests.kernel.compare import as_program, in_jax, in_kernel, normal
+
+
+def index(x, n=6):
+    """Data-dependent, and sometimes out of bounds."""
+    return (x * n / 2 + n / 2).astype(jnp.int32)
+
+
+def key(x):
+    return lax.bitcast_convert_type(x[:2], jnp.uint32)
+
+
+def positive_definite(x):
+    return x.reshape(3, 2) @ x.reshape(3, 2).T + jnp.eye(3)
+
+
+def triangular(x, left, lower, transpose):
+    a, b = positive_definite(x), x.reshape((3, 2) if left else (2, 3))
+    return lax.linalg.triangular_solve(a, b, left_side=left, lower=lower, transpose_a=transpose)
+
+
+def halve_until_small(x):
+    return lax.while_loop(lambda s: s[0] > 0.1, lambda s: (s[0] / 2, s[1] + 1), (abs(x[0]) * 9, 0))
+
+
+CASES = {
+    "rearranging": lambda x: (
+        jnp.pad(x.reshape(2, 3).T[::-1], ((1, 0), (0, 2)), constant_values=4),
+        jnp.tile(x[1:5:2], 2),
+        lax.pad(x, 1.0, [(-1, 2, 1)]),
+        jnp.roll(x, 2),
+        jnp.split(x, [1, 4]),
+    ),
+    "reductions": lambda x: (
+        [f(x.reshape(2, 3), axis=1) for f in (jnp.sum, jnp.prod, jnp.max, jnp.min, jnp.argmax)],
+        [jnp.argmin(x), jnp.cumsum(x), lax.cummax(x, reverse=True), (x > 0).any(), (x > -2).all()],
+    ),
+    "products": lambda x: (
+        jnp.einsum("bi,bj->bij", x.reshape(2, 3), x.reshape(2, 3)),
+        jnp.cross(x[:3], x[3:]),
+        jnp.dot(np.arange(6), x),
+        jnp.dot(x > 0, x),
+    ),
+    "rounding": lambda x: [f(x * 3) for f in (jnp.floor, jnp.ceil, jnp.round, lax.round, jnp.sign)],
+    "integers": lambda x: [
+        f(index(x, 50) - 20, index(x[::-1]))
+        for f in (lax.div, lax.rem, jnp.floor_divide, lax.shift_left, lax.shift_right_arithmetic)
+    ],
+    "unsigned": lambda x: [
+        f(key(x), key(x[2:]) >> index(abs(x[4]), 8).astype(jnp.uint32)) & 0xFFFF
+        for f in (lax.div, lax.rem, lax.max, lambda a, b: (a < b).astype(jnp.uint32))
+    ],
+    "gathers": lambda x: (
+        x[np.array([4, 0, 0])],
+        x[index(x[:2])],
+        x.at[index(x)].get(mode="fill", fill_value=-1),
+        jnp.take_along_axis(x.reshape(2, 3), jnp.clip(index(x[:2], 3), 0, 2)[:, None], 1),
+        lax.dynamic_slice(x, [index(x[0])], [2]),
+    ),
+    "scatters": lambda x: (
+        x.at[np.array([1, 1, 3])].add(x[:3]),
+        x.at[index(x[0])].set(9),
+        x.at[index(x[:3])].max(x[3:]),
+        x.reshape(2, 3).at[:, index(x[1], 3)].mul(2),
+        lax.dynamic_update_slice(x, x[:2], [index(x[5])]),
+    ),
+    "cholesky": lambda x: jax.scipy.linalg.solve(positive_definite(x), x[:3], assume_a="pos"),
+    "triangular": lambda x: [
+        triangular(x, *(bool(k >> i & 1) for i in range(3))) for k in range(8)
+    ],
+    "while": halve_until_small,
+    "switch": lambda x: lax.switch(
+        index(x[0], 3), [lambda: (x[1], 0), lambda: halve_until_small(x[2:]), lambda: (x[3], 1)]
+    ),
+    "stacking scan": lambda x: lax.scan(lambda c, v: (c * 0.5 + v, c), 1.0, x, reverse=True),
+    "swapping loop": lambda x: lax.fori_loop(0, 5, lambda i, s: (s[1], s[2], s[0] + i), (*x[:3],)),
+    "late change": lambda x: lax.fori_loop(0, 4, lambda i, s: (x[0], s[0], s[1]), (0.0, 0.0, 0.0)),
+    "random": lambda x: (
+        jax.random.uniform(jax.random.split(key(x), 3)[2], (2, 2), minval=-1),
+        jax.random.normal(jax.random.fold_in(key(x), 5), (9,)),
+        jax.random.randint(key(x), (3,), -4, 100),
+        jax.random.bits(key(x), (3,)) >> 8,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_primitives(name):
+    x = normal(6)
+    np.testing.assert_allclose(in_kernel(CASES[name], x), in_jax(CASES[name], x), 2e-5, 2e-5)
+
+
+SPECIAL = [0.0, 1.0, -1.0, np.nan, np.inf, -np.inf]
+FUNCTIONS = {
+    **dict.fromkeys((jnp.sin, jnp.cos), (-300, 300)),
+    **dict.fromkeys((jnp.arcsin, jnp.arccos, lax.erf_inv), (-1, 1)),
+    **dict.fromkeys((jnp.exp, jnp.expm1, jnp.tanh, jnp.arctan, jax.nn.sigmoid), (-30, 30)),
+    **dict.fromkeys((jnp.log, jnp.log1p, jnp.sqrt, lax.rsqrt), (-0.5, 20)),
+}
+
+
+@pytest.mark.parametrize("f", FUNCTIONS, ids=lambda f: f.__name__)
+def test_elementary_functions(f):
+    x = np.concatenate([np.linspace(*FUNCTIONS[f], 4001), np.logspace(-9, 0, 50), SPECIAL])
+    x = x[None].astype(np.float32)
+    np.testing.assert_allclose(in_kernel(f, x), in_jax(f, x), rtol=1e-5, atol=3e-7)
+
+
+@pytest.mark.parametrize("f", [jnp.arctan2, jnp.power, jnp.minimum, jnp.maximum, jnp.fmod])
+def test_functions_of_two_numbers_pass_a_nan_on(f):
+    values = [-2.5, -2, -1, 0.3, 2, 3.1, np.nan]
+    x = np.array(np.meshgrid(values, values), np.float32).reshape(2, -1)
+    np.testing.assert_allclose(
+        *(run(lambda v: f(*v), x) for run in (in_kernel, in_jax)), 1e-5, 1e-6
+    )
+
+
+def test_clipping_keeps_a_nan():
+    assert np.isnan(in_kernel(lambda x: jnp.clip(x, -1, 1), np.full((1, 3), np.nan, "f"))).all()
+
+
+def random_function(chooser, depth=0):
+    """Maps four bounded numbers to four, through arithmetic, zeros, branches and loops."""
+    steps = []
+    for _ in range(chooser.randint(3, 7)):
+        kind = chooser.choice(["maths"] * 4 + ["loop", "while", "cond"] * (depth < 2))
+        inner = None if kind == "maths" else random_function(chooser, depth + 1)
+        constants = np.float32([chooser.choice([0, 0, 1, -1, 0.37]) for _ in range(4)])
+        steps.append((kind, inner, chooser.sample(range(4), 4), constants, chooser.randrange(6)))
+
+    def function(x):
+        outer = x
+        for kind, inner, order, constants, variant in steps:
+            y = x[np.array(order)]
+            if kind == "loop":
+                start = x * constants
+                x = lax.fori_loop(0, 3, lambda i, s, f=inner: 0.3 * f(s) + 0.1 * outer, start)
+            elif kind == "while":
+                state = (x, (abs(y[0]) * 3).astype(jnp.int32))
+                x = lax.while_loop(
+                    lambda s: s[1] > 0, lambda s, f=inner: (f(s[0]), s[1] - 1), state
+                )[0]
+            elif kind == "cond":
+                x = lax.cond(y[0] > 0.1, inner, lambda v, c=constants: v * c, x)
+            else:
+                x = [
+                    lambda x, y, c: (x * c - y) / 2,
+                    lambda x, y, c: jnp.sin(x - -y * c),
+                    lambda x, y, c: jnp.where(c > 0, -x * y, y),
+                    lambda x, y, c: jnp.maximum(x, c) / (1 + y * y),
+                    lambda x, y, c: jnp.tanh(jnp.outer(x, c) @ y + x),
+                    lambda x, y, c: x.at[1].set(y[0] - y[0]).at[2].multiply(c[0]),
+                ][variant](x, y, constants)
+        return x
+
+    return function
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs(seed, monkeypatch):
+    if seed % 2:  # as a large kernel is built: in chunks that pass values through scratch slots
+        monkeypatch.setattr(emit, "_WHOLE_CPU", 0)
+        monkeypatch.setattr(emit, "_WHOLE_CUDA", 0)
+        monkeypatch.setattr(emit, "_CHUNK", 5 + seed)
+    f, x = random_function(random.Random(seed)), np.tanh(normal(4, seed=seed))
+    width = [1, 4, 8, 16][seed // 2 % 4]
+    np.testing.assert_allclose(in_kernel(f, x, width), in_jax(f, x), atol=1e-4)
+
+
+def test_a_loop_stays_a_loop():
+    def size(count):
+        program = as_program(lambda x: lax.fori_loop(0, count, lambda i, s: jnp.sin(s) + x, x), 3)
+        return len(live_nodes(program.stores.values()))
+
+    assert size(1000) == size(5)
+
+
+def test_an_unknown_primitive_is_named():
+    with pytest.raises(Unsupported, match="'sort'"):
+        as_program(jnp.sort, 3)
