@@ -11,6 +11,8 @@ from pathlib import Path
 
 from benchmarks.harness import hardware, table, train
 from benchmarks.stock_play import StockPlayer
+from sf_brax.config.resolve import resolve
+from sf_brax.config.settings import OPTIONS
 
 HEADER = ["Seed", "Frames", "Seconds", "Training return", "Return in stock Brax", "Episode length"]
 
@@ -24,13 +26,14 @@ def main() -> None:
     args, others = parser.parse_known_args()
     flags = dict(flag.removeprefix("--").split("=", 1) for flag in others)
     print(hardware(), table(HEADER, []), sep="\n")
-    player = None
+    typed = {name: OPTIONS[name].parse(value) for name, value in flags.items()}
+    player, batch = None, resolve({"env": args.env, **typed}).batch.samples
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.train_dir or Path(scratch)
         for seed in args.seeds:
             name, seconds = f"{args.env}_{seed}", 0.0
             for frames in args.frames:
-                limit = int(frames) - 65536  # a run stops once past it, so this stays within
+                limit = int(frames) - batch  # a run stops once past it, so this stays within
                 settings = {"env": args.env, "seed": seed, "train_for_env_steps": limit, **flags}
                 run = train(train_dir=folder, experiment=name, **settings).succeed()
                 spent, trained, reward = run.curve()[-1]

@@ -11,7 +11,7 @@ from typing import Any
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import option, options_of
 from sf_brax.config.resolve import resolve, run_location
-from sf_brax.config.settings import OPTIONS, EnvSettings
+from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.runs import checkpoint_files, config_file
@@ -74,8 +74,9 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
     saved = config_file.read(folder)
     if saved and typed.get("env", saved.values.get("env")) != saved.values.get("env"):
         raise UsageError(f"{folder} was trained on {saved.values.get('env')}, not {typed['env']}.")
-    config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k != "pipeline"}, saved)
-    changes = {k: typed[k] for k in options_of(EnvSettings) if k in typed}
+    # A resume could not change these, or would fit its batches to them. Playing is free to.
+    changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
+    config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
     config = dataclasses.replace(config, env=dataclasses.replace(config.env, **changes))
     if not settings.no_render:
         log.warning("There is no rendering: reporting the return only, as with --no_render.")

@@ -2,7 +2,19 @@
 
 from typing import Any
 
-_TUNED: dict[str, Any] = {"num_epochs": 2, "num_batches_per_epoch": 16, "batch_size": 4096}
+# Chosen on walker2d. A short horizon rewards a lunge and a fall, hence the long rollouts and the
+# high discount; and a small network gets through more frames in the same time.
+_TUNED: dict[str, Any] = {
+    "rollout": 64,
+    "num_epochs": 3,
+    "num_batches_per_epoch": 32,
+    "batch_size": 4096,
+    "gamma": 0.997,
+    "gae_lambda": 0.97,
+    "exploration_loss_coeff": 0.001,
+    "lr_schedule_kl_threshold": 0.016,
+    "encoder_mlp_layers": (128, 64),
+}
 _TUNED_BY_ENV: dict[str, dict[str, Any]] = {}
 _REFERENCE_BY_ENV: dict[str, dict[str, Any]] = {"humanoid": {"encoder_mlp_layers": (512, 256, 128)}}
 _PIPELINES = {"swimmer": "generalized"}

@@ -66,7 +66,7 @@ class PlacementSettings:
     device: str = option("auto", "auto takes a GPU if there is one", choices=("auto", "cpu", "gpu"))
     precision: str = option(
         "auto",
-        "Of the learner's matmuls. auto is TF32 on a GPU, and bf16 on a CPU that has it",
+        "Of the learner's matmuls. auto is TF32 on a GPU, and bf16 on a CPU where that is faster",
         choices=("auto", "fp32", "bf16"),
     )
     learner_engine: str = option(

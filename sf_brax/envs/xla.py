@@ -34,7 +34,9 @@ class XlaEnvs(EnvBatch):
             self._step = jax.jit(agent.step_batch).lower(*map(self._lend, examples)).compile()
 
     def _lend(self, tensor: Tensor) -> Any:
-        return jax.dlpack.from_dlpack(tensor.to(self._host).contiguous())
+        # A copy, since XLA needs an alignment that a row of a slot may lack.
+        aligned = tensor.to(self._host, copy=True, memory_format=torch.contiguous_format)
+        return jax.dlpack.from_dlpack(aligned)
 
     def bind(
         self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor

@@ -44,8 +44,13 @@ class Graphed:
         self._function()
         wanted = [tensor.clone() for tensor in self._state]
         try:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            with (
+                torch.cuda.stream(
+                    torch.cuda.current_stream()
+                ),  # a failed capture does not restore it
+                torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
+            ):
                 self._function()
             _copy(self._state, before)
             graph.replay()

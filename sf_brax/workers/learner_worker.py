@@ -7,8 +7,8 @@ import torch
 from sf_brax.algo import checkpoint
 from sf_brax.algo.learner import Learner
 from sf_brax.algo.model import Model
+from sf_brax.algo.precision import matmul_dtype
 from sf_brax.algo.trajectories import Trajectories, trajectory_table
-from sf_brax.hardware.limits import cpu_has_bf16
 from sf_brax.workers.batcher import Intake
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.graphs import Graphed
@@ -18,11 +18,6 @@ from sf_brax.workers.reporter import Reporter
 from sf_brax.workers.slots import carve, settle, zeroed
 
 log = logging.getLogger(__name__)
-
-
-def matmul_dtype(precision: str, on_gpu: bool) -> torch.dtype:
-    bf16 = precision == "bf16" or (precision == "auto" and not on_gpu and cpu_has_bf16())
-    return torch.bfloat16 if bf16 else torch.float32
 
 
 class LearnerWorker(Component):
@@ -36,7 +31,7 @@ class LearnerWorker(Component):
         table = trajectory_table(config, job.env.shape, config.batch.trajectories)
         batch = Trajectories(**carve(table, zeroed(table, self._device)))
         model = Model(job.layout, self._device, config.run.seed or 0)
-        dtype = matmul_dtype(config.placement.precision, job.on_gpu)
+        dtype = matmul_dtype(config.placement, job.layout, job.on_gpu)
         self.learner = Learner(config, model, batch, dtype, host.threads, self.heartbeat.beat)
         self._env_steps, best = 0, job.start.best
         if host.checkpoint and job.start.weights_only:

@@ -6,12 +6,13 @@ On a GPU an owner waits for its kernels to finish (`settle`) before it passes th
 
 import dataclasses
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from sf_brax.algo.trajectories import Table, Trajectories
-from sf_brax.hardware.cuda import Driver
+from sf_brax.hardware.cuda import CudaError, Driver
 from sf_brax.workers.job import Job, byte_ranges, slot_table, slots_per_worker
 from sf_brax.workers.shared_file import SharedFile
 
@@ -50,10 +51,13 @@ def settle(device: torch.device) -> None:
         torch.cuda.current_stream(device).record_event().synchronize()
 
 
-class _DeviceBytes:
-    def __init__(self, address: int, size: int) -> None:
-        layout = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
-        self.__cuda_array_interface__ = layout
+def _device_bytes(address: int, size: int) -> Tensor:
+    """A tensor over memory on GPU 0 that torch does not own."""
+    layout = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+    tensor = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout), device="cuda:0")
+    if tensor.data_ptr() != address:
+        raise CudaError("torch copied the shared GPU memory instead of wrapping it")
+    return tensor
 
 
 class Arena:
@@ -73,7 +77,7 @@ class Arena:
             self.attach(b"")
             return b""
         address, handle = self._driver().allocate_shared(self._size)
-        self._divide(torch.as_tensor(_DeviceBytes(address, self._size)).zero_())
+        self._divide(_device_bytes(address, self._size).zero_())
         return handle
 
     def attach(self, handle: bytes) -> None:
@@ -82,7 +86,7 @@ class Arena:
         if self._on_gpu:
             own = torch.cuda.current_device()
             address = self._driver().open_shared(handle)
-            self._divide(torch.as_tensor(_DeviceBytes(address, self._size)))
+            self._divide(_device_bytes(address, self._size))
             Driver().use_device(own)
         else:
             self._divide(torch.frombuffer(self._file.map(), dtype=torch.uint8))

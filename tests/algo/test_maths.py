@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.distributions import Normal
 
+from sf_brax.algo import precision
 from sf_brax.algo.advantages import gae
 from sf_brax.algo.episodes import EpisodeWindow
 from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
@@ -16,7 +17,7 @@ from sf_brax.algo.learner import Counter
 from sf_brax.algo.loss import Terms, split
 from sf_brax.algo.model import Model, forward
 from sf_brax.algo.network import Network
-from sf_brax.config.settings import LossSettings, ModelSettings
+from sf_brax.config.settings import LossSettings, ModelSettings, PlacementSettings
 from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
 from tests.algo.batches import CPU, collect, make_learner
@@ -163,6 +164,23 @@ def test_a_fused_gradient_that_is_wrong_is_not_used(monkeypatch, caplog):
     monkeypatch.setattr("sf_brax.algo.kernels.loss_constants", lambda settings: [1.2, 1, 1.9, 0, 0])
     assert make_learner().gradients.name == "autograd"
     assert "The fused gradient is off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "wanted"),
+    [
+        ({}, torch.bfloat16),
+        ({"async_rl": False}, torch.float32),
+        ({"precision": "fp32"}, torch.float32),
+    ],
+)
+def test_bf16_is_chosen_only_where_it_may_be_and_wins_its_trial(monkeypatch, flags, wanted):
+    arguments = PlacementSettings(**flags), Layout(ModelSettings(), 17, 6), False
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
+    monkeypatch.setattr(precision, "_WORTHWHILE_SPEEDUP", 0)
+    assert precision.matmul_dtype(*arguments) == wanted
+    monkeypatch.setattr(precision, "_WORTHWHILE_SPEEDUP", float("inf"))
+    assert precision.matmul_dtype(*arguments) == torch.float32
 
 
 def test_the_window_holds_the_latest_episodes():

@@ -1,0 +1,49 @@
+"""How long a snapshot holds up the learner, at the reference settings.
+
+The learner only copies its state. Serialising is done by another thread, which may compete for
+the GIL, and the supervisor writes the file.
+"""
+
+import time
+
+import torch
+
+from benchmarks.harness import hardware, table
+from sf_brax.algo import checkpoint
+from sf_brax.algo.learner import Learner
+from sf_brax.algo.model import Model
+from sf_brax.algo.trajectories import Trajectories, trajectory_table
+from sf_brax.config.resolve import resolve
+from sf_brax.envs.prepare import prepare
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.target import host_cpu
+from sf_brax.workers.job import Job, Start
+from sf_brax.workers.slots import carve, zeroed
+
+
+def measure(env: str) -> list[str]:
+    config, cpu = resolve({"env": env, "preset": "reference"}), torch.device("cpu")
+    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), False, Start())
+    shape, agents = job.env.shape, config.env.env_agents
+    tensors = trajectory_table(config, shape, agents)
+    batch = Trajectories(**carve(tensors, zeroed(tensors, cpu)))
+    learner = Learner(config, Model(job.layout, cpu), batch, torch.float32, Threads())
+    sampler = {
+        "fields": list(shape.state_fields),
+        "state": torch.zeros(len(shape.state_fields), agents, dtype=torch.int32),
+        "obs": torch.zeros(shape.obs_size, agents),
+    }
+    copying, serialising = [], []
+    for _ in range(30):
+        started = time.perf_counter()
+        state = checkpoint.capture(learner, 0, 0.0, [sampler])
+        copying.append(time.perf_counter() - started)
+        size = checkpoint.is_finite(state) and len(checkpoint.to_bytes(state))
+        serialising.append(time.perf_counter() - started - copying[-1])
+    return [env, f"{size / 1e6:.1f}", *(f"{1000 * max(x):.0f}" for x in (copying, serialising))]
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    header = ["Env", "Checkpoint, MB", "Worst copy, ms", "Worst serialisation, ms"]
+    print(hardware(), table(header, [measure(env) for env in ("walker2d", "humanoid")]), sep="\n")

@@ -1,0 +1,40 @@
+"""Chooses the number format of the learner's matmuls."""
+
+import time
+
+import torch
+
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.model import initial_params
+from sf_brax.algo.network import Network, input_matrix
+from sf_brax.config.settings import PlacementSettings
+from sf_brax.hardware.limits import cpu_has_bf16
+from sf_brax.hardware.threads import Threads
+
+_WORTHWHILE_SPEEDUP = 1.15
+
+
+def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
+    params = initial_params(layout, seed=0)
+    network = Network(layout, params, dtype, Threads(), rows=4096)
+    x = input_matrix(network.chunk, layout.obs_size, dtype, params.device)[:, : network.depths[0]]
+    head = torch.zeros(layout.action_size + 1, network.chunk).T
+    gradients = network.matrices(torch.zeros_like(params, dtype=dtype))
+    times = []
+    for _ in range(6):
+        started = time.perf_counter()
+        network.forward_chunk(0, x, head)
+        network.backward_chunk(0, x, head, gradients, accumulate=False)
+        times.append(time.perf_counter() - started)
+    return min(times) / network.chunk
+
+
+def matmul_dtype(placement: PlacementSettings, layout: Layout, on_gpu: bool) -> torch.dtype:
+    """`auto` takes bf16 on a CPU that has it, if a trial shows that it pays for this network.
+
+    A synchronous run must be reproducible, so nothing in it may depend on a timing.
+    """
+    if placement.precision == "auto" and placement.async_rl and not on_gpu and cpu_has_bf16():
+        full, half = (_seconds_per_sample(layout, x) for x in (torch.float32, torch.bfloat16))
+        return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
+    return torch.bfloat16 if placement.precision == "bf16" else torch.float32
