@@ -51,7 +51,7 @@ gpu-bundle-check: .venv/.ready
 	bash .ci/bundle-check $(BIN)/python
 
 define environment
-	test -x $(1)/python || $(PYTHON) -m venv $(dir $(1))
+	test -x $(1)/python || $(PYTHON) -m venv --system-site-packages $(dir $(1))
 	$(1)/python -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))" || \
 		$(1)/python $(PIP_INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) "$(TORCH)"
 	$(1)/python $(PIP_INSTALL) --editable "$(2)"

@@ -50,7 +50,7 @@ def import_brax_envs() -> ModuleType:
 
 def load_env(spec: EnvSpec) -> Any:
     envs = import_brax_envs()
-    defaults = {"n_frames": 1, "debug": False} | {
+    defaults = {"n_frames": 1} | {
         name: parameter.default
         for name, parameter in inspect.signature(envs._envs[spec.name]).parameters.items()
         if name not in ("backend", "kwargs")

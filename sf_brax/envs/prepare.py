@@ -54,6 +54,11 @@ def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | N
     return _fused(spec, entry) if entry else None
 
 
+def announce(text: str) -> None:
+    """Explain a long wait, also to a program that has not set up logging."""
+    log.log(logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING, "%s", text)
+
+
 def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
     """Report that there is no usable kernel: an error if the user asked for one."""
     if engine == "fused":
@@ -80,7 +85,7 @@ def prepare(
     if spec.pipeline == "mjx" and engine == "fused":
         fall_back(spec, engine, "the kernel compiler does not handle MJX")
     if engine != "xla" and spec.pipeline != "mjx":
-        log.info("Compiling %s for %s. This is done once, and cached...", spec, target.describe())
+        announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
         started = time.monotonic()
         try:
             key = kernel_key(spec, target)

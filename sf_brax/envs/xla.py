@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.brax_source import quiet
+from sf_brax.envs.prepare import announce
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class XlaEnvs(EnvBatch):
             log.warning("JAX has no CUDA support here (see 'jax[cuda]'): physics runs on the CPU.")
             self._host = torch.device("cpu")
         self.description = f"XLA ({self._host.type})"
-        log.info("Compiling %s with XLA...", agent.spec)
+        announce(f"Compiling {agent.spec} with XLA...")
         examples = (self.controls, self.state, self.rows(agent.shape.action_size))
         with quiet():
             self._step = jax.jit(agent.step_batch).lower(*map(self._lend, examples)).compile()

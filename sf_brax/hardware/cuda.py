@@ -9,13 +9,17 @@ from typing import Any
 from sf_brax.errors import UsageError
 
 MIN_DRIVER_VERSION = 12_000  # CUDA 12.0
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _NO_DEVICE = 2, 100
 _LAZY_PEER_ACCESS = 1
 _FUNCTION_ATTRIBUTES = {"local_bytes": 3, "registers": 4}
 
 
 class CudaError(RuntimeError):
     """A call to the driver failed."""
+
+
+class NoGpu(CudaError):
+    """There is no GPU at all, as opposed to one that cannot be used."""
 
 
 class _IpcHandle(ctypes.Structure):
@@ -27,7 +31,7 @@ class Driver:
         try:
             self._library = ctypes.CDLL("libcuda.so.1")
         except OSError:
-            raise CudaError("no NVIDIA driver is installed (libcuda.so.1 was not found)") from None
+            raise NoGpu("no NVIDIA driver is installed (libcuda.so.1 was not found)") from None
         version = self._get(ctypes.c_int, "cuDriverGetVersion")
         if version < MIN_DRIVER_VERSION:
             raise CudaError(
@@ -43,7 +47,8 @@ class Driver:
         if status:
             text = ctypes.c_char_p()
             self._library.cuGetErrorString(status, ctypes.byref(text))
-            raise CudaError(f"{(text.value or b'error').decode()} ({name} returned {status})")
+            kind = NoGpu if status == _NO_DEVICE else CudaError
+            raise kind(f"{(text.value or b'error').decode()} ({name} returned {status})")
 
     def _get(self, kind: Any, name: str, *args: Any) -> int:
         """Call a function whose first argument receives the result."""

@@ -1,11 +1,14 @@
 """Decides between the CPU and a GPU, without the seconds that importing torch takes."""
 
 import importlib.util
+import logging
 import os
 from pathlib import Path
 
 from sf_brax.errors import UsageError
-from sf_brax.hardware.cuda import CudaError, Driver
+from sf_brax.hardware.cuda import CudaError, Driver, NoGpu
+
+log = logging.getLogger(__name__)
 
 
 def _torch_has_cuda() -> bool:
@@ -22,7 +25,7 @@ def gpu_count() -> int:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if visible is None:
             raise
-        raise CudaError(f"{error}, with CUDA_VISIBLE_DEVICES={visible!r}") from None
+        raise type(error)(f"{error}, with CUDA_VISIBLE_DEVICES={visible!r}") from None
     if not _torch_has_cuda():
         raise CudaError("this build of torch has no CUDA support: install one that has")
     return count
@@ -36,6 +39,8 @@ def use_gpu(device: str, indices: tuple[int, ...] = (0,)) -> bool:
         count = gpu_count()
     except CudaError as error:
         if device == "auto":
+            if not isinstance(error, NoGpu):
+                log.warning("Using the CPU, since %s.", error)
             return False
         raise UsageError(f"--device=gpu, but {error}. --device=cpu runs without a GPU.") from None
     if max(indices) >= count:

@@ -17,7 +17,8 @@ _TICK_SECONDS = 0.1
 
 
 class Generation:
-    def __init__(self, seats: Sequence[Seat], patience: float) -> None:
+    def __init__(self, seats: Sequence[Seat], interval: float) -> None:
+        patience = max(interval - 0.5, 0.8 * interval)  # so that a hang is reported within it
         self.board = Board([name for seat in seats for name in seat.components])
         self.children: list[Child] = []
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -54,7 +55,9 @@ class Generation:
             everyone.update(pulses := child.pulses())
             if hang := self._watchdogs[child.seat].check(elapsed, pulses, child.effort()):
                 yield _hang_failure(hang, child)
-        if hang := self._stall.check(elapsed, everyone):
+        # A stopped process stalls the rest too, and then it alone is to blame.
+        all_alive = all(watchdog.is_beating for watchdog in self._watchdogs.values())
+        if (hang := self._stall.check(elapsed, everyone)) and all_alive:
             yield _hang_failure(hang, self.children[0])
 
     def stop(self, grace: float) -> Iterator[Message]:

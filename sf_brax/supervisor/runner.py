@@ -42,7 +42,7 @@ class ExitCode(IntEnum):
 class Runner:
     def __init__(self, plan: Plan, stop: StopRequest, recorder: Recorder) -> None:
         self._plan, self._config, self._stop, self._recorder = plan, plan.config, stop, recorder
-        self._patience = plan.config.report.heartbeat_reporting_interval
+        self._interval = plan.config.report.heartbeat_reporting_interval
         self._engine = plan.config.env.env_engine
         self._env: PreparedEnv | None = None
         self._start, self._env_steps = plan.start, plan.env_steps
@@ -105,7 +105,7 @@ class Runner:
         if not self._env:
             log.info("Loading %s from Brax...", spec)
             seat = Seat("compiler", (entry.COMPILER,))
-            generation = Generation([seat], self._patience)
+            generation = Generation([seat], self._interval)
             try:
                 generation.spawn(seat, entry.compile_env, spec, self._engine, target)
                 while not (self._env or self._stop.signal):
@@ -123,7 +123,7 @@ class Runner:
         job = Job(self._config, env, self._plan.on_gpu, self._start)
         placed = seats(self._config.placement)
         queues = {s.name: get_mp_queue(_QUEUE_BYTES) for s in placed} if len(placed) > 1 else {}
-        generation, memory = Generation(placed, self._patience), SharedFile()
+        generation, memory = Generation(placed, self._interval), SharedFile()
         self._starting = set(generation.board.components)
         try:
             for seat in placed:

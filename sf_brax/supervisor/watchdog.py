@@ -22,6 +22,10 @@ class Watchdog:
         self._beats, self._effort = -1, -1.0
         self._since_beat = self._since_effort = 0.0
 
+    @property
+    def is_beating(self) -> bool:
+        return self._since_beat < self._patience / 2
+
     def check(self, elapsed: float, pulses: dict[str, Pulse], effort: float) -> Hang | None:
         """`effort` is any number that grows while the process computes or reads."""
         elapsed, beats = min(elapsed, _LONGEST_TICK), sum(p.beats for p in pulses.values())
@@ -52,6 +56,6 @@ class StallWatch:
         jobs = sum(pulse.jobs for pulse in pulses.values())
         idle = jobs == self._jobs and all(p.phase == Phase.WAITING for p in pulses.values())
         self._jobs, self._idle = jobs, self._idle + min(elapsed, _LONGEST_TICK) if idle else 0.0
-        if self._idle < 2 * self._patience:  # a stopped process stalls the rest: blame it first
+        if self._idle < self._patience:
             return None
         return Hang(list(pulses), f"all waiting for each other for {self._idle:.0f} s")

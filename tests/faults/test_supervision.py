@@ -10,8 +10,10 @@ import pytest
 
 from benchmarks.harness import last_scalar, scalars
 from sf_brax.algo.checkpoint import is_finite
+from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.watchdog import LONG_PHASE_DEADLINE, Watchdog
 from sf_brax.workers.heartbeat import Phase, Pulse
+from sf_brax.workers.placement import Seat
 from tests.conftest import SMALL
 
 FOREVER = 10**12
@@ -226,3 +228,17 @@ def test_lasting_nans_stop_the_run_with_the_cause(faulty, latest, place, action,
     assert cause in run.log
     assert "Restarting" not in run.log
     assert is_finite(latest())
+
+
+def test_a_worker_that_the_kernel_kills_for_memory_is_reported_as_that(monkeypatch):
+    counts = iter([7, 8])  # the kernel's count of such kills, before and after
+    monkeypatch.setattr("sf_brax.supervisor.child.out_of_memory_kills", lambda: next(counts))
+    seat = Seat("worker", ("Batcher_0",))
+    generation = Generation([seat], 30)
+    try:
+        generation.spawn(seat, print)
+        os.kill(generation.children[0].pid, signal.SIGKILL)
+        failure = next(message for _ in range(100) for message in generation.poll())
+    finally:
+        generation.kill()
+    assert re.match(r"Batcher_0 .* killed by SIGKILL. Memory ran out", failure.text)
