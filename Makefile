@@ -10,6 +10,7 @@ JOBS ?= 2
 BIN := .venv/bin
 SF_BIN := .venv-sf/bin
 SF_EXTRAS := .[test,sample-factory]
+HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
 .PHONY: train test test-sf test-all lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
@@ -51,8 +52,9 @@ gpu-bundle-check: .venv/.ready
 	bash .ci/bundle-check $(BIN)/python
 
 define environment
-	test -x $(1)/python || $(PYTHON) -m venv --system-site-packages $(dir $(1))
-	$(1)/python -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))" || \
+	test -x $(1)/python || \
+		$(PYTHON) -m venv $$($(PYTHON) $(HAS_TORCH) && echo --system-site-packages) $(dir $(1))
+	$(1)/python $(HAS_TORCH) || \
 		$(1)/python $(PIP_INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) "$(TORCH)"
 	$(1)/python $(PIP_INSTALL) --editable "$(2)"
 	touch $@
