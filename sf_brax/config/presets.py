@@ -15,7 +15,17 @@ _TUNED: dict[str, Any] = {
     "lr_schedule_kl_threshold": 0.016,
     "encoder_mlp_layers": (128, 64),
 }
-_TUNED_BY_ENV: dict[str, dict[str, Any]] = {}
+_TUNED_BY_ENV: dict[str, dict[str, Any]] = {
+    # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
+    "ant": {
+        "initial_stddev": 0.4,
+        "exploration_loss_coeff": 0.0,
+        "rollout": 16,
+        "num_batches_per_epoch": 8,
+        "gamma": 0.98,
+        "gae_lambda": 0.95,
+    },
+}
 _REFERENCE_BY_ENV: dict[str, dict[str, Any]] = {"humanoid": {"encoder_mlp_layers": (512, 256, 128)}}
 _PIPELINES = {"swimmer": "generalized"}
 

@@ -57,8 +57,11 @@ def refused(tmp_path, capfd):
         ("--env ant --env_kwargs {a:1}", "must be a JSON object"),
         ("""--env ant --env_kwargs '{"ctrl_cost": 1}'""", "Did you mean ctrl_cost_weight?"),
         ("--env swimmer --pipeline spring", "It runs on generalized"),
-        ("--env ant --batch_size 1001 --num_batches_per_epoch 3", "multiple of --rollout (64)"),
-        ("--env ant --batch_size 1024 --num_batches_per_epoch 3 --async_rl 0", "(131,072)"),
+        (
+            "--env walker2d --batch_size 1001 --num_batches_per_epoch 3",
+            "multiple of --rollout (64)",
+        ),
+        ("--env walker2d --batch_size 1024 --num_batches_per_epoch 3 --async_rl 0", "(131,072)"),
         ("--env ant --num_batches_per_epoch 3", "do not split into 3"),
         ("--env ant --max_policy_lag 3", "would discard them"),
         ("--env ant --serial_mode --separate_inference", "excludes --serial_mode"),
