@@ -23,8 +23,9 @@ test: .venv/.ready-dev
 
 # Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
 test-sf: .venv-sf/.ready
-	$(SF_BIN)/python -m pytest -n $(JOBS) -m "not slow" tests/algo/test_sample_factory.py tests/kernel \
-		tests/envs/test_make_env.py
+	$(SF_BIN)/python -m pytest -n $(JOBS) tests/algo/test_sample_factory.py \
+		tests/kernel/test_against_jax.py::test_primitives \
+		tests/envs/test_make_env.py::test_episodes_end_as_in_brax_and_start_afresh
 
 test-all: test test-sf
 	$(BIN)/python -m pytest -n $(JOBS) -m slow

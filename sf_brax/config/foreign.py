@@ -60,6 +60,6 @@ def check_fixed(name: str, value: Any) -> None:
     spellings = {str(wanted).lower(), _ALSO_OFF.get(name)}
     if isinstance(wanted, bool):
         spellings |= {json.dumps(int(wanted)), "yes" if wanted else "no"}
-    if str(value).lower() not in spellings:
+    if str(value).lower().removesuffix(".0") not in spellings:
         fix = f"Use {_INSTEAD[name]}." if name in _INSTEAD else f"Only --{name}={wanted} works."
         raise UsageError(f"--{name}={value} is not supported by sf_brax. {fix}")

@@ -54,7 +54,7 @@ def write(folder: Path, values: dict[str, Any]) -> None:
 def _no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     for name, value in pairs:
-        if values[name] != value:
+        if values[name] is not value and values[name] != value:
             raise ValueError(f"it gives {name!r} two different values")
     return values
 
@@ -70,6 +70,8 @@ def read(folder: Path) -> Saved | None:
         return _interpret(stored)
     except (OSError, ValueError, RecursionError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"it is not valid JSON. {cause}"
         raise UsageError(
             f"Cannot use {path}: {cause} Correct the file, or pass "
             "--restart_behavior=restart to set the experiment aside."
@@ -78,6 +80,8 @@ def read(folder: Path) -> Saved | None:
 
 def _interpret(stored: dict[str, Any]) -> Saved:
     version = stored.get(_VERSION_KEY)
+    if version is not None and not isinstance(version, int | float):
+        raise ValueError(f"{_VERSION_KEY} must be a number, not {version!r}")
     if version not in (None, *range(1, CONFIG_VERSION + 1)):
         raise ValueError(f"its format, version {version}, needs a newer sf_brax")
     names, typed = set(OPTIONS), stored.get("cli_args")

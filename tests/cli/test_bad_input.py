@@ -134,7 +134,9 @@ def test_a_gpu_that_cannot_be_used(refused, monkeypatch, library, message):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: text[:-20], "config.json: "),
+        (lambda text: text[:-20], "not valid JSON"),
+        (lambda text: text.replace('_version": 1', '_version": "1"'), "must be a number"),
+        (lambda text: json.dumps(json.loads(text) | {"gamma": float("nan")}), "a finite number"),
         (lambda text: "[]", "not a JSON object"),
         (
             lambda text: text.replace('"sf_brax_version": 1', '"sf_brax_version": 9'),
@@ -176,7 +178,9 @@ def test_values_read_as_people_type_them(caplog):
     assert parsed("--train_for_env_steps 1e8") == parsed("--train_for_env_steps=100_000_000")
     assert parsed("--encoder_mlp_layers 8 4") == parsed("--encoder_mlp_layers '[8, 4]'")
     assert parsed("--serial_mode") == parsed("--serial_mode TRUE") == {"serial_mode": True}
-    assert parsed("--use_rnn=False --recurrence -1 --batched_sampling True") == {}
+    assert (
+        parsed("--use_rnn=False --recurrence -1 --env_frameskip 1.0 --batched_sampling True") == {}
+    )
     assert "--batched_sampling has no effect" in caplog.text
 
 
