@@ -33,8 +33,7 @@ def _run(plan: Plan, stop: StopRequest, run_log: RunLog) -> int:
     )
     if plan.found:
         log.info("Loading state from checkpoint %s...", plan.found.path)
-    resumed = None if plan.start.weights_only else plan.found
-    recorder = Recorder(plan.config, plan.document, plan.directory, resumed, run_log)
+    recorder = Recorder(plan.config, plan.document, plan.directory, plan.resumed, run_log)
     return Runner(plan, stop, recorder).run()
 
 

@@ -35,8 +35,13 @@ class Plan:
     start: Start
 
     @property
+    def resumed(self) -> Found | None:
+        """The checkpoint, unless only its weights are wanted."""
+        return None if self.start.weights_only else self.found
+
+    @property
     def env_steps(self) -> int:
-        return self.found.contents.env_steps if self.found and not self.start.weights_only else 0
+        return self.resumed.contents.env_steps if self.resumed else 0
 
     def check_sizes(self, shape: EnvShape) -> None:
         """The checks that need the env's sizes."""

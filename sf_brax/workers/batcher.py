@@ -2,11 +2,9 @@
 
 import collections
 import dataclasses
-from typing import Any
 
 from sf_brax.algo.learner import Counter, Learner
 from sf_brax.algo.trajectories import Trajectories
-from sf_brax.runs.formats import OWN_KEY
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.heartbeat import Order
 from sf_brax.workers.placement import BATCHER
@@ -17,11 +15,9 @@ class Intake:
     """What the batcher has taken in: a count, and each sampler's state after its last rollout."""
 
     def __init__(self, host: Host) -> None:
-        resumed = None if host.job.start.weights_only else host.checkpoint
-        saved = resumed.get(OWN_KEY, {}).get("samplers", []) if resumed else []
         workers = host.job.config.placement.num_workers
-        self.samples = resumed["env_steps"] if resumed else 0
-        self.samplers: list[dict[str, Any] | None] = [*saved, *[None] * workers][:workers]
+        self.samples = host.resumed["env_steps"] if host.resumed else 0
+        self.samplers = [host.saved_sampler(worker) for worker in range(workers)]
         self._fields = list(host.job.env.shape.state_fields)
 
     def note(self, worker: int, slot: Slot) -> None:

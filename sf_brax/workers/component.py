@@ -5,12 +5,14 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from signal_slot.signal_slot import EventLoop, EventLoopObject
 
 from sf_brax.algo.checkpoint import Checkpoint
 from sf_brax.hardware.threads import Threads
+from sf_brax.runs.formats import OWN_KEY
 from sf_brax.runs.profile import Profile
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Order, Phase
@@ -34,6 +36,15 @@ class Host:
     @property
     def stopping(self) -> bool:
         return self.board.order >= Order.STOP
+
+    @property
+    def resumed(self) -> Checkpoint | None:
+        """The checkpoint, unless only its weights are wanted."""
+        return None if self.job.start.weights_only else self.checkpoint
+
+    def saved_sampler(self, worker: int) -> dict[str, Any] | None:
+        saved = self.resumed.get(OWN_KEY, {}).get("samplers", []) if self.resumed else []
+        return saved[worker] if worker < len(saved) else None
 
     def device(self, worker: int | None = None) -> torch.device:
         """A rollout worker's device, or the learner's."""

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from sf_brax.envs.create import create_envs
-from sf_brax.runs.formats import OWN_KEY
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.graphs import Graphed
 from sf_brax.workers.heartbeat import Phase
@@ -28,10 +27,7 @@ class RolloutWorker(Component):
     def __init__(self, host: Host, worker: int) -> None:
         super().__init__(host, rollout_name(worker))
         self.worker, self.device = worker, host.device(worker)
-        settings, resumed = (
-            self.config.env,
-            None if host.job.start.weights_only else host.checkpoint,
-        )
+        settings, resumed = self.config.env, host.resumed
         with self.on_device(), self.heartbeat.during(Phase.COMPILING):
             envs = create_envs(
                 host.job.env,
@@ -47,10 +43,9 @@ class RolloutWorker(Component):
             "%s steps %d agents of %s. Engine: %s",
             *(self.object_id, envs.agents, settings.spec, envs.description),
         )
-        if resumed:
-            saved = resumed.get(OWN_KEY, {}).get("samplers", [])
-            if not (worker < len(saved) and saved[worker] and self.sampler.restore(saved[worker])):
-                log.info("%s starts new episodes: no saved state fits its agents", self.object_id)
+        saved = host.saved_sampler(worker)
+        if resumed and not (saved and self.sampler.restore(saved)):
+            log.info("%s starts new episodes: no saved state fits its agents", self.object_id)
 
     def on_device(self) -> contextlib.AbstractContextManager[Any]:
         is_cuda = self.device.type == "cuda"

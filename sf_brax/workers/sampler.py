@@ -1,6 +1,5 @@
 """Steps one worker's agents through a slot."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,8 +12,6 @@ from sf_brax.config.settings import Config
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import Outcome
 from sf_brax.workers.slots import Slot
-
-log = logging.getLogger(__name__)
 
 
 class Sampler:
