@@ -8,7 +8,6 @@ import torch
 from benchmarks.harness import table
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
 
 BLOCK_SIZES = (16, 32, 64, 128, 256)
@@ -33,7 +32,11 @@ def kernel_table(specs: list[EnvSpec], agents: int = 2048) -> str:
         times = []
         for envs.kernel.block_size in BLOCK_SIZES:
             obs = envs.reset([0])
-            times.append(microseconds(envs.bind(action, obs, obs.clone(), envs.rows(len(Outcome)))))
+            times.append(
+                microseconds(
+                    envs.bind(action, obs, obs.clone(), envs.rows(envs.shape.outcome_rows))
+                )
+            )
         rows.append([spec, *envs.kernel.usage().values(), *(f"{time:.0f}" for time in times)])
     header = ["Env", "Local bytes", "Registers", *(f"µs, block {size}" for size in BLOCK_SIZES)]
     return table(header, rows)

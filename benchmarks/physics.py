@@ -19,7 +19,6 @@ from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.fuse import build_entries
 from sf_brax.envs.fused import FusedEnvs, step_errors
 from sf_brax.envs.prepare import kernel_key, prepare
-from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel import cache
@@ -55,7 +54,7 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
     shape, threads = prepare(spec, "fused", target).shape, Threads(usable_cores(), steady=False)
     envs = FusedEnvs(shape, entry, AGENTS, 1000, torch.device("cpu"), threads)
     actions = np.random.default_rng(0).uniform(-1, 1, (16, AGENTS, shape.action_size)).astype("f")
-    outputs = envs.reset([0]), envs.rows(shape.obs_size), envs.rows(len(Outcome))
+    outputs = envs.reset([0]), envs.rows(shape.obs_size), envs.rows(envs.shape.outcome_rows)
     cycle = itertools.cycle([envs.bind(torch.from_numpy(a.T.copy()), *outputs) for a in actions])
     fused = steps_per_second(lambda: next(cycle)(), seconds)
     with quiet():

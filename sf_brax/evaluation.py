@@ -9,7 +9,7 @@ from sf_brax.algo.learner import seeded
 from sf_brax.algo.model import Model
 from sf_brax.config.settings import Config
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.hardware.threads import Threads
 from sf_brax.runs.checkpoint_files import Found
 
@@ -38,7 +38,7 @@ def play(
 
     obs, generator = envs.reset([seed]), seeded(device, seed)
     actions, head = envs.rows(layout.action_size), envs.rows(layout.action_size + 1)
-    outcome, log_probs = envs.rows(len(Outcome)), envs.rows(1)[0]
+    outcome, log_probs = envs.rows(envs.shape.outcome_rows), envs.rows(1)[0]
     step = envs.bind(actions, obs, torch.zeros_like(obs), outcome)
     owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)
     returns: list[float] = []
@@ -49,7 +49,7 @@ def play(
             draw_noise(actions, log_probs, generator)
         actor.act(obs, actions, log_probs, head)
         step()
-        counted = outcome[Outcome.TERMINATED : Outcome.DIVERGED + 1].any(0) & (owed > 0)
+        counted = outcome[ENDINGS].any(0) & (owed > 0)
         owed -= counted.long()
         returns += outcome[Outcome.EPISODE_RETURN, counted].tolist()
         if len(returns) == episodes:

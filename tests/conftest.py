@@ -18,6 +18,7 @@ SMALL = {
     "num_batches_per_epoch": 2,
     "encoder_mlp_layers": "24,16",
     "precision": "fp32",
+    "diagnostics": False,
 }
 
 

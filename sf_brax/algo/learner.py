@@ -20,7 +20,7 @@ from sf_brax.algo.network import Network
 from sf_brax.algo.optimiser import Adam, adapted_rate
 from sf_brax.algo.trajectories import Trajectories
 from sf_brax.config.settings import Config
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import ENDINGS, TOTALS, Outcome
 from sf_brax.hardware.threads import Threads, spans
 
 _EARLY_STOP = 1e-6  # the least change of the actor's loss from one epoch to the next
@@ -92,8 +92,8 @@ class Learner:
     def update(self) -> None:
         outcomes, layout = self.batch.outcomes, self.model.layout
         diverged = outcomes[:, Outcome.DIVERGED]
-        ended = outcomes[:, Outcome.TERMINATED : Outcome.DIVERGED + 1].sum(1) > 0
-        totals = outcomes[:, Outcome.EPISODE_RETURN :].transpose(0, 1).flatten(1)
+        ended = outcomes[:, ENDINGS].sum(1) > 0
+        totals = outcomes[:, TOTALS].transpose(0, 1).flatten(1)
         self.episodes.record(ended.flatten(), totals)
         torch.sub(self.counters[Counter.SGD_STEPS], self.batch.versions, out=self.lags)
         valid = (1 - diverged) * (self.lags < self.config.placement.max_policy_lag)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sf_brax.config.settings import Config
-from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.envs.shape import EnvShape
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,7 +39,7 @@ def trajectory_table(config: Config, shape: EnvShape, agents: int) -> Table:
         "actions": (steps, shape.action_size),
         "heads": (steps, shape.action_size + 1),
         "log_probs": (steps,),
-        "outcomes": (steps, len(Outcome)),
+        "outcomes": (steps, shape.outcome_rows),
         "timeout_obs": (-(-steps // timeout_window(config)), shape.obs_size),
     }
     table: Table = {name: ((*rows, agents), "float32") for name, rows in floats.items()}

@@ -16,9 +16,6 @@ FIXED: dict[str, Any] = {
     "with_vtrace": False,
     "adaptive_stddev": False,
     "actor_critic_share_weights": True,
-    "num_policies": 1,
-    "with_pbt": False,
-    "with_wandb": False,
     "env_frameskip": 1,
     "env_framestack": 1,
     "num_envs_per_worker": 1,
@@ -26,9 +23,6 @@ FIXED: dict[str, Any] = {
 _ALSO_OFF = {"recurrence": "-1"}
 _INSTEAD = {"env_frameskip": "--action_repeat", "num_envs_per_worker": "--env_agents"}
 
-_PBT = "period_env_steps start_mutation replace_fraction mutation_rate replace_reward_gap"
-_PBT += " replace_reward_gap_absolute optimize_gamma target_objective perturb_min perturb_max"
-_PBT += " mix_policies_in_one_env"
 _NO_EFFECT = {
     "agents are always stepped as one batch, on the chosen device": (
         "batched_sampling worker_num_splits env_gpu_actions env_gpu_observations"
@@ -43,13 +37,10 @@ _NO_EFFECT = {
         "set_workers_cpu_affinity force_envs_single_thread default_niceness benchmark"
     ),
     "components beat many times a second": "heartbeat_interval",
-    "nothing is rendered": "brax_render_res",
+    "training renders nothing": "brax_render_res",
     "it belongs to --use_rnn": "rnn_type rnn_size rnn_num_layers",
     "it belongs to --with_vtrace": "vtrace_rho vtrace_c",
-    "it belongs to --with_pbt": " ".join(f"pbt_{name}" for name in _PBT.split()),
-    "it belongs to --with_wandb": " ".join(
-        f"wandb_{name}" for name in ("user", "project", "group", "job_type", "tags", "dir")
-    ),
+    "every env has one agent": "pbt_mix_policies_in_one_env",
 }
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
 

@@ -1,9 +1,11 @@
 """Combines the defaults, a preset, a saved config and the typed flags, in that order."""
 
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,14 @@ Values = Mapping[str, Any]
 _MAX_NAME_BYTES = 240  # leaves room for the suffix of a restart
 
 # These say what to do this once. Inheriting `restart_behavior=overwrite` would delete the run.
-_NEVER_INHERITED = ("restart_behavior", "train_dir", "experiment", "load_checkpoint_kind")
+_NEVER_INHERITED = (
+    "restart_behavior",
+    "train_dir",
+    "experiment",
+    "load_checkpoint_kind",
+    "load_from_hub",
+    "distributed",
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,12 @@ def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -
         values["num_batches_per_epoch"] = OPTIONS["num_batches_per_epoch"].parse(count)
 
 
+def _wandb_id(experiment: str) -> str:
+    """Sample Factory's form, within the characters and the length that wandb allows."""
+    name = re.sub(r"[^\w.-]", "_", experiment, flags=re.ASCII)[-40:]
+    return f"{name}_{datetime.now():%Y%m%d_%H%M%S_%f}"
+
+
 def resolve(typed: Values, saved: Saved | None = None) -> Config:
     """The config for checked, typed values, on top of the experiment's own if it resumes."""
     explicit = {**(_inherited(typed, saved) if saved else {}), **typed, **run_location(typed)}
@@ -91,5 +106,7 @@ def resolve(typed: Values, saved: Saved | None = None) -> Config:
     values |= preset_values(explicit.get("preset", values["preset"]), env) | explicit
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
+    if values["with_wandb"] and not values["wandb_unique_id"]:
+        values["wandb_unique_id"] = _wandb_id(values["experiment"])
     _fit_batch(values, typed, saved.typed if saved else frozenset())
     return Config.from_values(values)

@@ -87,6 +87,7 @@ class PlacementSettings:
         2, "Batches in flight, the one being trained on included", low=1, high=64
     )
     max_policy_lag: int = option(1000, "Ignore samples this many SGD steps old", low=1)
+    distributed: bool = option(True, "Under torchrun or srun, make the tasks ranks of one run")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,9 +196,61 @@ class ReportSettings:
     experiment_summaries_interval: float = option(3.0, "Seconds between summaries", above=0)
     flush_summaries_interval: float = option(30.0, "Seconds between writes of them", above=0)
     stats_avg: int = option(100, "Episodes in the average reward", low=1, high=1_000_000)
+    eval_every_steps: int = option(
+        0, "Frames between evaluations of the deterministic policy (0: none)", low=0
+    )
+    eval_agents: int = option(128, "Episodes in an evaluation", low=1, high=65536)
+    diagnostics: bool = option(True, "Plot each kept checkpoint in diagnostics/step_N")
     log_to_file: bool = option(True, "Append the log to sf_log.txt")
     heartbeat_reporting_interval: float = option(30.0, "Seconds of silence that are a hang", low=1)
     max_restarts: int = option(3, "Restarts allowed since the last progress", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PopulationSettings:
+    """Populations"""
+
+    num_policies: int = option(1, "Policies that train side by side", low=1, high=64)
+    with_pbt: bool = option(False, "Let the worst policies copy the best, and mutate settings")
+    pbt_period_env_steps: int = option(5_000_000, "A policy's frames between its reviews", low=1)
+    pbt_start_mutation: int = option(20_000_000, "A policy's frames before its first review", low=0)
+    pbt_replace_fraction: float = option(
+        0.3, "Share of the policies that are the best, and the worst", above=0, high=1
+    )
+    pbt_mutation_rate: float = option(0.15, "Each setting's chance to mutate", low=0, high=1)
+    pbt_replace_reward_gap: float = option(0.1, "Least relative gap for a copy", low=0)
+    pbt_replace_reward_gap_absolute: float = option(1e-6, "Least absolute gap for a copy", low=0)
+    pbt_optimize_gamma: bool = option(False, "Mutate the discount too")
+    pbt_target_objective: str = option(
+        "true_objective",
+        "What policies are ranked by. true_objective is the reward",
+        choices=("true_objective", "reward", "len"),
+    )
+    pbt_perturb_min: float = option(1.1, "Least factor of a mutation", low=1, high=100)
+    pbt_perturb_max: float = option(1.5, "Greatest factor of a mutation", low=1, high=100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbSettings:
+    """Weights & Biases"""
+
+    with_wandb: bool = option(False, "Mirror the summaries to wandb")
+    wandb_user: str | None = option(None, "User or team (default: the login's own)")
+    wandb_project: str = option("sample_factory", "Project")
+    wandb_group: str | None = option(None, "Group (default: the env's name)")
+    wandb_job_type: str = option("SF", "Job type")
+    wandb_tags: tuple[str, ...] = option((), "Tags")
+    wandb_dir: str | None = option(None, "Folder for wandb's own files (default: the run's)")
+    wandb_unique_id: str | None = option(None, "The wandb run to go on with (default: this run's)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HubSettings:
+    """Hugging Face Hub"""
+
+    hf_repository: str | None = option(None, "OWNER/NAME to upload to (default: $HF_REPO)")
+    hf_folder: str | None = option(None, "This run's folder in the repository (default: its top)")
+    load_from_hub: str | None = option(None, "OWNER/NAME of a run to download and go on with")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +265,9 @@ class Config:
     model: ModelSettings
     save: SaveSettings
     report: ReportSettings
+    population: PopulationSettings
+    wandb: WandbSettings
+    hub: HubSettings
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> "Config":

@@ -50,7 +50,9 @@ class Agent:
             for i in range(math.prod(leaf.shape))
         }
         self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
-        self.shape = EnvShape(self._template.env.obs.size, self.env.action_size, tuple(fields))
+        first = self._template.env
+        metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
+        self.shape = EnvShape(first.obs.size, self.env.action_size, tuple(fields), metrics)
 
     def _pack(self, state: State) -> jax.Array:
         def words(x: jax.Array) -> jax.Array:
@@ -78,16 +80,18 @@ class Agent:
         return State(key, jnp.int32(0), jnp.float32(0), self.env.reset(start))
 
     def _next_state(self, state: State, action: jax.Array) -> tuple[State, jax.Array]:
+        """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
 
         def repeat(carry: tuple[Any, jax.Array], _: None) -> tuple[tuple[Any, jax.Array], None]:
             stepped = self.env.step(carry[0], action)
             typed = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), stepped, self._template.env)
-            return (typed, carry[1] + typed.reward), None
+            metrics = [typed.metrics[k] / self.spec.action_repeat for k in self.shape.metrics]
+            return (typed, carry[1] + jnp.array([typed.reward, *metrics], jnp.float32)), None
 
-        start = (state.env, jnp.float32(0))
-        (env, reward), _ = jax.lax.scan(repeat, start, None, self.spec.action_repeat)
-        return state._replace(env=env, steps=state.steps + self.spec.action_repeat), reward
+        start = (state.env, jnp.zeros(1 + len(self.shape.metrics), jnp.float32))
+        (env, earned), _ = jax.lax.scan(repeat, start, None, self.spec.action_repeat)
+        return state._replace(env=env, steps=state.steps + self.spec.action_repeat), earned
 
     def begin(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The packed state and the observation at the start of a fresh episode."""
@@ -98,7 +102,8 @@ class Agent:
         self, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Step, jax.Array, jax.Array]:
         """A step without the reset, whether the episode ended, and the key for the next one."""
-        state, reward = self._advance(self._unpack(words), action)
+        state, earned = self._advance(self._unpack(words), action)
+        reward, metrics = earned[0], earned[1:]
         physics = [getattr(state.env.pipeline_state, name, 0.0) for name in ("q", "qd")]
         watched = jnp.concatenate([jnp.ravel(x) for x in (state.env.obs, reward, *physics)])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
@@ -108,6 +113,7 @@ class Agent:
         state = state._replace(episode_return=state.episode_return + reward)
         rows = (reward, terminated, truncated, ~sane, state.episode_return, state.steps)
         outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])
+        outcome = jnp.concatenate([outcome, jnp.where(sane, metrics, 0)])
         ended = terminated | truncated | ~sane | (controls[1] != 0)
         return Step(self._pack(state), obs, obs, outcome), ended, state.key
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.envs.shape import KEY_FIELDS, EnvShape, Outcome
+from sf_brax.envs.shape import KEY_FIELDS, EnvShape
 
 
 class EnvBatch:
@@ -42,7 +42,9 @@ class EnvBatch:
                 self.state[self.shape.state_fields.index(name)] = words
         obs, unused = self.rows(self.shape.obs_size), self.rows(self.shape.obs_size)
         self.controls[1] = 1
-        self.bind(self.rows(self.shape.action_size), obs, unused, self.rows(len(Outcome)))()
+        self.bind(
+            self.rows(self.shape.action_size), obs, unused, self.rows(self.shape.outcome_rows)
+        )()
         self.controls[1] = 0
         return obs
 

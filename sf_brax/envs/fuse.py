@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.brax_source import quiet
-from sf_brax.envs.shape import KEY_FIELDS, Outcome
+from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten
@@ -39,7 +39,7 @@ def step_program(agent: Agent) -> tuple[Program, list[int]]:
     state = Buffer("state", len(shape.state_fields), "int32")
     inputs = [Buffer("controls", 2, "int32", True), state, Buffer("action", shape.action_size)]
     outputs = [state, Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
-    outputs.append(Buffer("outcome", len(Outcome)))
+    outputs.append(Buffer("outcome", shape.outcome_rows))
     jaxpr = jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in inputs])
     results = flatten(program.graph, jaxpr, [np.array(program.read(b), object) for b in inputs])
     for buffer, values in zip(outputs, results, strict=True):

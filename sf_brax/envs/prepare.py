@@ -45,7 +45,8 @@ def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
     notes = entry.notes
-    shape = EnvShape(notes["obs_size"], notes["action_size"], tuple(notes["state_fields"]))
+    names = tuple(notes["state_fields"]), tuple(notes["metrics"])
+    shape = EnvShape(notes["obs_size"], notes["action_size"], *names)
     return PreparedEnv(spec, shape, entry)
 
 

@@ -16,7 +16,7 @@ from sf_brax.config.presets import default_pipeline
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_cores
@@ -36,7 +36,7 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         modes = getattr(gymnasium.vector, "AutoresetMode", None)  # new in Gymnasium 1.1
         self.metadata = {"autoreset_mode": modes.SAME_STEP} if modes else {}
         self.closed, self.is_vector_env, self.viewer = False, True, None
-        sizes = (shape.action_size, shape.obs_size, shape.obs_size, len(Outcome))
+        sizes = (shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows)
         self._action, self._obs, self._final_obs, self._outcome = map(envs.rows, sizes)
         self._step = envs.bind(self._action, self._obs, self._final_obs, self._outcome)
 
@@ -64,9 +64,7 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
             )
         self._action.copy_(given.T)
         self._step()
-        terminated, truncated, diverged = (
-            self._outcome[Outcome.TERMINATED : Outcome.DIVERGED + 1] > 0
-        )
+        terminated, truncated, diverged = self._outcome[ENDINGS] > 0
         obs, final_obs = (
             x.T.clone(memory_format=torch.contiguous_format) for x in (self._obs, self._final_obs)
         )

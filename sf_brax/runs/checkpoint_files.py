@@ -10,8 +10,12 @@ from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
 from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot
 
 log = logging.getLogger(__name__)
-FOLDER, MILESTONES, SET_ASIDE = "checkpoint_p0", "milestones", "set_aside"
+MILESTONES, SET_ASIDE = "milestones", "set_aside"
 _NAME = re.compile(r"(checkpoint|best)_(\d+)_(\d+)(?:_(\w+)_(-?\d+\.\d+))?\.pth")
+
+
+def policy_folder(run: Path, policy: int = 0) -> Path:
+    return run / f"checkpoint_p{policy}"
 
 
 def file_name(snapshot: Snapshot, metric: str | None = None) -> str:
@@ -38,8 +42,8 @@ def listed(folder: Path, kind: str) -> list[Path]:
     return sorted(filter(_parts, folder.glob(f"{kind}_*.pth")), key=_age)
 
 
-def best_metric(run: Path, metric: str) -> float | None:
-    parts = [_parts(path) for path in listed(run / FOLDER, "best")]
+def best_metric(run: Path, metric: str, policy: int = 0) -> float | None:
+    parts = [_parts(path) for path in listed(policy_folder(run, policy), "best")]
     return max((float(p[4]) for p in parts if p[3] == metric), default=None)
 
 
@@ -94,9 +98,9 @@ def load(path: Path) -> Found:
         raise UsageError(f"Cannot load {path}: {cause}.") from None
 
 
-def newest(run: Path, kind: str = "latest") -> Found | None:
+def newest(run: Path, kind: str = "latest", policy: int = 0) -> Found | None:
     """`None` only if the run has no checkpoint at all. If it has some and none loads, an error."""
-    folder = run / FOLDER
+    folder = policy_folder(run, policy)
     latest, best = listed(folder, "checkpoint"), listed(folder, "best")
     everything = sorted([*listed(folder / MILESTONES, "checkpoint"), *best, *latest], key=_age)
     if kind == "best" and everything and not best:

@@ -3,20 +3,29 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from sf_brax.config.settings import SaveSettings
 from sf_brax.files import write_atomically
-from sf_brax.runs.checkpoint_files import FOLDER, MILESTONES, file_name, listed
+from sf_brax.runs.checkpoint_files import MILESTONES, file_name, listed, policy_folder
 from sf_brax.runs.formats import Snapshot
+from sf_brax.runs.listener import SavedCheckpoint
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 5.0
 
 
 class CheckpointWriter:
-    def __init__(self, run: Path, settings: SaveSettings) -> None:
-        self._folder, self._settings = run / FOLDER, settings
+    def __init__(
+        self,
+        run: Path,
+        settings: SaveSettings,
+        policy: int = 0,
+        on_saved: Callable[[SavedCheckpoint], None] = lambda saved: None,
+    ) -> None:
+        self._folder, self._settings = policy_folder(run, policy), settings
+        self._policy, self._on_saved = policy, on_saved
         self._newest: Snapshot | None = None
         self._saved_steps = -1
         self._queued = dict.fromkeys(("latest", "milestone"), time.monotonic())
@@ -100,3 +109,4 @@ class CheckpointWriter:
             self._saved_steps = snapshot.env_steps
         for old in set(outdated) - {path}:
             old.unlink(missing_ok=True)
+        self._on_saved(SavedCheckpoint(self._policy, kind, path, snapshot))

@@ -88,8 +88,10 @@ def _interpret(stored: dict[str, Any]) -> Saved:
     typed = frozenset(typed if isinstance(typed, dict) else ())
     fixed = set(FIXED)
     if version is None:  # Sample Factory's: its learning settings carry over, not its processes
-        names -= {*options_of(PlacementSettings), "heartbeat_reporting_interval"}
-        fixed -= {"num_envs_per_worker", "with_wandb"}
+        names -= {*options_of(PlacementSettings), "heartbeat_reporting_interval", "with_wandb"}
+        if not stored.get("with_pbt"):  # unused, and so never checked by Sample Factory
+            names = {name for name in names if not name.startswith("pbt_")}
+        fixed -= {"num_envs_per_worker"}
         typed |= _BATCH_SHAPE
     elif unknown := stored.keys() - {*OPTIONS, *FIXED, *NO_EFFECT, *_RECORDS}:
         raise ValueError(

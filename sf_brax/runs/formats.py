@@ -2,9 +2,23 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import numpy.typing as npt
+
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 CHECKPOINT_VERSION = 1
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A little of what the learner last trained on, for plots. Rewards are in the env's units."""
+
+    episode_returns: npt.NDArray[np.float32]  # of the latest episodes; may be empty
+    episode_lengths: npt.NDArray[np.float32]
+    values: npt.NDArray[np.float32]  # the critic's, before the update
+    returns: npt.NDArray[np.float32]  # its targets for the same steps: discounted lambda-returns
+    actions: npt.NDArray[np.float32]  # [action, step], as sampled; the env's range is [-1, 1]
 
 
 @dataclass(frozen=True)
@@ -15,6 +29,7 @@ class Snapshot:
     train_step: int
     env_steps: int
     new_best: float | None  # the metric, if this is the best policy so far
+    sample: Sample | None = None  # with `--diagnostics`
 
 
 @dataclass(frozen=True)
@@ -24,3 +39,4 @@ class Progress:
     samples: int  # frames collected
     lag: tuple[float, float, float]  # least, mean, most
     reward: float | None
+    length: float | None = None

@@ -38,8 +38,8 @@ def last_step(path: Path) -> int:
 class SummaryWriter:
     """A run that goes back to an earlier checkpoint is silent until it has caught up."""
 
-    def __init__(self, run: Path) -> None:
-        folder = run / ".summary" / "0"
+    def __init__(self, run: Path, policy: int = 0) -> None:
+        folder = run / ".summary" / str(policy)
         self._floor = self._highest = max(map(last_step, folder.glob("*tfevents*")), default=-1)
         name = f"events.out.tfevents.{time.time():.0f}.{socket.gethostname()}.{os.getpid()}"
         self._path, self._size = folder / name, 0
@@ -53,14 +53,16 @@ class SummaryWriter:
     def rewind(self) -> None:
         self._floor = self._highest
 
-    def add(self, step: int, scalars: Mapping[str, float]) -> None:
+    def add(self, step: int, scalars: Mapping[str, float]) -> bool:
+        """Returns whether the step was new enough to be written."""
         if step <= self._floor or self._unwritten.tell() > _MAX_UNWRITTEN_BYTES:
-            return
+            return False
         self._highest = step
         event = Event(wall_time=time.time(), step=step)
         for tag, value in scalars.items():
             event.summary.value.add(tag=tag, simple_value=value)
         self._records.write(event.SerializeToString())
+        return True
 
     def flush(self) -> None:
         """After a failure, the next flush overwrites the torn record."""

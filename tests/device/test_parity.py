@@ -49,7 +49,7 @@ def test_an_agent_does_not_depend_on_how_many_others_there_are(device):
     results = []
     for agents in (1, 37, 1001):
         envs = open_envs(WALKER, "fused", agents, 7, torch_device(device), Threads(2))
-        obs, outcome = envs.reset([3]), envs.rows(len(Outcome))
+        obs, outcome = envs.reset([3]), envs.rows(envs.shape.outcome_rows)
         step = envs.bind(envs.rows(6) + 0.3, obs, envs.rows(17), outcome)
         for _ in range(20):
             step()

@@ -1,0 +1,32 @@
+"""The optional dependencies, and the message for one that is missing."""
+
+import importlib.util
+import shlex
+import sys
+from pathlib import Path
+
+from sf_brax.errors import UsageError
+
+_MODULES = {
+    "hub": ("huggingface_hub",),
+    "onnx": ("onnx",),
+    "sample-factory": ("sample_factory",),
+    "video": ("av", "PIL"),
+    "wandb": ("wandb",),
+}
+
+
+def missing(extra: str) -> list[str]:
+    """Nothing is imported. A mere folder of that name, such as wandb's own, is not the package."""
+    specs = {name: importlib.util.find_spec(name) for name in _MODULES[extra]}
+    return [name for name, spec in specs.items() if not (spec and spec.origin)]
+
+
+def require(extra: str, purpose: str) -> None:
+    """`purpose` is the flag or the command that needs the extra."""
+    if absent := missing(extra):
+        root = Path(__file__).parents[1]
+        editable = ["-e", f"{root}[{extra}]"]
+        target = editable if (root / "pyproject.toml").exists() else [f"sf_brax[{extra}]"]
+        command = shlex.join([sys.executable, "-m", "pip", "install", *target])
+        raise UsageError(f"{purpose} needs {' and '.join(absent)}. Install it with: {command}")

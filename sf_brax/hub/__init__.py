@@ -1,0 +1,1 @@
+"""Runs on the Hugging Face Hub. Nothing here imports torch or JAX."""
