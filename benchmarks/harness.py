@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -27,6 +28,11 @@ def hardware() -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = names[0] if names else platform.machine()
     return f"{usable_cores()} cores of {cpu} ({host_cpu().describe()})"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def table(header: list[str], rows: list[list[Any]]) -> str:
@@ -136,12 +142,12 @@ def last_scalar(run: Path, tag: str) -> float:
     return scalars(run)[tag][-1][1]
 
 
-def scalars(run: Path) -> dict[str, list[tuple[int, float]]]:
+def scalars(run: Path, policy: int = 0) -> dict[str, list[tuple[int, float]]]:
     """Each tag's steps and values, as TensorBoard's own reader sees them."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     series: dict[str, list[tuple[int, float]]] = {}
-    for path in sorted((run / ".summary" / "0").iterdir()):
+    for path in sorted((run / ".summary" / str(policy)).iterdir()):
         for event in LegacyEventFileLoader(str(path)).Load():
             for value in event.summary.value:
                 series.setdefault(value.tag, []).append((event.step, value.simple_value))

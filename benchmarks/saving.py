@@ -23,7 +23,7 @@ from sf_brax.workers.slots import carve, zeroed
 
 def measure(env: str) -> list[str]:
     config, cpu = resolve({"env": env, "preset": "reference"}), torch.device("cpu")
-    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), False, Start())
+    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), False, Start(), 1)
     shape, agents = job.env.shape, config.env.env_agents
     tensors = trajectory_table(config, shape, agents)
     batch = Trajectories(**carve(tensors, zeroed(tensors, cpu)))

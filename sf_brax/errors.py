@@ -19,5 +19,9 @@ class NumbersError(ArithmeticError):
     """Training keeps producing NaNs, so a restart would only repeat them."""
 
 
+class RankLost(ConnectionError):
+    """Another rank of the run does not answer."""
+
+
 class KernelMismatch(Exception):
     """An env's kernel did not load, or does not reproduce Brax on this machine."""

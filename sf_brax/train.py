@@ -3,15 +3,22 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.settings import GROUPS
+from sf_brax.config.validate import warn_of_idle_flags
 from sf_brax.errors import UsageError
+from sf_brax.hub import training as hub
+from sf_brax.listeners.chosen import chosen_listeners
+from sf_brax.runs.listener import Listener
 from sf_brax.runs.log import RunLog, logging_to_console
 from sf_brax.runs.recorder import Recorder
-from sf_brax.supervisor.plan import Plan, planned
-from sf_brax.supervisor.runner import ExitCode, Runner
+from sf_brax.supervisor.ending import Ending, ExitCode
+from sf_brax.supervisor.peers import Peers, RankPeers, joined
+from sf_brax.supervisor.plan import following, planned
+from sf_brax.supervisor.runner import Runner
 from sf_brax.supervisor.signals import StopRequest
 
 __all__ = ["main"]
@@ -20,21 +27,43 @@ _DESCRIPTION = """Train a policy on a Brax env with APPO. Running the same comma
 run. The defaults in brackets are those of --preset=reference; the tuned preset changes some."""
 
 
-def _run(plan: Plan, stop: StopRequest, run_log: RunLog) -> int:
-    run = plan.config.run
-    if plan.env_steps > run.train_for_env_steps:
-        log.info(
-            "%s is finished, at %d frames. Raise --train_for_env_steps to go on.",
-            *(plan.directory.path, plan.env_steps),
-        )
-        return ExitCode.FINISHED
-    log.info(
-        "Training in %s, with preset %s and seed %s", plan.directory.path, run.preset, run.seed
-    )
-    if plan.found:
-        log.info("Loading state from checkpoint %s...", plan.found.path)
-    recorder = Recorder(plan.config, plan.document, plan.directory, plan.resumed, run_log)
-    return Runner(plan, stop, recorder).run()
+def _lead(
+    typed: Mapping[str, Any], command_line: str, stop: StopRequest, run_log: RunLog, peers: Peers
+) -> int:
+    """The part of rank 0, and of a run's only rank."""
+    if typed.get("load_from_hub"):
+        if not typed.keys() & {"env", "experiment"}:
+            typed = {**typed, "experiment": typed["load_from_hub"].rstrip("/").rpartition("/")[2]}
+        hub.fetch(typed)
+    if stop.signal:
+        return 128 + stop.signal
+    with planned(typed, command_line, peers.rank) as (plan, claim):
+        config, run = plan.config, plan.config.run
+        warn_of_idle_flags(config, typed)
+        if (frames := min(policy.env_steps for policy in plan.policies)) > run.train_for_env_steps:
+            log.info(
+                "%s is finished, at %d frames. Raise --train_for_env_steps to go on.",
+                *(config.folder, frames),
+            )
+            return ExitCode.FINISHED
+        peers.offer_config(config)
+        listener = chosen_listeners(config, stop.is_requested)
+        log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)
+        for path in dict.fromkeys(policy.found.path for policy in plan.policies if policy.found):
+            log.info("Loading state from checkpoint %s...", path)
+        resumed = [policy.resumed for policy in plan.policies]
+        return Runner(plan, stop, Recorder(config, claim, resumed, run_log, listener), peers).run()
+
+
+def _follow(stop: StopRequest, run_log: RunLog, peers: RankPeers) -> int:
+    run_log.become_secondary(peers.rank.index)
+    config = peers.await_config()
+    if isinstance(config, Ending):
+        if config.is_failure:
+            log.error("Error: %s", config.text)
+        return config.code
+    recorder = Recorder(config, None, [None], run_log, Listener())
+    return Runner(following(config, peers.rank), stop, recorder, peers).run()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,8 +72,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     with logging_to_console() as run_log, StopRequest().listening() as stop:
         try:
             typed = parse_flags(argv, "python -m sf_brax.train", _DESCRIPTION, [*GROUPS.values()])
-            with planned(typed, shlex.join(argv)) as plan:
-                return int(_run(plan, stop, run_log))
+            with joined(typed, stop) as peers:
+                if isinstance(peers, RankPeers) and not peers.is_first:
+                    code = _follow(stop, run_log, peers)
+                else:
+                    code = _lead(typed, shlex.join(argv), stop, run_log, peers)
+                peers.announce(Ending(code))
+                return int(code)
         except UsageError as error:
             log.error("Error: %s", error)
             return int(ExitCode.BAD_INPUT)

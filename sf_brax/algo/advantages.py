@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sf_brax.algo.normaliser import masked_moments
+from sf_brax.algo.ranks import Moments
 
 
 def gae(
@@ -24,7 +24,10 @@ def gae(
     return advantages
 
 
-def standardise(advantages: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-    """For `[minibatch, sample]`: standardised advantages, and weights that average over valids."""
-    mean, var, count = masked_moments(advantages, valid)
+def standardise(advantages: Tensor, valid: Tensor, moments: Moments) -> tuple[Tensor, Tensor]:
+    """For `[minibatch, sample]`: standardised advantages, and weights that average over valids.
+
+    `moments` are those of each minibatch's valid advantages, on all ranks.
+    """
+    mean, var, count = moments
     return (advantages - mean) / var.sqrt().clamp(min=1e-7), valid / count.clamp(min=1)

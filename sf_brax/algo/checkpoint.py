@@ -13,6 +13,7 @@ from sf_brax.algo.learner import Counter, Learner
 from sf_brax.runs.formats import CHECKPOINT_VERSION, OWN_KEY
 
 Checkpoint = dict[str, Any]
+_LONGEST_JUMP = 10**6  # of the SGD steps; a higher `--max_policy_lag` means that any sample will do
 
 
 def on_host(value: Any) -> Any:
@@ -63,6 +64,16 @@ def restore(learner: Learner, checkpoint: Mapping[str, Any], rate_was_typed: boo
         if own["episodes"]["ring"].shape == learner.episodes.ring.shape:
             learner.episodes.ring.copy_(own["episodes"]["ring"])
             learner.episodes.count.copy_(own["episodes"]["count"])
+
+
+def adopt(learner: Learner, donor: Mapping[str, Any]) -> None:
+    """Go on from another policy's state. The samples that the old weights drew become too old."""
+    counters = learner.counters.clone()
+    restore(learner, donor, rate_was_typed=False)
+    if learner.config.optimiser.lr_schedule != "constant":
+        learner.optimiser.rate.fill_(donor["curr_lr"])
+    counters[Counter.SGD_STEPS] += min(learner.config.placement.max_policy_lag, _LONGEST_JUMP)
+    learner.counters.copy_(counters)
 
 
 def is_finite(value: Any) -> bool:

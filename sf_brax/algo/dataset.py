@@ -12,6 +12,7 @@ from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algo.model import Model
 from sf_brax.algo.network import Network, input_matrix
 from sf_brax.algo.normaliser import masked_moments
+from sf_brax.algo.ranks import Ranks
 from sf_brax.algo.trajectories import Trajectories, timeout_window
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import Outcome
@@ -25,10 +26,19 @@ class Dataset:
     """
 
     def __init__(
-        self, config: Config, model: Model, network: Network, batch: Trajectories, lagged: bool
+        self,
+        config: Config,
+        model: Model,
+        network: Network,
+        batch: Trajectories,
+        lagged: bool,
+        ranks: Ranks,
     ) -> None:
         self._config, self._model, self._network = config, model, network
-        self._batch, self._lagged = batch, lagged
+        self._batch, self._lagged, self._ranks = batch, lagged, ranks
+        self.settings = config.returns
+        # For reports: the critic's values and its targets, `[time, agent]`, not normalised.
+        self.values, self.returns = (torch.zeros_like(batch.log_probs) for _ in range(2))
         layout, device, size = model.layout, network.device, config.batch.samples
         ends = (1 + len(batch.timeout_obs)) * config.batch.trajectories
         self._inputs = input_matrix(size + ends, layout.obs_size, network.dtype, device)
@@ -48,7 +58,7 @@ class Dataset:
     def _evaluate(self, beat: Callable[[], None]) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
-        model.observe(batch.obs)
+        model.observe(batch.obs, self._ranks)
         transform, columns = model.input_transform(), self._inputs[:, : model.layout.obs_size].T
         self._by_time(columns[:, :size]).copy_(
             normalise_obs(model.layout, transform, batch.obs[:-1])
@@ -65,7 +75,7 @@ class Dataset:
 
     def _returns(self, valid: Tensor) -> tuple[Tensor, Tensor]:
         """Advantages and the critic's targets, `[time, agent]`."""
-        config, settings, size = self._config, self._config.returns, self._config.batch.samples
+        config, settings, size = self._config, self.settings, self._config.batch.samples
         statistics, outcomes = self._model.return_statistics, self._batch.outcomes
         values = self._heads[-1]
         if config.model.normalize_returns:
@@ -80,9 +90,11 @@ class Dataset:
             rewards.addcmul_(truncated, finals[: len(rewards)], value=settings.gamma)
         dones = outcomes[:, Outcome.TERMINATED] + truncated
         advantages = gae(rewards, values, dones, valid, settings.gamma, settings.gae_lambda)
-        returns = advantages + values[:-1]
+        returns = torch.add(advantages, self.values.copy_(values[:-1]), out=self.returns)
         if config.model.normalize_returns:
-            statistics.merge(*masked_moments(returns.flatten(), valid.flatten()))
+            statistics.merge(
+                *self._ranks.pooled(*masked_moments(returns.flatten(), valid.flatten()))
+            )
             returns = statistics.normalise(returns)
         return advantages, returns
 
@@ -122,5 +134,6 @@ class Dataset:
     def _standardise(self) -> None:
         samples, count = split(self.table), self._config.batch.num_batches_per_epoch
         views = samples.advantage.view(count, -1), samples.weight.view(count, -1)
-        for view, result in zip(views, standardise(*views), strict=True):
+        moments = self._ranks.pooled(*masked_moments(*views))
+        for view, result in zip(views, standardise(*views, moments), strict=True):
             view.copy_(result)

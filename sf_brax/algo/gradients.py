@@ -35,6 +35,9 @@ class Gradients:
         self.old_log_std = model.layout.log_std(model.params).clone()
         self.head = model.params.new_zeros(model.layout.action_size + 1, batch_size)
 
+    def retune(self, settings: LossSettings) -> None:
+        self.settings = settings
+
     def bind(self, x: Tensor, table: Tensor) -> Compute:
         """For a minibatch that will be in `x`, an `input_matrix`, and in `table`."""
         layout = self.model.layout
@@ -89,6 +92,10 @@ class FusedGradients(Gradients):
         # bfloat16 is too coarse to add in, so each chunk's gradient is added to a float32 sum.
         self._latest = [total.to(network.dtype) for total in self._sums]
         self._matrices = [network.matrices(flat) for flat in self._latest]
+
+    def retune(self, settings: LossSettings) -> None:
+        super().retune(settings)
+        self._constants.copy_(torch.tensor(kernels.loss_constants(settings)))
 
     def bind(self, x: Tensor, table: Tensor) -> Compute:
         network, layout = self._network, self.model.layout

@@ -18,6 +18,7 @@ from sf_brax.algo.loss import Terms
 from sf_brax.algo.model import Model
 from sf_brax.algo.network import Network
 from sf_brax.algo.optimiser import Adam, adapted_rate
+from sf_brax.algo.ranks import Ranks
 from sf_brax.algo.trajectories import Trajectories
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import ENDINGS, TOTALS, Outcome
@@ -50,7 +51,9 @@ class Learner:
         dtype: torch.dtype,
         threads: Threads,
         beat: Callable[[], None] = lambda: None,
+        ranks: Ranks | None = None,
     ) -> None:
+        self.ranks = ranks or Ranks()
         self.config, self.model, self.batch, self._beat = config, model, batch, beat
         sizes, device = config.batch, model.params.device
         network = Network(model.layout, model.params, dtype, threads, sizes.batch_size)
@@ -60,7 +63,7 @@ class Learner:
             self.gradients = Gradients(model, config.loss, sizes.batch_size, beat)
         # In bfloat16 the learner's policy differs from the actor's even without lag.
         lagged = config.placement.async_rl or dtype != torch.float32
-        self.dataset = Dataset(config, model, network, batch, lagged)
+        self.dataset = Dataset(config, model, network, batch, lagged, self.ranks)
         self._minibatches = [
             self.gradients.bind(self.dataset.x[span], self.dataset.table[:, span])
             for span in spans(sizes.samples, sizes.batch_size)
@@ -83,6 +86,14 @@ class Learner:
         tensors += [self.episodes.ring, self.episodes.count]
         return tensors + [tensor for named in statistics for tensor in named.values()]
 
+    def retune(self, config: Config) -> None:
+        """Go on with other settings of the returns, the loss and the optimiser."""
+        self.config, self.dataset.settings = config, config.returns
+        self.gradients.retune(config.loss)
+        self.optimiser.settings = config.optimiser
+        if config.optimiser.lr_schedule == "constant":
+            self.optimiser.rate.fill_(config.optimiser.learning_rate)
+
     def draw_orders(self, env_steps: int) -> None:
         """Call before `update`, outside any graph."""
         for epoch, order in enumerate(self._orders):
@@ -97,14 +108,19 @@ class Learner:
         self.episodes.record(ended.flatten(), totals)
         torch.sub(self.counters[Counter.SGD_STEPS], self.batch.versions, out=self.lags)
         valid = (1 - diverged) * (self.lags < self.config.placement.max_policy_lag)
-        self.valid_share.copy_(valid.mean())
+        valid_share, blown_up = valid.mean(), diverged.sum()
+        self.ranks.add_up(valid_share, blown_up)
+        self.valid_share.copy_(valid_share / self.ranks.count)
         self.gradients.old_log_std.copy_(layout.log_std(self.model.params))
         self.dataset.prepare(valid, self._beat)
         norms, taken = self._descend()
+        # Ranks on unlike CPUs round differently, and would drift apart.
+        self.ranks.follow_first(self.model.params, self.optimiser.rate)
         steps, non_finite = taken.sum(), (~norms.isfinite()).sum()
-        added = [steps, len(taken) - steps, non_finite, diverged.sum().long()]
+        added = [steps, len(taken) - steps, non_finite, blown_up.long()]
         self.counters[: Counter.BAD_GRADIENT_STREAK].add_(torch.stack(added))
-        bad = torch.stack([(steps == 0) & (non_finite > 0), diverged.mean() > 0.5])
+        mostly_blown_up = blown_up > 0.5 * diverged.numel() * self.ranks.count
+        bad = torch.stack([(steps == 0) & (non_finite > 0), mostly_blown_up])
         self.counters[Counter.BAD_GRADIENT_STREAK :].add_(1).mul_(bad)
 
     def _descend(self) -> tuple[Tensor, Tensor]:
@@ -124,6 +140,7 @@ class Learner:
             history = []
             for minibatch in self._minibatches:
                 history.append(minibatch())
+                self.ranks.add_up(self.gradients.gradient, history[-1])
                 rate = optimiser.rate * self.valid_share
                 norm, stepped = optimiser.step(self.gradients.gradient, rate, going)
                 norms.append(norm)

@@ -9,6 +9,7 @@ from torch.nn import functional, init
 
 from sf_brax.algo.layout import OBS_STATISTICS, RETURN_STATISTICS, Layout
 from sf_brax.algo.normaliser import Normaliser
+from sf_brax.algo.ranks import Ranks
 
 NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": functional.elu,
@@ -64,14 +65,15 @@ class Model:
         for name, view in self.named().items():
             view.copy_(saved[name])
 
-    def observe(self, obs: Tensor) -> None:
+    def observe(self, obs: Tensor, ranks: Ranks) -> None:
         """Update the statistics with observations `[time, obs, agent]`."""
         settings, count = self.layout.model, obs.shape[0] * obs.shape[2]
         if settings.normalize_input:
             mean = obs.mean((0, 2))
             var = (obs - mean[:, None]).square_().sum((0, 2)) / (count - 1)
             mean = (mean - settings.obs_subtract_mean) / settings.obs_scale
-            self.obs_statistics.merge(mean, var / settings.obs_scale**2, count)
+            counted = torch.full((1,), count, dtype=torch.float64, device=obs.device)
+            self.obs_statistics.merge(*ranks.pooled(mean, var / settings.obs_scale**2, counted))
 
     def input_transform(self) -> Tensor:
         """`[2, obs]`: the network sees `(obs - first row) * second row`, clipped if normalised."""

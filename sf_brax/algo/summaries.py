@@ -1,12 +1,17 @@
 """Sample Factory's TensorBoard tags, read from the learner only when a report is due."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from sf_brax.algo import gaussian
 from sf_brax.algo.learner import Counter, Learner
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import METRICS, Outcome
+from sf_brax.runs.formats import Sample
+
+_SAMPLE_SIZE = 4096
 
 
 def _spread(x: Tensor, mean: str, prefix: str) -> dict[str, Tensor]:
@@ -49,12 +54,28 @@ def _last_minibatch(learner: Learner) -> dict[str, Tensor]:
     }
 
 
-def training_scalars(learner: Learner) -> dict[str, float]:
+def _explained_variance(values: Tensor, returns: Tensor) -> Tensor:
+    return 1 - (returns - values).var() / returns.var().clamp(min=1e-12)
+
+
+def sample(learner: Learner) -> Sample:
+    """Evenly spread over the last batch."""
+    dataset, scale = learner.dataset, learner.config.returns.reward_scale
+    stride = dataset.values.numel() // _SAMPLE_SIZE | 1  # odd, so that it visits many agents
+    values, returns = (x.flatten()[::stride] / scale for x in (dataset.values, dataset.returns))
+    actions = split(dataset.table).actions[:, ::stride]
+    tensors = (*learner.episodes.latest(), values, returns, actions)
+    return Sample(*(x.cpu().numpy().copy() for x in tensors))
+
+
+def training_scalars(learner: Learner, metrics: Sequence[str] = ()) -> dict[str, float]:
+    """`metrics` names the env's own."""
     config, model, optimiser = learner.config, learner.model, learner.optimiser
     train = _last_minibatch(learner) | {
         "lr": optimiser.rate,
         "actual_lr": optimiser.rate * learner.valid_share,
         "grad_norm": learner.gradient_norm.clamp(max=config.optimiser.max_grad_norm or torch.inf),
+        "explained_variance": _explained_variance(learner.dataset.values, learner.dataset.returns),
         "valids_fraction": learner.valid_share,
         "adam_max_second_moment": optimiser.second_moment.max(),
         **_spread(learner.lags.float(), "version_diff_avg", "version_diff"),
@@ -73,6 +94,8 @@ def training_scalars(learner: Learner) -> dict[str, float]:
     rewards = learner.batch.outcomes[:, Outcome.REWARD]
     tagged["policy_stats/avg_min_raw_reward"] = rewards.amin(0).mean()
     tagged["policy_stats/avg_max_raw_reward"] = rewards.amax(0).mean()
+    means = learner.batch.outcomes[:, METRICS].mean((0, 2))
+    tagged |= {f"env/{name}": mean for name, mean in zip(metrics, means, strict=True)}
     episodes = learner.episodes.latest()
     scalars = {
         "train/same_policy_fraction": 1.0,

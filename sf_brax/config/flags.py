@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -40,17 +41,25 @@ def _add(group: Any, option: Option) -> None:
     )
 
 
+def _underscored(word: str) -> str:
+    """`--all-tags` is `--all_tags`."""
+    name, equals, value = word.partition("=")
+    is_flag = re.fullmatch(r"--\w[\w-]*", name)
+    return f"--{name[2:].replace('-', '_')}{equals}{value}" if is_flag else word
+
+
 def parse_flags(
     argv: Sequence[str],
     program: str,
     description: str,
     groups: Sequence[Any],
     hidden: Mapping[str, Option] | None = None,
+    usage: str = "--env ENV [flags]",
 ) -> dict[str, Any]:
     """`groups` are settings classes, titled by their docstrings. `--help` leaves out `hidden`."""
     parser = _Parser(
         prog=program,
-        usage="%(prog)s --env ENV [flags]",
+        usage=f"%(prog)s {usage}",
         description=description,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
@@ -65,7 +74,7 @@ def parse_flags(
     unlisted = [name for name in (*(hidden or {}), *FIXED, *NO_EFFECT) if name not in options]
     for name in unlisted:
         parser.add_argument(f"--{name}", nargs="*", help=argparse.SUPPRESS)
-    typed, unknown = parser.parse_known_args(argv)
+    typed, unknown = parser.parse_known_args([_underscored(word) for word in argv])
     if unknown:
         name = unknown[0].split("=")[0]
         if not name.startswith("-"):

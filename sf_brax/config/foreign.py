@@ -37,7 +37,7 @@ _NO_EFFECT = {
         "set_workers_cpu_affinity force_envs_single_thread default_niceness benchmark"
     ),
     "components beat many times a second": "heartbeat_interval",
-    "training renders nothing": "brax_render_res",
+    "it belongs to sf_brax.enjoy": "brax_render_res",
     "it belongs to --use_rnn": "rnn_type rnn_size rnn_num_layers",
     "it belongs to --with_vtrace": "vtrace_rho vtrace_c",
     "every env has one agent": "pbt_mix_policies_in_one_env",

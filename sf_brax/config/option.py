@@ -46,6 +46,9 @@ class Option:
         """The checked value of a setting typed as text, or read from JSON."""
         if self.is_list:
             items = value if isinstance(value, list | tuple) else [value]
+            if self.scalar_type is str:  # may hold spaces
+                words = [word.strip() for item in items for word in str(item).split(",")]
+                return tuple(self._scalar(word) for word in words if word)
             words = [w for item in items for w in str(item).strip("[]").replace(",", " ").split()]
             return tuple(self._scalar(word) for word in words)
         optional = type(None) in typing.get_args(self.type)

@@ -12,7 +12,7 @@ from typing import Any
 from sf_brax.config.env_spec import ENV_NAMES, check_env_name
 from sf_brax.config.option import options_of
 from sf_brax.config.presets import LEARNING_GROUPS, default_pipeline, preset_values
-from sf_brax.config.settings import GROUPS, OPTIONS, Config
+from sf_brax.config.settings import GROUPS, OPTIONS, Config, workers_per_policy
 from sf_brax.errors import UsageError
 
 Values = Mapping[str, Any]
@@ -70,7 +70,8 @@ def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
 def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -> None:
     """Unless both sizes were chosen, make one update train on one rollout of all agents."""
     chosen = {"batch_size", "num_batches_per_epoch"} & {*typed, *earlier}
-    samples = values["num_workers"] * values["env_agents"] * values["rollout"]
+    workers = workers_per_policy(values["num_workers"], values["num_policies"])
+    samples = workers * values["env_agents"] * values["rollout"]
     if "batch_size" not in chosen:
         counts = [values["num_batches_per_epoch"]]
         if not chosen:

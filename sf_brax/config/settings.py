@@ -74,7 +74,9 @@ class PlacementSettings:
     )
     async_rl: bool = option(True, "Sample the next batch while learning from this one")
     serial_mode: bool = option(False, "Run every component in one process")
-    num_workers: int = option(1, "Rollout workers", low=1, high=256)
+    num_workers: int = option(
+        1, "Rollout workers, of all policies (at least one each)", low=1, high=256
+    )
     separate_inference: bool = option(False, "Run inference in its own processes, for slow envs")
     policy_workers_per_policy: int = option(
         1, "Inference processes, with --separate_inference", low=1, high=256
@@ -250,6 +252,9 @@ class HubSettings:
 
     hf_repository: str | None = option(None, "OWNER/NAME to upload to (default: $HF_REPO)")
     hf_folder: str | None = option(None, "This run's folder in the repository (default: its top)")
+    hf_upload_every_sec: float = option(
+        120.0, "Least seconds between uploads (the Hub limits commits)", above=0
+    )
     load_from_hub: str | None = option(None, "OWNER/NAME of a run to download and go on with")
 
 
@@ -282,6 +287,17 @@ class Config:
         values = {k: v for group in dataclasses.asdict(self).values() for k, v in group.items()}
         return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in values.items()}
 
+    def with_values(self, values: Mapping[str, Any]) -> "Config":
+        """A copy, with these checked values by flag name."""
+        groups = dataclasses.asdict(self).values()
+        return self.from_values({k: v for group in groups for k, v in group.items()} | dict(values))
+
+    def for_policy(self, policy: int) -> "Config":
+        """One policy's settings, as if it were alone: its share of the workers, and its seed."""
+        workers = workers_per_policy(self.placement.num_workers, self.population.num_policies)
+        seed = (self.run.seed or 0) + (policy << 32)
+        return self.with_values({"num_policies": 1, "num_workers": workers, "seed": seed})
+
     @property
     def folder(self) -> Path:
         return Path(self.run.train_dir, self.run.experiment)
@@ -290,6 +306,10 @@ class Config:
     def samples_per_rollout(self) -> int:
         """Frames in one rollout of all workers."""
         return self.placement.num_workers * self.env.env_agents * self.batch.rollout
+
+
+def workers_per_policy(workers: int, policies: int) -> int:
+    return max(workers // policies, 1)
 
 
 GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}

@@ -1,10 +1,12 @@
 """Checks that settings fit each other."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator
 
 from sf_brax.config.settings import Config
 from sf_brax.errors import UsageError
 
+log = logging.getLogger(__name__)
 MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all
 MAX_ROLLOUTS_PER_UPDATE = 1024
 
@@ -53,8 +55,28 @@ def _problems(config: Config) -> Iterator[str]:
         yield "--action_repeat may not exceed --episode_length."
 
 
+def _population_problems(config: Config) -> Iterator[str]:
+    population, workers = config.population, config.placement.num_workers
+    if workers > 1 and workers % population.num_policies:
+        yield (
+            f"--num_workers ({workers}) is shared out evenly, so it must be a multiple of "
+            f"--num_policies ({population.num_policies})."
+        )
+    if population.with_pbt and population.num_policies < 2:
+        yield "--with_pbt needs --num_policies of at least 2."
+    if population.with_pbt and population.pbt_perturb_min > population.pbt_perturb_max:
+        yield "--pbt_perturb_min may not exceed --pbt_perturb_max."
+
+
+def warn_of_idle_flags(config: Config, typed: Iterable[str]) -> None:
+    switches = {"pbt": config.population.with_pbt, "wandb": config.wandb.with_wandb}
+    for name in typed:
+        if not switches.get(family := name.partition("_")[0], True):
+            log.warning("--%s has no effect: it belongs to --with_%s.", name, family)
+
+
 def validate(config: Config) -> None:
     """Raise one `UsageError` that lists every problem."""
     _ = config.env.spec
-    if problems := list(_problems(config)):
+    if problems := [*_population_problems(config), *_problems(config.for_policy(0))]:
         raise UsageError(" ".join(problems))

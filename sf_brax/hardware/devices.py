@@ -31,6 +31,12 @@ def gpu_count() -> int:
     return count
 
 
+def nth_gpu(number: int) -> str:
+    """The visible GPUs in turn, each as `CUDA_VISIBLE_DEVICES` would name it alone."""
+    index, visible = number % gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[index].strip() if visible else str(index)
+
+
 def use_gpu(device: str, indices: tuple[int, ...] = (0,)) -> bool:
     """Whether `--device` means a GPU here. `indices` are the ones that would be used."""
     if device == "cpu":

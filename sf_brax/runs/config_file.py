@@ -9,7 +9,7 @@ from typing import Any
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
 from sf_brax.config.resolve import Saved
-from sf_brax.config.settings import OPTIONS, Config, PlacementSettings
+from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY
@@ -59,21 +59,29 @@ def _no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def read(folder: Path) -> Saved | None:
-    path = folder / NAME
+def read_object(path: Path) -> dict[str, Any] | None:
+    """`None` if there is no such file. Any other trouble is a `ValueError` with a full sentence."""
     try:
         if not path.exists():
             return None
         stored = json.loads(path.read_bytes(), object_pairs_hook=_no_duplicates)
-        if not isinstance(stored, dict):
-            raise ValueError("it is not a JSON object")
-        return _interpret(stored)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not valid JSON. {error}.") from None
     except (OSError, ValueError, RecursionError) as error:
+        raise ValueError(f"{error}.") from None
+    if not isinstance(stored, dict):
+        raise ValueError("it is not a JSON object.")
+    return stored
+
+
+def read(folder: Path) -> Saved | None:
+    try:
+        stored = read_object(folder / NAME)
+        return None if stored is None else _interpret(stored)
+    except (ValueError, RecursionError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
-        if isinstance(error, json.JSONDecodeError):
-            cause = f"it is not valid JSON. {cause}"
         raise UsageError(
-            f"Cannot use {path}: {cause} Correct the file, or pass "
+            f"Cannot use {folder / NAME}: {cause} Correct the file, or pass "
             "--restart_behavior=restart to set the experiment aside."
         ) from None
 
@@ -108,5 +116,7 @@ def _interpret(stored: dict[str, Any]) -> Saved:
 
 
 def _rollout_size(values: dict[str, Any]) -> int:
-    sizes = [values.get(name, 0) for name in ("num_workers", "env_agents", "rollout")]
-    return int(sizes[0] * sizes[1] * sizes[2])
+    if "num_workers" not in values:
+        return 0
+    workers = workers_per_policy(values["num_workers"], values.get("num_policies", 1))
+    return int(workers * values.get("env_agents", 0) * values.get("rollout", 0))

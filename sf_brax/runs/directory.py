@@ -16,7 +16,7 @@ from sf_brax.files import TEMPORARY_PATTERN
 log = logging.getLogger(__name__)
 _LOCK = ".lock"
 _SIGNS_OF_A_RUN = ("config.json", "cfg.json", "checkpoint_p0", _LOCK)
-_SAMPLE_FACTORY_TEMPORARIES = ("checkpoint_p0/checkpoint_temp*", "checkpoint_p0/best_temp*")
+_SAMPLE_FACTORY_TEMPORARIES = ("checkpoint_p*/checkpoint_temp*", "checkpoint_p*/best_temp*")
 
 
 class RunDirectory:
@@ -91,7 +91,8 @@ class RunDirectory:
 
     def _own_files(self, pattern: str) -> list[Path]:
         """Those of experiments nested in this folder are not this run's to delete."""
-        own = (self.path, self.path / "checkpoint_p0", self.path / "checkpoint_p0" / "milestones")
+        policies = list(self.path.glob("checkpoint_p[0-9]*"))
+        own = (self.path, *policies, *(folder / "milestones" for folder in policies))
         return [path for path in self.path.glob(pattern) if path.parent in own]
 
     def _sign(self) -> None:

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _FORMAT = "[%(asctime)s][%(process)05d] %(message)s"
 _COLOURS = {logging.WARNING: "\033[33m", logging.ERROR: "\033[1;31m"}
+_ERASE_LINE, _COLUMNS = "\r\033[K", 80
 
 
 class RunLog(logging.Handler):
@@ -18,6 +20,32 @@ class RunLog(logging.Handler):
         self.setFormatter(logging.Formatter(_FORMAT))
         self._path: Path | None = None
         self._early: list[str] | None = []
+        self._footer = ""
+
+    def become_secondary(self, rank: int) -> None:
+        """Rank 0 tells the story. The others only name their troubles, on the console."""
+        self.setLevel(logging.WARNING)
+        self.setFormatter(logging.Formatter(_FORMAT.replace("] ", f"][rank {rank}] ")))
+        self.append_to(None)
+
+    def show_footer(self, text: Callable[[int], str] | None) -> None:
+        """On a terminal, keep one line under the log. `text` is told the room that it has."""
+        with self._locked(), contextlib.suppress(OSError, ValueError):
+            if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or _COLUMNS
+                self._print("", text(width - 1) if text else "")
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.acquire()
+        try:
+            yield
+        finally:
+            self.release()
+
+    def _print(self, lines: str, footer: str) -> None:
+        erase, self._footer = _ERASE_LINE if self._footer else "", footer
+        print(f"{erase}{lines}{footer}", end="", file=sys.stderr, flush=True)
 
     def append_to(self, path: Path | None) -> None:
         self._path, early, self._early = path, self._early, None
@@ -32,7 +60,7 @@ class RunLog(logging.Handler):
         line = self.format(record)
         with contextlib.suppress(OSError, ValueError):
             colour = _COLOURS.get(record.levelno) if sys.stderr.isatty() else None
-            print(f"{colour}{line}\033[0m" if colour else line, file=sys.stderr, flush=True)
+            self._print(f"{colour}{line}\033[0m\n" if colour else f"{line}\n", self._footer)
         if self._early is not None:
             self._early.append(f"{line}\n")
         self._append(f"{line}\n")

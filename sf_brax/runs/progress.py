@@ -1,12 +1,13 @@
-"""Frame rates, and Sample Factory's lines about them. Start-up is left out of every rate."""
+"""One policy's frame rates. Start-up is left out of every rate."""
 
 import collections
+import dataclasses
 import math
 import time
 
 from sf_brax.runs.formats import Progress
 
-_WINDOWS = (10, 60, 300)
+WINDOWS = (10, 60, 300)
 
 
 class ProgressMeter:
@@ -17,6 +18,7 @@ class ProgressMeter:
         self._history: collections.deque[Progress] = collections.deque()
         self._origin: Progress | None = None  # where the current generation's clock starts
         self._began: float | None = None
+        self._ended = False
         self._earlier_frames, self._earlier_seconds, self._seconds_before = 0, 0.0, 0.0
 
     def begin(self) -> None:
@@ -32,16 +34,22 @@ class ProgressMeter:
         if progress.env_steps > self.last.env_steps:
             self._history.append(progress)
             self.last = progress
-        while len(self._history) > 2 and progress.time - self._history[1].time > _WINDOWS[-1]:
+        while len(self._history) > 2 and progress.time - self._history[1].time > WINDOWS[-1]:
             self._history.popleft()
 
     def rewind(self, env_steps: int) -> None:
         """The workers are being replaced, from an earlier frame."""
-        self._earlier_frames, self._earlier_seconds = self._totals()
+        self._earlier_frames, self._earlier_seconds = self.totals()
         self._seconds_before = self.training_seconds()
-        self.last = Progress(math.nan, env_steps, env_steps, self.last.lag, self.last.reward)
+        self.last = dataclasses.replace(
+            self.last, time=math.nan, env_steps=env_steps, samples=env_steps
+        )
         self._history.clear()
         self._origin = self._began = None
+
+    def end(self) -> None:
+        self.rewind(self.last.env_steps)
+        self._ended = True
 
     @property
     def is_running(self) -> bool:
@@ -50,7 +58,8 @@ class ProgressMeter:
     def training_seconds(self) -> float:
         return self._seconds_before + (0 if self._began is None else time.monotonic() - self._began)
 
-    def _totals(self) -> tuple[int, float]:
+    def totals(self) -> tuple[int, float]:
+        """The frames and the seconds behind the run's mean rate."""
         if not (self._origin and self._history):
             return self._earlier_frames, self._earlier_seconds
         frames, seconds = (
@@ -59,11 +68,11 @@ class ProgressMeter:
         )
         return self._earlier_frames + frames, self._earlier_seconds + seconds
 
-    def rates(self, window: float = _WINDOWS[0]) -> tuple[float, float]:
+    def rates(self, window: float = WINDOWS[0]) -> tuple[float, float]:
         """Frames trained on, and frames collected, per second."""
         earlier = list(self._history)[:-1]
         if not earlier:
-            return math.nan, math.nan
+            return (0.0, 0.0) if self._ended else (math.nan, math.nan)
         first = next((p for p in earlier if self.last.time - p.time <= window), earlier[-1])
         # A run that has stalled must not go on showing its old speed.
         overdue = time.monotonic() - self.last.time - 2 * (self.last.time - earlier[-1].time) - 1
@@ -71,20 +80,3 @@ class ProgressMeter:
         return (self.last.env_steps - first.env_steps) / seconds, (
             self.last.samples - first.samples
         ) / seconds
-
-    def lines(self) -> list[str]:
-        last = self.last
-        fps = ", ".join(f"{window} sec: {self.rates(window)[0]:.1f}" for window in _WINDOWS)
-        lag = "(min: {:.1f}, avg: {:.1f}, max: {:.1f})".format(*last.lag)
-        lines = [
-            f"Fps is ({fps}). Total num frames: {last.env_steps}. Throughput: 0: "
-            f"{self.rates()[1]:.1f}. Samples: {last.samples}. Policy #0 lag: {lag}"
-        ]
-        if last.reward is not None:
-            lines.append(f"Avg episode reward: [(0, '{last.reward:.3f}')]")
-        return lines
-
-    def collected_line(self) -> str:
-        frames, seconds = self._totals()
-        fps = frames / seconds if seconds > 0 else math.nan
-        return f"Collected {{0: {self.last.env_steps}}}, FPS: {fps:.1f}"

@@ -1,114 +1,106 @@
 """Writes a run's files. The disk is first touched when the workers are ready to train."""
 
 import logging
-import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.errors import UsageError
-from sf_brax.runs import config_file
+from sf_brax.runs import config_file, progress_lines
 from sf_brax.runs.checkpoint_files import Found
-from sf_brax.runs.checkpoint_writer import CheckpointWriter
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.formats import Progress, Snapshot
+from sf_brax.runs.listener import Listener
 from sf_brax.runs.log import RunLog
-from sf_brax.runs.progress import ProgressMeter
-
-if TYPE_CHECKING:
-    from sf_brax.runs.summaries import SummaryWriter
+from sf_brax.runs.policy_record import PolicyRecord
 
 log = logging.getLogger(__name__)
-_REPORT_SECONDS = 5.0
+_REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
+
+
+@dataclass(frozen=True)
+class Claim:
+    directory: RunDirectory
+    document: dict[str, Any]  # the new `config.json`
 
 
 class Recorder:
+    """Without a claim it writes nothing, as befits a rank other than 0."""
+
     def __init__(
         self,
         config: Config,
-        document: dict[str, Any],
-        directory: RunDirectory,
-        resumed: Found | None,
+        claim: Claim | None,
+        resumed: Sequence[Found | None],
         run_log: RunLog,
+        listener: Listener,
     ) -> None:
-        self._config, self._document, self._directory = config, document, directory
-        self._resumed, self._run_log = resumed, run_log
-        self.progress = ProgressMeter(resumed.contents.env_steps if resumed else 0)
-        self._checkpoints = CheckpointWriter(directory.path, config.save)
-        self._summaries: SummaryWriter | None = None
-        self._reported = self._flushed = time.monotonic()
-        self._written: dict[str, int] = {}  # the step at which each tag was last written
+        self._config, self._claim, self._run_log, self._listener = config, claim, run_log, listener
+        self.policies = [
+            PolicyRecord(config, k, found, listener) for k, found in enumerate(resumed)
+        ]
+        self._meters = [policy.progress for policy in self.policies]
+        for meter in self._meters:
+            if meter.last.env_steps > config.run.train_for_env_steps:
+                meter.end()
+        self.is_open = False
+        self._reported = self._flushed = self._drawn = time.monotonic()
 
-    @property
-    def is_open(self) -> bool:
-        return self._summaries is not None
+    def open(self) -> None:
+        """All workers are ready, for the first time."""
+        if self._claim:
+            self._write_start(self._claim)
+        self.is_open, self._reported = True, time.monotonic()
+        self._listener.begin()
 
-    def begin(self) -> None:
-        """All workers of a generation are ready."""
-        self.progress.begin()
-        self._reported = time.monotonic()
-        if not self.is_open:
-            self._open()
-
-    def _open(self) -> None:
-        from sf_brax.runs.summaries import SummaryWriter  # slow, and not needed to start workers
-
-        path = self._directory.path
-        self._directory.claim(self._config.run.restart_behavior)
+    def _write_start(self, claim: Claim) -> None:
+        path = claim.directory.path
+        claim.directory.claim(self._config.run.restart_behavior)
         try:
-            config_file.write(path, self._document)
-            if self._resumed:
-                self._resumed.set_aside_passed_over()
-            self._summaries = SummaryWriter(path)
+            config_file.write(path, claim.document)
+            for policy in self.policies:
+                policy.open()
         except OSError as error:
             raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
         self._run_log.append_to(path / "sf_log.txt" if self._config.report.log_to_file else None)
 
-    def update(self, progress: Progress) -> None:
-        self.progress.update(progress)
+    def training_seconds(self) -> float:
+        return max(meter.training_seconds() for meter in self._meters)
 
-    def scalars(self, values: dict[str, float]) -> None:
-        step = self.progress.last.env_steps
-        if "train/lr" in values:
-            fps, throughput = self.progress.rates()
-            values = values | {"train/env_steps": step}
-            if not math.isnan(fps):
-                values |= {"perf/_fps": fps, "perf/_sample_throughput": throughput}
-        fresh = {tag: value for tag, value in values.items() if self._written.get(tag) != step}
-        if self._summaries and fresh:
-            self._summaries.add(step, fresh)
-            self._written.update(dict.fromkeys(fresh, step))
-
-    def snapshot(self, snapshot: Snapshot) -> None:
-        self._checkpoints.offer(snapshot)
-
-    def restart(self, env_steps: int) -> None:
-        self._checkpoints.save_now()
-        self.progress.rewind(env_steps)
-        if self._summaries:
-            self._summaries.rewind()
+    def collected_line(self) -> str:
+        return progress_lines.collected(self._meters)
 
     def _report(self) -> None:
-        for line in self.progress.lines():
+        for line in progress_lines.report(self._meters):
             log.info("%s", line)
 
     def tick(self) -> None:
         now = time.monotonic()
-        if self.progress.is_running and now - self._reported >= _REPORT_SECONDS:
+        if not any(meter.is_running for meter in self._meters):
+            self._reported = now
+        elif now - self._reported >= _REPORT_SECONDS:
             self._reported = now
             self._report()
-        if self._summaries and now - self._flushed >= self._config.report.flush_summaries_interval:
+        if self._claim and now - self._drawn >= _BAR_SECONDS:
+            self._drawn, run = now, self._config.run
+            self._run_log.show_footer(lambda width: progress_lines.bar(self._meters, run, width))
+        if now - self._flushed >= self._config.report.flush_summaries_interval:
             self._flushed = now
-            self._summaries.flush()
+            for policy in self.policies:
+                policy.flush()
 
-    def finish(self) -> bool:
-        """Returns whether the newest snapshot is on disk."""
-        saved = self._checkpoints.close()
-        if self._summaries:
-            self._summaries.flush()
+    def finish(self, hurried: Callable[[], bool]) -> bool:
+        """Returns whether the newest snapshots are on disk."""
+        self._run_log.show_footer(None)
+        saved = [policy.checkpoints.close() for policy in self.policies]
+        if self.is_open:
+            for policy in self.policies:
+                policy.flush()
             self._report()
-        if not saved:
+            self._listener.close(hurried)
+        if not all(saved):
             log.error(
                 "The last checkpoint could not be saved. A resume starts from an earlier one."
             )
-        return saved
+        return all(saved)

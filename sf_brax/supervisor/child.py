@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psutil
@@ -16,7 +17,7 @@ from sf_brax.hardware.limits import out_of_memory_kills
 from sf_brax.supervisor.signals import deaf_children
 from sf_brax.workers import entry
 from sf_brax.workers.heartbeat import Board, Pulse, busiest
-from sf_brax.workers.messages import Message
+from sf_brax.workers.messages import Message, Retune
 from sf_brax.workers.placement import Seat
 from sf_brax.workers.shared_file import SharedFile
 
@@ -33,7 +34,7 @@ class Child:
         self.seat, self._board = seat, board
         context = multiprocessing.get_context("spawn")
         self._stack_file = SharedFile()
-        self._from_child, to_parent = context.Pipe(duplex=False)
+        self._connection, to_parent = context.Pipe()
         # The arguments are megabytes. Through the spawning pipe they would block this process
         # for good if the child were killed or stopped before it had read them.
         self._arguments = entry.Arguments(args)
@@ -47,11 +48,16 @@ class Child:
         # A thread reads, since a child that is stopped in mid-message would block its reader.
         self._reader = threading.Thread(target=self._read, args=(inbox,), daemon=True)
         self._reader.start()
+        self._writer = ThreadPoolExecutor(1)  # for the same reason
 
     def _read(self, inbox: "queue.SimpleQueue[Message]") -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                inbox.put(self._from_child.recv())
+                inbox.put(self._connection.recv())
+
+    def tell(self, order: Retune) -> None:
+        """An order to a process that has died is dropped."""
+        self._writer.submit(self._connection.send, order)
 
     @property
     def pid(self) -> int:
@@ -112,8 +118,9 @@ class Child:
         self._process.kill()
         self._process.join(2)  # one stuck in the kernel cannot be waited for
         self._reader.join(1)
+        self._writer.shutdown(wait=self._process.exitcode is not None, cancel_futures=True)
         if self._process.exitcode is not None:
             self._process.close()
-        self._from_child.close()
+        self._connection.close()
         self._stack_file.close()
         self._arguments.close()

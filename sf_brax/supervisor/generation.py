@@ -38,10 +38,13 @@ class Generation:
                 else:
                     yield message
 
-    def poll(self) -> Iterator[Message]:
-        """The messages of the next moment. A death or a hang comes last, as a `Failure`."""
+    def poll(self, sharing: int = 1) -> Iterator[Message]:
+        """The messages of the next moment. A death or a hang comes last, as a `Failure`.
+
+        `sharing` generations are polled in turn, so each waits for that part of a tick.
+        """
         ended = [child for child in self.children if child.ended]
-        yield from self._received(0 if ended else _TICK_SECONDS)
+        yield from self._received(0 if ended else _TICK_SECONDS / sharing)
         if ended:
             yield Failure(Cause.CRASH, ended[0].obituary())
         elif time.monotonic() - self._checked >= _TICK_SECONDS:

@@ -2,23 +2,27 @@
 
 import contextlib
 import logging
+import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sf_brax.algo.evolution import Genes, genes_of, mutated
 from sf_brax.algo.layout import Layout
 from sf_brax.config.option import options_of
-from sf_brax.config.resolve import resolve, run_location
+from sf_brax.config.rank import Rank
+from sf_brax.config.resolve import Saved, resolve, run_location
 from sf_brax.config.settings import Config, ModelSettings
 from sf_brax.config.validate import validate
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
-from sf_brax.hardware.devices import use_gpu
-from sf_brax.hardware.limits import usable_memory
-from sf_brax.runs import checkpoint_files, config_file
+from sf_brax.hardware.devices import nth_gpu, use_gpu
+from sf_brax.hardware.limits import usable_cores, usable_memory
+from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
+from sf_brax.runs.recorder import Claim
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
@@ -26,11 +30,9 @@ _SMALLEST_ENV = EnvShape(4, 1, ())
 
 
 @dataclass(frozen=True)
-class Plan:
+class PolicyPlan:
+    policy: int
     config: Config
-    document: dict[str, Any]  # the new `config.json`
-    directory: RunDirectory
-    on_gpu: bool
     found: Found | None
     start: Start
 
@@ -43,22 +45,40 @@ class Plan:
     def env_steps(self) -> int:
         return self.resumed.contents.env_steps if self.resumed else 0
 
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    on_gpu: bool
+    rank: Rank | None
+    policies: tuple[PolicyPlan, ...]
+
     def check_sizes(self, shape: EnvShape) -> None:
         """The checks that need the env's sizes."""
-        if self.found:
-            layout = Layout(self.config.model, shape.obs_size, shape.action_size)
-            self.found.check_shapes(layout.shapes())
-        _check_memory(self.config, shape, self.on_gpu)
+        layout = Layout(self.config.model, shape.obs_size, shape.action_size)
+        for policy in self.policies:
+            if policy.found:
+                policy.found.check_shapes(layout.shapes())
+        self.check_memory(shape)
 
+    def check_memory(self, shape: EnvShape) -> None:
+        needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)
+        if needed > (available := usable_memory()):
+            more = "--num_policies, " if len(self.policies) > 1 else ""
+            raise UsageError(
+                f"These settings need at least {needed / 1e9:,.1f} GB of memory, and "
+                f"{available / 1e9:,.1f} GB is available. Lower {more}--env_agents, --num_workers, "
+                "--rollout, --batch_size or the layers' widths."
+            )
 
-def _check_memory(config: Config, shape: EnvShape, on_gpu: bool) -> None:
-    needed, available = host_memory_needed(config, shape, on_gpu), usable_memory()
-    if needed > available:
-        raise UsageError(
-            f"These settings need at least {needed / 1e9:,.1f} GB of memory, and "
-            f"{available / 1e9:,.1f} GB is available. Lower --env_agents, --num_workers, "
-            "--rollout, --batch_size or the layers' widths."
-        )
+    def share(self, policy: int) -> tuple[int, str | None]:
+        """A policy's cores, and its GPU if the machine's are shared out among ranks or policies."""
+        cores = self.rank.cores(usable_cores()) if self.rank else usable_cores()
+        shared = self.rank is not None or len(self.policies) > 1
+        gpu = None
+        if self.on_gpu and shared and not any(self.config.placement.actor_worker_gpus):
+            gpu = nth_gpu(self.rank.local_index if self.rank else policy)
+        return -(-cores // len(self.policies)), gpu
 
 
 def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
@@ -74,45 +94,79 @@ def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
     raise UsageError(f"--init_from={name}: there is no checkpoint in {places[0]} or {places[1]}.")
 
 
-def _plan(typed: Mapping[str, Any], command_line: str, directory: RunDirectory) -> Plan:
-    resuming = typed.get("restart_behavior", "resume") == "resume"
-    saved = config_file.read(directory.path) if resuming else None
-    config = resolve(typed, saved)
-    found = (
-        checkpoint_files.newest(directory.path, config.save.load_checkpoint_kind)
-        if resuming
-        else None
+def _genes(config: Config, policy: int, saved: Saved | None) -> Genes:
+    """A policy's own settings go on, except those that this command has changed."""
+    initial = genes_of(config)
+    if stored := saved and policy_files.read(config.folder, policy):
+        kept = [k for k in stored if k in initial and saved and saved.values.get(k) == initial[k]]
+        return initial | {name: stored[name] for name in kept}
+    if policy == 0:
+        return initial
+    return mutated(
+        initial, initial, config.population, random.Random(f"{config.run.seed} {policy}")
     )
-    start = Start()
-    if found:
-        found.check_env(config.env.env, config.env.pipeline)
-        if "init_from" in typed and typed["init_from"] != (saved and saved.values.get("init_from")):
-            raise UsageError(
-                f"--init_from starts a new experiment, but {directory.path} already has "
-                "checkpoints. Choose another --experiment, or pass --restart_behavior=restart."
-            )
-        best = checkpoint_files.best_metric(directory.path, config.save.save_best_metric)
-        start = Start(
-            found.data, False, "learning_rate" in typed, start.best if best is None else best
+
+
+def _resumed_start(found: Found, config: Config, policy: int, rate_was_typed: bool) -> Start:
+    found.check_env(config.env.env, config.env.pipeline)
+    best = checkpoint_files.best_metric(config.folder, config.save.save_best_metric, policy)
+    return Start(found.data, False, rate_was_typed, Start().best if best is None else best)
+
+
+def _policies(typed: Mapping[str, Any], saved: Saved | None) -> tuple[Config, list[PolicyPlan]]:
+    config = resolve(typed, saved)
+    folder, numbers = config.folder, range(config.population.num_policies)
+    resuming, kind = config.run.restart_behavior == "resume", config.save.load_checkpoint_kind
+    own = [checkpoint_files.newest(folder, kind, k) if resuming else None for k in numbers]
+    earlier = saved and saved.values.get("init_from")
+    if any(own) and typed.get("init_from", earlier) != earlier:
+        raise UsageError(
+            f"--init_from starts a new experiment, but {folder} already has checkpoints. Choose "
+            "another --experiment, or pass --restart_behavior=restart."
         )
-    elif config.run.init_from:
-        found, model = _find_source(config.run.init_from, config.run.train_dir)
-        config = resolve({**model, **typed}, saved)
-        start = Start(found.data, weights_only=True)
-    elif saved:
-        log.warning("%s has no checkpoint yet, so training starts from scratch.", directory.path)
+    source = None
+    if config.run.init_from and not all(own):
+        source, model = _find_source(config.run.init_from, config.run.train_dir)
+        config = resolve({**model, **typed, "seed": config.run.seed}, saved)
     validate(config)
+    plans = []
+    for policy, found in enumerate(own):
+        start = Start(source.data, weights_only=True) if source else Start()
+        if found:
+            start = _resumed_start(found, config, policy, "learning_rate" in typed)
+        elif saved and not source:
+            whose = checkpoint_files.policy_folder(folder, policy) if any(own) else folder
+            log.warning("%s has no checkpoint yet, so training starts from scratch.", whose)
+        genes = _genes(config, policy, saved) if config.population.with_pbt else {}
+        plans.append(
+            PolicyPlan(policy, config.for_policy(policy).with_values(genes), found or source, start)
+        )
+    return config, plans
+
+
+def _on_this_machine(config: Config, rank: Rank | None, policies: list[PolicyPlan]) -> Plan:
     on_gpu = use_gpu(config.placement.device, config.placement.actor_worker_gpus)
-    _check_memory(config, _SMALLEST_ENV, on_gpu)
-    document = config_file.document(config, command_line, {*typed, *(saved.typed if saved else ())})
-    return Plan(config, document, directory, on_gpu, found, start)
+    plan = Plan(config, on_gpu, rank, tuple(policies))
+    plan.check_memory(_SMALLEST_ENV)
+    return plan
+
+
+def following(config: Config, rank: Rank) -> Plan:
+    """The plan of a rank other than 0, which is told where to start and reads no file."""
+    return _on_this_machine(config, rank, [PolicyPlan(0, config.for_policy(0), None, Start())])
 
 
 @contextlib.contextmanager
-def planned(typed: Mapping[str, Any], command_line: str) -> Iterator[Plan]:
+def planned(
+    typed: Mapping[str, Any], command_line: str, rank: Rank | None
+) -> Iterator[tuple[Plan, Claim]]:
     """The plan, during which no other run can take an experiment that exists."""
-    location = run_location(typed)
+    location, behavior = run_location(typed), typed.get("restart_behavior", "resume")
     directory = RunDirectory(Path(location["train_dir"], location["experiment"]))
     with contextlib.closing(directory):
-        directory.inspect(typed.get("restart_behavior", "resume"))
-        yield _plan(typed, command_line, directory)
+        directory.inspect(behavior)
+        saved = config_file.read(directory.path) if behavior == "resume" else None
+        config, policies = _policies(typed, saved)
+        ever_typed = {*typed, *(saved.typed if saved else ())}
+        document = config_file.document(config, command_line, ever_typed)
+        yield _on_this_machine(config, rank, policies), Claim(directory, document)

@@ -1,203 +1,164 @@
 """Runs generations of workers until training is finished, interrupted or beyond saving."""
 
-import dataclasses
 import logging
 import time
-from collections.abc import Iterable
-from enum import IntEnum
 
-import psutil
-from signal_slot.queue_utils import get_mp_queue
-
-from sf_brax.envs.prepare import PreparedEnv, fall_back, find_prepared
-from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.prepare import PreparedEnv, fall_back
 from sf_brax.errors import UsageError
-from sf_brax.kernel.target import CUDA, host_cpu
-from sf_brax.runs.formats import Progress, Snapshot
 from sf_brax.runs.profile import Profile
 from sf_brax.runs.recorder import Recorder
-from sf_brax.supervisor.generation import Generation
+from sf_brax.supervisor.compiling import prepared_env
+from sf_brax.supervisor.ending import Ending, ExitCode
+from sf_brax.supervisor.peers import Peers
 from sf_brax.supervisor.plan import Plan
+from sf_brax.supervisor.population import Population
 from sf_brax.supervisor.signals import StopRequest
-from sf_brax.workers import entry
-from sf_brax.workers.heartbeat import Order
+from sf_brax.supervisor.trainee import Trainee
 from sf_brax.workers.job import Job
-from sf_brax.workers.messages import Cause, Failure, Finished, Message, Scalars, Started, Stopped
-from sf_brax.workers.placement import Seat, seats
-from sf_brax.workers.shared_file import SharedFile
+from sf_brax.workers.messages import Cause, Failure
 
 log = logging.getLogger(__name__)
-_STOP_GRACE = 3.0  # seconds for the learner to end its update; after that its last snapshot serves
-_QUEUE_BYTES = 1 << 20  # thousands of signals, and the slots bound how many are in flight
-
-
-class ExitCode(IntEnum):
-    """A run that a signal interrupted exits with 128 plus the signal's number."""
-
-    FINISHED = 0
-    FAILED = 1
-    BAD_INPUT = 2
+_STOP_GRACE = 3.0  # seconds for a learner to end its update
 
 
 class Runner:
-    def __init__(self, plan: Plan, stop: StopRequest, recorder: Recorder) -> None:
-        self._plan, self._config, self._stop, self._recorder = plan, plan.config, stop, recorder
-        self._interval = plan.config.report.heartbeat_reporting_interval
+    def __init__(self, plan: Plan, stop: StopRequest, recorder: Recorder, peers: Peers) -> None:
+        self._plan, self._config, self._stop = plan, plan.config, stop
+        self._recorder, self._peers = recorder, peers
+        self._trainees = list(map(Trainee, plan.policies, recorder.policies))
+        self._population = Population(plan.config, self._trainees)
         self._engine = plan.config.env.env_engine
         self._env: PreparedEnv | None = None
-        self._start, self._env_steps = plan.start, plan.env_steps
-        self._failures: list[Failure] = []  # since the last progress
-        self._starting: set[str] = set()
-        self._finished = False
+        self._ending: Ending | None = None
         self._profile = Profile()
 
     def run(self) -> int:
         """Returns the exit code. Raises `UsageError` only while the disk is still untouched."""
         try:
-            failure = self._run_generations()
+            while self._goes_on():
+                with self._profile.time("main_loop" if self._env else "compile"):
+                    self._advance(self._env) if self._env else self._prepare()
+            ending = self._wind_down()
         finally:
-            saved = self._recorder.finish()
+            for trainee in self._trainees:
+                trainee.kill()
+            saved = self._recorder.finish(hurried=self._stop.is_requested)
         if self._recorder.is_open:
             log.info("%s", self._profile.tree("Runner"))
-            log.info("%s", self._recorder.progress.collected_line())
-        if failure:
-            log.error("Training failed. %s", failure.text)
-        if failure or not saved:
-            return ExitCode.FAILED
-        return (
-            ExitCode.FINISHED
-            if self._finished or not self._stop.signal
-            else 128 + self._stop.signal
-        )
+            log.info("%s", self._recorder.collected_line())
+        if ending.is_failure:
+            log.error("Training failed. %s", ending.text)
+        return ending.code if saved else ExitCode.FAILED
 
-    def _run_generations(self) -> Failure | None:
-        limit = self._config.report.max_restarts
-        while not (self._finished or self._stop.signal):
-            failure = self._train(self._env) if self._env else self._prepare()
-            if failure is None or self._finished:
-                continue
-            if failure.cause is Cause.KERNEL:
-                fall_back(self._config.env.spec, self._engine, failure.text)
-                self._engine, self._env = "xla", None
-                continue
-            if failure.cause is Cause.USAGE and not self._recorder.is_open:
-                raise UsageError(failure.text)
-            if failure.cause is not Cause.CRASH:
-                return failure
-            log.error("%s", failure.text)
-            self._failures.append(failure)
-            if len(self._failures) > limit:
-                first = self._failures[0].text
-                return Failure(
-                    Cause.CRASH, f"--max_restarts={limit} is used up. First cause: {first}"
-                )
-            log.warning(
-                "Restarting the workers from frame %d (restart %d of %d)",
-                *(self._env_steps, len(self._failures), limit),
-            )
-            self._recorder.restart(self._env_steps)
-        return None
+    def _goes_on(self) -> bool:
+        self._ending = self._ending or self._reason_to_end()
+        return self._ending is None
 
-    def _prepare(self) -> Failure | None:
-        """Get the env from the cache, or else from a process that imports JAX."""
-        spec, target = self._config.env.spec, CUDA if self._plan.on_gpu else host_cpu()
-        self._env = find_prepared(spec, self._engine, target)
-        if not self._env:
-            log.info("Loading %s from Brax...", spec)
-            seat = Seat("compiler", (entry.COMPILER,))
-            generation = Generation([seat], self._interval)
-            try:
-                generation.spawn(seat, entry.compile_env, spec, self._engine, target)
-                while not (self._env or self._stop.signal):
-                    with self._profile.time("compile"):
-                        failure = self._handle(generation.poll())
-                    if failure and not self._env:
-                        return failure
-            finally:
-                generation.kill()
-        if self._env:
-            self._plan.check_sizes(self._env.shape)
-        return None
+    def _reason_to_end(self) -> Ending | None:
+        seconds = self._recorder.training_seconds() if self._peers.is_first else 0
+        if self._all_finished or seconds > self._config.run.train_for_seconds:
+            return Ending(ExitCode.FINISHED)
+        ending = self._peers.ending()
+        if self._stop.signal:
+            log.info("Received %s: saving and stopping...", self._stop.signal.name)
+            return Ending(128 + self._stop.signal)
+        return ending
 
-    def _train(self, env: PreparedEnv) -> Failure | None:
-        job = Job(self._config, env, self._plan.on_gpu, self._start)
-        placed = seats(self._config.placement)
-        queues = {s.name: get_mp_queue(_QUEUE_BYTES) for s in placed} if len(placed) > 1 else {}
-        generation, memory = Generation(placed, self._interval), SharedFile()
-        self._starting = set(generation.board.components)
-        try:
-            for seat in placed:
-                generation.spawn(seat, entry.train, job, seat, queues, memory)
-            with self._profile.time("main_loop"):
-                failure = self._watch(generation)
-            if failure:
-                return failure
-            if self._stop.signal:
-                log.info("Received %s: saving and stopping...", self._stop.signal.name)
-            failure = self._handle(generation.stop(0 if self._starting else _STOP_GRACE))
-            return failure if failure and failure.cause is Cause.NUMBERS else None
-        finally:
-            self._handle(m for m in generation.kill() if isinstance(m, Progress | Snapshot))
-            memory.close()
+    @property
+    def _all_finished(self) -> bool:
+        return all(trainee.finished for trainee in self._trainees)
 
-    def _watch(self, generation: Generation) -> Failure | None:
-        measured = time.monotonic()
-        while not (self._finished or self._stop.signal):
-            if failure := self._handle(generation.poll()):
-                return failure
-            if not self._starting and generation.board.order is Order.WAIT:
-                generation.board.give(Order.RUN)
+    def _wind_down(self) -> Ending:
+        assert self._ending is not None
+        self._peers.announce(self._ending)
+        working = [trainee for trainee in self._trainees if trainee.has_workers]
+        for trainee in working:
+            trainee.order_stop()
+        deadline = time.monotonic() + _STOP_GRACE
+        failures = [trainee.stop(deadline) for trainee in working]
+        if self._ending.is_failure:
+            return self._ending
+        if self._all_finished:
+            return Ending(ExitCode.FINISHED)
+        return next((Ending(ExitCode.FAILED, f.text) for f in failures if f), self._ending)
+
+    def _prepare(self) -> None:
+        result = prepared_env(self._plan, self._engine, self._goes_on)
+        if isinstance(result, Failure):
+            self._recover(self._trainees[0], result)
+        else:
+            self._env = result
+
+    def _advance(self, env: PreparedEnv) -> None:
+        """One tick."""
+        unfinished = [trainee for trainee in self._trainees if not trainee.finished]
+        for trainee in unfinished:
+            if not trainee.has_workers and not self._launch(trainee, env):
+                return
+            failure = trainee.poll(len(unfinished)) or self._peers.failure()
+            if trainee.finished:
+                self._retire(trainee)
+            elif failure:
+                self._on_failure(trainee, failure)
+                return
+        if not self._recorder.is_open and all(trainee.is_ready for trainee in unfinished):
+            self._recorder.open()
+            self._population.begin()
+        if self._recorder.is_open:
+            for trainee in unfinished:
+                trainee.let_run()
+            self._population.review()
             self._recorder.tick()
-            if self._recorder.progress.training_seconds() > self._config.run.train_for_seconds:
-                self._finished = True
-            if time.monotonic() - measured > self._config.report.experiment_summaries_interval:
-                measured = time.monotonic()
-                self._recorder.scalars(_memory_scalars(generation))
-        return None
 
-    def _handle(self, messages: Iterable[Message]) -> Failure | None:
-        for message in messages:
-            match message:
-                case Failure():
-                    return message
-                case EnvShape():
-                    self._plan.check_sizes(dataclasses.replace(message, state_fields=()))
-                case PreparedEnv():
-                    self._env = message
-                case Started(component):
-                    self._on_started(component)
-                case Progress():
-                    self._recorder.update(message)
-                case Scalars(values):
-                    self._recorder.scalars(values)
-                case Snapshot():
-                    self._on_snapshot(message)
-                case Finished():
-                    self._finished = True
-                case Stopped(component):
-                    log.info("Component %s stopped!", component)
-        return None
+    def _launch(self, trainee: Trainee, env: PreparedEnv) -> bool:
+        start = self._peers.meet(trainee.start, self._goes_on)
+        if start is None:
+            return False
+        cores, gpu = self._plan.share(trainee.policy)
+        team, on_gpu = self._peers.team(), self._plan.on_gpu
+        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, trainee.policy, team, gpu))
+        return True
 
-    def _on_started(self, component: str) -> None:
-        log.info("Heartbeat connected on %s", component)
-        self._starting.remove(component)
-        if not self._starting:  # whatever the workers could refuse, they have accepted
-            self._recorder.begin()
+    def _retire(self, trainee: Trainee) -> None:
+        """The last one to finish is stopped with the run."""
+        if not self._all_finished:
+            trainee.stop(time.monotonic() + _STOP_GRACE)
+            trainee.record.retire()
 
-    def _on_snapshot(self, snapshot: Snapshot) -> None:
-        best = self._start.best if snapshot.new_best is None else snapshot.new_best
-        self._start = dataclasses.replace(
-            self._start, checkpoint=snapshot.data, weights_only=False, best=best
+    def _on_failure(self, trainee: Trainee, failure: Failure) -> None:
+        if failure.cause is Cause.RANK:
+            failure = self._peers.explain(failure, self._goes_on)
+        trainee.kill()
+        if not (trainee.finished or self._ending):
+            self._recover(trainee, failure)
+            if not self._ending:
+                self._peers.report(failure)
+
+    def _recover(self, trainee: Trainee, failure: Failure) -> None:
+        """Prepare for the next generation of workers, or end the run."""
+        if failure.cause is Cause.KERNEL:
+            fall_back(self._config.env.spec, self._engine, failure.text)
+            self._engine, self._env = "xla", None
+            for other in self._trainees:  # their kernel is the same
+                other.kill()
+            return
+        if failure.cause is Cause.USAGE and not self._recorder.is_open:
+            raise UsageError(failure.text)
+        if failure.cause is not Cause.CRASH:
+            self._ending = Ending(ExitCode.FAILED, failure.text)
+            return
+        log.error("%s", failure.text)
+        if self._env and not self._peers.is_first:
+            return  # only rank 0 sees progress, so it alone counts the restarts
+        limit = self._config.report.max_restarts
+        trainee.failures.append(failure)
+        if len(trainee.failures) > limit:
+            text = f"--max_restarts={limit} is used up. First cause: {trainee.failures[0].text}"
+            self._ending = Ending(ExitCode.FAILED, text)
+            return
+        whose = f" of policy {trainee.policy}" if len(self._trainees) > 1 else ""
+        log.warning(
+            "Restarting the workers from frame %d (restart %d of %d)%s",
+            *(trainee.env_steps, len(trainee.failures), limit, whose),
         )
-        self._env_steps = snapshot.env_steps
-        self._finished |= snapshot.env_steps > self._config.run.train_for_env_steps
-        self._failures.clear()
-        self._recorder.snapshot(snapshot)
-
-
-def _memory_scalars(generation: Generation) -> dict[str, float]:
-    return {
-        "stats/master_process_memory_mb": psutil.Process().memory_info().rss / 1e6,
-        "stats/memory_learner": generation.children[0].megabytes(),
-        "stats/memory_policy_worker": generation.children[-1].megabytes(),
-    }
+        trainee.record.restart(trainee.env_steps)

@@ -16,6 +16,9 @@ class StopRequest:
         self.signal: signal.Signals | None = None
         self._interrupted = False
 
+    def is_requested(self) -> bool:
+        return self.signal is not None
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT:
             if self._interrupted:
@@ -38,7 +41,7 @@ class StopRequest:
 
 @contextlib.contextmanager
 def deaf_children() -> Iterator[None]:
-    """Processes started inside never see the stop signals, even those sent to the whole group."""
+    """Processes and threads started inside never see the stop signals, even the group's."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         resource_tracker.ensure_running()  # starting it unblocks two of them

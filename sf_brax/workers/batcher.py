@@ -7,7 +7,6 @@ from sf_brax.algo.learner import Counter, Learner
 from sf_brax.algo.trajectories import Trajectories
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.heartbeat import Order
-from sf_brax.workers.placement import BATCHER
 from sf_brax.workers.slots import Slot, settle
 
 
@@ -39,7 +38,7 @@ class Batcher(Component):
     """
 
     def __init__(self, host: Host, learner: Learner, intake: Intake) -> None:
-        super().__init__(host, BATCHER, "Batcher 0")
+        super().__init__(host, host.job.roster.batcher, f"Batcher {host.job.policy}")
         self._learner, self._intake = learner, intake
         self._handle, self._began = host.arena.create(), False
         self._filled: collections.deque[tuple[int, int]] = collections.deque()
@@ -58,7 +57,8 @@ class Batcher(Component):
         self._free_copied()
 
     def on_slot_filled(self, worker: int, index: int) -> None:
-        self._intake.samples += self.config.env.env_agents * self.config.batch.rollout
+        collected = self.config.env.env_agents * self.config.batch.rollout
+        self._intake.samples += collected * self._learner.ranks.count  # the ranks keep in step
         self._filled.append((worker, index))
         self._assemble()
 

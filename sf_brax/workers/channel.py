@@ -5,10 +5,10 @@ import logging.handlers
 import queue
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 
-from sf_brax.workers.messages import Cause, Failure, Message
+from sf_brax.workers.messages import Cause, Failure, Message, Retune
 
 
 class Channel:
@@ -21,6 +21,10 @@ class Channel:
         """A function is called in the writing thread, to make the message there."""
         self._outbox.put(message)
 
+    def received(self) -> Iterator[Retune]:
+        while self._connection.poll():
+            yield self._connection.recv()
+
     def flush(self) -> None:
         self._outbox.join()
 
@@ -32,7 +36,7 @@ class Channel:
             item = self._outbox.get()
             try:
                 self._connection.send(item() if callable(item) else item)
-            except BrokenPipeError:
+            except ConnectionError:
                 pass  # the supervisor is gone, and this process is about to follow
             except Exception:
                 self.send(Failure(Cause.CRASH, f"Cannot report:\n{traceback.format_exc()}"))

@@ -43,8 +43,9 @@ class Host:
         return None if self.job.start.weights_only else self.checkpoint
 
     def saved_sampler(self, worker: int) -> dict[str, Any] | None:
+        """A checkpoint holds the agents of rank 0 only."""
         saved = self.resumed.get(OWN_KEY, {}).get("samplers", []) if self.resumed else []
-        return saved[worker] if worker < len(saved) else None
+        return saved[worker] if worker < len(saved) and self.job.rank == 0 else None
 
     def device(self, worker: int | None = None) -> torch.device:
         """A rollout worker's device, or the learner's."""
@@ -73,6 +74,11 @@ class Component(EventLoopObject):  # type: ignore[misc]
         with self.heartbeat.during(phase), self.profile.time(label):
             yield
         self._idle_since = time.perf_counter()
+
+    @property
+    def seconds_waited(self) -> float:
+        """Between jobs, up to the start of the latest."""
+        return self.profile.parts.get(self.waiting_label, Profile()).seconds
 
     def on_tick(self) -> None:
         """Called many times a second while the loop is free."""

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.prepare import prepare
-from sf_brax.errors import KernelMismatch, NumbersError, UsageError
+from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
 from sf_brax.hardware.cuda import out_of_memory
 from sf_brax.kernel.target import Target
 from sf_brax.workers.channel import Channel
@@ -29,7 +29,12 @@ from sf_brax.workers.shared_file import SharedFile
 COMPILER = "Compiler"
 DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
 _PR_SET_PDEATHSIG = 1
-_CAUSES = {UsageError: Cause.USAGE, NumbersError: Cause.NUMBERS, KernelMismatch: Cause.KERNEL}
+_CAUSES = {
+    UsageError: Cause.USAGE,
+    NumbersError: Cause.NUMBERS,
+    KernelMismatch: Cause.KERNEL,
+    RankLost: Cause.RANK,
+}
 
 
 def compile_env(channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target) -> None:
@@ -50,6 +55,8 @@ def train(
         os.environ[f"{library}_NUM_THREADS"] = "1"
     if not job.on_gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
+    elif job.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu
     from sf_brax.workers.wiring import run_seat
 
     run_seat(channel, board, job, seat, queues, file)

@@ -9,7 +9,6 @@ from sf_brax.algo.actor import Actor
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.gpu_stats import allocator_scalars
 from sf_brax.workers.messages import Scalars
-from sf_brax.workers.placement import inference_index, inference_name
 from sf_brax.workers.slots import Slot, settle
 
 
@@ -19,9 +18,9 @@ class InferenceWorker(Component):
     waiting_label = "wait_policy"
 
     def __init__(self, host: Host, index: int) -> None:
-        super().__init__(host, inference_name(index))
-        placement = self.config.placement
-        served = [w for w in range(placement.num_workers) if inference_index(placement, w) == index]
+        super().__init__(host, host.job.roster.inference(index))
+        workers = range(self.config.placement.num_workers)
+        served = [w for w in workers if host.job.roster.inference_index(w) == index]
         self._device = host.device(served[0])
         agents = len(served) * self.config.env.env_agents
         self._actor = Actor(host.job.layout, agents, self._device, host.threads)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from sf_brax.algo.layout import Layout, padded
 from sf_brax.algo.trajectories import Table, trajectory_table
+from sf_brax.config.rank import Rank
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
-from sf_brax.workers.placement import seats
+from sf_brax.workers.placement import Roster
 
 _ITEM_BYTES = {"float32": 4, "int32": 4, "int64": 8}
 _ALIGNMENT = 256
@@ -26,11 +27,33 @@ class Start:
 
 
 @dataclass(frozen=True)
+class Team:
+    """How a learner finds those of the other ranks."""
+
+    rank: Rank
+    prefix: str  # of this generation's keys in the store
+
+
+@dataclass(frozen=True)
 class Job:
-    config: Config
+    config: Config  # this policy's own
     env: PreparedEnv
     on_gpu: bool
     start: Start
+    cores: int
+    policy: int = 0
+    team: Team | None = None
+    gpu: str | None = (
+        None  # the one GPU that its processes see, if it shares a machine's with others
+    )
+
+    @property
+    def rank(self) -> int:
+        return self.team.rank.index if self.team else 0
+
+    @property
+    def roster(self) -> Roster:
+        return Roster(self.config.placement, self.policy)
 
     @property
     def layout(self) -> Layout:
@@ -71,7 +94,9 @@ def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
         Layout(config.model, shape.obs_size, shape.action_size),
     )
     states = 4 * len(shape.state_fields) * config.env.env_agents * workers
-    needed = _PROCESS_BYTES * len(seats(config.placement)) + 4 * (states + 12 * layout.size)
+    needed = _PROCESS_BYTES * len(Roster(config.placement).seats()) + 4 * (
+        states + 12 * layout.size
+    )
     if on_gpu:
         return needed
     slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers

@@ -1,6 +1,7 @@
 """LearnerWorker: trains on each batch that the batcher assembles."""
 
 import logging
+import time
 
 import torch
 
@@ -9,15 +10,20 @@ from sf_brax.algo.learner import Learner
 from sf_brax.algo.model import Model
 from sf_brax.algo.precision import matmul_dtype
 from sf_brax.algo.trajectories import Trajectories, trajectory_table
+from sf_brax.errors import RankLost
 from sf_brax.workers.batcher import Intake
+from sf_brax.workers.collective import Collective
 from sf_brax.workers.component import Component, Host
+from sf_brax.workers.evaluator import Evaluator
 from sf_brax.workers.graphs import Graphed
-from sf_brax.workers.messages import Finished
-from sf_brax.workers.placement import LEARNER
+from sf_brax.workers.heartbeat import Phase
+from sf_brax.workers.messages import Finished, Retune
 from sf_brax.workers.reporter import Reporter
+from sf_brax.workers.shares import ShareMeter
 from sf_brax.workers.slots import carve, settle, zeroed
 
 log = logging.getLogger(__name__)
+_ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has obeyed its own
 
 
 class LearnerWorker(Component):
@@ -26,29 +32,23 @@ class LearnerWorker(Component):
     waiting_label = "wait_for_batch"
 
     def __init__(self, host: Host) -> None:
-        super().__init__(host, LEARNER, "Learner 0")
-        config, job, self._device = self.config, host.job, host.device()
+        config, job, self._device = host.job.config, host.job, host.device()
+        super().__init__(host, job.roster.learner, f"Learner {job.policy}")
         table = trajectory_table(config, job.env.shape, config.batch.trajectories)
         batch = Trajectories(**carve(table, zeroed(table, self._device)))
         model = Model(job.layout, self._device, config.run.seed or 0)
         dtype = matmul_dtype(config.placement, job.layout, job.on_gpu)
-        self.learner = Learner(config, model, batch, dtype, host.threads, self.heartbeat.beat)
-        self._env_steps, best = 0, job.start.best
-        if host.checkpoint and job.start.weights_only:
-            model.load(host.checkpoint["model"])
-        elif host.checkpoint:
-            checkpoint.restore(self.learner, host.checkpoint, job.start.rate_was_typed)
-            self._env_steps = int(host.checkpoint["env_steps"])
-            log.info(
-                "Loaded experiment state at self.train_step=%d, self.env_steps=%d",
-                *(host.checkpoint["train_step"], self._env_steps),
-            )
-        self._reported_steps = self._env_steps
-        self.intake = Intake(host)
-        self._reporter = Reporter(host, self.learner, self.intake, best)
-        self._update = Graphed(
-            "update", self.learner.update, self.learner.state_tensors(), job.on_gpu
-        )
+        beat = self.heartbeat.beat
+        self._collective = Collective(job.team, job.on_gpu, beat) if job.team else None
+        self.learner = Learner(config, model, batch, dtype, host.threads, beat, self._collective)
+        self._env_steps = self._reported_steps = self._restore()
+        self.intake, self._shares = Intake(host), ShareMeter()
+        self._reporter = Reporter(host, self.learner, self.intake, self._waiting_scalars)
+        self._evaluator: Evaluator | None = None
+        if config.report.eval_every_steps and job.rank == 0:
+            self.heartbeat.enter(Phase.COMPILING)
+            self._evaluator = Evaluator(host, model)
+        self._update = self._graphed_update()
         tf32 = job.on_gpu and torch.backends.cuda.matmul.allow_tf32
         log.info(
             "%s learns on %s in %s, with %s gradients",
@@ -58,25 +58,95 @@ class LearnerWorker(Component):
             self.learner.gradients.name,
         )
 
+    def _restore(self) -> int:
+        """Returns the frames that were trained on before."""
+        saved, start = self.host.checkpoint, self.host.job.start
+        if not saved:
+            return 0
+        if start.weights_only:
+            self.learner.model.load(saved["model"])
+            return 0
+        checkpoint.restore(self.learner, saved, start.rate_was_typed)
+        log.info(
+            "Loaded experiment state at self.train_step=%d, self.env_steps=%d",
+            *(saved["train_step"], saved["env_steps"]),
+        )
+        return int(saved["env_steps"])
+
+    def _graphed_update(self) -> Graphed:
+        # A capture that failed on one rank would leave the others waiting for its collectives.
+        capture = self.host.job.on_gpu and not self._collective
+        return Graphed("update", self.learner.update, self.learner.state_tensors(), capture)
+
+    def _waiting_scalars(self) -> dict[str, float]:
+        seconds = {"perf/learner_wait_share": self.seconds_waited}
+        if not self._collective:
+            return self._shares.since_last(seconds)
+        seconds["perf/rank_wait_share"] = self._collective.seconds
+        per_update = self._collective.bytes / max(self._collective.meetings, 1)
+        return self._shares.since_last(seconds) | {"perf/bytes_per_update": per_update}
+
+    def _go_on(self) -> bool:
+        self.heartbeat.beat()
+        return not self.host.stopping
+
+    def _meet_ranks(self, collective: Collective) -> bool:
+        """Ranks part only here, between updates, where the learner's state is whole."""
+        try:
+            with self.profile.time("wait_for_ranks"):
+                return collective.meet(self._go_on)
+        except RankLost:
+            self._report_the_rest()
+            deadline = time.monotonic() + _ORDER_SECONDS
+            while self._go_on():
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+            return False
+
+    def _retune(self, order: Retune) -> None:
+        self.learner.retune(order.config)
+        if order.donor:
+            checkpoint.adopt(self.learner, checkpoint.from_bytes(order.donor))
+        self._update = self._graphed_update()
+
     def on_batch_ready(self) -> None:
         if self.host.stopping:
             return
+        for order in self.host.channel.received():
+            self._retune(order)
         with self.working("train", self._update.will_capture):
-            with self.profile.time("update"):
-                self.learner.draw_orders(self._env_steps)
-                self._update()
-                settle(self._device)
-            self._env_steps += self.config.batch.samples
-            finished = self._env_steps > self.config.run.train_for_env_steps
-            with self.profile.time("report"):
-                self._reporter.after_update(self._env_steps, finished)
+            if self._collective and not self._meet_ranks(self._collective):
+                return
+            finished = self._train()
         if finished:
             self._reported_steps = self._env_steps
             self.host.channel.send(Finished())
         else:
             self.emit("batch_done")
 
-    def stop(self) -> None:
+    def _train(self) -> bool:
+        """Returns whether that was the last update."""
+        with self.profile.time("update"):
+            self.learner.draw_orders(self._env_steps)
+            self._update()
+            settle(self._device)
+        before = self._env_steps
+        self._env_steps += self.config.batch.samples * self.learner.ranks.count
+        finished = self._env_steps > self.config.run.train_for_env_steps
+        results: dict[str, float] = {}
+        if self._evaluator and self._evaluator.is_due(before, self._env_steps):
+            with self.profile.time("evaluate"):
+                results = self._evaluator.evaluate(self._env_steps, self._go_on)
+        with self.profile.time("report"):
+            self._reporter.after_update(self._env_steps, finished, results)
+        return finished
+
+    def _report_the_rest(self) -> None:
         if self._env_steps != self._reported_steps:
+            self._reported_steps = self._env_steps
             self._reporter.finish(self._env_steps)
+
+    def stop(self) -> None:
+        self._report_the_rest()
         super().stop()

@@ -1,9 +1,10 @@
-"""What workers tell the supervisor."""
+"""What workers and the supervisor tell each other."""
 
 import logging
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
 from sf_brax.runs.formats import Progress, Snapshot
@@ -29,11 +30,20 @@ class Scalars:
     values: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Retune:
+    """To a learner: go on with these settings, and with another policy's checkpoint if given."""
+
+    config: Config
+    donor: bytes | None
+
+
 class Cause(Enum):
     CRASH = auto()  # worth a restart
     USAGE = auto()  # the user must change something
     NUMBERS = auto()  # training itself keeps producing NaNs
     KERNEL = auto()  # the env's kernel failed its check
+    RANK = auto()  # another rank stopped answering; it may yet say why
 
 
 @dataclass(frozen=True)

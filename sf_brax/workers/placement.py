@@ -1,23 +1,8 @@
-"""Which process hosts each component."""
+"""What one policy's components are called, and which process hosts each."""
 
 from dataclasses import dataclass
 
 from sf_brax.config.settings import PlacementSettings
-
-BATCHER, LEARNER = "Batcher_0", "LearnerWorker_p0"
-
-
-def rollout_name(worker: int) -> str:
-    return f"RolloutWorker_w{worker}"
-
-
-def inference_name(index: int) -> str:
-    return f"InferenceWorker_p0-w{index}"
-
-
-def inference_index(placement: PlacementSettings, worker: int) -> int:
-    """The inference worker that serves a rollout worker."""
-    return worker % placement.policy_workers_per_policy if placement.separate_inference else worker
 
 
 @dataclass(frozen=True)
@@ -28,15 +13,43 @@ class Seat:
     components: tuple[str, ...]
 
 
-def seats(placement: PlacementSettings) -> list[Seat]:
-    """The learner's process is first."""
-    result = [Seat("learner", (LEARNER, BATCHER))]
-    for worker in range(placement.num_workers):
-        inference = () if placement.separate_inference else (inference_name(worker),)
-        result.append(Seat(f"sampler{worker}", (*inference, rollout_name(worker))))
-    if placement.separate_inference:
-        count = placement.policy_workers_per_policy
-        result += [Seat(f"inference{k}", (inference_name(k),)) for k in range(count)]
-    if placement.serial_mode:
-        return [Seat("worker", tuple(name for seat in result for name in seat.components))]
-    return result
+@dataclass(frozen=True)
+class Roster:
+    """Workers count from 0 within their policy. Their names count on across the policies."""
+
+    placement: PlacementSettings
+    policy: int = 0
+
+    @property
+    def batcher(self) -> str:
+        return f"Batcher_{self.policy}"
+
+    @property
+    def learner(self) -> str:
+        return f"LearnerWorker_p{self.policy}"
+
+    def rollout(self, worker: int) -> str:
+        return f"RolloutWorker_w{self.policy * self.placement.num_workers + worker}"
+
+    def inference(self, index: int) -> str:
+        return f"InferenceWorker_p{self.policy}-w{index}"
+
+    def inference_index(self, worker: int) -> int:
+        """The inference worker that serves a rollout worker."""
+        placement = self.placement
+        return (
+            worker % placement.policy_workers_per_policy if placement.separate_inference else worker
+        )
+
+    def seats(self) -> list[Seat]:
+        """The learner's process is first."""
+        placement, result = self.placement, [Seat("learner", (self.learner, self.batcher))]
+        for worker in range(placement.num_workers):
+            inference = () if placement.separate_inference else (self.inference(worker),)
+            result.append(Seat(f"sampler{worker}", (*inference, self.rollout(worker))))
+        if placement.separate_inference:
+            count = placement.policy_workers_per_policy
+            result += [Seat(f"inference{k}", (self.inference(k),)) for k in range(count)]
+        if placement.serial_mode:
+            return [Seat("worker", tuple(name for seat in result for name in seat.components))]
+        return result

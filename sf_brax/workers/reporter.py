@@ -3,10 +3,11 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 
 from sf_brax.algo import checkpoint
 from sf_brax.algo.learner import Counter, Learner
-from sf_brax.algo.summaries import training_scalars
+from sf_brax.algo.summaries import sample, training_scalars
 from sf_brax.errors import NumbersError
 from sf_brax.runs.formats import Progress, Snapshot
 from sf_brax.workers.batcher import Intake
@@ -22,8 +23,12 @@ _BEST_MARGIN = 1e-3
 
 
 class Reporter:
-    def __init__(self, host: Host, learner: Learner, intake: Intake, best: float) -> None:
-        self._channel, self._learner, self._intake, self._best = host.channel, learner, intake, best
+    def __init__(
+        self, host: Host, learner: Learner, intake: Intake, timings: Callable[[], dict[str, float]]
+    ) -> None:
+        self._channel, self._learner, self._intake = host.channel, learner, intake
+        self._job, self._best, self._timings = host.job, host.job.start.best, timings
+        self._captured = int(host.resumed["env_steps"]) if host.resumed else 0
         self._gpu = GpuMonitor(learner.model.params.device)
         config, now = learner.config, time.monotonic()
         save = config.save
@@ -44,9 +49,15 @@ class Reporter:
             self._last[name] = now
         return due
 
-    def after_update(self, env_steps: int, final: bool = False) -> None:
+    def after_update(
+        self, env_steps: int, final: bool = False, results: dict[str, float] | None = None
+    ) -> None:
+        """`results` are an evaluation's."""
         self._updated = time.monotonic()
         self._samplers = list(self._intake.samplers)
+        if results:
+            self._progress(env_steps, self._updated)
+            self._channel.send(Scalars(results))
         self._report(env_steps, final)
 
     def finish(self, env_steps: int) -> None:
@@ -55,20 +66,29 @@ class Reporter:
 
     def _report(self, env_steps: int, final: bool) -> None:
         now = self._updated
-        summaries = self._due("summaries", now, final)
-        if self._due("progress", now, summaries):
+        summaries, review = self._due("summaries", now, final), self._review_is_near(env_steps)
+        if self._due("progress", now, summaries or review):
             self._progress(env_steps, now)
             self._check_numbers(now, final)
+        if self._job.rank:
+            return
         if summaries:
-            self._channel.send(Scalars(training_scalars(self._learner) | self._gpu.scalars()))
-        if self._due("snapshot", now, final):
+            scalars = training_scalars(self._learner, self._job.env.shape.metrics)
+            self._channel.send(Scalars(scalars | self._gpu.scalars() | self._timings()))
+        if self._due("snapshot", now, final or review):
             self._snapshot(env_steps, self._due("best", now, final))
+
+    def _review_is_near(self, env_steps: int) -> bool:
+        """A population ranks and copies its policies as they were when they crossed a period."""
+        settings = self._learner.config.population
+        period = settings.pbt_period_env_steps
+        return settings.with_pbt and env_steps // period > self._captured // period
 
     def _progress(self, env_steps: int, now: float) -> None:
         lags, episodes = self._learner.lags.float().cpu(), self._learner.episodes.latest()
         lag = (float(lags.min()), float(lags.mean()), float(lags.max()))
-        reward = float(episodes[0].mean()) if episodes.numel() else None
-        self._channel.send(Progress(now, env_steps, self._intake.samples, lag, reward))
+        reward, length = episodes.mean(1).tolist() if episodes.numel() else (None, None)
+        self._channel.send(Progress(now, env_steps, self._intake.samples, lag, reward, length))
 
     def _check_numbers(self, now: float, final: bool) -> None:
         counts = self._learner.counters.tolist()
@@ -103,10 +123,13 @@ class Reporter:
     def _snapshot(self, env_steps: int, consider_best: bool) -> None:
         new_best = self._new_best(env_steps) if consider_best else None
         state = checkpoint.capture(self._learner, env_steps, self._best, self._samplers)
+        seen = sample(self._learner) if self._learner.config.report.diagnostics else None
+        self._captured = env_steps
 
         def serialise() -> Message:
             if not checkpoint.is_finite(state):
                 return Failure(Cause.NUMBERS, "The learner's state has turned NaN or infinite.")
-            return Snapshot(checkpoint.to_bytes(state), state["train_step"], env_steps, new_best)
+            data = checkpoint.to_bytes(state)
+            return Snapshot(data, state["train_step"], env_steps, new_best, seen)
 
         self._channel.send(serialise)

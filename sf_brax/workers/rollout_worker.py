@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import logging
+import math
+import time
 from typing import Any
 
 import torch
@@ -12,8 +14,9 @@ from sf_brax.workers.component import Component, Host
 from sf_brax.workers.graphs import Graphed
 from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.inference_worker import InferenceWorker
-from sf_brax.workers.placement import rollout_name
+from sf_brax.workers.messages import Scalars
 from sf_brax.workers.sampler import Sampler
+from sf_brax.workers.shares import ShareMeter
 from sf_brax.workers.slots import Slot, make_slot, settle, zeroed
 
 log = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ class RolloutWorker(Component):
     waiting_label = "wait_for_trajectories"
 
     def __init__(self, host: Host, worker: int) -> None:
-        super().__init__(host, rollout_name(worker))
+        super().__init__(host, host.job.roster.rollout(worker))
         self.worker, self.device = worker, host.device(worker)
         settings, resumed = self.config.env, host.resumed
         with self.on_device(), self.heartbeat.during(Phase.COMPILING):
@@ -36,9 +39,11 @@ class RolloutWorker(Component):
                 self.device,
                 host.threads,
             )
+            number = host.job.rank * self.config.placement.num_workers + worker
             self.sampler = Sampler(
-                self.config, envs, worker, resumed["env_steps"] if resumed else 0
+                self.config, envs, number, resumed["env_steps"] if resumed else 0
             )
+        self._shares, self._reported = ShareMeter(), -math.inf
         log.info(
             "%s steps %d agents of %s. Engine: %s",
             *(self.object_id, envs.agents, settings.spec, envs.description),
@@ -56,6 +61,14 @@ class RolloutWorker(Component):
 
     def slot(self, index: int) -> Slot:
         return self.host.arena.slots[self.worker][index]
+
+    def hand_over(self, index: int) -> None:
+        self.emit("slot_filled", self.worker, index)
+        now, interval = time.monotonic(), self.config.report.experiment_summaries_interval
+        if self.worker == 0 and now - self._reported >= interval:
+            self._reported = now
+            waited = {"perf/sampler_wait_share": self.seconds_waited}
+            self.host.channel.send(Scalars(self._shares.since_last(waited)))
 
 
 class LocalRolloutWorker(RolloutWorker):
@@ -106,7 +119,7 @@ class LocalRolloutWorker(RolloutWorker):
                 self.sampler.draw(slot)
                 self.roll(slot)
         if not self.host.stopping:
-            self.emit("slot_filled", self.worker, index)
+            self.hand_over(index)
 
 
 class RemoteRolloutWorker(RolloutWorker):
@@ -139,6 +152,6 @@ class RemoteRolloutWorker(RolloutWorker):
         if not last:
             self.emit("actions_needed", self.worker, index, t + 1)
             return
-        self.emit("slot_filled", self.worker, self._free.popleft())
+        self.hand_over(self._free.popleft())
         if self._free:
             self._begin()

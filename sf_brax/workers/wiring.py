@@ -13,9 +13,7 @@ import torch
 from signal_slot.signal_slot import EventLoop, EventLoopObject, Timer, configure_logger
 
 from sf_brax.algo import checkpoint
-from sf_brax.config.settings import PlacementSettings
 from sf_brax.errors import UsageError
-from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.workers.batcher import Batcher
 from sf_brax.workers.channel import Channel
@@ -25,15 +23,7 @@ from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.job import Job
 from sf_brax.workers.learner_worker import LearnerWorker
 from sf_brax.workers.messages import Started
-from sf_brax.workers.placement import (
-    BATCHER,
-    LEARNER,
-    Seat,
-    inference_index,
-    inference_name,
-    rollout_name,
-    seats,
-)
+from sf_brax.workers.placement import Roster, Seat
 from sf_brax.workers.rollout_worker import LocalRolloutWorker, RemoteRolloutWorker
 from sf_brax.workers.shared_file import SharedFile
 from sf_brax.workers.slots import Arena
@@ -42,25 +32,24 @@ _TICK_SECONDS = 0.05
 _MAX_THREADS = 16  # beyond this, threads mostly wait for the GIL between their native calls
 
 
-def connections(placement: PlacementSettings) -> list[tuple[str, str, str, str]]:
+def connections(roster: Roster) -> list[tuple[str, str, str, str]]:
     """Every emitter, signal, receiver and slot."""
+    placement, batcher, learner = roster.placement, roster.batcher, roster.learner
     wires = [
-        (BATCHER, "batch_ready", LEARNER, "on_batch_ready"),
-        (LEARNER, "batch_done", BATCHER, "on_batch_done"),
+        (batcher, "batch_ready", learner, "on_batch_ready"),
+        (learner, "batch_done", batcher, "on_batch_done"),
     ]
     for worker in range(placement.num_workers):
-        rollout, inference = (
-            rollout_name(worker),
-            inference_name(inference_index(placement, worker)),
-        )
+        rollout = roster.rollout(worker)
+        inference = roster.inference(roster.inference_index(worker))
         wires += [
-            (BATCHER, "memory_ready", rollout, "on_memory_ready"),
-            (BATCHER, f"slot_free/{worker}", rollout, "on_slot_free"),
-            (rollout, "slot_filled", BATCHER, "on_slot_filled"),
+            (batcher, "memory_ready", rollout, "on_memory_ready"),
+            (batcher, f"slot_free/{worker}", rollout, "on_slot_free"),
+            (rollout, "slot_filled", batcher, "on_slot_filled"),
         ]
         if placement.separate_inference:
             wires += [
-                (BATCHER, "memory_ready", inference, "on_memory_ready"),
+                (batcher, "memory_ready", inference, "on_memory_ready"),
                 (rollout, "actions_needed", inference, "on_actions_needed"),
                 (inference, "requests_waiting", inference, "on_requests_waiting"),
                 (inference, f"actions_ready/{worker}", rollout, "on_actions_ready"),
@@ -69,24 +58,24 @@ def connections(placement: PlacementSettings) -> list[tuple[str, str, str, str]]
 
 
 def _build(host: Host, seat: Seat) -> dict[str, Component]:
-    placement = host.job.config.placement
+    placement, roster = host.job.config.placement, host.job.roster
     built: dict[str, Any] = {}
 
     def add(component: Component) -> None:
         component.heartbeat.enter(Phase.WAITING)
         built[component.object_id] = component
 
-    if LEARNER in seat.components:
+    if roster.learner in seat.components:
         add(learner := LearnerWorker(host))
         add(Batcher(host, learner.learner, learner.intake))
     for index in range(placement.num_workers):
-        if inference_name(index) in seat.components:
+        if roster.inference(index) in seat.components:
             add(InferenceWorker(host, index))
-        if rollout_name(index) in seat.components:
+        if roster.rollout(index) in seat.components:
             if placement.separate_inference:
                 add(RemoteRolloutWorker(host, index))
             else:
-                add(LocalRolloutWorker(host, index, built[inference_name(index)]))
+                add(LocalRolloutWorker(host, index, built[roster.inference(index)]))
     return built
 
 
@@ -111,8 +100,8 @@ class _Clock(EventLoopObject):  # type: ignore[misc]
 
 def _threads(job: Job, seat: Seat) -> Threads:
     placement = job.config.placement
-    shared_by = 1 if LEARNER in seat.components else placement.num_workers
-    count = placement.num_threads or min(-(-usable_cores() // shared_by), _MAX_THREADS)
+    shared_by = 1 if job.roster.learner in seat.components else placement.num_workers
+    count = placement.num_threads or min(-(-job.cores // shared_by), _MAX_THREADS)
     steady = placement.serial_mode or not placement.async_rl
 
     def setup() -> None:
@@ -153,7 +142,7 @@ def run_seat(
     placement = job.config.placement
     if job.on_gpu:
         torch.backends.cuda.matmul.allow_tf32 = placement.precision != "fp32"
-    loops = {other: _loop(other, queues.get(other.name)) for other in seats(placement)}
+    loops = {other: _loop(other, queues.get(other.name)) for other in job.roster.seats()}
     threads = _threads(job, seat)
     host = Host(job, _load_checkpoint(job), loops[seat], board, channel, Arena(job, file), threads)
     components = _build(host, seat)
@@ -162,7 +151,7 @@ def run_seat(
         for other, loop in loops.items()
         for name in other.components
     }
-    for emitter, signal, receiver, slot in connections(placement):
+    for emitter, signal, receiver, slot in connections(job.roster):
         everyone[emitter].connect(signal, everyone[receiver], slot)
     _Clock(host, components)
     for name in components:
@@ -170,5 +159,5 @@ def run_seat(
     host.loop.exec()
     for component in components.values():
         component.stop()
-    while job.on_gpu and BATCHER in components and board.order != Order.EXIT:
+    while job.on_gpu and job.roster.batcher in components and board.order != Order.EXIT:
         time.sleep(0.01)  # the others may still hold this process's GPU memory

@@ -18,12 +18,12 @@ FLAGS = {"env": "walker2d", "preset": "reference", "seed": 0, "env_agents": 12, 
 FLAGS |= {"encoder_mlp_layers": (19, 8), "async_rl": False}
 
 
-def make_learner(device=CPU, dtype=torch.float32, threads=1, **flags):
+def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, **flags):
     config = resolve(FLAGS | flags)
     table = trajectory_table(config, SHAPE, config.batch.trajectories)
     model = Model(Layout(config.model, SHAPE.obs_size, SHAPE.action_size), device)
     batch = Trajectories(**carve(table, zeroed(table, device)))
-    return Learner(config, model, batch, dtype, Threads(threads))
+    return Learner(config, model, batch, dtype, Threads(threads), ranks=ranks)
 
 
 def collect(learner, seed, timeouts=False):

@@ -22,7 +22,6 @@ from sf_brax.workers.component import Host
 from sf_brax.workers.heartbeat import Board
 from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.job import Job, Start
-from sf_brax.workers.placement import seats
 from sf_brax.workers.rollout_worker import LocalRolloutWorker
 from sf_brax.workers.shared_file import SharedFile
 from sf_brax.workers.slots import Arena
@@ -108,8 +107,8 @@ def test_an_update_never_touches_the_host(launches, dtype, flags):
 
 def test_a_rollout_never_touches_the_host(launches):
     config = resolve({"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True})
-    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), True, Start())
-    board = Board(seats(config.placement)[0].components)
+    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), True, Start(), 1)
+    board = Board(job.roster.seats()[0].components)
     host = Host(
         job, None, EventLoop("loop", True), board, None, Arena(job, SharedFile()), Threads()
     )

@@ -1,0 +1,19 @@
+"""The listeners that a run's settings ask for."""
+
+from collections.abc import Callable
+
+from sf_brax.config.settings import Config
+from sf_brax.hub.training import uploader
+from sf_brax.listeners.diagnostics import Diagnostics
+from sf_brax.listeners.wandb_mirror import WandbMirror
+from sf_brax.runs.listener import Listener, Listeners
+
+
+def chosen_listeners(config: Config, stopping: Callable[[], bool]) -> Listener:
+    """Raises `UsageError` for a missing extra. The slowest to close comes last."""
+    chosen = [
+        Diagnostics(config) if config.report.diagnostics else None,
+        WandbMirror(config) if config.wandb.with_wandb else None,
+        uploader(config),
+    ]
+    return Listeners(filter(None, chosen))

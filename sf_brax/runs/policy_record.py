@@ -1,0 +1,63 @@
+"""One policy's progress, checkpoints and summaries."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from sf_brax.config.settings import Config
+from sf_brax.runs.checkpoint_files import Found
+from sf_brax.runs.checkpoint_writer import CheckpointWriter
+from sf_brax.runs.listener import Listener
+from sf_brax.runs.progress import ProgressMeter
+
+if TYPE_CHECKING:
+    from sf_brax.runs.summaries import SummaryWriter
+
+
+class PolicyRecord:
+    def __init__(
+        self, config: Config, policy: int, resumed: Found | None, listener: Listener
+    ) -> None:
+        self._folder, self._policy = config.folder, policy
+        self._resumed, self._listener = resumed, listener
+        self.progress = ProgressMeter(resumed.contents.env_steps if resumed else 0)
+        self.checkpoints = CheckpointWriter(
+            config.folder, config.save, policy, listener.checkpoint_saved
+        )
+        self.constants: Mapping[str, float] = {}  # written with every summary of the learner's
+        self._summaries: SummaryWriter | None = None
+        self._written: dict[str, int] = {}  # the step at which each tag was last written
+
+    def open(self) -> None:
+        from sf_brax.runs.summaries import SummaryWriter  # slow, and not needed to start workers
+
+        if self._resumed:
+            self._resumed.set_aside_passed_over()
+        self._summaries = SummaryWriter(self._folder, self._policy)
+
+    def scalars(self, values: Mapping[str, float]) -> None:
+        step = self.progress.last.env_steps
+        if "train/lr" in values:
+            fps, throughput = self.progress.rates()
+            values = {**values, **self.constants, "train/env_steps": step}
+            if not math.isnan(fps):
+                values |= {"perf/_fps": fps, "perf/_sample_throughput": throughput}
+        fresh = {tag: value for tag, value in values.items() if self._written.get(tag) != step}
+        if self._summaries and fresh and self._summaries.add(step, fresh):
+            self._written.update(dict.fromkeys(fresh, step))
+            self._listener.scalars(self._policy, step, fresh)
+
+    def restart(self, env_steps: int) -> None:
+        self.checkpoints.save_now()
+        self.progress.rewind(env_steps)
+        if self._summaries:
+            self._summaries.rewind()
+
+    def retire(self) -> None:
+        """This policy is finished, and others are not."""
+        self.checkpoints.save_now()
+        self.progress.end()
+
+    def flush(self) -> None:
+        if self._summaries:
+            self._summaries.flush()

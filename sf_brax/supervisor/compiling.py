@@ -1,0 +1,43 @@
+"""Gets the env from the cache, or else from a watched process that imports JAX."""
+
+import logging
+from collections.abc import Callable
+
+from sf_brax.envs.prepare import PreparedEnv, find_prepared
+from sf_brax.envs.shape import EnvShape
+from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.supervisor.generation import Generation
+from sf_brax.supervisor.plan import Plan
+from sf_brax.workers import entry
+from sf_brax.workers.messages import Failure
+from sf_brax.workers.placement import Seat
+
+log = logging.getLogger(__name__)
+
+
+def prepared_env(
+    plan: Plan, engine: str, go_on: Callable[[], bool]
+) -> PreparedEnv | Failure | None:
+    """`None` if it was called off. Sizes that do not fit are refused as soon as they are known."""
+    spec, target = plan.config.env.spec, CUDA if plan.on_gpu else host_cpu()
+    if env := find_prepared(spec, engine, target):
+        plan.check_sizes(env.shape)
+        return env
+    log.info("Loading %s from Brax...", spec)
+    seat = Seat("compiler", (entry.COMPILER,))
+    generation = Generation([seat], plan.config.report.heartbeat_reporting_interval)
+    try:
+        generation.spawn(seat, entry.compile_env, spec, engine, target)
+        while go_on():
+            for message in generation.poll():
+                match message:
+                    case EnvShape(obs_size, action_size):  # most of its state will be dropped
+                        plan.check_sizes(EnvShape(obs_size, action_size, ()))
+                    case PreparedEnv():
+                        plan.check_sizes(message.shape)
+                        return message
+                    case Failure():
+                        return message
+    finally:
+        generation.kill()
+    return None
