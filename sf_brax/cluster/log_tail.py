@@ -1,0 +1,53 @@
+"""A run's progress, from the last lines of its log."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_TAIL_BYTES = 1 << 16
+_REPORT = r"Fps is \(.*?60 sec: (\S+), .*?Total num frames: (\d+)\."
+_COLLECTED = r"Collected \{(.*?)\}, FPS: (\S+)\n"
+_REWARD = r"Avg episode reward: \[(.*?)\]"
+_NUMBER = r"-?(?:\d+\.?\d*|nan|inf)"
+
+
+@dataclass(frozen=True)
+class Reading:
+    frames: int  # of all policies
+    fps: float  # over the last minute, or over the whole attempt once it has ended; may be NaN
+    reward: float  # of the best policy; may be NaN
+
+
+def _tail(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _number(text: str) -> float:
+    return float(text) if re.fullmatch(_NUMBER, text) else math.nan
+
+
+def read_progress(path: Path) -> Reading | None:
+    text = _tail(path)
+    if not (reports := list(re.finditer(_REPORT, text))):
+        return None
+    fps, frames = reports[-1].groups()
+    if ends := re.findall(_COLLECTED, text[reports[-1].end() :]):
+        fps = ends[-1][1]
+    policies = re.findall(r"'(.*?)'", "".join(re.findall(_REWARD, text)[-1:]))
+    rewards = [reward for reward in map(_number, policies) if not math.isnan(reward)]
+    return Reading(int(frames), _number(fps), max(rewards, default=math.nan))
+
+
+def last_words(path: Path) -> str:
+    """The line that most likely says why a run failed."""
+    lines = [line for line in _tail(path).splitlines() if line.strip()]
+    errors = [line for line in lines[-20:] if re.search(r"[Ee]rror: |Training failed", line)]
+    line = re.sub(r"^\[.*?\]\[\d+\] ", "", (errors or lines or [""])[-1])
+    return "".join(c if c.isprintable() else " " for c in line[:300])
