@@ -1,119 +1,184 @@
-"""Play a trained policy and report its return: `python -m sf_brax.enjoy --env walker2d`."""
+"""Play a trained policy, film it and share it: `python -m sf_brax.enjoy --env walker2d`."""
 
-import dataclasses
+import contextlib
 import logging
+import math
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config.flags import parse_flags
-from sf_brax.config.option import option, options_of
-from sf_brax.config.resolve import resolve, run_location
-from sf_brax.config.settings import OPTIONS
-from sf_brax.errors import UsageError, suggestion
+from sf_brax import extras
+from sf_brax.config.option import option
+from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
-from sf_brax.runs import checkpoint_files, config_file
-from sf_brax.runs.log import logging_to_console
+from sf_brax.hub.card import CardSettings, Result, can_film, model_card
+from sf_brax.hub.child import Failed
+from sf_brax.hub.place import VIDEO, upload_place
+from sf_brax.hub.repository import Repository
+from sf_brax.replay.command import output_path, run_command, settings_of, write_output
+from sf_brax.replay.trained import Trained, find_trained
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.enjoy")
-_DESCRIPTION = """Play a run's policy and report its mean return. The settings come from the run's
-config.json; sf_brax.train's env flags, such as --episode_length or --pipeline, replace them."""
+_DESCRIPTION = """Play a run's policy and report its mean return; film it, or upload it. The
+settings come from the run's config.json; sf_brax.train's env flags, such as --episode_length or
+--pipeline, replace them."""
 _AGENTS, _MAX_AGENTS = 64, 65536
+_VIDEO_FPS, _MAX_GIF_FPS, _PAGE_FPS = 30, 50, 60
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnjoySettings:
+class PlaySettings:
     """Playing"""
 
-    env: str = option("", "Brax env, such as walker2d")
-    experiment: str = option("", "Name of the run's folder (default: the env's name)")
-    train_dir: str = option("train_dir", "Folder that holds the experiments")
-    load_checkpoint_kind: str = option("latest", "Which to load", choices=("latest", "best"))
     device: str = option("auto", "auto takes a GPU if there is one", choices=("auto", "cpu", "gpu"))
     seed: int = option(0, "Seeds the envs and the actions", low=0)
     env_agents: int = option(_AGENTS, "Agents that play at once", low=1, high=_MAX_AGENTS)
     max_num_episodes: int = option(_AGENTS, "Episodes to average over", low=1)
     max_num_frames: int = option(10**9, "Stop after this many steps of all agents", low=1)
     eval_deterministic: bool = option(False, "Take the mean action instead of sampling")
-    no_render: bool = option(False, "Only report the return, which is all that enjoy does")
+    no_render: bool = option(False, "Only report the return, without a hint on how to watch")
 
 
 @dataclass(frozen=True, kw_only=True)
-class _NotBuilt:
-    """Sample Factory's flags for what enjoy cannot do. Only their defaults are accepted."""
+class ReplaySettings:
+    """Replays, which run in real time"""
 
-    save_video: bool = option(False, "")
-    push_to_hub: bool = option(False, "")
-    policy_index: int = option(0, "")
-    fps: int = option(0, "")
-    video_frames: int = option(10**9, "")
-    video_name: str | None = option(None, "")
-    hf_repository: str | None = option(None, "")
-    train_script: str | None = option(None, "")
-    enjoy_script: str | None = option(None, "")
+    save_video: bool = option(False, "Write a video")
+    video_name: str = option(VIDEO, "An .mp4 or .gif file, relative to the run's folder")
+    video_frames: int = option(-1, "The replay's length in frames (-1: one episode)", low=-1)
+    fps: int = option(0, f"Frames per second of the video (0: {_VIDEO_FPS})", low=0, high=240)
+    brax_render_res: int = option(480, "The video's width and height", low=16, high=2048)
+    html: str | None = option(None, "Write an interactive 3D replay to this file")
+
+    @property
+    def rate(self) -> int:
+        return self.fps or _VIDEO_FPS
+
+    @property
+    def is_gif(self) -> bool:
+        return self.video_name.lower().endswith(".gif")
+
+    def __post_init__(self) -> None:
+        if self.video_frames == 0:
+            raise UsageError("--video_frames must be at least 1, or -1 for one episode.")
+        if self.is_gif and self.rate > _MAX_GIF_FPS:
+            raise UsageError(f"--fps may be at most {_MAX_GIF_FPS} for a GIF, or browsers slow it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushSettings:
+    """Hugging Face Hub"""
+
+    push_to_hub: bool = option(False, "Upload the run, with a model card and a video")
+    hf_repository: str | None = option(None, "OWNER/NAME (default: the run's own, or $HF_REPO)")
+    hf_folder: str | None = option(None, "The run's folder in the repository (default: its top)")
+
+
+def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> list[float]:
+    import torch  # bad input should not wait for it
+
+    from sf_brax.evaluation import play
+
+    trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
+    agents = min(settings.env_agents, settings.max_num_episodes)
+    limits = settings.max_num_episodes, settings.max_num_frames
+    manner = settings.seed, settings.eval_deterministic
+    returns = play(trained.config, trained.found, on_gpu, agents, *limits, *manner)
+    if returns:
+        mean = sum(returns) / len(returns)
+        log.info(
+            "%d episodes, with returns from %.3f to %.3f", len(returns), min(returns), max(returns)
+        )
+        log.info("Avg episode reward: %.3f, avg true_objective: %.3f", mean, mean)
+    return returns
+
+
+def _save_replays(
+    trained: Trained, typed: Mapping[str, Any], on_gpu: bool, video: Path | None, page: Path | None
+) -> None:
+    from sf_brax.replay.clip import make_clip
+    from sf_brax.replay.page import as_page
+    from sf_brax.replay.recording import Length, record
+    from sf_brax.replay.scene import Scene
+
+    playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
+    length, frames = Length(steps=playing.max_num_frames), None
+    if settings.video_frames > 0:
+        frames = settings.video_frames
+        length = Length(
+            typed.get("max_num_episodes", sys.maxsize), length.steps, frames / settings.rate
+        )
+    scene = Scene(trained.config.env.spec)
+    played = record(trained, scene, on_gpu, length, playing.seed, playing.eval_deterministic)
+    if page:
+        clip = make_clip(scene, played, min(math.ceil(1 / scene.step_seconds), _PAGE_FPS))
+        about = f"{trained.config.env.spec}, after {trained.found.contents.env_steps:,} frames"
+        write_output(page, as_page(clip, trained.config.run.experiment, about))
+        log.info("Replay page saved to %s", page)
+    if video:
+        from sf_brax.replay.video import as_gif, as_mp4
+
+        clip = make_clip(scene, played, settings.rate, frames)
+        log.info("Drawing %d frames, %.1f s...", len(clip.poses), len(clip.poses) / clip.fps)
+        write_output(video, (as_gif if settings.is_gif else as_mp4)(clip, settings.brax_render_res))
+        log.info("Replay video saved to %s!", video)
+
+
+def _video_path(run: Path, name: str) -> Path:
+    suffixes = (".mp4", ".gif")
+    name = name if name.lower().endswith(suffixes) else f"{name}.mp4"
+    return output_path(run / os.path.expanduser(name), "--video_name", suffixes)
+
+
+def _writable_repository(trained: Trained, stack: contextlib.ExitStack) -> Repository:
+    if not (place := upload_place(trained.config.hub)):
+        raise UsageError("--push_to_hub needs --hf_repository=OWNER/NAME, or HF_REPO.")
+    repository = stack.enter_context(contextlib.closing(Repository(place)))
+    try:
+        repository.check()
+    except Failed as cause:
+        raise (Failed if cause.passing else UsageError)(f"Cannot upload: {cause}") from None
+    return repository
 
 
 def _enjoy(typed: Mapping[str, Any]) -> None:
-    for name, unbuilt in options_of(_NotBuilt).items():
-        if typed.get(name, unbuilt.default) != unbuilt.default:
-            raise UsageError(f"--{name} is not supported: enjoy only reports a policy's return.")
-    settings = EnjoySettings(**{k: typed[k] for k in options_of(EnjoySettings) if k in typed})
-    location = run_location(typed)
-    folder = Path(location["train_dir"], location["experiment"])
-    found = checkpoint_files.newest(folder, settings.load_checkpoint_kind)
-    if not found:
-        others = [path.parent.name for path in folder.parent.glob(f"*/{config_file.NAME}")]
-        hint = suggestion(folder.name, set(others) - {folder.name}, "--experiment=")
-        raise UsageError(
-            f"There is no checkpoint in {folder}.{hint} Check --train_dir and --experiment, or "
-            "train first."
-        )
-    saved = config_file.read(folder)
-    if saved and typed.get("env", saved.values.get("env")) != saved.values.get("env"):
-        raise UsageError(f"{folder} was trained on {saved.values.get('env')}, not {typed['env']}.")
-    # A resume could not change these, or would fit its batches to them. Playing is free to.
-    changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
-    config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
-    config = dataclasses.replace(config, env=dataclasses.replace(config.env, **changes))
-    if not settings.no_render:
-        log.warning("There is no rendering: reporting the return only, as with --no_render.")
-    on_gpu = use_gpu(settings.device)
-    log.info("Loading state from checkpoint %s...", found.path)
-    from sf_brax.evaluation import play  # imports torch, which bad input should not wait for
-
-    agents = min(settings.env_agents, settings.max_num_episodes)
-    limits = settings.max_num_episodes, settings.max_num_frames
-    returns = play(
-        config, found, on_gpu, agents, *limits, settings.seed, settings.eval_deterministic
-    )
-    if not returns:
-        raise UsageError("No episode ended within --max_num_frames. Raise it.")
-    mean = sum(returns) / len(returns)
-    log.info(
-        "%d episodes, with returns from %.3f to %.3f", len(returns), min(returns), max(returns)
-    )
-    log.info("Avg episode reward: %.3f, avg true_objective: %.3f", mean, mean)
+    playing, replays = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
+    pushes, card = settings_of(PushSettings, typed).push_to_hub, settings_of(CardSettings, typed)
+    if pushes:
+        extras.require("hub", "--push_to_hub")
+    if replays.save_video:
+        extras.require("video", "--save_video")
+    films = replays.save_video or (pushes and can_film())
+    page = video = None
+    if replays.html is not None:
+        page = output_path(Path(os.path.expanduser(replays.html)), "--html", (".html", ".htm"))
+    on_gpu, trained = use_gpu(playing.device), find_trained(typed)
+    if films:
+        video = _video_path(trained.config.folder, replays.video_name)
+    if not (video or page or playing.no_render):
+        log.warning("There is no live window. To watch, pass --save_video or --html=FILE.")
+    with contextlib.ExitStack() as stack:
+        repository = _writable_repository(trained, stack) if pushes else None
+        returns = _report_returns(trained, playing, on_gpu)
+        if video or page:
+            _save_replays(trained, typed, on_gpu, video, page)
+        elif not returns:
+            raise UsageError("No episode ended within --max_num_frames. Raise it.")
+        if repository:
+            result = Result(returns, trained.policy, playing.eval_deterministic)
+            frames = trained.found.contents.env_steps
+            text = model_card(trained.config, repository.place, frames, result, video, card)
+            repository.upload(trained.config.folder, text, video)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these flags, and return its exit code."""
-    argv = sys.argv[1:] if argv is None else argv
-    with logging_to_console() as run_log:
-        run_log.append_to(None)
-        try:
-            hidden = OPTIONS | options_of(_NotBuilt)
-            _enjoy(
-                parse_flags(argv, "python -m sf_brax.enjoy", _DESCRIPTION, [EnjoySettings], hidden)
-            )
-        except UsageError as error:
-            log.error("Error: %s", error)
-            return 2
-        except KeyboardInterrupt:
-            return 130
-    return 0
+    groups = [PlaySettings, ReplaySettings, PushSettings, CardSettings]
+    return run_command(_enjoy, argv, "python -m sf_brax.enjoy", _DESCRIPTION, groups)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,48 @@
+"""Write a trained policy as an ONNX file: `python -m sf_brax.export --experiment NAME`."""
+
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sf_brax import extras
+from sf_brax.config.option import option
+from sf_brax.replay.command import output_path, run_command, settings_of, write_output
+from sf_brax.replay.trained import find_trained
+
+__all__ = ["main"]
+log = logging.getLogger("sf_brax.export")
+_DESCRIPTION = """Write a run's deterministic policy as an ONNX model, from raw observations `obs`,
+[batch, size], to `actions`, [batch, size]. The normaliser and the clamps are part of it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings:
+    """Export"""
+
+    output: str | None = option(
+        None, "The file to write (default: policy.onnx in the run's folder)"
+    )
+
+
+def _export(typed: Mapping[str, Any]) -> None:
+    extras.require("onnx", "sf_brax.export")
+    name, trained = settings_of(ExportSettings, typed).output, find_trained(typed)
+    path = trained.config.folder / "policy.onnx" if name is None else Path(os.path.expanduser(name))
+    output_path(path, "--output", (".onnx",))
+    from sf_brax.exporting import as_onnx  # imports torch, which bad input should not wait for
+
+    write_output(path, as_onnx(trained))
+    log.info("Exported the policy to %s", path)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these flags, and return its exit code."""
+    return run_command(_export, argv, "python -m sf_brax.export", _DESCRIPTION, [ExportSettings])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

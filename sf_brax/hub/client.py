@@ -1,0 +1,146 @@
+"""The child process that talks to the Hub. It alone reads the token."""
+
+import contextlib
+import os
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_token
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+
+from sf_brax.hub.child import Failed, serve
+from sf_brax.hub.place import without_tokens
+
+_REFUSALS = (401, 403, 404)  # the Hub hides what a token may not see
+_CONFLICTS = (409, 412)  # another run of a sweep is committing
+_CONFLICT_TRIES = 4
+_TOKENS = "https://huggingface.co/settings/tokens"
+_LOG_IN = "set HF_TOKEN, or run `hf auth login`"
+
+
+def _status(error: Exception) -> int:
+    return int(getattr(getattr(error, "response", None), "status_code", 0))
+
+
+def _token_source() -> str:
+    return "the token in HF_TOKEN" if os.environ.get("HF_TOKEN") else "the saved login's token"
+
+
+def _token() -> str | None:
+    token = get_token()
+    if token and not all("!" <= character <= "~" for character in token):
+        raise Failed(f"There are stray characters in {_token_source()}. Copy it again.")
+    return token
+
+
+def _why_unwritable(repository: str, user: dict[str, Any]) -> str:
+    (owner, name), me = repository.split("/"), user["name"]
+    roles = {org["name"].lower(): org.get("roleInOrg") for org in user.get("orgs", ())}
+    if owner.lower() == me.lower():
+        return f"The token of {me} may not write to it. Give it that permission at {_TOKENS}."
+    instead = f"or pass --hf_repository={me}/{name}"
+    if owner.lower() not in roles:
+        return (
+            f"The token belongs to {me}, who is not {owner} and is not listed as its member. Check "
+            f"the name, use a token that has write access to {owner}, {instead}."
+        )
+    if roles[owner.lower()] == "read":
+        return f"{me} may only read in {owner}. Ask its admin for the write role, {instead}."
+    return (
+        f"This personal token of {me} may not write to the organisation {owner}. Add write access "
+        f"to that organisation's repositories at {_TOKENS}, {instead}."
+    )
+
+
+def check(repository: str) -> str:
+    """The user's name, once the repository exists and can be written."""
+    if not (token := _token()):
+        raise Failed(f"There is no token. Make one with write access at {_TOKENS}; {_LOG_IN}.")
+    api = HfApi(token=token)
+    try:
+        user = api.whoami()
+    except HfHubHTTPError as error:
+        if _status(error) != 401:
+            raise
+        raise Failed(
+            f"The Hub does not accept {_token_source()}. Make a new one at {_TOKENS}; {_LOG_IN}."
+        ) from None
+    if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        raise Failed(f"The token of {user['name']} is read-only. Make a write token at {_TOKENS}.")
+    try:
+        api.create_repo(repository, private=True, exist_ok=True)
+        api.auth_check(repository, write=True)
+    except HfHubHTTPError as error:
+        if _status(error) not in _REFUSALS:
+            raise
+        raise Failed(_why_unwritable(repository, user)) from None
+    return str(user["name"])
+
+
+def look(repository: str) -> dict[str, Any]:
+    token = _token()
+    try:
+        info = HfApi(token=token).model_info(repository, files_metadata=True)
+    except HfHubHTTPError as error:
+        if _status(error) not in _REFUSALS:
+            raise
+        fix = f"check that {_token_source()} is valid and may read it" if token else _LOG_IN
+        raise Failed(f"There is no such repository, or it is private. If so, {fix}.") from None
+    sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
+    url = f"{constants.ENDPOINT}/{repository}"
+    return {"revision": info.sha, "private": info.private, "url": url, "sizes": sizes}
+
+
+def commit(
+    repository: str, files: dict[str, str], texts: dict[str, str], stale: list[str], message: str
+) -> None:
+    """`files` are read at once, since training deletes outdated checkpoints."""
+    contents = {name: text.encode() for name, text in texts.items()}
+    for name, path in files.items():
+        with contextlib.suppress(FileNotFoundError):
+            contents[name] = Path(path).read_bytes()
+    if contents.keys() != {*files, *texts}:
+        stale = []  # what was to replace them is gone, and the next upload has its successor
+    for tries_left in reversed(range(_CONFLICT_TRIES)):
+        operations: list[Any] = [CommitOperationAdd(name, data) for name, data in contents.items()]
+        operations += map(CommitOperationDelete, stale)
+        try:
+            HfApi(token=_token()).create_commit(repository, operations, commit_message=message)
+            return
+        except HfHubHTTPError as error:
+            if _status(error) not in _CONFLICTS or not tries_left:
+                raise
+        time.sleep(random.uniform(0.2, 1.5))
+
+
+def download(repository: str, revision: str, names: list[str], folder: str) -> list[str]:
+    api = HfApi(token=_token())
+    return [
+        str(api.hf_hub_download(repository, name, revision=revision, local_dir=folder))
+        for name in names
+    ]
+
+
+def _explain(error: Exception) -> Failed:
+    if isinstance(error, Failed):
+        failure = error
+    elif isinstance(error, OfflineModeIsEnabled):
+        failure = Failed("HF_HUB_OFFLINE is set. Unset it.", passing=True)
+    elif status := _status(error):
+        said = getattr(error, "server_message", None) or "no reason"
+        failure = Failed(f"The Hub answered {status}: {said}.", status == 429 or status >= 500)
+    else:
+        cause = f"{type(error).__name__}: {error}"
+        fix = "Check the network, and HTTPS_PROXY if there is a proxy."
+        failure = Failed(f"No exchange with {constants.ENDPOINT} ({cause}). {fix}", passing=True)
+    text = str(failure)
+    with contextlib.suppress(Exception):  # reading the token may be what failed
+        text = text.replace(get_token() or "\0", "***")
+    text = " ".join(without_tokens(text).split())[:500]
+    return Failed("".join(filter(str.isprintable, text)), failure.passing)
+
+
+if __name__ == "__main__":
+    serve({function.__name__: function for function in (check, look, commit, download)}, _explain)

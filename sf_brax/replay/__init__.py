@@ -1,0 +1,1 @@
+"""Plays a trained policy, and shows it as a video or as a page."""

@@ -1,0 +1,57 @@
+"""Plays one agent, and keeps its pose at every step."""
+
+import logging
+import math
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sf_brax.algo.player import Player
+from sf_brax.envs.create import open_envs
+from sf_brax.hardware.threads import Threads
+from sf_brax.replay.clip import Episode
+from sf_brax.replay.scene import Scene
+from sf_brax.replay.trained import Trained
+
+log = logging.getLogger(__name__)
+_MAX_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Length:
+    """A recording ends at the first of these."""
+
+    episodes: int = 1
+    steps: int = sys.maxsize
+    seconds: float = math.inf
+
+
+def record(
+    trained: Trained, scene: Scene, on_gpu: bool, length: Length, seed: int, deterministic: bool
+) -> list[Episode]:
+    settings, device = trained.config.env, torch.device("cuda:0" if on_gpu else "cpu")
+    envs = open_envs(
+        settings.spec, settings.env_engine, 1, settings.episode_length, device, Threads()
+    )
+    states = []
+
+    def keep_state(steps: int) -> bool:
+        seconds = steps * scene.step_seconds
+        if steps >= length.steps or seconds >= length.seconds:
+            return False
+        if seconds >= _MAX_SECONDS:
+            log.warning("The replay stops at its limit, %d s.", _MAX_SECONDS)
+            return False
+        states.append(envs.state[:, 0].to("cpu", copy=True))
+        return True
+
+    player = Player(envs, trained.model(device, envs.shape), Threads())
+    totals = player.play(length.episodes, seed, deterministic, keep_state).returns
+    words, fields = torch.stack(states).numpy(), envs.shape.state_fields
+    starts = np.flatnonzero(words[:, fields.index("steps")] == 0)[1:]
+    returns = np.split(words[:, fields.index("episode_return")].view(np.float32), starts)
+    for so_far, total in zip(returns, totals, strict=False):  # the last may have been cut short
+        so_far[-1] = total
+    return list(map(Episode, np.split(scene.poses(fields, words), starts), returns))

@@ -1,0 +1,99 @@
+"""Finds the trained policy that a command line names. Torch is imported only to load it."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sf_brax.algo.layout import Layout
+from sf_brax.config.resolve import resolve, run_location
+from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs.shape import EnvShape
+from sf_brax.errors import UsageError, suggestion
+from sf_brax.hub.download import fetch, with_experiment
+from sf_brax.runs import checkpoint_files, config_file
+from sf_brax.runs.checkpoint_files import Found
+
+if TYPE_CHECKING:
+    import torch
+
+    from sf_brax.algo.model import Model
+
+log = logging.getLogger(__name__)
+_FOR_A_DOWNLOAD = ("load_from_hub", "hf_repository", "hf_folder", "train_dir", "experiment", "env")
+
+
+@dataclass(frozen=True)
+class Trained:
+    config: Config
+    found: Found
+    policy: int
+
+    def _own_shape(self) -> EnvShape:
+        """The env's sizes, as the checkpoint's first and last layers have them."""
+        probe = Layout(self.config.model, 1, 1).shapes()
+        first, *_, last = (name for name, size in probe.items() if len(size) == 2)
+        sizes = probe | {
+            k: size for k, size in self.found.contents.shapes.items() if len(size) == 2
+        }
+        return EnvShape(sizes[first][1], sizes[last][0], ())
+
+    def model(self, device: torch.device, shape: EnvShape | None = None) -> Model:
+        from sf_brax.algo import checkpoint
+        from sf_brax.algo.model import Model
+
+        shape = shape or self._own_shape()
+        layout = Layout(self.config.model, shape.obs_size, shape.action_size)
+        self.found.check_shapes(layout.shapes())
+        try:
+            weights = checkpoint.from_bytes(self.found.data)["model"]
+        except pickle.UnpicklingError:
+            raise UsageError(
+                f"{self.found.path} holds more than tensors and numbers, so it is not loaded."
+            ) from None
+        model = Model(layout, device)
+        model.load(weights)
+        return model
+
+
+def _no_checkpoint(folder: Path, policy: int) -> UsageError:
+    policies = [int(path.name.removeprefix("checkpoint_p")) for path in _policy_folders(folder)]
+    if policies and policy not in policies:
+        known = ", ".join(map(str, sorted(policies)))
+        return UsageError(f"{folder} has no policy {policy}. --policy_index may be {known}.")
+    others = [path.parent.name for path in folder.parent.glob(f"*/{config_file.NAME}")]
+    hint = suggestion(folder.name, set(others) - {folder.name}, "--experiment=")
+    return UsageError(
+        f"There is no checkpoint in {folder}.{hint} Check --train_dir and --experiment, or "
+        "train first."
+    )
+
+
+def _policy_folders(run: Path) -> list[Path]:
+    return [*run.glob("checkpoint_p[0-9]"), *run.glob("checkpoint_p[0-9][0-9]")]
+
+
+def find_trained(typed: Mapping[str, Any]) -> Trained:
+    """Typed settings replace the run's own. With `--load_from_hub`, the run is fetched first."""
+    if typed.get("load_from_hub") is not None:
+        typed = with_experiment(typed)
+        fetch({name: typed[name] for name in _FOR_A_DOWNLOAD if name in typed})
+    location, policy = run_location(typed), typed.get("policy_index", 0)
+    folder = Path(location["train_dir"], location["experiment"])
+    found = checkpoint_files.newest(folder, typed.get("load_checkpoint_kind", "latest"), policy)
+    if not found:
+        raise _no_checkpoint(folder, policy)
+    saved = config_file.read(folder)
+    if saved and typed.get("env", saved.values.get("env")) != saved.values.get("env"):
+        raise UsageError(f"{folder} was trained on {saved.values.get('env')}, not {typed['env']}.")
+    # A resume could not change these, or would fit its batches to them. Playing is free to.
+    changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
+    config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
+    config = dataclasses.replace(config, env=dataclasses.replace(config.env, **changes))
+    log.info("Loading state from checkpoint %s...", found.path)
+    return Trained(config, found, policy)

@@ -1,0 +1,213 @@
+// Draws a clip in perspective on a 2D canvas, so it also works where WebGL is turned off.
+"use strict";
+
+const element = (id) => document.getElementById(id);
+const clip = JSON.parse(element("clip").textContent);
+const { look, radii, floor } = clip;
+const unpack = (text) => new Float32Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer);
+const [poses, targets, returns] = [clip.poses, clip.targets, clip.returns].map(unpack);
+const frames = clip.episodes.length;
+const canvas = element("view");
+const pen = canvas.getContext("2d");
+const shadows = document.createElement("canvas");
+const state = { frame: 0, playing: true, stale: true, target: null, ...clip.view };
+
+const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
+const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+const plus = (a, b, scale) => a.map((x, i) => x + b[i] * scale);
+const mix = (a, b, share) => a.map((x, i) => x + (b[i] - x) * share);
+const css = (rgb, alpha = 1) => `rgba(${rgb.map((x) => Math.round(255 * x))},${alpha})`;
+
+/** The point at `offset` among each frame's `stride` numbers, between two frames of an episode. */
+function pointNow(values, stride, offset) {
+  const before = Math.floor(state.frame);
+  const after = clip.episodes[before + 1] === clip.episodes[before] ? before + 1 : before;
+  const at = (frame) => [0, 1, 2].map((i) => values[frame * stride + offset + i]);
+  return mix(at(before), at(after), state.frame - before);
+}
+
+class Camera {
+  constructor(width, height) {
+    const [turn, tilt] = [state.azimuth, state.elevation].map((x) => (x * Math.PI) / 180);
+    const level = [-Math.sin(turn), Math.cos(turn), 0];
+    this.right = [Math.cos(turn), Math.sin(turn), 0];
+    this.ahead = plus([0, 0, -Math.sin(tilt)], level, Math.cos(tilt));
+    this.down = plus([0, 0, -Math.cos(tilt)], level, -Math.sin(tilt));
+    this.eye = plus(state.target, this.ahead, -state.distance);
+    this.focus = Math.min(width, height) / 2 / Math.tan(look.halfAngle);
+    this.near = state.distance / 20;
+    Object.assign(this, { width, height, tilt });
+  }
+
+  /** A point as [right, down, ahead] from the eye. */
+  see(point) {
+    const relative = plus(point, this.eye, -1);
+    return [this.right, this.down, this.ahead].map((axis) => dot(axis, relative));
+  }
+
+  /** A seen point as [column, row, pixels per metre]. */
+  project([x, y, z]) {
+    const scale = this.focus / z;
+    return [this.width / 2 + x * scale, this.height / 2 + y * scale, scale];
+  }
+
+  /** The part of a polygon that is in front of the camera, projected. */
+  outline(points) {
+    const seen = points.map((point) => this.see(point));
+    const kept = [];
+    seen.forEach((a, i) => {
+      const b = seen[(i + 1) % seen.length];
+      if (a[2] >= this.near) kept.push(a);
+      if (a[2] >= this.near !== b[2] >= this.near) {
+        kept.push(mix(a, b, (this.near - a[2]) / (b[2] - a[2])));
+      }
+    });
+    return kept.map((point) => this.project(point));
+  }
+}
+
+function drawBackdrop(camera) {
+  const { width, height, eye } = camera;
+  const { tile } = clip.view;
+  const fade = look.hazeDistances * Math.min(state.distance, clip.view.distance);
+  const count = Math.min(Math.ceil((2 * fade) / tile), 200);
+  const [column, row] = [0, 1].map((i) => 2 * Math.round(state.target[i] / tile / 2));
+  pen.fillStyle = css(look.lightTile);
+  pen.fillRect(0, 0, width, height);
+  // Stripes along both axes make a chequerboard under the even-odd rule.
+  pen.beginPath();
+  for (let k = -2 * count; k < 2 * count; k += 2) {
+    const stripe = [[k, -2 * count], [k + 1, -2 * count], [k + 1, 2 * count], [k, 2 * count]];
+    for (const corners of [stripe, stripe.map(([a, b]) => [b, a])]) {
+      const points = corners.map(([a, b]) => [(column + a) * tile, (row + b) * tile, floor]);
+      camera.outline(points).forEach(([x, y], i) => (i ? pen.lineTo(x, y) : pen.moveTo(x, y)));
+    }
+  }
+  pen.fillStyle = css(look.darkTile);
+  pen.fill("evenodd");
+
+  const haze = pen.createLinearGradient(0, 0, 0, height);
+  for (let share = 0; share <= 1; share += 1 / 128) {
+    const dip = Math.sin(camera.tilt + Math.atan(((share - 0.5) * height) / camera.focus));
+    const beyond = (eye[2] - floor) / dip - Math.max(state.distance - clip.view.distance, 0);
+    const clear = dip > 0 ? Math.exp(-((beyond / fade) ** 2)) : 0;
+    haze.addColorStop(share, css(mix(look.haze, look.zenith, clamp(-4 * dip, 0, 1)), 1 - clear));
+  }
+  pen.fillStyle = haze;
+  pen.fillRect(0, 0, width, height);
+}
+
+/** Fills the hull of two discs, each given as [x, y, radius]. */
+function fillHull(context, [x0, y0, r0], [x1, y1, r1]) {
+  const angle = Math.atan2(y1 - y0, x1 - x0);
+  const spread = Math.acos(clamp((r0 - r1) / (Math.hypot(x1 - x0, y1 - y0) || 1e-9), -1, 1));
+  context.beginPath();
+  context.arc(x0, y0, r0, angle + spread, angle - spread + 2 * Math.PI);
+  context.arc(x1, y1, r1, angle - spread, angle + spread);
+  context.fill();
+}
+
+function drawShadows(camera, capsules) {
+  const context = shadows.getContext("2d");
+  const squash = Math.max(Math.sin(camera.tilt), 0.1); // of a disc that lies on the floor
+  context.resetTransform();
+  context.clearRect(0, 0, shadows.width, shadows.height);
+  context.scale(1, squash);
+  for (const { ends, radius } of capsules) {
+    const cast = ends.map((end) => camera.see(plus(end, look.sun, (floor - end[2]) / look.sun[2])));
+    if (cast.some((point) => point[2] < camera.near)) continue;
+    const discs = cast.map((point) => camera.project(point));
+    fillHull(context, ...discs.map(([x, y, scale]) => [x, y / squash, 1.1 * radius * scale]));
+  }
+  pen.globalAlpha = 0.85 * look.shadow;
+  pen.drawImage(shadows, 0, 0);
+  pen.globalAlpha = 1;
+}
+
+/** Ever thinner and brighter hulls, shifted towards the sun, make a capsule look round. */
+function drawCapsule(camera, { seen, radius, colour }) {
+  const [layers, discs] = [14, seen.map((point) => camera.project(point))];
+  const [sunX, sunY] = [camera.right, camera.down].map((axis) => dot(axis, look.sun));
+  for (let layer = 0; layer < layers; layer++) {
+    const inset = (layer / layers) ** 1.4;
+    const lit = colour.map((x) => Math.min(x * (0.55 + 0.55 * Math.sqrt(inset)), 1));
+    pen.fillStyle = css(mix(lit, [1, 1, 1], 0.6 * inset ** 5));
+    const shrunk = discs.map(([x, y, scale]) => {
+      const shift = 0.6 * inset * radius * scale;
+      return [x + sunX * shift, y + sunY * shift, (1 - inset) * radius * scale];
+    });
+    fillHull(pen, ...shrunk);
+  }
+}
+
+function draw() {
+  if (element("follow").checked || !state.target) state.target = pointNow(targets, 3, 0);
+  const camera = new Camera(canvas.width, canvas.height);
+  const capsules = radii.map((radius, i) => {
+    const ends = [0, 3].map((end) => pointNow(poses, 6 * radii.length, 6 * i + end));
+    return { ends, radius, colour: clip.colours[i], seen: ends.map((end) => camera.see(end)) };
+  });
+  drawBackdrop(camera);
+  drawShadows(camera, capsules);
+  const depth = ({ seen, radius }) => Math.hypot(...mix(...seen, 0.5)) - radius;
+  capsules
+    .filter(({ seen }) => seen.every((point) => point[2] > camera.near))
+    .sort((a, b) => depth(b) - depth(a))
+    .forEach((capsule) => drawCapsule(camera, capsule));
+
+  const frame = Math.floor(state.frame);
+  const seconds = (count) => (count / clip.fps).toFixed(2);
+  element("time").value = frame;
+  element("status").textContent =
+    `${seconds(frame)} of ${seconds(frames)} s, episode ${clip.episodes[frame] + 1}, ` +
+    `return ${returns[frame].toFixed(1)}`;
+}
+
+function change(values) {
+  Object.assign(state, values, { stale: true });
+  element("play").textContent = state.playing ? "Pause" : "Play";
+}
+
+function animate(now, before) {
+  if (state.playing) {
+    const seconds = Math.min((now - before) / 1000, 0.5) * element("speed").value;
+    Object.assign(state, { frame: (state.frame + seconds * clip.fps) % frames, stale: true });
+  }
+  if (state.stale) draw();
+  state.stale = false;
+  requestAnimationFrame((next) => animate(next, now));
+}
+
+element("time").max = frames - 1;
+element("time").oninput = (event) => change({ frame: +event.target.value, playing: false });
+element("play").onclick = () => change({ playing: !state.playing });
+element("follow").onchange = () => change({});
+element("reset").onclick = () => change({ ...clip.view, target: null });
+canvas.onpointerdown = (event) => canvas.setPointerCapture(event.pointerId);
+canvas.onpointermove = (event) => {
+  if (!event.buttons) return;
+  const elevation = clamp(state.elevation + event.movementY / 4, 1, 89);
+  change({ azimuth: state.azimuth - event.movementX / 3, elevation });
+};
+canvas.onwheel = (event) => {
+  event.preventDefault();
+  const distance = state.distance * Math.exp(event.deltaY / 1000);
+  change({ distance: clamp(distance, clip.view.distance / 3, clip.view.distance * 6) });
+};
+document.onkeydown = (event) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (step && !event.target.matches("select") && !event.altKey) {
+    change({ frame: clamp(Math.floor(state.frame) + step, 0, frames - 1), playing: false });
+  } else if (event.key === " " && !event.target.matches("button, select, #follow")) {
+    change({ playing: !state.playing });
+  } else {
+    return;
+  }
+  event.preventDefault();
+};
+new ResizeObserver(() => {
+  canvas.width = shadows.width = Math.max(canvas.clientWidth * devicePixelRatio, 1);
+  canvas.height = shadows.height = Math.max(canvas.clientHeight * devicePixelRatio, 1);
+  draw();
+}).observe(canvas);
+requestAnimationFrame((now) => animate(now, now));

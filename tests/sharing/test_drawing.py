@@ -1,0 +1,140 @@
+"""Poses against Brax's own, the tracer against MuJoCo's rays, and the camera."""
+
+import functools
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import binary_dilation
+from scipy.spatial.transform import Rotation
+
+from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
+from sf_brax.config.presets import default_pipeline
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.brax_source import load_env
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.fuse import step_program
+from sf_brax.hardware.threads import Threads
+from sf_brax.replay.clip import HALF_ANGLE, Episode, make_clip
+from sf_brax.replay.raytrace import Tracer
+from sf_brax.replay.scene import Scene
+
+WALKER = EnvSpec("walker2d", "positional")
+scene_of = functools.cache(Scene)
+
+
+def shown(model):
+    return np.flatnonzero(
+        (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE) & (model.geom_rgba[:, 3] > 0)
+    )
+
+
+def ends_in_brax(system, x):
+    """As Brax's viewer places a geom: in its link's frame, which `x` gives."""
+    model, ends = system.mj_model, []
+    for geom in shown(model):
+        half = model.geom_size[geom, 1] * (model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_CAPSULE)
+        turn = Rotation.from_quat(np.roll(model.geom_quat[geom], -1))
+        points = model.geom_pos[geom] + turn.apply([[0, 0, -half], [0, 0, half]])
+        if (link := model.geom_bodyid[geom] - 1) >= 0:
+            turn = Rotation.from_quat(np.roll(np.array(x.rot[link]), -1))
+            points = np.array(x.pos[link]) + turn.apply(points)
+        ends.append(points)
+    return np.array(ends)
+
+
+def check_start(spec, rows_of):
+    agent, key = Agent(spec), np.array([3, 4], np.uint32)
+    state = agent._start(key)
+    rows = rows_of(agent)
+    fields, words = np.array(agent.shape.state_fields)[rows], np.array(agent._pack(state))[rows]
+    (pose,) = scene_of(spec).poses(fields, words[None])
+    np.testing.assert_allclose(
+        pose, ends_in_brax(agent.env.sys, state.env.pipeline_state.x), atol=1e-5
+    )
+    assert np.abs(pose - at_rest(scene_of(spec))).max() > 1e-4
+
+
+def at_rest(scene):
+    return scene.poses([], np.zeros((1, 0), np.int32))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "pipeline"),
+    [("ant", "spring"), ("reacher", "generalized"), ("inverted_pendulum", "mjx")],
+)
+def test_poses_from_a_whole_state_are_brax_own(name, pipeline):
+    check_start(EnvSpec(name, pipeline), lambda agent: slice(None))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "pipeline"),
+    [(name, kind) for name in ENV_NAMES for kind in supported_pipelines(name) if kind != "mjx"],
+)
+def test_every_kernel_carries_the_pose(name, pipeline):
+    check_start(EnvSpec(name, pipeline), lambda agent: step_program(agent)[1])
+
+
+def test_a_moving_kernel_has_the_pose_that_its_observation_says():
+    from brax import kinematics
+
+    envs = open_envs(WALKER, "fused", 16, 1000, torch.device("cpu"), Threads())
+    obs, actions = envs.reset([0]), torch.linspace(0, 99, 96).sin().view(6, 16)
+    step = envs.bind(actions, obs, torch.zeros_like(obs), envs.rows(envs.shape.outcome_rows))
+    for _ in range(20):
+        step()
+    poses = scene_of(WALKER).poses(envs.shape.state_fields, envs.state.T.contiguous().numpy())
+    system = load_env(WALKER).sys
+    forward = jax.jit(lambda q: kinematics.forward(system, q, np.zeros(9))[0])
+    assert np.abs(poses - at_rest(scene_of(WALKER))).max() > 0.15
+    for pose, seen in zip(poses, obs.T.numpy(), strict=True):
+        x = forward(np.array([0, 0, *seen[1:8]]))  # the observation has no x, and the torso's z
+        expected = ends_in_brax(system, x)
+        expected += [pose[0, :, 0].mean(), 0, seen[0]] - expected[0].mean(0)
+        np.testing.assert_allclose(pose, expected, atol=0.02)  # positional joints give a little
+
+
+def is_robot(image):
+    """The floor, the sky and fixed parts are bluish grey."""
+    red, green, blue = np.moveaxis(image.astype(int), -1, 0)
+    return (red > blue + 8) | ((red < 0.55 * blue) & (green < blue))
+
+
+@pytest.mark.parametrize("name", ENV_NAMES)
+def test_every_env_is_drawn_where_mujoco_rays_meet_it(name):
+    spec, size = EnvSpec(name, default_pipeline(name)), 120
+    scene, system = scene_of(spec), load_env(spec).sys
+    clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
+    drawn = is_robot(Tracer(scene, clip.distance, size).draw(clip.poses[0], clip.targets[0]))
+
+    model, data = system.mj_model, mujoco.MjData(system.mj_model)
+    data.qpos[:] = system.init_q
+    mujoco.mj_forward(model, data)
+    view = Rotation.from_euler("xz", [-scene.view.elevation, scene.view.azimuth], degrees=True)
+    eye, geom = clip.targets[0] - view.apply([0, clip.distance, 0]), np.zeros(1, np.int32)
+    offsets = np.linspace(-1, 1, 2 * size + 1)[1::2] * np.tan(HALF_ANGLE)
+    hit = []
+    for ray in view.apply([[x, 1, -z] for z in offsets for x in offsets]):
+        mujoco.mj_ray(model, data, eye, ray, None, True, -1, geom)
+        hit.append(geom[0] >= 0 and model.geom_bodyid[geom[0]] > 0)
+    hit = np.reshape(hit, (size, size))
+
+    assert hit.sum() > 30 and not hit[[0, -1]].any() and not hit[:, [0, -1]].any()
+    assert drawn[hit].mean() > 0.85  # edges and glints are paler
+    assert not (drawn & ~binary_dilation(hit, iterations=2)).any()
+
+
+def test_the_camera_keeps_a_runner_in_view_over_a_floor_that_moves():
+    scene, steps = scene_of(WALKER), np.arange(250)
+    path = np.outer(steps * scene.step_seconds, [7, 0, 0])
+    runner = Episode(at_rest(scene) + path[:, None, None], steps.astype(float))
+    clip = make_clip(scene, [runner, runner], 30)
+    assert len(clip.poses) == 2 * 60  # two seconds each
+    np.testing.assert_allclose(np.diff(clip.poses[:59, 0, 0, 0]), 7 / 30, atol=1e-5)
+    images = list(map(Tracer(scene, clip.distance, 96).draw, clip.poses, clip.targets))
+    for image in images:
+        assert abs(np.nonzero(is_robot(image))[1].mean() - 48) < 6
+    assert np.abs(images[10][-10:].astype(int) - images[11][-10:]).mean() > 5
