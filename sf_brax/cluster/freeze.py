@@ -15,6 +15,7 @@ from sf_brax.config.settings import GROUPS, Config
 from sf_brax.config.validate import validate
 from sf_brax.errors import UsageError
 from sf_brax.extras import require
+from sf_brax.hub.place import upload_place
 from sf_brax.runs import config_file
 from sf_brax.runs.directory import RunDirectory
 
@@ -65,7 +66,9 @@ def _config(manifest: Manifest, index: int) -> Config:
     validate(config)
     if config.wandb.with_wandb:
         require("wandb", "--with_wandb")
-    if config.hub.hf_repository or config.hub.load_from_hub or os.environ.get("HF_REPO"):
+    if config.hub.load_from_hub and (behavior != "resume" or typed.get("init_from")):
+        raise UsageError("--load_from_hub resumes a run: drop --init_from and --restart_behavior.")
+    if upload_place(config.hub) or config.hub.load_from_hub:
         require("hub", "The Hugging Face Hub")
     return config
 

@@ -1,16 +1,24 @@
 """Sweeps on a real Slurm, whose arrays hold two tasks at most."""
 
 import json
+import os
 import re
+import signal
+import sys
 from pathlib import Path
 
+import psutil
+
+from benchmarks.harness import as_flags
 from tests.cluster.conftest import (
     ENDLESS,
+    LAUNCHERS,
+    TINY,
     edit_manifest,
     saved_frames,
     write_sweep,
 )
-from tests.cluster.local_slurm import until
+from tests.cluster.local_slurm import free_ports, until
 
 SLURM = {"backend": "slurm", "slurm_gpus_per_job": 0}
 # As Sample Factory's templates do, this one goes on after the run and would resubmit it.
@@ -20,6 +28,12 @@ echo "Running $CMD"
 timeout $TIMEOUT $CMD || [[ $$? != 124 ]] || sbatch $PARTITION--gres=gpu:$GPU -c $CPU $FILENAME
 echo after the run
 """
+
+
+def meet_on_loopback(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("MASTER_PORT", str(free_ports(1)[0]))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
 def test_arrays_run_to_the_end_through_a_requeue_and_a_preemption(cluster, launch, tmp_path):
@@ -103,3 +117,53 @@ def test_failures_are_reported_and_a_cancelled_sweep_stays_cancelled(cluster, la
     result = launch(**flags)
     assert (result.code, result.states) == (1, ["failed", "failed", "finished", "failed"])
     assert re.findall(r"\(runs: (\d)\)", launch(**flags).err) == ["2", "1"]
+
+
+def test_two_nodes_restart_after_a_lost_rank_and_requeue_when_warned(
+    cluster, monkeypatch, tmp_path
+):
+    meet_on_loopback(monkeypatch)
+    monkeypatch.setenv("PYTHON", sys.executable)
+    monkeypatch.setenv("MAX_RESTARTS", "1")
+    flags = TINY | {"train_dir": tmp_path, "restart_behavior": "overwrite"}
+    script = str(LAUNCHERS / "multi_node.sbatch")
+    arguments = as_flags(flags | {"train_for_env_steps": ENDLESS})
+    job = cluster("sbatch", "--parsable", "--output=job.out", script, *arguments)
+    output, run = tmp_path / "job.out", tmp_path / "walker2d"
+
+    def trains_on(starts):
+        until(lambda: output.exists() and output.read_text().count("on 2 ranks") == starts)
+        frames = saved_frames(run)
+        until(lambda: saved_frames(run) > frames)
+
+    def lose_a_rank():
+        for process in psutil.process_iter(["cmdline"]):
+            words = process.info["cmdline"] or []
+            is_rank = words[1:3] == ["-m", "sf_brax.train"] and f"--train_dir={tmp_path}" in words
+            if is_rank and process.environ()["SLURM_PROCID"] == "1":
+                return os.kill(process.pid, signal.SIGKILL)
+        raise AssertionError("rank 1 is not running")
+
+    trains_on(1)
+    assert cluster.job(job)["NumNodes"] == "2"
+    cluster("scancel", "--batch", "--signal=USR1", job)
+    trains_on(2)
+    assert cluster.job(job)["Restarts"] == "1"
+    lose_a_rank()
+    trains_on(3)
+    lose_a_rank()
+    until(lambda: cluster.job(job)["JobState"] == "FAILED")
+    log = output.read_text()
+    assert "Restart 1 of 1" in log and "MAX_RESTARTS=1 is used up" in log
+    assert log.count("Loading state from checkpoint") >= 2 and "Deleting the old" not in log
+
+
+def test_a_template_can_give_each_run_two_nodes(cluster, launch, monkeypatch, tmp_path):
+    meet_on_loopback(monkeypatch)
+    write_sweep(train_for_env_steps=2000)
+    Path("template.sh").write_text("#SBATCH --nodes=2\nsrun $CMD\n")
+    result = launch(**SLURM, slurm_sbatch_template="template.sh", watch=True, watch_interval=0.5)
+    assert (result.code, result.states) == (0, ["finished"])
+    run = tmp_path / "runs" / "walk" / "walk_" / "00_walk"
+    assert "Training on 2 ranks" in (run / "sf_log.txt").read_text()
+    assert result.rows[0][2] == f"{saved_frames(run):,}"

@@ -95,6 +95,8 @@ def test_files_as_windows_saves_them(launch, encoding):
         (SWEEP, {"run": "absent.module"}, "is not a file, a module or a sweep"),
         (SWEEP, {"run": "json"}, "must set RUN_DESCRIPTION"),
         (SWEEP, {"load_checkpoint_kind": "best"}, "would undo progress"),
+        (SWEEP, {"hf_repository": "no_owner"}, "must look like OWNER/NAME"),
+        (SWEEP, {"load_from_hub": "a/b", "restart_behavior": "overwrite"}, "resumes a run"),
         (SWEEP, {"seed": 3}, "--seed is in the sweep's grid"),
         (SWEEP, {"train_dir": "sweep.toml"}, "Cannot write to"),
         (SWEEP, {"experiment_suffix": "a/b"}, "--experiment_suffix must be"),
