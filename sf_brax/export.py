@@ -28,11 +28,16 @@ class ExportSettings:
     )
 
 
+def _checked(path: Path) -> Path:
+    return output_path(path, "--output", (".onnx",))
+
+
 def _export(typed: Mapping[str, Any]) -> None:
     extras.require("onnx", "sf_brax.export")
-    name, trained = settings_of(ExportSettings, typed).output, find_trained(typed)
-    path = trained.config.folder / "policy.onnx" if name is None else Path(os.path.expanduser(name))
-    output_path(path, "--output", (".onnx",))
+    name = settings_of(ExportSettings, typed).output
+    path = None if name is None else _checked(Path(os.path.expanduser(name)))
+    trained = find_trained(typed)
+    path = path or _checked(trained.config.folder / "policy.onnx")
     from sf_brax.exporting import as_onnx  # imports torch, which bad input should not wait for
 
     write_output(path, as_onnx(trained))

@@ -16,6 +16,7 @@ from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
 from sf_brax.hub.child import Failed, never
 from sf_brax.hub.place import (
+    MAX_CONFIG_BYTES,
     Place,
     furthest,
     genes_policy,
@@ -31,7 +32,7 @@ from sf_brax.runs.directory import RunDirectory
 
 log = logging.getLogger(__name__)
 _CONFIGS = (config_file.NAME, "cfg.json")  # the second is Sample Factory 2.0's
-_MAX_CONFIG_BYTES, _MAX_BYTES, _MAX_FILES = 1_000_000, 10_000_000_000, 2000
+_MAX_BYTES, _MAX_FILES = 10_000_000_000, 2000
 _IDENTITY = ("env", "pipeline", "seed", *options_of(ModelSettings))
 _OTHER_EXPERIMENT = "Choose another --experiment or --train_dir."
 
@@ -68,10 +69,10 @@ def _wanted(listing: Listing, place: Place) -> list[str]:
     names += checkpoints
     size = sum(sizes[name] for name in names)
     largest_config = max(sizes[name] for name in names if name.endswith(".json"))
-    if largest_config > _MAX_CONFIG_BYTES or size > _MAX_BYTES or len(names) > _MAX_FILES:
+    if largest_config > MAX_CONFIG_BYTES or size > _MAX_BYTES or len(names) > _MAX_FILES:
         raise UsageError(
             f"{place} is too large to be a run. The limits are {_MAX_BYTES / 1e9:g} GB, "
-            f"{_MAX_FILES:,} files, and {_MAX_CONFIG_BYTES / 1e6:g} MB for the config."
+            f"{_MAX_FILES:,} files, and {MAX_CONFIG_BYTES / 1e6:g} MB for the config."
         )
     return names
 

@@ -10,6 +10,7 @@ from sf_brax.config.settings import HubSettings
 from sf_brax.errors import UsageError
 
 CARD, VIDEO = "README.md", "replay.mp4"
+MAX_CONFIG_BYTES = 1_000_000
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _TOKEN = re.compile(r"hf_[A-Za-z0-9]{20,}")
 # Only names that match these are ever written to disk, so none can leave the run's folder.

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 import shlex
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -14,8 +15,9 @@ from sf_brax.config.settings import Config
 from sf_brax.hub.card import Result, can_film, model_card
 from sf_brax.hub.child import Abandoned, Child, Failed, never
 from sf_brax.hub.download import fetch, with_experiment
-from sf_brax.hub.place import VIDEO, furthest, local_files, upload_place
-from sf_brax.hub.repository import Repository
+from sf_brax.hub.place import MAX_CONFIG_BYTES, VIDEO, furthest, local_files, upload_place
+from sf_brax.hub.repository import Listing, Repository
+from sf_brax.runs import config_file
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 
 __all__ = ["fetch", "uploader", "with_experiment"]
@@ -128,14 +130,31 @@ class Uploader(Listener):
             self._insist(card, video)
 
 
+def _is_another_run(config: Config, repository: Repository, listing: Listing) -> bool:
+    """A run may have been resumed with a new seed, or downloaded under a new name."""
+    if listing.sizes.get(config_file.NAME, math.inf) > MAX_CONFIG_BYTES:
+        return True
+    with tempfile.TemporaryDirectory(prefix="sf_brax_") as folder:
+        (path,) = repository.download(listing, [config_file.NAME], Path(folder)).values()
+        try:
+            theirs = config_file.read_object(path) or {}
+        except ValueError:
+            return True
+    is_kin = any(theirs.get(name) == getattr(config.run, name) for name in ("seed", "experiment"))
+    return theirs.get("env") != config.env.env or not is_kin
+
+
 def _check(config: Config, repository: Repository) -> None:
-    there = furthest(repository.check().sizes)
-    if config.run.restart_behavior == "resume" and there > furthest(local_files(config.folder)):
+    listing = repository.check()
+    if config.run.restart_behavior != "resume" or (there := furthest(listing.sizes)) < 0:
+        return
+    if there > furthest(local_files(config.folder)):
         raise Failed(
             f"It holds a run that is further on, at {there:,} frames. Go on from that with "
-            f"--load_from_hub={repository.place}, choose another --hf_folder, or replace it with "
-            "--restart_behavior=restart."
+            f"--load_from_hub={repository.place}, or choose another --hf_folder."
         )
+    if _is_another_run(config, repository, listing):
+        raise Failed("It holds another run. Choose another --hf_repository or --hf_folder.")
 
 
 def uploader(config: Config, stopping: Callable[[], bool] = never) -> Listener | None:

@@ -135,6 +135,13 @@ def test_local_work_is_never_replaced(load, published, run, disk):
     assert disk().items() >= before.items() and (run / newest).read_bytes() == published[newest]
 
 
+def test_a_stop_ends_a_download_that_hangs(published, hub, tmp_path, disk):
+    hub.hangs = r"resolve/.*\.pth"
+    typed = {"load_from_hub": "someone/walker", "train_dir": str(tmp_path), "env": "walker2d"}
+    fetch(typed, hub.hanging.is_set)
+    assert hub.hanging.is_set() and not disk()
+
+
 def test_a_local_copy_serves_while_the_hub_is_out_of_reach(call, published, run, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     flags = f"--env walker2d --load_from_hub someone/walker {PLAY}"

@@ -63,7 +63,11 @@ def at_rest(scene):
 
 @pytest.mark.parametrize(
     ("name", "pipeline"),
-    [("ant", "spring"), ("reacher", "generalized"), ("inverted_pendulum", "mjx")],
+    [
+        ("ant", "spring"),
+        ("reacher", "generalized"),
+        pytest.param("inverted_pendulum", "mjx", marks=pytest.mark.slow),
+    ],
 )
 def test_poses_from_a_whole_state_are_brax_own(name, pipeline):
     check_start(EnvSpec(name, pipeline), lambda agent: slice(None))

@@ -56,12 +56,15 @@ def checkpoints_in(run):
         (token_named("guest"), "lab/new", "Ask its admin"),
         (WRITER, "lab/new", "--hf_repository=someone/new"),
         (WRITER, "someone/ahead", "further on.*--load_from_hub=someone/ahead"),
+        (WRITER, "someone/ant", "another run.*--hf_folder"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_each_refusal_names_its_fix(hub, run, monkeypatch, caplog, token, target, fix):
     hub.repositories["lab/old"] = Stored()
     hub.repositories["someone/ahead"] = Stored(files={"checkpoint_p0/checkpoint_1_999.pth": b"x"})
+    ant = {"checkpoint_p0/checkpoint_1_8.pth": b"x", "config.json": b'{"env": "ant"}'}
+    hub.repositories["someone/ant"] = Stored(files=ant)
     monkeypatch.setenv("HF_TOKEN", token)
     assert uploader(config_for(run, hf_repository=target)) is None
     (message,) = (r.getMessage() for r in caplog.records if r.levelno == logging.WARNING)
@@ -106,8 +109,16 @@ def test_an_upload_mirrors_its_own_folder_and_keeps_milestones(run, hub):
     assert stored.files.keys() == {*kept, "a/config.json", f"a/{CHECKPOINT}", "a/README.md"}
 
 
+def test_a_stop_ends_a_check_that_hangs(run, hub, caplog):
+    hub.hangs = "whoami"
+    assert uploader(config_for(run), hub.hanging.is_set) is None
+    assert "The run is stopping" in caplog.text
+
+
 def test_an_upload_that_hangs_times_out_and_the_next_one_works(run, hub, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "sf_brax")
+    earlier = {"config.json": b'{"env": "walker2d", "experiment": "walker2d"}'}
+    hub.repositories[NAME] = Stored(files=earlier | {"checkpoint_p0/checkpoint_1_8.pth": b"x"})
     listener = uploader(config_for(run, hf_upload_every_sec=0.01))
     monkeypatch.setattr(repository, "_TRANSFER_SECONDS", 1.0)
     hub.hangs = "/commit/"
