@@ -100,10 +100,10 @@ def _verify(files: Mapping[str, Path]) -> None:
     for name, path in files.items():
         if (policy := genes_policy(name)) is not None:
             policy_files.read(path.parent, policy)  # accepts only numbers, for known settings
-        elif is_checkpoint(name) and checkpoint_files.load(path).contents.env_steps != furthest(
-            [name]
-        ):
-            raise UsageError(f"{name} does not hold the frames that its name says.")
+        elif is_checkpoint(name):
+            frames = checkpoint_files.load(path).contents.env_steps
+            if frames != furthest([name]):
+                raise UsageError(f"{name} holds {frames} frames, which is not what its name says.")
 
 
 def _check_same_run(theirs: Mapping[str, Any], run: Path, names: Iterable[str]) -> None:

@@ -114,6 +114,11 @@ def test_a_bad_download_is_refused_and_leaves_nothing(
     assert not disk()
 
 
+def test_a_function_of_torch_in_a_checkpoint_is_not_loaded(call, published):
+    published[CHECKPOINT] = checkpoint(curr_lr=torch.nn.functional.relu)
+    assert "more than tensors and numbers" in call(enjoy, "--load_from_hub someone/walker", 2)
+
+
 def test_local_work_is_never_replaced(load, published, run, disk):
     newer = "checkpoint_p0/checkpoint_000000028_224.pth"
     (run / newer).write_bytes(checkpoint(env_steps=224))
