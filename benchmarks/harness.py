@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,12 @@ def table(header: list[str], rows: list[list[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def print_row(cells: Sequence[Any]) -> None:
+    """A further row of a table, with numbers rounded to whole ones."""
+    texts = [cell if isinstance(cell, str) else f"{cell:,.0f}" for cell in cells]
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
 def as_flags(values: Mapping[str, Any]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items()]
 
@@ -48,17 +54,21 @@ class Command:
     """A running `python -m MODULE`, in its own process group, whose output is collected."""
 
     def __init__(
-        self, module: str, flags: Mapping[str, Any], environment: Mapping[str, str] | None = None
+        self,
+        module: str,
+        flags: Mapping[str, Any],
+        environment: Mapping[str, str] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
         self.started = time.monotonic()
         self.lines: list[tuple[float, str]] = []  # seconds since the start, and the line
         self.process = subprocess.Popen(
-            [sys.executable, "-m", module, *as_flags(flags)],
+            [*wrapper, sys.executable, "-m", module, *as_flags(flags)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env={**os.environ, **(environment or {})},
+            env={**os.environ, "HF_REPO": "", **(environment or {})},
             start_new_session=True,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -144,11 +154,19 @@ def last_scalar(run: Path, tag: str) -> float:
 
 def scalars(run: Path, policy: int = 0) -> dict[str, list[tuple[int, float]]]:
     """Each tag's steps and values, as TensorBoard's own reader sees them."""
+    series = timed_scalars(run, policy)
+    return {tag: [point[1:] for point in points] for tag, points in series.items()}
+
+
+def timed_scalars(run: Path, policy: int = 0) -> dict[str, list[tuple[float, int, float]]]:
+    """With each point's wall time first."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-    series: dict[str, list[tuple[int, float]]] = {}
+    series: dict[str, list[tuple[float, int, float]]] = {}
     for path in sorted((run / ".summary" / str(policy)).iterdir()):
         for event in LegacyEventFileLoader(str(path)).Load():
             for value in event.summary.value:
-                series.setdefault(value.tag, []).append((event.step, value.simple_value))
+                series.setdefault(value.tag, []).append(
+                    (event.wall_time, event.step, value.simple_value)
+                )
     return series

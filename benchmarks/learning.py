@@ -1,49 +1,58 @@
-"""Trains with the default command on several seeds, and plays each checkpoint in stock Brax.
+"""Trains with the default command on several seeds, and plays the policies in stock Brax.
 
-Other flags go to the trainer. Each run is stopped at every `--frames` mark to be played, then
-resumed; its seconds include those start-ups.
+Each seed is played as it was when its `--seconds` were up, start-up included, and at its end. The
+runs stay in `--results`, for `benchmarks.curves`.
 """
 
 import argparse
-import json
-import tempfile
+import re
 from pathlib import Path
 
-from benchmarks.harness import hardware, table, train
+from benchmarks.curves import RESULTS, training_curve
+from benchmarks.harness import Command, hardware, print_row, table, train
 from benchmarks.stock_play import StockPlayer
 from sf_brax.config.resolve import resolve
-from sf_brax.config.settings import OPTIONS
 
-HEADER = ["Seed", "Frames", "Seconds", "Training return", "Return in stock Brax", "Episode length"]
+HEADER = ["Seed", "Frames", "Seconds", "Return in stock Brax", "Episode length"]
+_MILESTONE = r"Saving a milestone (.*_(\d+)\.pth)"
+
+
+def last_milestone(run: Command, seconds: float) -> tuple[int, float, Path]:
+    found = [(at, m) for at, line in run.lines if (m := re.search(_MILESTONE, line))]
+    at, match = max((pair for pair in found if pair[0] <= seconds), key=lambda pair: pair[0])
+    return int(match[2]), at, Path(match[1])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="walker2d")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
-    parser.add_argument("--frames", nargs="+", type=float, default=[30e6])
-    parser.add_argument("--train_dir", type=Path, help="keeps the runs")
-    args, others = parser.parse_known_args()
-    flags = dict(flag.removeprefix("--").split("=", 1) for flag in others)
-    print(hardware(), table(HEADER, []), sep="\n")
-    typed = {name: OPTIONS[name].parse(value) for name, value in flags.items()}
-    player, batch = None, resolve({"env": args.env, **typed}).batch.samples
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = args.train_dir or Path(scratch)
-        for seed in args.seeds:
-            name, seconds = f"{args.env}_{seed}", 0.0
-            for frames in args.frames:
-                limit = int(frames) - batch  # a run stops once past it, so this stays within
-                settings = {"env": args.env, "seed": seed, "train_for_env_steps": limit, **flags}
-                run = train(train_dir=folder, experiment=name, **settings).succeed()
-                spent, trained, reward = run.curve()[-1]
-                seconds += spent
-                pipeline = json.loads((folder / name / "config.json").read_text())["pipeline"]
-                player = player or StockPlayer(args.env, pipeline)
-                play = player.play(folder / name)
-                figures = (trained, seconds, reward, play.returns.mean(), play.lengths.mean())
-                row = [seed, *(f"{figure:,.0f}" for figure in figures)]
-                print(table(HEADER, [row]).splitlines()[-1], flush=True)
+    parser.add_argument("--frames", type=float, default=100e6)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    args = parser.parse_args()
+    config, policies = resolve({"env": args.env}), []
+    for seed in args.seeds:
+        folder = args.results / f"{args.env}_{seed}"
+        run = train(
+            env=args.env,
+            seed=seed,
+            train_dir=args.results,
+            experiment=folder.name,
+            restart_behavior="overwrite",
+            train_for_env_steps=int(args.frames) - config.batch.samples,  # it stops once past that
+            save_milestones_sec=5,
+        ).succeed()
+        curve = training_curve(run, folder)
+        curve.save(args.results, args.env, f"sf_brax_{seed}")
+        if curve.seconds[-1] > args.seconds:
+            policies.append((seed, folder, *last_milestone(run, args.seconds)))
+        policies.append((seed, folder, curve.frames[-1], curve.seconds[-1], None))
+    print(hardware(), table(HEADER, []), sep="\n", flush=True)
+    player = StockPlayer(args.env, config.env.pipeline)
+    for seed, folder, frames, seconds, checkpoint in policies:
+        play = player.play(folder, checkpoint=checkpoint)
+        print_row([str(seed), frames, seconds, play.returns.mean(), play.lengths.mean()])
 
 
 if __name__ == "__main__":

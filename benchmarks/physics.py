@@ -25,7 +25,16 @@ from sf_brax.kernel import cache
 from sf_brax.kernel.target import host_cpu
 
 AGENTS = 2048
-HEADER = ["Env", "Pipeline", "Brax", "Fused", "Ratio", "Median error", "99% error", "Compile, s"]
+HEADER = [
+    "Env",
+    "Pipeline",
+    "Brax",
+    "Fused",
+    "Ratio",
+    "Median error",
+    "99% error",
+    "Compile, CPU s",
+]
 
 
 def steps_per_second(step: Callable[[], object], seconds: float) -> float:
@@ -46,10 +55,10 @@ def stock_rate(env, actions: np.ndarray, seconds: float) -> float:
 
 
 def measure(spec: EnvSpec, seconds: float) -> list[str]:
-    started, target = time.monotonic(), host_cpu()
+    started, target = time.process_time(), host_cpu()
     agent = Agent(spec)
     (entry,) = build_entries(agent, [target])
-    compile_seconds = time.monotonic() - started
+    compile_seconds = time.process_time() - started
     cache.find_or_build(kernel_key(spec, target), lambda: entry)
     shape, threads = prepare(spec, "fused", target).shape, Threads(usable_cores(), steady=False)
     envs = FusedEnvs(shape, entry, AGENTS, 1000, torch.device("cpu"), threads)

@@ -31,10 +31,14 @@ class StockPlayer:
             self.env = import_brax_envs().get_environment(name, backend=pipeline)
         self._reset, self._step = (jax.jit(jax.vmap(f)) for f in (self.env.reset, self.env.step))
 
-    def play(self, run: Path, agents: int = 64, keep_states: bool = False) -> Play:
-        """Actions are sampled, as in training."""
+    def play(
+        self, run: Path, agents: int = 64, keep_states: bool = False, checkpoint: Path | None = None
+    ) -> Play:
+        """The latest checkpoint, unless one is given. Actions are sampled, as in training."""
         config = json.loads((run / "config.json").read_text())
-        saved = torch.load(max(run.glob("checkpoint_p0/checkpoint_*.pth")), weights_only=True)
+        saved = torch.load(
+            checkpoint or max(run.glob("checkpoint_p0/checkpoint_*.pth")), weights_only=True
+        )
         model = {name: tensor.numpy() for name, tensor in saved["model"].items()}
         layers = [name[: -len("weight")] for name in model if name.endswith("weight")]
         random, states = np.random.default_rng(0), []

@@ -32,9 +32,8 @@ def _lead(
 ) -> int:
     """The part of rank 0, and of a run's only rank."""
     if typed.get("load_from_hub"):
-        if not typed.keys() & {"env", "experiment"}:
-            typed = {**typed, "experiment": typed["load_from_hub"].rstrip("/").rpartition("/")[2]}
-        hub.fetch(typed)
+        typed = hub.with_experiment(typed)
+        hub.fetch(typed, stop.is_requested)
     if stop.signal:
         return 128 + stop.signal
     with planned(typed, command_line, peers.rank) as (plan, claim):

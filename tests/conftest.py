@@ -23,6 +23,7 @@ SMALL = {
 
 
 def pytest_configure(config):
+    os.environ.pop("HF_REPO", None)  # or every run of a test would upload to it
     os.environ.setdefault("SF_BRAX_CACHE", str(config.rootpath / ".kernel_cache"))
 
 

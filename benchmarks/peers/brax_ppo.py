@@ -1,26 +1,19 @@
 """Brax's PPO at the reference settings. Prints `PEER_FPS x`, with compilation left out.
 
-Shim: Brax 0.14.2 calls `jax.device_put_replicated`, which JAX 0.10 removed. Brax's PPO cannot
-share layers between actor and critic, so each is a 256-128-64 network.
+Brax's PPO cannot share layers between actor and critic, so each is a 256-128-64 network.
 """
 
 import argparse
 import functools
 import time
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
+from benchmarks.peers import brax_shim
 from sf_brax.envs.brax_source import import_brax_envs
 
 FRAMES_PER_UPDATE = 2048 * 32
-
-
-def replicate(tree, devices):
-    mesh = jax.sharding.Mesh(np.array(devices), ("device",))
-    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("device"))
-    return jax.tree.map(lambda x: jax.device_put(jnp.stack([x] * len(devices)), sharding), tree)
 
 
 def main() -> None:
@@ -29,13 +22,12 @@ def main() -> None:
     parser.add_argument("--updates_per_call", type=int, default=1, help="more suits a GPU")
     args = parser.parse_args()
     envs = import_brax_envs()
-    if not hasattr(jax, "device_put_replicated"):
-        jax.device_put_replicated = replicate
+    brax_shim.apply()
     from brax.training.agents.ppo import networks, train
 
     marks = []
 
-    def mark(frames, make_policy, params):
+    def mark(frames: int, make_policy: Any, params: Any) -> None:
         jax.block_until_ready(params)
         marks.append((time.monotonic(), frames))
 

@@ -255,7 +255,7 @@ class HubSettings:
     hf_upload_every_sec: float = option(
         120.0, "Least seconds between uploads (the Hub limits commits)", above=0
     )
-    load_from_hub: str | None = option(None, "OWNER/NAME of a run to download and go on with")
+    load_from_hub: str | None = option(None, "OWNER/NAME[/FOLDER] of a run to go on with")
 
 
 @dataclass(frozen=True, kw_only=True)

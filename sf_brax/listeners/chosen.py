@@ -14,6 +14,6 @@ def chosen_listeners(config: Config, stopping: Callable[[], bool]) -> Listener:
     chosen = [
         Diagnostics(config) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,
-        uploader(config),
+        uploader(config, stopping),
     ]
     return Listeners(filter(None, chosen))

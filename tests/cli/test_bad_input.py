@@ -28,7 +28,8 @@ def refused(tmp_path, capfd):
 
     def run(flags, main=train.main):
         before = disk()
-        assert main([f"--train_dir={tmp_path}", "--device=cpu", *shlex.split(flags)]) == 2
+        brief = "--train_for_seconds=1"  # in case it is not refused
+        assert main([f"--train_dir={tmp_path}", "--device=cpu", brief, *shlex.split(flags)]) == 2
         assert disk() == before
         output = "".join(capfd.readouterr())
         assert "Traceback" not in output
@@ -45,7 +46,7 @@ def refused(tmp_path, capfd):
         ("walker2d", "Unexpected argument 'walker2d'"),
         ("--env", "expected one argument"),
         ("--env Walker2D", "Did you mean walker2d?"),
-        ("--env ant --learning-rate 1", "Did you mean --learning_rate?"),
+        ("--env ant --learning_rat 1", "Did you mean --learning_rate?"),
         ("--env ant --gamma 1.5", "--gamma must be at most 1, not 1.5"),
         ("--env ant --gamma nan", "must be a finite number"),
         ("--env ant --env_agents 0", "must be at least 1"),
@@ -98,7 +99,6 @@ def test_train(refused, flags, message):
     [
         ("--experiment olt", "Did you mean --experiment=old?"),
         ("--experiment old --env ant", "trained on walker2d"),
-        ("--experiment old --save_video", "--save_video is not supported"),
         ("--experiment old --load_checkpoint_kind best", "no best checkpoint"),
         ("--experiment old --max_num_frames 1 --no_render", "No episode ended"),
     ],

@@ -69,7 +69,7 @@ def test_env_states_resume_at_another_vector_width():
     assert second.restore(first.shape.state_fields[::-1], first.state.flip(0))
     for envs in (first, second):
         obs = envs.rows(17)
-        step = envs.bind(envs.rows(6) + 0.1, obs, envs.rows(17), envs.rows(6))
+        step = envs.bind(envs.rows(6) + 0.1, obs, envs.rows(17), envs.rows(envs.shape.outcome_rows))
         for _ in range(11):
             step()
         results.append(obs)

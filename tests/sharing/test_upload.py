@@ -168,7 +168,7 @@ def test_three_failures_turn_uploads_off_and_training_goes_on(train, hub):
     assert hub.count("/commit/") == 3 and run.log.count("are off") == 1 and WRITER not in run.log
 
 
-@pytest.mark.parametrize("hangs", ["/commit/"])
+@pytest.mark.parametrize("hangs", ["whoami", "/commit/"])
 def test_a_hub_that_hangs_holds_up_neither_training_nor_a_stop(train, hub, hangs):
     hub.hangs = hangs
     run = train(hf_repository=NAME, save_every_sec=0.1, diagnostics=False)
