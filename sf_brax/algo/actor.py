@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sf_brax.algo import gaussian
 from sf_brax.algo.layout import Layout, padded
-from sf_brax.algo.network import Network
+from sf_brax.algo.network import Network, Pass, sample_rows
 from sf_brax.algo.normaliser import CLIP
 from sf_brax.hardware.threads import Threads
 
@@ -34,9 +34,11 @@ class Actor:
         self._transform = torch.zeros(2, layout.obs_size, device=device)
         self._std = torch.ones(layout.action_size, 1, device=device)
         self._log_scale = torch.zeros((), device=device)
-        self._inputs = torch.zeros(padded(layout.obs_size + 1), padded(agents), device=device)
+        self._inputs = sample_rows(padded(layout.obs_size + 1), agents, device)
         self._inputs[layout.obs_size].fill_(1)
         self._network = Network(layout, self._params, torch.float32, threads, agents)
+        self._head = sample_rows(layout.action_size + 1, agents, device)
+        self._passes: dict[int, Pass] = {}  # by the number of agents
 
     def load(self, params: Tensor, transform: Tensor) -> None:
         self._params.copy_(params)
@@ -54,9 +56,13 @@ class Actor:
         beat: Callable[[], None] = lambda: None,
     ) -> None:
         """`actions` and `log_probs` come from `draw_noise`, and are changed in place."""
-        layout, inputs = self._layout, self._inputs[:, : obs.shape[1]]
+        layout, agents = self._layout, obs.shape[1]
+        inputs, own_head = self._inputs[:, :agents], self._head[:, :agents]
+        if agents not in self._passes:
+            self._passes[agents] = self._network.bind_forward(inputs.T, own_head)
         normalise_obs(layout, self._transform, obs, out=inputs[: layout.obs_size])
-        self._network.forward(inputs.T, head, beat)
+        self._passes[agents](beat)
+        head.copy_(own_head)
         mean = gaussian.means(head[:-1], layout.model.continuous_tanh_scale)
         torch.addcmul(mean, actions, self._std, out=actions)
         log_probs.sub_(self._log_scale)

@@ -10,7 +10,7 @@ from sf_brax.algo.actor import normalise_obs
 from sf_brax.algo.advantages import gae, standardise
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algo.model import Model
-from sf_brax.algo.network import Network, input_matrix
+from sf_brax.algo.network import Network, input_matrix, sample_rows
 from sf_brax.algo.normaliser import masked_moments
 from sf_brax.algo.ranks import Ranks
 from sf_brax.algo.trajectories import Trajectories, timeout_window
@@ -42,11 +42,10 @@ class Dataset:
         layout, device, size = model.layout, network.device, config.batch.samples
         ends = (1 + len(batch.timeout_obs)) * config.batch.trajectories
         self._inputs = input_matrix(size + ends, layout.obs_size, network.dtype, device)
-        self._heads = torch.zeros(layout.action_size + 1, size + ends, device=device)
-        # Rows a power of two apart would all fall in the same cache sets.
-        self._table = torch.zeros(table_rows(layout.action_size), size + 16, device=device)[
-            :, :size
-        ]
+        self._heads = sample_rows(layout.action_size + 1, size + ends, device)
+        first = 0 if lagged else size
+        self._forward = network.bind_forward(self._inputs[first:], self._heads[:, first:])
+        self._table = sample_rows(table_rows(layout.action_size), size, device)
         self.x, self.table = self._inputs[:size], self._table
         if config.batch.shuffle_minibatches:
             self.x, self.table = self.x.clone(), self.table.clone()
@@ -67,9 +66,8 @@ class Dataset:
             model.layout, transform, torch.cat([batch.obs[-1:], batch.timeout_obs])
         )
         columns[:, size:].copy_(ends.transpose(0, 1).flatten(1))
-        first = 0 if self._lagged else size
         self._network.refresh()
-        self._network.forward(self._inputs[first:], self._heads[:, first:], beat)
+        self._forward(beat)
         if not self._lagged:
             self._by_time(self._heads[:, :size]).copy_(batch.heads)
 

@@ -1,5 +1,6 @@
 """A minibatch's gradient: by autograd, and by the fused path that is checked against it."""
 
+import functools
 import logging
 from collections.abc import Callable
 
@@ -10,11 +11,12 @@ from sf_brax.algo import kernels
 from sf_brax.algo.gaussian import bounded, log_prob, means
 from sf_brax.algo.loss import Terms, coefficients, loss_terms, split, table_rows
 from sf_brax.algo.model import Model, forward, initial_params
-from sf_brax.algo.network import Network, input_matrix
+from sf_brax.algo.network import Network, input_matrix, sample_rows
 from sf_brax.config.settings import LossSettings
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.threads import spans
 from sf_brax.kernel.launch import load
+from sf_brax.kernel.native import Step
 from sf_brax.kernel.target import CUDA, host_cpu
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ class Gradients:
         self.model, self.settings, self.beat = model, settings, beat
         self.gradient = torch.zeros_like(model.params)
         self.old_log_std = model.layout.log_std(model.params).clone()
-        self.head = model.params.new_zeros(model.layout.action_size + 1, batch_size)
+        self.head = sample_rows(model.layout.action_size + 1, batch_size, model.params.device)
 
     def retune(self, settings: LossSettings) -> None:
         self.settings = settings
@@ -85,8 +87,8 @@ class FusedGradients(Gradients):
             kernels.compiled(kernel, CUDA if self.head.is_cuda else host_cpu()), device
         )
         self._constants = torch.tensor(kernels.loss_constants(settings)).to(device)
-        self._d_head = torch.zeros_like(self.head)
-        self._parts = self.head.new_zeros(layout.action_size + len(Terms._fields), batch_size)
+        self._d_head = sample_rows(len(self.head), batch_size, device)
+        self._parts = sample_rows(layout.action_size + len(Terms._fields), batch_size, device)
         others = range(network.threads.count - 1)
         self._sums = [self.gradient, *(torch.zeros_like(self.gradient) for _ in others)]
         # bfloat16 is too coarse to add in, so each chunk's gradient is added to a float32 sum.
@@ -100,33 +102,33 @@ class FusedGradients(Gradients):
     def bind(self, x: Tensor, table: Tensor) -> Compute:
         network, layout = self._network, self.model.layout
         shared = self._constants, layout.log_std(self.model.params), self.old_log_std
-        chunks = []
-        for span in spans(len(x), network.chunk):
-            head, d_head = self.head[:, span], self._d_head[:, span]
-            loss = self._kernel.bind(*shared, head, table[:, span], d_head, self._parts[:, span])
-            chunks.append((x[span, : network.depths[0]], head.T, d_head.T, loss))
-        parts, busy = self._parts[:, : len(x)], set[int]()
+        parts = self._parts[:, : len(x)]
 
-        def job(thread: int, task: int) -> None:
-            inputs, head, d_head, loss = chunks[task]
+        def steps(thread: int, span: slice) -> list[Step]:
+            inputs, head, d_head = (
+                x[span, : network.depths[0]],
+                self.head[:, span],
+                self._d_head[:, span],
+            )
             total, latest = self._sums[thread], self._latest[thread]
-            network.forward_chunk(thread, inputs, head)
-            loss()
-            accumulate = thread in busy and latest is total
-            network.backward_chunk(thread, inputs, d_head, self._matrices[thread], accumulate)
-            if latest is not total:
-                (total.add_ if thread in busy else total.copy_)(latest)
-            busy.add(thread)
-            self.beat()
+            in_place = latest is total
+            return [
+                *network.forward_steps(thread, inputs, head.T),
+                self._kernel.bind(*shared, head, table[:, span], d_head, self._parts[:, span]),
+                *network.backward_steps(thread, inputs, d_head.T, self._matrices[thread], in_place),
+                *([] if in_place else [functools.partial(total.add_, latest)]),
+            ]
+
+        descend = network.bind_chunks(len(x), steps)
+        sums_in_use = self._sums[: -(-len(x) // network.chunk)]
 
         def compute() -> Tensor:
-            busy.clear()
             network.refresh()
-            network.threads.run(job, len(chunks))
-            if 0 not in busy:
-                self.gradient.zero_()
-            for thread in sorted(busy - {0}):
-                self.gradient += self._sums[thread]
+            for total in sums_in_use:
+                total.zero_()
+            descend(self.beat)
+            for total in sums_in_use[1:]:
+                self.gradient += total
             sums = parts.sum(1)
             layout.log_std(self.gradient).copy_(sums[: layout.action_size])
             return sums[layout.action_size :]

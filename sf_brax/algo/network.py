@@ -4,6 +4,7 @@ On a CPU the samples go through in chunks whose activations stay in a core's cac
 thread at a time. On a GPU there is one chunk.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,8 +13,11 @@ from torch import Tensor
 
 from sf_brax.algo.activations import Activations, fastest_activations
 from sf_brax.algo.layout import Layout, padded
+from sf_brax.algo.matmul import matmul
 from sf_brax.hardware.threads import Threads, spans
+from sf_brax.kernel.native import Step, chain
 
+Pass = Callable[[Callable[[], None]], None]  # takes what to call after each chunk
 _CHUNK_FLOATS = 128 * 1024  # of activations; with their gradients, about a core's L2 cache
 _MIN_CHUNK, _MAX_CHUNK = 256, 1024
 
@@ -25,6 +29,11 @@ def input_matrix(rows: int, size: int, dtype: torch.dtype, device: torch.device)
     return matrix
 
 
+def sample_rows(rows: int, samples: int, device: torch.device) -> Tensor:
+    """Zeros, `[rows, samples]`. Rows a power of two apart would fall in the same cache sets."""
+    return torch.zeros(rows, padded(samples) | 16, device=device)[:, :samples]
+
+
 @dataclass(frozen=True)
 class _Hidden:
     """One layer's output for a chunk. The `wide` view has the ones, and is the next input."""
@@ -33,8 +42,8 @@ class _Hidden:
     wide: Tensor
     ones: Tensor
     gradient: Tensor
-    activate: Callable[[], object]
-    scale_gradient: Callable[[], object]
+    activate: Step
+    scale_gradient: Step
 
 
 class Network:
@@ -52,6 +61,13 @@ class Network:
         self._reverse = [
             m[: x.inputs].T for m, x in zip(self._matrices, layout.layers, strict=True)
         ]
+        # On a CPU, BLAS is faster with a transposed copy than with a transposed view.
+        self._copies = (
+            []
+            if on_gpu
+            else [(x.clone(memory_format=torch.contiguous_format), x) for x in self._reverse[1:-1]]
+        )
+        self._reverse[1 : 1 + len(self._copies)] = [copy for copy, _ in self._copies]
         width = sum(layer.outputs for layer in layout.layers)
         cached = min(max(_CHUNK_FLOATS // width // 128 * 128, _MIN_CHUNK), _MAX_CHUNK)
         self.chunk = rows if on_gpu else min(rows, cached * 4 // dtype.itemsize)
@@ -66,9 +82,11 @@ class Network:
         return [self.layout.matrix(flat, layer)[:depth] for layer, depth in pairs]
 
     def refresh(self) -> None:
-        """Call after the parameters change."""
+        """Call after the parameters change, unless in float32 and only for forward passes."""
         if self._weights is not self._params:
             self._weights.copy_(self._params)
+        for copy, view in self._copies:
+            copy.copy_(view)
 
     def _workspace(self, thread: int, rows: int) -> list[_Hidden]:
         if (thread, rows) not in self._workspaces:
@@ -85,37 +103,49 @@ class Network:
                 hidden.append(_Hidden(*views, *calls))
         return self._workspaces[thread, rows]
 
-    def forward_chunk(self, thread: int, x: Tensor, head: Tensor) -> None:
-        """From `x`, `[samples, depths[0]]`, to `head`, `[samples, actions + 1]`."""
+    def forward_steps(self, thread: int, x: Tensor, head: Tensor) -> list[Step]:
+        """From a chunk `x`, `[samples, depths[0]]`, to `head`, `[samples, actions + 1]`."""
+        steps: list[Step] = []
         for matrix, hidden in zip(self._matrices, self._workspace(thread, len(x)), strict=False):
-            torch.mm(x, matrix, out=hidden.output)
-            hidden.activate()
+            steps += [matmul(x, matrix, hidden.output), hidden.activate]
             if self._activations.nonlinearity == "tanh":  # the others leave a 1 as it is
-                hidden.ones.fill_(1)
+                steps.append(functools.partial(hidden.ones.fill_, 1))
             x = hidden.wide
-        if head.dtype == self.dtype:
-            torch.mm(x, self._matrices[-1], out=head)
-        else:
-            head.copy_(x @ self._matrices[-1])
+        return [*steps, matmul(x, self._matrices[-1], head)]
 
-    def backward_chunk(
+    def backward_steps(
         self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor], accumulate: bool
-    ) -> None:
-        """Follows `forward_chunk` in the same thread. `gradients` comes from `matrices`."""
-        workspace, d_output = self._workspace(thread, len(x)), d_head.to(self.dtype)
+    ) -> list[Step]:
+        """They follow the forward steps in the same thread. `gradients` comes from `matrices`."""
+        workspace, d_output = self._workspace(thread, len(x)), d_head
+        steps: list[Step] = []
+        if d_head.dtype != self.dtype:
+            d_output = torch.empty_like(d_head, dtype=self.dtype)
+            steps.append(functools.partial(d_output.copy_, d_head))
         for k in range(len(workspace), 0, -1):
             hidden = workspace[k - 1]
-            gradients[k].addmm_(hidden.wide.T, d_output, beta=int(accumulate))
-            d_output = torch.mm(d_output, self._reverse[k], out=hidden.gradient)
-            hidden.scale_gradient()
-        gradients[0].addmm_(x.T, d_output, beta=int(accumulate))
+            steps.append(matmul(hidden.wide.T, d_output, gradients[k], accumulate))
+            steps += [matmul(d_output, self._reverse[k], hidden.gradient), hidden.scale_gradient]
+            d_output = hidden.gradient
+        return [*steps, matmul(x.T, d_output, gradients[0], accumulate)]
 
-    def forward(self, x: Tensor, head: Tensor, beat: Callable[[], None] = lambda: None) -> None:
-        """Fill `head`, `[actions + 1, samples]`, from an `input_matrix`."""
-        chunks, x, head = spans(len(x), self.chunk), x[:, : self.depths[0]], head.T
+    def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
+        """A pass over `rows` samples. `steps` gives a thread's for a chunk, when first needed."""
+        chunks = spans(rows, self.chunk)
+        bound = functools.cache(lambda thread, task: chain(steps(thread, chunks[task])))
 
-        def job(thread: int, task: int) -> None:
-            self.forward_chunk(thread, x[chunks[task]], head[chunks[task]])
-            beat()
+        def run(beat: Callable[[], None]) -> None:
+            def job(thread: int, task: int) -> None:
+                bound(thread, task)()
+                beat()
 
-        self.threads.run(job, len(chunks))
+            self.threads.run(job, len(chunks))
+
+        return run
+
+    def bind_forward(self, x: Tensor, head: Tensor) -> Pass:
+        """A pass that fills `head`, `[actions + 1, samples]`, from an `input_matrix`."""
+        x, head = x[:, : self.depths[0]], head.T
+        return self.bind_chunks(
+            len(x), lambda thread, span: self.forward_steps(thread, x[span], head[span])
+        )

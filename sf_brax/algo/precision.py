@@ -10,6 +10,7 @@ from sf_brax.algo.network import Network, input_matrix
 from sf_brax.config.settings import PlacementSettings
 from sf_brax.hardware.limits import cpu_has_bf16
 from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import chain
 
 _WORTHWHILE_SPEEDUP = 1.15
 
@@ -20,11 +21,12 @@ def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     x = input_matrix(network.chunk, layout.obs_size, dtype, params.device)[:, : network.depths[0]]
     head = torch.zeros(layout.action_size + 1, network.chunk).T
     gradients = network.matrices(torch.zeros_like(params, dtype=dtype))
+    steps = network.forward_steps(0, x, head)
+    both = chain(steps + network.backward_steps(0, x, head, gradients, accumulate=False))
     times = []
     for _ in range(6):
         started = time.perf_counter()
-        network.forward_chunk(0, x, head)
-        network.backward_chunk(0, x, head, gradients, accumulate=False)
+        both()
         times.append(time.perf_counter() - started)
     return min(times) / network.chunk
 

@@ -1,9 +1,9 @@
 """A pool of threads for native code that releases the GIL. Idle threads sleep; none spins."""
 
-import itertools
+import collections
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 Job = Callable[[int, int], None]  # called with the thread's number and the task's
 
@@ -11,8 +11,8 @@ Job = Callable[[int, int], None]  # called with the thread's number and the task
 class Threads:
     """`steady` gives each task to a fixed thread, so that sums per thread are reproducible.
 
-    Otherwise tasks go to whichever thread is free, which absorbs the other processes' use of the
-    same cores. The calling thread is thread 0. Every thread calls `setup` first.
+    Otherwise a thread that is done takes over the others' last tasks, which absorbs other
+    processes' use of the same cores. The calling thread is thread 0. All call `setup` first.
     """
 
     def __init__(
@@ -30,15 +30,14 @@ class Threads:
 
     def run(self, job: Job, tasks: int) -> None:
         """Call `job` for every task in `range(tasks)`, and wait for all of them."""
-        used = min(self.count, tasks)
-        shared = itertools.count()
+        used = max(min(self.count, tasks), 1)
+        shares = [collections.deque(range(thread, tasks, used)) for thread in range(used)]
 
         def work(thread: int) -> None:
-            mine: Iterable[int] = range(thread, tasks, used) if self._steady else shared
-            for task in mine:
-                if task >= tasks:
-                    break
-                job(thread, task)
+            others = () if self._steady else shares
+            for take in (shares[thread].popleft, *(share.pop for share in others)):
+                while (task := _next(take)) is not None:
+                    job(thread, task)
 
         for inbox in self._inboxes[: used - 1]:
             inbox.put(work)
@@ -52,6 +51,13 @@ class Threads:
     def __del__(self) -> None:
         for inbox in self._inboxes:
             inbox.put(None)
+
+
+def _next(take: Callable[[], int]) -> int | None:
+    try:
+        return take()
+    except IndexError:
+        return None
 
 
 def _serve(

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from sf_brax.hardware.cuda import Driver
 from sf_brax.kernel.binary import Binary
+from sf_brax.kernel.native import NativeCall, load_code
 
 Launch = Callable[[], None]
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class Kernel:
@@ -59,23 +59,13 @@ class CpuKernel(Kernel):
             descriptor = os.memfd_create("sf_brax_kernel")
             os.write(descriptor, binary.code)
             self._owner = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
-            self._run = _ENTRY(("run", self._owner))
+            self._address = ctypes.cast(self._owner.run, ctypes.c_void_p).value or 0
         else:
-            import llvmlite.binding as llvm
-
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            machine = llvm.Target.from_default_triple().create_target_machine()
-            # llvmlite's own memory manager keeps code and constants within a 32-bit offset.
-            empty = llvm.parse_assembly("")
-            self._owner = llvm.create_mcjit_compiler(empty, machine, use_lmm=True)
-            self._owner.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
-            self._owner.finalize_object()
-            self._run = _ENTRY(self._owner.get_function_address("run"))
+            self._owner, self._address = load_code(binary.code)
 
     def _launcher(self, tensors: tuple[Tensor, ...], lanes: int) -> Launch:
         words = _words(tensors, lanes)
-        return lambda: self._run(words, 0, lanes)
+        return NativeCall(self._address, (ctypes.addressof(words), 0, lanes), (self._owner, words))
 
 
 class CudaKernel(Kernel):

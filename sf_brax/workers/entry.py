@@ -28,7 +28,7 @@ from sf_brax.workers.shared_file import SharedFile
 
 COMPILER = "Compiler"
 DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 _CAUSES = {
     UsageError: Cause.USAGE,
     NumbersError: Cause.NUMBERS,
@@ -43,6 +43,13 @@ def compile_env(channel: Channel, board: Board, spec: EnvSpec, engine: str, targ
     channel.send(prepare(spec, engine, target, channel.send))
 
 
+def _keep_freed_memory() -> None:
+    """Else glibc hands an update's temporaries back to the system, and each page faults again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
 def train(
     channel: Channel,
     board: Board,
@@ -53,6 +60,7 @@ def train(
 ) -> None:
     for library in ("OMP", "MKL", "OPENBLAS"):  # their pools spin; ours sleeps
         os.environ[f"{library}_NUM_THREADS"] = "1"
+    _keep_freed_memory()
     if not job.on_gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif job.gpu is not None:
