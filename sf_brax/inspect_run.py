@@ -1,0 +1,106 @@
+"""Report on a run or a sweep: `python -m sf_brax.inspect_run --latest`."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sf_brax.config.flags import parse_flags
+from sf_brax.config.option import option
+from sf_brax.errors import UsageError
+from sf_brax.files import write_atomically
+from sf_brax.inspection import locate
+from sf_brax.inspection.document import Heading, as_markdown
+from sf_brax.inspection.page import as_page
+from sf_brax.inspection.report import Report
+from sf_brax.inspection.run_report import run_report
+from sf_brax.inspection.sweep_report import sweep_report
+from sf_brax.inspection.tags import TagRequest
+from sf_brax.runs.log import logging_to_console
+
+__all__ = ["main"]
+log = logging.getLogger("sf_brax.inspect_run")
+_DESCRIPTION = """Print a run's checkpoints, its scalars and what is wrong with it, or compare the
+settings of a sweep. It reads the runs of sf_brax, Sample Factory and rsl_rl, live or finished."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSettings:
+    """Inspecting"""
+
+    run: str = option("", "A run's folder, or a sweep's")
+    latest: bool = option(False, "Take the run in --train_dir that was written last")
+    experiment: str = option("", "A folder in --train_dir; with --latest, the runs to choose from")
+    train_dir: str = option("train_dir", "Folder that holds the experiments")
+    policy_index: int = option(0, "Which policy of a population", low=0)
+    tags: tuple[str, ...] = option((), "Tags, parts of tags, or wildcards (default: the main ones)")
+    all_tags: bool = option(False, "Show every tag. Also spelled --all-tags")
+    json: bool = option(False, "Print JSON instead of Markdown")
+    html: str | None = option(None, "Also write a page of curves to this file")
+
+
+def _report(settings: InspectSettings) -> Report:
+    train_dir = Path(os.path.expanduser(settings.train_dir))
+    if settings.run and (settings.latest or settings.experiment):
+        raise UsageError("--run already names a run. Leave out --latest and --experiment.")
+    if settings.latest:
+        paths = [root := locate.latest(train_dir, settings.experiment)]
+    elif settings.run:
+        root, paths = locate.named(Path(os.path.expanduser(settings.run)), train_dir)
+    elif settings.experiment:
+        root, paths = locate.named(train_dir.absolute() / settings.experiment, train_dir)
+    else:
+        raise UsageError("Say which run: --run PATH, or --latest. See --help.")
+    request = TagRequest(settings.tags, settings.all_tags)
+    if len(paths) == 1:
+        return run_report(paths[0], settings.policy_index, request)
+    return sweep_report(root, paths, settings.policy_index, request)
+
+
+def _page_path(typed: str) -> Path:
+    path = Path(os.path.expanduser(typed))
+    if path.suffix.lower() not in (".html", ".htm") or os.path.isdir(path):
+        raise UsageError(f"--html must name a file that ends in .html, not {typed!r}.")
+    return path
+
+
+def _inspect(settings: InspectSettings) -> None:
+    page = None if settings.html is None else _page_path(settings.html)
+    report = _report(settings)
+    if page:
+        try:
+            page.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(page, as_page(report).encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {page}: {error.strerror}. Change --html.") from None
+        log.info("Wrote %s", page)
+    blocks = [Heading(report.title, 1), *report.overview, *report.details]
+    text = report.as_json() if settings.json else as_markdown(blocks)
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # piped into `head`. Python would fail to flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these flags, and return its exit code."""
+    argv = sys.argv[1:] if argv is None else argv
+    with logging_to_console() as run_log:
+        run_log.append_to(None)
+        try:
+            program, usage = "python -m sf_brax.inspect_run", "(--run PATH | --latest) [flags]"
+            typed = parse_flags(argv, program, _DESCRIPTION, [InspectSettings], usage=usage)
+            _inspect(InspectSettings(**typed))
+        except UsageError as error:
+            log.error("Error: %s", error)
+            return 2
+        except KeyboardInterrupt:
+            return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

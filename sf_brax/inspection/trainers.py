@@ -1,0 +1,45 @@
+"""What each trainer calls the things that a report is about."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Where a field lists several tags, releases differ, and the first one present is used."""
+
+    name: str
+    step: str  # what its steps count
+    reward: tuple[str, ...]
+    length: tuple[str, ...]
+    fps: tuple[str, ...]
+    learning_rate: tuple[str, ...]
+    others: tuple[str, ...]  # also worth showing unasked
+
+    @property
+    def main_tags(self) -> tuple[str, ...]:
+        return (*self.reward, *self.length, *self.fps, *self.learning_rate, *self.others)
+
+
+def _like_sample_factory(name: str) -> Trainer:
+    train = "policy_loss value_loss explained_variance entropy kl_divergence action_stddev_mean"
+    others = ("eval/episode_reward", *(f"train/{tag}" for tag in train.split()))
+    return Trainer(
+        name, "frame", ("reward/reward",), ("len/len",), ("perf/_fps",), ("train/lr",), others
+    )
+
+
+SF_BRAX = _like_sample_factory("sf_brax")
+SAMPLE_FACTORY = _like_sample_factory("Sample Factory")
+RSL_RL = Trainer(
+    "rsl_rl",
+    "iteration",
+    reward=("Train/mean_reward",),
+    length=("Train/mean_episode_length",),
+    fps=("Perf/total_fps",),
+    learning_rate=("Loss/learning_rate",),
+    others=(
+        *("Loss/value_function", "Loss/value", "Loss/surrogate", "Loss/entropy"),
+        *("Policy/mean_noise_std", "Policy/mean_std"),
+    ),
+)
+UNKNOWN = Trainer("unknown", "step", (), (), (), (), ())
