@@ -1,9 +1,120 @@
-"""Not built yet."""
+"""Gives each kept checkpoint a folder of plots, and takes the folder away with the checkpoint."""
+
+import contextlib
+import logging
+import re
+import shutil
+import threading
+from collections.abc import Callable
+from pathlib import Path
 
 from sf_brax.config.settings import Config
-from sf_brax.runs.listener import Listener
+from sf_brax.inspection.checkpoints import find_checkpoints
+from sf_brax.listeners.side_process import SideFailure, SideProcess, ends_within
+from sf_brax.runs.formats import Sample
+from sf_brax.runs.listener import Listener, SavedCheckpoint
+
+log = logging.getLogger(__name__)
+_PLOTTER = "sf_brax.listeners.diagnostics_plots:Plotter"
+_LOWEST_PRIORITY = 19
+_LAST_SECONDS = 2.5, 6.0  # for a finished run's plots: at the lowest priority, then at its own
+_OWN_FOLDER = re.compile(r"step_(\d+)|\.step_\d+\.partial")
+_Key = tuple[int, int]  # a policy, and its env steps
 
 
 class Diagnostics(Listener):
+    """A thread has the plots drawn in another process, newest first, and writes them."""
+
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._run, self._env = config.folder, config.env.env
+        self._policies = config.population.num_policies
+        self._plotter = SideProcess(_PLOTTER, _LOWEST_PRIORITY)
+        self._pending: dict[_Key, Sample] = {}
+        self._drawn: set[_Key] = set()  # a snapshot may be saved as the latest and as the best
+        self._changed, self._closing, self._warned = threading.Condition(), False, False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def begin(self) -> None:
+        self._thread.start()
+
+    def checkpoint_saved(self, saved: SavedCheckpoint) -> None:
+        if sample := saved.snapshot.sample:
+            key = saved.policy, saved.snapshot.env_steps
+            kept = self._kept(saved.policy)
+            with self._changed:
+                self._pending = {
+                    (policy, step): waiting
+                    for (policy, step), waiting in self._pending.items()
+                    if policy != saved.policy or step in kept
+                } | {key: sample}
+                self._changed.notify()
+
+    def close(self, hurried: Callable[[], bool]) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        if not ends_within(self._thread, _LAST_SECONDS[0], hurried) and not hurried():
+            # Other jobs are starving it, and a process cannot take its priority back.
+            starved, self._plotter = self._plotter, SideProcess(_PLOTTER)
+            starved.kill()
+            if not ends_within(self._thread, _LAST_SECONDS[1], hurried) and not hurried():
+                self._warn("the last plots took too long")
+        self._plotter.kill()
+        self._thread.join(0.2)
+
+    def _warn(self, cause: str) -> None:
+        if not self._warned:
+            log.warning("Some checkpoints get no plots in %s: %s.", self._folder(0), cause)
+        self._warned = True
+
+    def _folder(self, policy: int) -> Path:
+        return self._run / "diagnostics" / (f"p{policy}" if policy else "")
+
+    def _kept(self, policy: int) -> set[int]:
+        return {checkpoint.step for checkpoint in find_checkpoints(self._run, policy)}
+
+    def _work(self) -> None:
+        while True:
+            self._prune()
+            with self._changed:
+                self._changed.wait_for(lambda: self._pending or self._closing)
+                if not self._pending or self._plotter.killed:
+                    break
+                key, sample = next(reversed(self._pending.items()))
+            plotter = self._plotter
+            try:
+                self._draw(plotter, key, sample)
+            except SideFailure as failure:
+                if plotter.killed:
+                    continue
+                self._warn(str(failure))
+            except OSError as error:
+                self._warn(str(error.strerror))
+            with self._changed:
+                self._pending.pop(key, None)
+        self._prune()
+
+    def _draw(self, plotter: SideProcess, key: _Key, sample: Sample) -> None:
+        if key in self._drawn:
+            return
+        policy, step = key
+        who = f"{self._env}, policy {policy}," if self._policies > 1 else self._env
+        images = plotter.call("draw", sample, f"{who} at {step:,} frames")
+        target = self._folder(policy) / f"step_{step}"
+        partial = target.with_name(f".{target.name}.partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        for name, image in images.items():
+            (partial / name).write_bytes(image)
+        shutil.rmtree(target, ignore_errors=True)
+        partial.rename(target)
+        self._drawn.add(key)
+
+    def _prune(self) -> None:
+        for policy in range(self._policies):
+            with contextlib.suppress(OSError):
+                kept = self._kept(policy)
+                for folder in list(self._folder(policy).iterdir()):
+                    match = _OWN_FOLDER.fullmatch(folder.name)
+                    if match and not (match[1] and int(match[1]) in kept):
+                        shutil.rmtree(folder, ignore_errors=True)
+                self._drawn = {key for key in self._drawn if key[0] != policy or key[1] in kept}
