@@ -19,11 +19,12 @@ train: .venv/.ready
 	$(BIN)/python -m sf_brax.train $(ARGS)
 
 test: .venv/.ready-dev
+	$(BIN)/python -m compileall -q sf_brax  # for the hundreds of processes that the tests start
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow"
 
 # Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
 test-sf: .venv-sf/.ready
-	$(SF_BIN)/python -m pytest -n $(JOBS) tests/algo/test_sample_factory.py \
+	$(SF_BIN)/python -m pytest -n $(JOBS) $(wildcard tests/*/test_sample_factory.py) \
 		tests/kernel/test_against_jax.py::test_primitives \
 		tests/envs/test_make_env.py::test_episodes_end_as_in_brax_and_start_afresh
 

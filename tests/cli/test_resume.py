@@ -113,8 +113,9 @@ def test_resuming_from_the_best_keeps_the_later_checkpoints(train, latest, tmp_p
     assert list((tmp_path / "walker2d/checkpoint_p0/set_aside").glob(f"*_{later}.pth"))
 
 
-def test_a_run_stored_in_format_1_resumes_whole(train, latest, command, tmp_path):
-    shutil.copytree(DATA / "format_1", tmp_path / "walker2d")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_resumes_whole(train, latest, command, tmp_path, version):
+    shutil.copytree(DATA / f"format_{version}", tmp_path / "walker2d")
     before = latest()
     flags = {"experiment": "walker2d", "train_dir": tmp_path, "max_num_episodes": 1}
     command("sf_brax.enjoy", flags).succeed()
@@ -130,3 +131,6 @@ def test_a_run_stored_in_format_1_resumes_whole(train, latest, command, tmp_path
     )
     weight = "encoder.encoders.obs.mlp_head.0.weight"
     torch.testing.assert_close(after["model"][weight], before["model"][weight], rtol=0, atol=0.01)
+    for path in (DATA / f"format_{version}").glob("policy_*.json"):
+        kept = json.loads((tmp_path / "walker2d" / path.name).read_text())
+        assert kept == json.loads(path.read_text())
