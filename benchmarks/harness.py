@@ -63,7 +63,7 @@ class Command:
         self.started = time.monotonic()
         self.lines: list[tuple[float, str]] = []  # seconds since the start, and the line
         self.process = subprocess.Popen(
-            [*wrapper, sys.executable, "-m", module, *as_flags(flags)],
+            [*wrapper, sys.executable, "-m", *module.split(), *as_flags(flags)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -11,11 +11,37 @@ import torch
 from sf_brax.envs.brax_source import import_brax_envs, quiet
 
 _STATISTICS = "obs_normalizer.running_mean_std.running_mean_std.obs.running_"
+_RETURNS = "returns_normalizer.running_"
 _ACTIVATIONS = {
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
     "relu": lambda x: np.maximum(x, 0),
     "tanh": np.tanh,
 }
+
+
+class NumpyPolicy:
+    def __init__(self, run: Path, checkpoint: Path | None = None) -> None:
+        self.config = json.loads((run / "config.json").read_text())
+        path = checkpoint or max(run.glob("checkpoint_p0/checkpoint_*.pth"))
+        self._model = {
+            k: x.numpy() for k, x in torch.load(path, weights_only=True)["model"].items()
+        }
+        self.std = np.exp(self._model["action_parameterization.learned_stddev"])
+
+    def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean action, and the value in the env's units."""
+        model = self._model
+        *hidden, critic, actor = (
+            name[: -len("weight")] for name in model if name.endswith("weight")
+        )
+        x = (obs - model[f"{_STATISTICS}mean"]) / np.sqrt(model[f"{_STATISTICS}var"] + 1e-5)
+        x = np.clip(x, -5, 5)
+        for layer in hidden:
+            x = x @ model[f"{layer}weight"].T + model[f"{layer}bias"]
+            x = _ACTIVATIONS[self.config["nonlinearity"]](x)
+        mean, value = (x @ model[f"{k}weight"].T + model[f"{k}bias"] for k in (actor, critic))
+        value = np.clip(value[:, 0], -5, 5) * np.sqrt(model[f"{_RETURNS}var"] + 1e-5)
+        return mean, (value + model[f"{_RETURNS}mean"]) / self.config["reward_scale"]
 
 
 @dataclass(frozen=True)
@@ -35,25 +61,14 @@ class StockPlayer:
         self, run: Path, agents: int = 64, keep_states: bool = False, checkpoint: Path | None = None
     ) -> Play:
         """The latest checkpoint, unless one is given. Actions are sampled, as in training."""
-        config = json.loads((run / "config.json").read_text())
-        saved = torch.load(
-            checkpoint or max(run.glob("checkpoint_p0/checkpoint_*.pth")), weights_only=True
-        )
-        model = {name: tensor.numpy() for name, tensor in saved["model"].items()}
-        layers = [name[: -len("weight")] for name in model if name.endswith("weight")]
+        policy = NumpyPolicy(run, checkpoint)
         random, states = np.random.default_rng(0), []
         returns, lengths, alive = np.zeros(agents), np.zeros(agents), np.ones(agents, bool)
         with quiet():
             state = self._reset(jax.random.split(jax.random.PRNGKey(0), agents))
-            for _ in range(config["episode_length"]):
-                x = np.asarray(state.obs) - model[f"{_STATISTICS}mean"]
-                x = np.clip(x / np.sqrt(model[f"{_STATISTICS}var"] + 1e-5), -5, 5)
-                for layer in layers[:-2]:
-                    x = x @ model[f"{layer}weight"].T + model[f"{layer}bias"]
-                    x = _ACTIVATIONS[config["nonlinearity"]](x)
-                mean = x @ model[f"{layers[-1]}weight"].T + model[f"{layers[-1]}bias"]
-                std = np.exp(model["action_parameterization.learned_stddev"])
-                state = self._step(state, random.normal(mean, std).astype(np.float32))
+            for _ in range(policy.config["episode_length"]):
+                mean, _ = policy(np.asarray(state.obs))
+                state = self._step(state, random.normal(mean, policy.std).astype(np.float32))
                 returns += np.where(alive, state.reward, 0)
                 lengths += alive
                 alive &= np.asarray(state.done) == 0

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax import extras
-from sf_brax.config.option import option
+from sf_brax.config.option import option, settings_of
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hub.card import CardSettings, Result, can_film, model_card
 from sf_brax.hub.child import Failed
 from sf_brax.hub.place import VIDEO, upload_place
 from sf_brax.hub.repository import Repository
-from sf_brax.replay.command import output_path, run_command, settings_of, write_output
+from sf_brax.replay.command import output_path, run_command, write_output
 from sf_brax.replay.trained import Trained, find_trained
 
 __all__ = ["main"]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax import extras
-from sf_brax.config.option import option
-from sf_brax.replay.command import output_path, run_command, settings_of, write_output
+from sf_brax.config.option import option, settings_of
+from sf_brax.replay.command import output_path, run_command, write_output
 from sf_brax.replay.trained import find_trained
 
 __all__ = ["main"]

@@ -13,6 +13,7 @@ from sf_brax.config.option import options_of
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs.log import logging_to_console
+from sf_brax.world_model.settings import TRAIN_OPTIONS
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.launch")
@@ -20,7 +21,7 @@ _COMMANDS = ("status", "cancel")
 _USAGE = "[status|cancel] --run SWEEP [flags]"
 _DESCRIPTION = """Train a sweep, on this machine or as Slurm job arrays. Launching again starts only
 the runs that are neither finished, queued nor running. status shows the runs, and cancel ends them.
-Any flag of sf_brax.train may be added, and applies to every run."""
+Any flag of the trainer's may be added, and applies to every run."""
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -29,7 +30,9 @@ def _run(argv: Sequence[str]) -> int:
         hint = suggestion(command or "", _COMMANDS) or " A sweep is given as --run=SWEEP."
         raise UsageError(f"Unknown command {command!r}.{hint}")
     flags = argv[1:] if command else argv
-    typed = parse_flags(flags, "python -m sf_brax.launch", _DESCRIPTION, GROUPS, OPTIONS, _USAGE)
+    typed = parse_flags(
+        flags, "python -m sf_brax.launch", _DESCRIPTION, GROUPS, TRAIN_OPTIONS | OPTIONS, _USAGE
+    )
     request = Request.from_typed(typed)
     if not command:
         for_slurm = typed.keys() & options_of(SlurmSettings)

@@ -14,7 +14,7 @@ from sf_brax.cluster.manifest import Manifest
 from sf_brax.cluster.settings import Request
 from sf_brax.cluster.slurm import SlurmError
 from sf_brax.cluster.states import RunState
-from sf_brax.config.settings import Config
+from sf_brax.cluster.trainers import Checked
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
 
@@ -28,7 +28,7 @@ class Arrays:
         self,
         request: Request,
         manifest: Manifest,
-        configs: Mapping[int, Config],
+        configs: Mapping[int, Checked],
         environment: Mapping[str, str],
     ) -> None:
         self._request, self._settings, self._manifest = request, request.slurm, manifest

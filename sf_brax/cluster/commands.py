@@ -14,7 +14,7 @@ from sf_brax.cluster.processes import Processes
 from sf_brax.cluster.settings import Request
 from sf_brax.cluster.states import RunState, State, survey
 from sf_brax.cluster.sweep import Description, as_flags
-from sf_brax.config.settings import Config
+from sf_brax.cluster.trainers import Checked
 from sf_brax.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _CANCEL_SECONDS = 120
 class _Plan:
     manifest: Manifest
     is_first: bool
-    configs: dict[int, Config]  # of the runs to start
+    configs: dict[int, Checked]  # of the runs to start
     active: list[RunState]
     backend: Arrays | Processes | None  # none if there is nothing to start
 

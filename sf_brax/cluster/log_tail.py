@@ -8,6 +8,7 @@ from pathlib import Path
 
 _TAIL_BYTES = 1 << 16
 _REPORT = r"Fps is \(.*?60 sec: (\S+), .*?Total num frames: (\d+)\."
+_WORLD_MODEL = r"\] Step (\d+) of (\d+): (\S+) steps/s"
 _COLLECTED = r"Collected \{(.*?)\}, FPS: (\S+)\n"
 _REWARD = r"Avg episode reward: \[(.*?)\]"
 _NUMBER = r"-?(?:\d+\.?\d*|nan|inf)"
@@ -18,6 +19,7 @@ class Reading:
     frames: int  # of all policies
     fps: float  # over the last minute, or over the whole attempt once it has ended; may be NaN
     reward: float  # of the best policy; may be NaN
+    goal: int | None = None  # of frames, if the log has it. A world model's are its steps
 
 
 def _tail(path: Path) -> str:
@@ -35,6 +37,8 @@ def _number(text: str) -> float:
 
 def read_progress(path: Path) -> Reading | None:
     text = _tail(path)
+    for step, goal, speed in re.findall(_WORLD_MODEL, text)[-1:]:
+        return Reading(int(step), _number(speed), math.nan, int(goal))
     if not (reports := list(re.finditer(_REPORT, text))):
         return None
     fps, frames = reports[-1].groups()

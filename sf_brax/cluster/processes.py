@@ -16,7 +16,7 @@ from sf_brax.cluster.manifest import Manifest
 from sf_brax.cluster.seats import seats
 from sf_brax.cluster.settings import Request
 from sf_brax.cluster.states import survey
-from sf_brax.config.settings import Config
+from sf_brax.cluster.trainers import Checked
 from sf_brax.supervisor.signals import StopRequest
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Processes:
         self,
         request: Request,
         manifest: Manifest,
-        configs: Mapping[int, Config],
+        configs: Mapping[int, Checked],
         environment: Mapping[str, str],
     ) -> None:
         self._settings, self._manifest, self._environment = request.sweep, manifest, environment

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from sf_brax.cluster.settings import MachineSettings, Request
-from sf_brax.config.settings import Config
+from sf_brax.cluster.trainers import Checked
 from sf_brax.errors import UsageError
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.devices import gpu_count, use_gpu
@@ -41,7 +41,7 @@ def _gpus(settings: MachineSettings, environment: Mapping[str, str]) -> list[str
 
 
 def seats(
-    request: Request, configs: Collection[Config], environment: Mapping[str, str]
+    request: Request, configs: Collection[Checked], environment: Mapping[str, str]
 ) -> list[Seat]:
     settings, placements = request.machine, {config.placement for config in configs}
     for device, indices in {(each.device, each.actor_worker_gpus) for each in placements}:

@@ -31,7 +31,8 @@ def seconds_left(run: Run, reading: Reading, elapsed: float) -> float:
     """At the present speed, or NaN if there is none yet."""
     if not reading.fps > 0:
         return math.nan
-    frames = _setting(run, "train_for_env_steps") * _setting(run, "num_policies") - reading.frames
+    goal = reading.goal or _setting(run, "train_for_env_steps") * _setting(run, "num_policies")
+    frames = goal - reading.frames
     return max(min(frames / reading.fps, _setting(run, "train_for_seconds") - elapsed), 0)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from sf_brax.errors import UsageError
 
-TRAINER = "sf_brax.train"
+TRAINER, WORLD_MODEL = "sf_brax.train", "sf_brax.world_model"
 MAX_RUNS = 10_000
 _MAX_NAME_BYTES = 200
 _MAX_VALUE_BYTES = 100_000  # Linux refuses a longer argument
@@ -57,10 +57,12 @@ class Sweep:
         location = {
             "train_dir": str(train_dir / self.name / run.group),
             "experiment": run.name,
-            "hf_folder": self.folder(Path(), run).as_posix(),
         }
+        if run.module == TRAINER:
+            location["hf_folder"] = self.folder(Path(), run).as_posix()
         flags = run.flags | location
-        return [f"--{name}" if v is None else f"--{name}={v}" for name, v in flags.items()]
+        words = [f"--{name}" if v is None else f"--{name}={v}" for name, v in flags.items()]
+        return ["train", *words] if run.module == WORLD_MODEL else words
 
     def with_flags(self, flags: Flags) -> "Sweep":
         return replace(self, runs=[replace(run, flags=run.flags | flags) for run in self.runs])

@@ -3,14 +3,23 @@
 import itertools
 import math
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sf_brax.cluster.sweep import Description, Sweep, as_flags, check_count, experiment_runs
+from sf_brax.cluster.sweep import (
+    TRAINER,
+    WORLD_MODEL,
+    Description,
+    Sweep,
+    as_flags,
+    check_count,
+    experiment_runs,
+)
 from sf_brax.cluster.text_file import read_text
 from sf_brax.errors import UsageError, suggestion
 
-_KEYS = ("name", "flags", "grid")
+_KEYS = ("name", "module", "flags", "grid")
 
 
 def read_toml(path: Path, suffix: str) -> Description:
@@ -39,7 +48,12 @@ def _interpret(document: dict[str, Any], default_name: str, suffix: str) -> Desc
             raise UsageError(f"{axis} in [grid] must be a list of values, not {values!r}.")
         if axis in flags:
             raise UsageError(f"{axis} is in both [flags] and [grid]. Keep one.")
+    if (module := document.get("module", TRAINER)) not in (TRAINER, WORLD_MODEL):
+        raise UsageError(f'module must be "{TRAINER}" or "{WORLD_MODEL}", not {module!r}.')
     check_count(math.prod(map(len, grid.values())))
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    runs = experiment_runs(name, suffix, as_flags(flags), points)
+    runs = [
+        replace(run, module=module)
+        for run in experiment_runs(name, suffix, as_flags(flags), points)
+    ]
     return Description(Sweep(name, suffix, runs), frozenset(grid))

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any, TypeVar
@@ -110,3 +111,8 @@ def options_of(group: Any) -> dict[str, Option]:
         field.name: Option(field.name, field.type, field.default, **field.metadata)
         for field in dataclasses.fields(group)
     }
+
+
+def settings_of(group: type[T], typed: Mapping[str, Any]) -> T:
+    """Checked values by flag name. Those left out take their defaults."""
+    return group(**{name: typed[name] for name in options_of(group) if name in typed})

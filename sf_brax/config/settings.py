@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config.env_spec import ENGINES, PIPELINES, EnvSpec
-from sf_brax.config.option import Option, option, options_of
+from sf_brax.config.option import Option, option, options_of, settings_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,11 +277,7 @@ class Config:
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> "Config":
         """From checked values by flag name. Those left out take their defaults."""
-        groups = {
-            name: group(**{key: values[key] for key in options_of(group) if key in values})
-            for name, group in GROUPS.items()
-        }
-        return cls(**groups)
+        return cls(**{name: settings_of(group, values) for name, group in GROUPS.items()})
 
     def to_json_values(self) -> dict[str, Any]:
         values = {k: v for group in dataclasses.asdict(self).values() for k, v in group.items()}

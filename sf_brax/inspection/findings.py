@@ -10,12 +10,14 @@ from sf_brax.inspection.bottleneck import bottleneck
 from sf_brax.inspection.run import Run
 from sf_brax.inspection.statistics import tail, tail_mean, windows
 from sf_brax.inspection.wording import counted, number, some
+from sf_brax.world_model.metrics import collapse
 
 _LEAST_POINTS = 10  # for a trend
 _NOISE_WIDTHS = 4.0  # standard deviations within which a change is noise
 _FIRST_LEVEL_SLACK = 1.25  # the first level is not smoothed, and so is noisier
 _PLATEAU_GAIN, _PLATEAU_SHARE = 0.05, 0.4  # of all that was gained, and of the run
 _FALL, _LEAST_FALL = 0.3, 0.05  # of the reward's range, and of the reward itself
+_OVERFIT, _STARVED = 2.0, 0.1
 _RSL_RL_LOWEST_RATE = 1e-5
 _COUNTERS = {
     "train/diverged_agents": "Agents reset because their physics blew up",
@@ -100,6 +102,22 @@ def _critic(run: Run) -> Iterator[Finding]:
         )
 
 
+def _world_model(run: Run) -> Iterator[Finding]:
+    encoded, predicted = (run.curve(f"eval/latent_variance/{x}") for x in ("encoded", "predicted"))
+    if encoded and predicted and (text := collapse(encoded.values[-1], predicted.values[-1])):
+        yield Finding("latents_collapsed", text)
+    train, test = run.score("train/loss"), run.score("test/loss")
+    if train and test and test > _OVERFIT * train:
+        yield Finding(
+            "overfitting",
+            f"The test loss, {number(test)}, is far above the training loss, {number(train)}. "
+            "Record more --steps, or train for fewer --epochs.",
+        )
+    if (waiting := run.score("perf/dataloader_wait_frac") or 0) > _STARVED:
+        text = f"The learner waits for data {waiting:.0%} of the time. Use a faster disk."
+        yield Finding("bottleneck", text, is_problem=False)
+
+
 def _numbers(run: Run) -> Iterator[Finding]:
     first_bad = {
         tag: int(series.steps[bad.argmax()])
@@ -150,7 +168,9 @@ def _files(run: Run) -> Iterator[Finding]:
 
 def findings(run: Run) -> list[Finding]:
     """Problems first."""
-    checks = _interruptions, _numbers, _learning_rate, _reward, _critic, _files
+    is_policy = run.trainer is not trainers.WORLD_MODEL
+    own = (_learning_rate, _reward, _critic) if is_policy else (_world_model,)
+    checks = _interruptions, _numbers, *own, _files
     found = [finding for check in checks for finding in check(run)]
     if limit := bottleneck(run):
         found.append(Finding("bottleneck", limit, is_problem=False))

@@ -14,6 +14,7 @@ from sf_brax.inspection.events import Events, Series
 from sf_brax.inspection.history import History, read_history
 from sf_brax.inspection.statistics import tail_mean
 from sf_brax.inspection.trainers import Trainer
+from sf_brax.runs.formats import WORLD_MODEL_KEY
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _log(path: Path, unreadable: list[str]) -> str:
 
 
 def _trainer(path: Path, config: dict[str, Any], tags: set[str]) -> Trainer:
+    if WORLD_MODEL_KEY in config:
+        return trainers.WORLD_MODEL
     if "sf_brax_version" in config:
         return trainers.SF_BRAX
     if tags & {*trainers.RSL_RL.main_tags} or any(path.glob("model_*.pt")):

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.inspection.run import Run
+from sf_brax.inspection.trainers import WORLD_MODEL
 
 # The seed, where things are kept, and how the run was started.
 _NOT_A_SETTING = re.compile(
     r"seed|experiment|train_dir|command_line|cli_args|restart_behavior|load_checkpoint_kind"
-    r"|sf_brax_version|load_from_hub|with_wandb|(wandb|git|hf)_.*"
+    r"|sf_brax_\w*version|dataset_id|load_from_hub|with_wandb|(wandb|git|hf)_.*"
 )
 _TIME_OR_SEED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d|(?<![a-z])(seed|see|s)[_=-]?\d+")
 
@@ -28,8 +29,14 @@ class Group:
         return ", ".join(f"{key}={value}" for key, value in values.items()) or "common settings"
 
     @property
+    def score(self) -> str:
+        return self.runs[0].trainer.score
+
+    @property
     def env(self) -> str:
-        return str(self.runs[0].config.get("env", ""))
+        """Only groups that share this can be ranked together."""
+        env = str(self.runs[0].config.get("env", ""))
+        return f"{env}, world models" if self.runs[0].trainer is WORLD_MODEL else env
 
     def scores(self, tag: str) -> list[float]:
         """Each run's tail-mean, where it has one."""

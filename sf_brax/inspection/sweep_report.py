@@ -54,7 +54,7 @@ def _conclusion(standings: list[_Standing]) -> Iterator[str]:
     rivals = {s.group.name: s.behind.high for s in standings if s.behind}
     if not rivals:
         return
-    text = f"The highest mean reward is that of {standings[0].group.name}."
+    text = f"The highest mean {standings[0].group.score} is that of {standings[0].group.name}."
     verdicts = {
         "Clearly worse": [name for name, high in rivals.items() if high is not None and high < 0],
         "Within noise of it": [
@@ -100,7 +100,7 @@ def _comparison(standings: list[_Standing]) -> Table:
             "best" if is_best else _with_interval(standing.behind),
         ]
 
-    header = "setting", "seeds", "steps", "reward", "difference from the best"
+    header = "setting", "seeds", "steps", standings[0].group.score, "difference from the best"
     return Table(header, [row(standing) for standing in standings])
 
 
@@ -183,7 +183,8 @@ def sweep_report(root: Path, paths: Sequence[Path], policy: int, request: TagReq
     if selection.tags and (request.patterns or request.everything):
         details += [Heading("Scalars"), _tag_table(data, selection.tags)]
     details += selection.hints()
-    details += [Heading("Runs"), Table(("run", "seed", "steps", "reward", "problems"), rows)]
+    score = " or ".join(sorted({group.score for group in groups}))
+    details += [Heading("Runs"), Table(("run", "seed", "steps", score, "problems"), rows)]
     whole = {
         "kind": "sweep",
         "path": root,

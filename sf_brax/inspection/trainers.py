@@ -14,6 +14,7 @@ class Trainer:
     fps: tuple[str, ...]
     learning_rate: tuple[str, ...]
     others: tuple[str, ...]  # also worth showing unasked
+    score: str = "reward"  # what `reward` is, by which runs are ranked
 
     @property
     def main_tags(self) -> tuple[str, ...]:
@@ -41,5 +42,19 @@ RSL_RL = Trainer(
         *("Loss/value_function", "Loss/value", "Loss/surrogate", "Loss/entropy"),
         *("Policy/mean_noise_std", "Policy/mean_std"),
     ),
+)
+WORLD_MODEL = Trainer(
+    "sf_brax world model",
+    "step",
+    reward=("eval/value_r2",),
+    length=(),
+    fps=("perf/samples_per_second",),
+    learning_rate=("train/lr",),
+    others=(
+        *("train/loss", "test/loss", "eval/reward_r2", "eval/bc_action_mse"),
+        *("eval/latent_rollout_error/h1", "eval/latent_rollout_error/h5"),
+        *("eval/latent_variance/encoded", "perf/dataloader_wait_frac"),
+    ),
+    score="value_r2",
 )
 UNKNOWN = Trainer("unknown", "step", (), (), (), (), ())

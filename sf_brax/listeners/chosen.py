@@ -12,7 +12,7 @@ from sf_brax.runs.listener import Listener, Listeners
 def chosen_listeners(config: Config, stopping: Callable[[], bool]) -> Listener:
     """Raises `UsageError` for a missing extra. The slowest to close comes last."""
     chosen = [
-        Diagnostics(config) if config.report.diagnostics else None,
+        Diagnostics.of_policies(config) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,
         uploader(config, stopping),
     ]

@@ -11,7 +11,6 @@ from pathlib import Path
 from sf_brax.config.settings import Config
 from sf_brax.inspection.checkpoints import find_checkpoints
 from sf_brax.listeners.side_process import SideFailure, SideProcess, ends_within
-from sf_brax.runs.formats import Sample
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 
 log = logging.getLogger(__name__)
@@ -25,14 +24,29 @@ _Key = tuple[int, int]  # a policy, and its env steps
 class Diagnostics(Listener):
     """A thread has the plots drawn in another process, newest first, and writes them."""
 
-    def __init__(self, config: Config) -> None:
-        self._run, self._env = config.folder, config.env.env
-        self._policies = config.population.num_policies
-        self._plotter = SideProcess(_PLOTTER, _LOWEST_PRIORITY)
-        self._pending: dict[_Key, Sample] = {}
+    def __init__(
+        self,
+        run: Path,
+        subject: Callable[[int, int], str],
+        policies: int = 1,
+        plotter: str = _PLOTTER,
+    ) -> None:
+        """`subject` titles the plots of a policy at a step. `plotter` names the drawing class."""
+        self._run, self._subject, self._policies, self._drawer = run, subject, policies, plotter
+        self._plotter = SideProcess(plotter, _LOWEST_PRIORITY)
+        self._pending: dict[_Key, object] = {}
         self._drawn: set[_Key] = set()  # a snapshot may be saved as the latest and as the best
         self._changed, self._closing, self._warned = threading.Condition(), False, False
         self._thread = threading.Thread(target=self._work, daemon=True)
+
+    @classmethod
+    def of_policies(cls, config: Config) -> "Diagnostics":
+        env, policies = config.env.env, config.population.num_policies
+
+        def subject(policy: int, step: int) -> str:
+            return f"{f'{env}, policy {policy},' if policies > 1 else env} at {step:,} frames"
+
+        return cls(config.folder, subject, policies)
 
     def begin(self) -> None:
         self._thread.start()
@@ -55,7 +69,7 @@ class Diagnostics(Listener):
             self._changed.notify()
         if not ends_within(self._thread, _LAST_SECONDS[0], hurried) and not hurried():
             # Other jobs are starving it, and a process cannot take its priority back.
-            starved, self._plotter = self._plotter, SideProcess(_PLOTTER)
+            starved, self._plotter = self._plotter, SideProcess(self._drawer)
             starved.kill()
             if not ends_within(self._thread, _LAST_SECONDS[1], hurried) and not hurried():
                 self._warn("the last plots took too long")
@@ -94,12 +108,11 @@ class Diagnostics(Listener):
                 self._pending.pop(key, None)
         self._prune()
 
-    def _draw(self, plotter: SideProcess, key: _Key, sample: Sample) -> None:
+    def _draw(self, plotter: SideProcess, key: _Key, sample: object) -> None:
         if key in self._drawn:
             return
         policy, step = key
-        who = f"{self._env}, policy {policy}," if self._policies > 1 else self._env
-        images = plotter.call("draw", sample, f"{who} at {step:,} frames")
+        images = plotter.call("draw", sample, self._subject(policy, step))
         target = self._folder(policy) / f"step_{step}"
         partial = target.with_name(f".{target.name}.partial")
         partial.mkdir(parents=True, exist_ok=True)

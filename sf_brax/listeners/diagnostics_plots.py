@@ -1,36 +1,16 @@
 """The plots of one checkpoint. Only the plotting process imports this."""
 
-import io
-from typing import Any
-
-import matplotlib
 import numpy as np
 import numpy.typing as npt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from sf_brax.listeners.figures import BLUE, GREY, ORANGE, as_pngs, panels
 from sf_brax.runs.formats import Sample
 
-_BLUE, _ORANGE, _GREY = "#2b7bd6", "#e8772e", "#5f6b7a"
-_STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 11,
-    "axes.titley": 1.0,  # placing titles automatically costs a second pass over the ticks
-    "axes.formatter.useoffset": False,
-    "legend.frameon": False,
-    "text.parse_math": False,
-}
 _SHOWN_ACTIONS = 1.5, 10.0  # the least and the most reach of the axis
 Numbers = npt.NDArray[np.floating]
-
-
-def _panels(title: str) -> tuple[Figure, Axes, Axes]:
-    figure = Figure(figsize=(10, 4.4), dpi=100)
-    figure.suptitle(title, fontweight="bold")
-    figure.subplots_adjust(left=0.08, right=0.98, bottom=0.13, top=0.83, wspace=0.24)
-    return figure, figure.add_subplot(121), figure.add_subplot(122)
 
 
 def _finite(*columns: Numbers) -> list[Numbers]:
@@ -38,62 +18,62 @@ def _finite(*columns: Numbers) -> list[Numbers]:
     return [column[keep].astype(np.float64) for column in columns]
 
 
-def _say(text: str, *panels: Axes) -> None:
-    for axes in panels:
-        axes.text(0.5, 0.5, text, ha="center", color=_GREY)
+def _say(text: str, *empty: Axes) -> None:
+    for axes in empty:
+        axes.text(0.5, 0.5, text, ha="center", color=GREY)
         axes.set_axis_off()
 
 
 def _histogram(axes: Axes, values: Numbers) -> None:
     margin = max(1e-6 * np.abs(values).max(), 1e-6) if np.ptp(values) else 0.5 + abs(values[0]) / 20
     counts, edges = np.histogram(values, 30, (values.min() - margin, values.max() + margin))
-    axes.stairs(counts, edges, fill=True, color=_BLUE)
+    axes.stairs(counts, edges, fill=True, color=BLUE)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
 def returns_figure(sample: Sample, subject: str) -> Figure:
-    figure, spread, by_length = _panels(f"Episode returns: {subject}")
+    figure, spread, by_length = panels(f"Episode returns: {subject}")
     returns, lengths = _finite(sample.episode_returns, sample.episode_lengths)
     if not len(returns):
         _say("No episode has ended yet", spread, by_length)
         return figure
     _histogram(spread, returns)
-    spread.axvline(returns.mean(), color=_ORANGE)
+    spread.axvline(returns.mean(), color=ORANGE)
     title = f"Latest {len(returns):,}: mean {returns.mean():.5g}, median {np.median(returns):.5g}"
     spread.set(title=title, xlabel="Return", ylabel="Episodes")
-    by_length.plot(lengths, returns, ".", color=_BLUE, alpha=0.6)
+    by_length.plot(lengths, returns, ".", color=BLUE, alpha=0.6)
     by_length.set(title=f"Mean length {lengths.mean():,.0f}", xlabel="Length", ylabel="Return")
     return figure
 
 
 def value_figure(sample: Sample, subject: str) -> Figure:
-    figure, against, errors = _panels(f"Value against return: {subject}")
+    figure, against, errors = panels(f"Value against return: {subject}")
     values, returns = _finite(sample.values, sample.returns)
     if not len(returns):
         _say("No finite values", against, errors)
         return figure
     error, ends = values - returns, [returns.min(), returns.max()]
     explained = f"{1 - error.var() / returns.var():.3f}" if returns.var() else "undefined"
-    against.plot(returns, values, ".", color=_BLUE, alpha=0.25, markersize=4, markeredgewidth=0)
-    against.plot(ends, ends, color=_ORANGE, linewidth=1, label="A perfect critic")
+    against.plot(returns, values, ".", color=BLUE, alpha=0.25, markersize=4, markeredgewidth=0)
+    against.plot(ends, ends, color=ORANGE, linewidth=1, label="A perfect critic")
     against.legend(loc="upper left")
     against.set(title=f"Explained variance {explained}", xlabel="Discounted return", ylabel="Value")
     _histogram(errors, error.clip(*np.quantile(error, [0.01, 0.99])))
-    errors.axvline(0, color=_ORANGE, linewidth=1)
+    errors.axvline(0, color=ORANGE, linewidth=1)
     title = f"Mean error {error.mean():.3g}, standard deviation {error.std():.3g}"
     errors.set(title=title, xlabel="Value less return, with the outer 1% clipped", ylabel="Steps")
     return figure
 
 
 def saturation_figure(sample: Sample, subject: str) -> Figure:
-    figure, shares, spread = _panels(f"Action saturation: {subject}")
+    figure, shares, spread = panels(f"Action saturation: {subject}")
     if not sample.actions.size:
         _say("No actions", shares, spread)
         return figure
     low, high = (sample.actions <= -1).mean(1), (sample.actions >= 1).mean(1)
     indices = np.arange(len(low))
-    shares.bar(indices, low, color=_BLUE, label="At or below -1")
-    shares.bar(indices, high, bottom=low, color=_ORANGE, label="At or above 1")
+    shares.bar(indices, low, color=BLUE, label="At or below -1")
+    shares.bar(indices, high, bottom=low, color=ORANGE, label="At or above 1")
     shares.legend(loc="upper right", ncols=2)
     shares.yaxis.set_major_formatter(PercentFormatter(1))
     title = f"{(low + high).mean():.0%} of the actions are at a limit"
@@ -106,7 +86,7 @@ def saturation_figure(sample: Sample, subject: str) -> Figure:
     spread.imshow(
         shades, "Blues", aspect="auto", origin="lower", extent=extent, interpolation="nearest"
     )
-    spread.hlines([-1, 1], *extent[:2], color=_ORANGE, linewidth=1)
+    spread.hlines([-1, 1], *extent[:2], color=ORANGE, linewidth=1)
     spread.set(title="Where they fall: darker is more often", xlabel="Action", ylabel="As sampled")
     for axes in (shares, spread):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -122,12 +102,4 @@ _FIGURES = {
 
 class Plotter:
     def draw(self, sample: Sample, subject: str) -> dict[str, bytes]:
-        """PNG files by name. They look the same whatever the user's matplotlibrc says."""
-        images = {}
-        with matplotlib.rc_context():
-            matplotlib.rcdefaults()
-            matplotlib.rcParams.update(_STYLE)
-            for name, plot in _FIGURES.items():
-                plot(sample, subject).savefig(file := io.BytesIO(), format="png")
-                images[name] = file.getvalue()
-        return images
+        return as_pngs(_FIGURES, sample, subject)

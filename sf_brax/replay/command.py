@@ -7,10 +7,10 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sf_brax.config.flags import parse_flags
-from sf_brax.config.option import option, options_of
+from sf_brax.config.option import option
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
@@ -18,7 +18,6 @@ from sf_brax.hub.child import Failed
 from sf_brax.runs.log import logging_to_console
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +30,6 @@ class PolicyChoice:
     load_checkpoint_kind: str = option("latest", "Which to load", choices=("latest", "best"))
     policy_index: int = option(0, "Which policy of a population", low=0)
     load_from_hub: str | None = option(None, "OWNER/NAME[/FOLDER] of a run to download first")
-
-
-def settings_of(group: type[T], typed: Mapping[str, Any]) -> T:
-    return group(**{name: typed[name] for name in options_of(group) if name in typed})
 
 
 def output_path(path: Path, flag: str, suffixes: tuple[str, ...]) -> Path:

@@ -34,7 +34,7 @@ class Trained:
     found: Found
     policy: int
 
-    def _own_shape(self) -> EnvShape:
+    def own_shape(self) -> EnvShape:
         """The env's sizes, as the checkpoint's first and last layers have them."""
         probe = Layout(self.config.model, 1, 1).shapes()
         first, *_, last = (name for name, size in probe.items() if len(size) == 2)
@@ -47,7 +47,7 @@ class Trained:
         from sf_brax.algo import checkpoint
         from sf_brax.algo.model import Model
 
-        shape = shape or self._own_shape()
+        shape = shape or self.own_shape()
         layout = Layout(self.config.model, shape.obs_size, shape.action_size)
         self.found.check_shapes(layout.shapes())
         try:

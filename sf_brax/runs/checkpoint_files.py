@@ -42,6 +42,17 @@ def listed(folder: Path, kind: str) -> list[Path]:
     return sorted(filter(_parts, folder.glob(f"{kind}_*.pth")), key=_age)
 
 
+def frames(path: Path) -> int:
+    return _age(path)[0]
+
+
+def every(run: Path, policy: int = 0) -> list[Path]:
+    """Milestones, the best and the latest, oldest first."""
+    folder = policy_folder(run, policy)
+    kinds = (folder / MILESTONES, "checkpoint"), (folder, "best"), (folder, "checkpoint")
+    return sorted((path for kind in kinds for path in listed(*kind)), key=_age)
+
+
 def best_metric(run: Path, metric: str, policy: int = 0) -> float | None:
     parts = [_parts(path) for path in listed(policy_folder(run, policy), "best")]
     return max((float(p[4]) for p in parts if p[3] == metric), default=None)
@@ -101,8 +112,7 @@ def load(path: Path) -> Found:
 def newest(run: Path, kind: str = "latest", policy: int = 0) -> Found | None:
     """`None` only if the run has no checkpoint at all. If it has some and none loads, an error."""
     folder = policy_folder(run, policy)
-    latest, best = listed(folder, "checkpoint"), listed(folder, "best")
-    everything = sorted([*listed(folder / MILESTONES, "checkpoint"), *best, *latest], key=_age)
+    best, everything = listed(folder, "best"), every(run, policy)
     if kind == "best" and everything and not best:
         raise UsageError(
             f"{run} has no best checkpoint, since none is saved before --save_best_after frames. "
@@ -116,7 +126,7 @@ def newest(run: Path, kind: str = "latest", policy: int = 0) -> Found | None:
             log.warning("The checkpoint %s is damaged: %s.", path, cause)
             damaged.append(path)
             continue
-        newer = [p for p in everything if _age(p)[0] > _age(path)[0] and p not in damaged]
+        newer = [p for p in everything if frames(p) > frames(path) and p not in damaged]
         return replace(found, passed_over=(*damaged, *newer))
     if damaged:
         raise UsageError(

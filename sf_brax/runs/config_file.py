@@ -12,7 +12,7 @@ from sf_brax.config.resolve import Saved
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
-from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY
+from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY, WORLD_MODEL_KEY
 
 NAME = "config.json"
 _VERSION_KEY = f"{OWN_KEY}_version"
@@ -77,13 +77,15 @@ def read_object(path: Path) -> dict[str, Any] | None:
 def read(folder: Path) -> Saved | None:
     try:
         stored = read_object(folder / NAME)
-        return None if stored is None else _interpret(stored)
+        if not stored or WORLD_MODEL_KEY not in stored:
+            return None if stored is None else _interpret(stored)
     except (ValueError, RecursionError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise UsageError(
             f"Cannot use {folder / NAME}: {cause} Correct the file, or pass "
             "--restart_behavior=restart to set the experiment aside."
         ) from None
+    raise UsageError(f"{folder} holds a world model, not a policy. Choose another --experiment.")
 
 
 def _interpret(stored: dict[str, Any]) -> Saved:

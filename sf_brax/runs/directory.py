@@ -22,8 +22,9 @@ _SAMPLE_FACTORY_TEMPORARIES = ("checkpoint_p*/checkpoint_temp*", "checkpoint_p*/
 class RunDirectory:
     """The lock is the kernel's, on an open file, so it ends with the process that holds it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, flag: str | None = None) -> None:
+        """`flag` names the folder, if it is not an experiment's."""
+        self.path, self._flag = path, flag
         self._lock: int | None = None
         self._was_empty = True
 
@@ -51,7 +52,8 @@ class RunDirectory:
 
     def _unwritable(self, error: OSError) -> UsageError:
         return UsageError(
-            f"Cannot write to {self.path}: {error.strerror}. Choose another --train_dir."
+            f"Cannot write to {self.path}: {error.strerror}. "
+            f"Choose another {self._flag or '--train_dir'}."
         )
 
     def _take_lock(self) -> None:
@@ -63,8 +65,8 @@ class RunDirectory:
                 holder = os.read(descriptor, 200).decode(errors="replace") or "another process"
                 os.close(descriptor)
                 raise UsageError(
-                    f"{self.path} is being trained by {holder}. Stop that run, or choose another "
-                    "--experiment."
+                    f"{self.path} is being {'written' if self._flag else 'trained'} by {holder}. "
+                    f"Stop that run, or choose another {self._flag or '--experiment'}."
                 ) from None
             log.warning("This file system has no locks: a second run would not be noticed.")
         self.close()

@@ -1,5 +1,6 @@
 """The versions of the stored formats, and the records that are written to a run directory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy.typing as npt
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 CHECKPOINT_VERSION = 1
 CONFIG_VERSION = 2
+WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of its `config.json`
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Snapshot:
     train_step: int
     env_steps: int
     new_best: float | None  # the metric, if this is the best policy so far
-    sample: Sample | None = None  # with `--diagnostics`
+    sample: Sample | Mapping[str, npt.NDArray[np.float32]] | None = None  # for the plots
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def _short(number: float) -> str:
     return "?" if math.isnan(number) else f"{number:.0f}"
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     if not seconds < 1000 * 3600:
         return "?"
     minutes, rest = divmod(max(round(seconds), 0), 60)
@@ -62,8 +62,13 @@ def bar(meters: Meters, run: RunSettings, width: int) -> str:
     reward = f"{max(rewards):.1f}" if rewards else "?"
     text = (
         f"{_short(frames)}/{_short(total)} frames, {_short(_fps(meters, WINDOWS[0]))} FPS, "
-        f"reward {reward}, {_clock(left)} left"
+        f"reward {reward}, {clock(left)} left"
     )
+    return drawn(share, text, width)
+
+
+def drawn(share: float, text: str, width: int) -> str:
+    """The percentage, as much of a bar as there is room for, and the text."""
     size = min(width - len(text) - len("100% [] "), _LONGEST_BAR)
-    drawn = f"[{'#' * int(share * size):-<{size}}] " if size >= _SHORTEST_BAR else ""
-    return f"{int(100 * share):3d}% {drawn}{text}"[:width]
+    filled = f"[{'#' * int(share * size):-<{size}}] " if size >= _SHORTEST_BAR else ""
+    return f"{int(100 * share):3d}% {filled}{text}"[:width]

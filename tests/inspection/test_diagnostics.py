@@ -59,7 +59,7 @@ class Listening:
     def __init__(self, train_dir, **flags):
         config = resolve({"env": "ant", "train_dir": str(train_dir), **flags})
         self.run, self.folder = config.folder, config.folder / "diagnostics"
-        self.listener = Diagnostics(config)
+        self.listener = Diagnostics.of_policies(config)
 
     def save(self, name, step, policy=0):
         path = write_checkpoint(self.run / f"checkpoint_p{policy}" / name.format(step))

@@ -1,0 +1,119 @@
+"""Plays a recording's policies in its env, and turns their episodes into a dataset's rows."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sf_brax.algo import checkpoint, gaussian
+from sf_brax.algo.actor import normalise_obs
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.model import Model, forward
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.shape import ENDINGS, Outcome
+from sf_brax.hardware.limits import usable_cores
+from sf_brax.hardware.threads import Threads, spans
+from sf_brax.runs import checkpoint_files
+from sf_brax.world_model.dataset import Array
+from sf_brax.world_model.manifest import POLICIES, Manifest
+
+_LABEL_ROWS = 4096
+
+
+class SourcePolicy:
+    """One of a dataset's checkpoints. Tensors are `[row, agent]`."""
+
+    def __init__(self, folder: Path, manifest: Manifest, name: str, device: torch.device) -> None:
+        config, found = manifest.config, checkpoint_files.load(folder / POLICIES / name)
+        self._layout = Layout(config.model, manifest.obs_size, manifest.action_size)
+        found.check_shapes(self._layout.shapes())
+        self._model, self._reward_scale = Model(self._layout, device), config.returns.reward_scale
+        self._model.load(checkpoint.from_bytes(found.data)["model"])
+        self._transform = self._model.input_transform()
+        self.stddev = gaussian.bounded(self._layout.log_std(self._model.params)).exp()
+
+    def __call__(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean action, and the value in the env's units."""
+        layout, settings = self._layout, self._layout.model
+        head = forward(layout, self._model.params, normalise_obs(layout, self._transform, obs).T)
+        value = head[-1]
+        if settings.normalize_returns:
+            value = self._model.return_statistics.denormalise(value)
+        return gaussian.means(head[:-1], settings.continuous_tanh_scale), value / self._reward_scale
+
+
+class World:
+    """A batch of agents in a dataset's env, of which each plays one episode."""
+
+    def __init__(self, manifest: Manifest, agents: int, device: torch.device) -> None:
+        env, threads = manifest.config.env, Threads(usable_cores() if agents >= 512 else 1, False)
+        self._envs = open_envs(env.spec, "auto", agents, env.episode_length, device, threads)
+        self._strength, shape = manifest.recording["motor_strength"], self._envs.shape
+        self.agents, self.max_steps = agents, -(-env.episode_length // env.action_repeat)
+        self.obs, self.outcome = map(self._envs.rows, (shape.obs_size, shape.outcome_rows))
+        self._action = self._envs.rows(shape.action_size)
+        self._step = self._envs.bind(self._action, self.obs, self.obs.clone(), self.outcome)
+        self.playing = torch.zeros(agents, dtype=torch.bool, device=device)
+
+    def reset(self, *seed: int) -> None:
+        self.obs.copy_(self._envs.reset(seed))
+        self.playing.fill_(True)
+
+    def step(self, action: Tensor) -> None:
+        self._action.copy_(action if self._strength == 1 else action.clamp(-1, 1) * self._strength)
+        self._step()
+        self.playing &= ~self.outcome[ENDINGS].any(0)
+
+
+def bursts(
+    random: np.random.Generator, shape: tuple[int, int, int], share: float, length: int
+) -> Array:
+    """Noise `[step, action, agent]`: zero, but for a constant standard normal push in each burst.
+
+    Agents get anything from none to twice the mean share, so some episodes are calm.
+    """
+    steps, actions, agents = shape
+    slots = -(-steps // length) + 1
+    active = random.random((slots, 1, agents)) < random.uniform(0, 2 * share, agents)
+    pushes = random.standard_normal((slots, actions, agents), np.float32) * active
+    slot = (np.arange(steps)[:, None] + random.integers(length, size=agents)) // length
+    return np.take_along_axis(pushes, slot[:, None], 0)
+
+
+def play(world: World, policy: SourcePolicy, manifest: Manifest, *seed: int) -> Array:
+    """One episode of each agent, as rows without the best policy's. Blown-up ones are left out."""
+    settings, device, random = manifest.recording, world.obs.device, np.random.default_rng(seed)
+    shape = world.max_steps, manifest.action_size, world.agents
+    noise = bursts(random, shape, settings["burst_share"], settings["burst_steps"])
+    actions = torch.from_numpy(random.standard_normal(shape, np.float32)).to(device) * policy.stddev
+    actions += settings["burst_stddev"] * torch.from_numpy(noise).to(device)
+    obs = actions.new_empty(world.max_steps, manifest.obs_size, world.agents)
+    outcomes = actions.new_zeros(world.max_steps, len(Outcome), world.agents)
+    counts = torch.zeros(world.agents, dtype=torch.int64, device=device)
+    world.reset(*seed)
+    for t in range(world.max_steps):
+        counts += world.playing
+        actions[t] += policy(obs[t].copy_(world.obs))[0]
+        world.step(actions[t])
+        outcomes[t] = world.outcome[: len(Outcome)]
+        if not world.playing.any():
+            break
+    lengths, results = counts.cpu().numpy(), outcomes.cpu().numpy()
+    last = results[lengths - 1, :, np.arange(world.agents)]
+    kept = (np.arange(world.max_steps) < lengths[:, None]) & (last[:, Outcome.DIVERGED, None] == 0)
+    agent, step = kept.nonzero()
+    rows = np.zeros(len(agent), manifest.row_type)
+    rows["obs"], rows["action"] = (x.cpu().numpy()[step, :, agent] for x in (obs, actions))
+    for outcome in (Outcome.REWARD, Outcome.TERMINATED, Outcome.TRUNCATED):
+        rows[outcome.name.lower()] = results[step, outcome, agent]
+    rows["step"], rows["steps_left"] = step, lengths[agent] - 1 - step
+    rows["success"] = last[agent, Outcome.TRUNCATED]
+    return rows
+
+
+def label(rows: Array, best: SourcePolicy) -> None:
+    for span in spans(len(rows), _LABEL_ROWS):
+        obs = torch.from_numpy(rows["obs"][span].copy()).to(best.stddev.device)
+        action, value = best(obs.T)
+        rows["best_action"][span], rows["best_value"][span] = action.T.cpu(), value.cpu()

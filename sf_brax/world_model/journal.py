@@ -1,0 +1,72 @@
+"""What a world model's training writes: the log, the bar, summaries, checkpoints and plots."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+
+from sf_brax.config.settings import SaveSettings
+from sf_brax.listeners.diagnostics import Diagnostics
+from sf_brax.runs import progress_lines
+from sf_brax.runs.checkpoint_writer import CheckpointWriter
+from sf_brax.runs.formats import Snapshot
+from sf_brax.runs.listener import Listeners
+from sf_brax.runs.log import RunLog
+from sf_brax.runs.summaries import SummaryWriter
+from sf_brax.world_model.settings import TrainConfig
+
+log = logging.getLogger(__name__)
+_PLOTTER = "sf_brax.world_model.plots:Plotter"
+_REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
+
+
+class Journal:
+    def __init__(self, config: TrainConfig, env: str, total: int, run_log: RunLog) -> None:
+        folder, self._total, self._run_log = config.folder, total, run_log
+        plots = Diagnostics(folder, lambda _, step: f"{env} at step {step:,}", plotter=_PLOTTER)
+        self._listeners = Listeners([plots] if config.run.diagnostics else [])
+        saving = SaveSettings(keep_checkpoints=config.run.keep_checkpoints)
+        self._checkpoints = CheckpointWriter(folder, saving, 0, self._listeners.checkpoint_saved)
+        self._summaries = SummaryWriter(folder)
+        self._speed = self._loss = math.nan
+        self._reported = self._drawn = time.monotonic()
+        self._listeners.begin()
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        self._summaries.add(step, values)
+        self._speed = values.get("perf/steps_per_second", self._speed)
+        self._loss = values.get("train/loss", self._loss)
+
+    def save(self, snapshot: Snapshot) -> None:
+        self._checkpoints.offer(snapshot)
+        self._checkpoints.save_now()
+        self._summaries.flush()
+
+    def _report(self, step: int) -> None:
+        log.info(
+            "Step %d of %d: %.1f steps/s, loss %.4g", step, self._total, self._speed, self._loss
+        )
+        self._summaries.flush()
+
+    def _bar(self, step: int, width: int) -> str:
+        left = progress_lines.clock((self._total - step) / self._speed)
+        text = f"{step:,}/{self._total:,} steps, {self._speed:.0f}/s, "
+        text += f"loss {self._loss:.4g}, {left} left"
+        return progress_lines.drawn(step / self._total, text.replace("nan", "?"), width)
+
+    def tick(self, step: int) -> None:
+        now = time.monotonic()
+        if now - self._reported >= _REPORT_SECONDS:
+            self._reported = now
+            self._report(step)
+        if now - self._drawn >= _BAR_SECONDS:
+            self._drawn = now
+            self._run_log.show_footer(lambda width: self._bar(step, width))
+
+    def close(self, step: int, hurried: Callable[[], bool]) -> bool:
+        """Returns whether the newest snapshot is on disk."""
+        self._run_log.show_footer(None)
+        self._report(step)
+        saved = self._checkpoints.close()
+        self._listeners.close(hurried)
+        return saved

@@ -1,0 +1,64 @@
+"""Chooses the checkpoints that a new recording plays, and describes it in a manifest."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sf_brax.config.option import options_of
+from sf_brax.config.settings import EnvSettings, ModelSettings
+from sf_brax.errors import UsageError
+from sf_brax.replay.trained import find_trained
+from sf_brax.runs import checkpoint_files
+from sf_brax.runs.checkpoint_files import Found
+from sf_brax.world_model.manifest import Manifest
+from sf_brax.world_model.settings import RECORDING_OPTIONS
+
+log = logging.getLogger(__name__)
+MAX_CHECKPOINTS = 16
+ENV_CHANGES = ("pipeline", "env_kwargs", "episode_length")
+_SOURCE_SETTINGS = (*options_of(EnvSettings), *options_of(ModelSettings), "reward_scale", "gamma")
+
+
+def _loadable(paths: list[Path]) -> list[Found]:
+    found = []
+    for path in paths:
+        try:
+            found.append(checkpoint_files.load(path))
+        except UsageError as cause:
+            log.warning("%s It is left out.", cause)
+    return found
+
+
+def _early_to_late(run: Path, policy: int) -> list[Found]:
+    by_frames = {checkpoint_files.frames(p): p for p in checkpoint_files.every(run, policy)}
+    paths = list(by_frames.values())
+    chosen = np.linspace(0, len(paths) - 1, min(len(paths), MAX_CHECKPOINTS)).round().astype(int)
+    if min(by_frames) > max(by_frames) / 2:
+        log.warning(
+            "%s has only late checkpoints, so the data will be of one skill. Training with "
+            "--save_milestones_sec keeps early ones.",
+            run,
+        )
+    return _loadable([paths[index] for index in chosen])
+
+
+def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
+    """A manifest without shards, and the checkpoints that it names."""
+    wanted = ("experiment", "train_dir", "policy_index", *ENV_CHANGES)
+    trained = find_trained({k: typed[k] for k in wanted if typed.get(k) is not None})
+    run, policy = trained.config.folder, trained.policy
+    marked = checkpoint_files.listed(checkpoint_files.policy_folder(run, policy), "best")
+    best = (_loadable(marked[-1:]) or [trained.found])[0]
+    players = _early_to_late(run, policy) or [trained.found]
+    recording = {name: typed.get(name, x.default) for name, x in RECORDING_OPTIONS.items()}
+    values, shape = trained.config.to_json_values(), trained.own_shape()
+    source = {name: values[name] for name in _SOURCE_SETTINGS}
+    names = [found.path.name for found in players]
+    manifest = Manifest(
+        shape.obs_size, shape.action_size, source, recording, names, best.path.name, []
+    )
+    _ = manifest.config.env.spec
+    return manifest, [*players, best]
