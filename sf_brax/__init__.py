@@ -1,8 +1,8 @@
 """An asynchronous actor-learner RL trainer for Brax.
 
 The public Python interface is `make_env`, `UsageError`, and the `main` of each command: `train`,
-`enjoy`, `export`, `inspect_run` and `launch`. Every other module and name is internal, and may
-change in any release.
+`enjoy`, `export`, `inspect_run`, `launch` and `world_model`. Every other module and name is
+internal, and may change in any release.
 """
 
 from typing import TYPE_CHECKING, Any
