@@ -22,7 +22,11 @@ def main() -> None:
         returns = []
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                flags = {"train_for_env_steps": frames, "eval_every_steps": frames, "eval_agents": 32}
+                flags = {
+                    "train_for_env_steps": frames,
+                    "eval_every_steps": frames,
+                    "eval_agents": 32,
+                }
                 train(env=env, seed=seed, train_dir=folder, diagnostics=False, **flags).succeed()
                 returns.append(last_scalar(Path(folder, env), "eval/episode_reward"))
         print_row([env, *returns])

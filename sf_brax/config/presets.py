@@ -2,9 +2,9 @@
 
 from typing import Any
 
-# Chosen on walker2d. A short horizon rewards a lunge and a fall, hence the long rollouts and the
-# high discount; and a small network gets through more frames in the same time.
-_TUNED: dict[str, Any] = {
+# A small network gets through more frames in the same time. With a short horizon walker2d settles
+# for a lunge and a fall, hence the long rollouts and the high discount.
+_LONG: dict[str, Any] = {
     "rollout": 64,
     "num_epochs": 3,
     "num_batches_per_epoch": 32,
@@ -15,16 +15,36 @@ _TUNED: dict[str, Any] = {
     "lr_schedule_kl_threshold": 0.016,
     "encoder_mlp_layers": (128, 64),
 }
-_TUNED_BY_ENV: dict[str, dict[str, Any]] = {
+# Where a short horizon will do, frequent updates learn far more from a frame.
+_SHORT: dict[str, Any] = _LONG | {
+    "rollout": 16,
+    "num_epochs": 4,
+    "num_batches_per_epoch": 16,
+    "batch_size": 2048,
+    "gamma": 0.98,
+    "gae_lambda": 0.95,
+    "initial_stddev": 0.5,
+    "exploration_loss_coeff": 0.0,
+    "lr_schedule_kl_threshold": 0.025,
+}
+_TUNED: dict[str, dict[str, Any]] = {
     # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
-    "ant": {
-        "initial_stddev": 0.4,
-        "exploration_loss_coeff": 0.0,
-        "rollout": 16,
-        "num_batches_per_epoch": 8,
-        "gamma": 0.98,
-        "gae_lambda": 0.95,
-    },
+    "ant": _SHORT
+    | {"initial_stddev": 0.4, "num_epochs": 3, "lr_schedule_kl_threshold": 0.016}
+    | {"num_batches_per_epoch": 8, "batch_size": 4096},
+    # Without a bonus, halfcheetah's noise dies out on a slow gait.
+    "halfcheetah": _SHORT
+    | {"num_epochs": 5, "initial_stddev": 0.7, "exploration_loss_coeff": 0.01},
+    # With a long horizon, hopper prefers standing still.
+    "hopper": _LONG
+    | {"rollout": 32, "batch_size": 2048, "gamma": 0.99, "gae_lambda": 0.95}
+    | {"exploration_loss_coeff": 0.005, "lr_adaptive_max": 0.004},
+    "humanoidstandup": _LONG,
+    # A stroke pays off only seconds later.
+    "swimmer": _LONG
+    | {"rollout": 128, "num_batches_per_epoch": 64, "gamma": 0.9995, "gae_lambda": 0.995}
+    | {"lr_schedule_kl_threshold": 0.03},
+    "walker2d": _LONG,
 }
 _REFERENCE_BY_ENV: dict[str, dict[str, Any]] = {"humanoid": {"encoder_mlp_layers": (512, 256, 128)}}
 _PIPELINES = {"swimmer": "generalized"}
@@ -38,6 +58,6 @@ def default_pipeline(env: str) -> str:
 
 
 def preset_values(preset: str, env: str) -> dict[str, Any]:
-    if preset == "reference":
-        return dict(_REFERENCE_BY_ENV.get(env, {}))
-    return _TUNED | _TUNED_BY_ENV.get(env, {})
+    return dict(
+        _REFERENCE_BY_ENV.get(env, {}) if preset == "reference" else _TUNED.get(env, _SHORT)
+    )

@@ -50,7 +50,7 @@ def import_brax_envs() -> ModuleType:
 
 def load_env(spec: EnvSpec) -> Any:
     envs = import_brax_envs()
-    defaults = {"n_frames": 1} | {
+    defaults = {"n_frames": 1, "vel_damping": 0.0} | {
         name: parameter.default
         for name, parameter in inspect.signature(envs._envs[spec.name]).parameters.items()
         if name not in ("backend", "kwargs")
@@ -64,8 +64,13 @@ def load_env(spec: EnvSpec) -> Any:
         if not _resembles(value, defaults[name]) or (name == "n_frames" and not _is_count(value)):
             like = "a whole number from 1" if name == "n_frames" else f"like {defaults[name]!r}"
             raise UsageError(f"The argument {name} of {spec.name} must be {like}, not {value!r}.")
+    kwargs = spec.kwargs
+    damping = kwargs.pop("vel_damping", None)  # a field of the model, and no argument of Brax's
     with quiet(), _quiet_mujoco():
-        return envs.get_environment(spec.name, backend=spec.pipeline, **spec.kwargs)
+        env = envs.get_environment(spec.name, backend=spec.pipeline, **kwargs)
+    if damping is not None:
+        env.sys = env.sys.replace(vel_damping=float(damping))
+    return env
 
 
 def _is_count(value: Any) -> bool:

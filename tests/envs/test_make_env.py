@@ -13,7 +13,7 @@ import torch
 import sf_brax
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs import create
-from sf_brax.envs.brax_source import import_brax_envs
+from sf_brax.envs.brax_source import import_brax_envs, load_env
 from sf_brax.envs.prepare import prepare
 from sf_brax.kernel import flatten
 
@@ -170,3 +170,15 @@ def test_a_warm_start_is_silent_and_does_not_import_jax():
     code += "; print('jax' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("False\n", "")
+
+
+@pytest.mark.parametrize(("kwargs", "growth"), [("{}", 1), ('{"vel_damping": 0}', 0)])
+def test_stock_walker2d_gains_speed_from_nothing_unless_told_not_to(kwargs, growth):
+    system = load_env(EnvSpec("walker2d", "spring", kwargs_json=kwargs)).sys
+    from brax.base import Motion, Transform
+    from brax.spring import integrator
+
+    links, still = (system.num_links(),), Motion.zero((system.num_links(),))
+    flying = still.replace(vel=still.vel + 1)
+    _, later = integrator.integrate(system, Transform.zero(links), flying, still)
+    np.testing.assert_allclose(later.vel, np.exp(growth * system.opt.timestep), rtol=1e-6)
