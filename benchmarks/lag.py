@@ -14,7 +14,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="walker2d")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
-    parser.add_argument("--frames", type=float, default=16e6)
+    parser.add_argument("--frames", type=float, default=20e6)
+    parser.add_argument("--env_kwargs", default='{"vel_damping": 0}')
     args = parser.parse_args()
     period = int(args.frames) // _MARKS
     marks = [f"{(k + 1) * period / 1e6:g}M" for k in range(_MARKS)]
@@ -24,6 +25,7 @@ def main() -> None:
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 flags = {"env": args.env, "seed": seed, "async_rl": is_async, "diagnostics": False}
+                flags["env_kwargs"] = args.env_kwargs
                 limits = {"train_for_env_steps": _MARKS * period, "eval_every_steps": period}
                 train(train_dir=folder, **flags, **limits).succeed()
                 evaluations = scalars(Path(folder, args.env))["eval/episode_reward"]

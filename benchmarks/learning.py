@@ -5,7 +5,6 @@ runs stay in `--results`, for `benchmarks.curves`.
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 
@@ -31,14 +30,12 @@ def main() -> None:
     parser.add_argument("--frames", type=float, default=100e6)
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--results", type=Path, default=RESULTS)
-    parser.add_argument("--env_kwargs", default="{}")
     args = parser.parse_args()
     config, policies = resolve({"env": args.env}), []
     for seed in args.seeds:
         folder = args.results / f"{args.env}_{seed}"
         run = train(
             env=args.env,
-            env_kwargs=args.env_kwargs,
             seed=seed,
             train_dir=args.results,
             experiment=folder.name,
@@ -52,7 +49,7 @@ def main() -> None:
             policies.append((seed, folder, *last_milestone(run, args.seconds)))
         policies.append((seed, folder, curve.frames[-1], curve.seconds[-1], None))
     print(hardware(), table(HEADER, []), sep="\n", flush=True)
-    player = StockPlayer(args.env, config.env.pipeline, **json.loads(args.env_kwargs))
+    player = StockPlayer(args.env, config.env.pipeline)
     for seed, folder, frames, seconds, checkpoint in policies:
         play = player.play(folder, checkpoint=checkpoint)
         print_row([str(seed), frames, seconds, play.returns.mean(), play.lengths.mean()])

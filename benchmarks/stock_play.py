@@ -52,13 +52,9 @@ class Play:
 
 
 class StockPlayer:
-    def __init__(
-        self, name: str, pipeline: str, vel_damping: float | None = None, **kwargs: float
-    ) -> None:
+    def __init__(self, name: str, pipeline: str) -> None:
         with quiet():
-            self.env = import_brax_envs().get_environment(name, backend=pipeline, **kwargs)
-        if vel_damping is not None:
-            self.env.sys = self.env.sys.replace(vel_damping=float(vel_damping))
+            self.env = import_brax_envs().get_environment(name, backend=pipeline)
         self._reset, self._step = (jax.jit(jax.vmap(f)) for f in (self.env.reset, self.env.step))
 
     def play(
