@@ -67,6 +67,7 @@ endef
 
 .venv/.ready-dev: pyproject.toml
 	$(call environment,$(BIN),.[dev])
+	touch .venv/.ready
 
 .venv-sf/.ready: pyproject.toml
 	$(call environment,$(SF_BIN),$(SF_EXTRAS))

@@ -60,7 +60,8 @@ class Generation:
                 yield _hang_failure(hang, child)
         # A stopped process stalls the rest too, and then it alone is to blame.
         all_alive = all(watchdog.is_beating for watchdog in self._watchdogs.values())
-        if (hang := self._stall.check(elapsed, everyone)) and all_alive:
+        running = self.board.order is Order.RUN  # until then, they may wait for other policies
+        if running and (hang := self._stall.check(elapsed, everyone)) and all_alive:
             yield _hang_failure(hang, self.children[0])
 
     def stop(self, grace: float) -> Iterator[Message]:

@@ -21,7 +21,7 @@ from sf_brax.kernel.target import CUDA, host_cpu
 def specs():
     for name in ENV_NAMES:
         for pipeline in set(supported_pipelines(name)) - {"mjx"}:
-            quick = pipeline == default_pipeline(name) or name == "hopper"
+            quick = pipeline == default_pipeline(name)
             spec = EnvSpec(name, pipeline)
             yield pytest.param(
                 spec, id=f"{name}-{pipeline}", marks=[] if quick else pytest.mark.slow

@@ -3,10 +3,14 @@
 import json
 import os
 import signal
+import time
 
 import torch
 
 from benchmarks.harness import scalars
+from sf_brax.supervisor.generation import Generation
+from sf_brax.workers.heartbeat import Order, Phase
+from sf_brax.workers.placement import Seat
 
 PAIR = {"num_policies": 2, "serial_mode": True, "episode_length": 20}
 
@@ -17,6 +21,27 @@ def newest(run, policy):
 
 def genes(run, policy):
     return json.loads((run / f"policy_{policy:02d}_cfg.json").read_text())
+
+
+def wait_with_a_pulse(channel, board):
+    while True:
+        board.heartbeat("Idle").enter(Phase.WAITING)
+        time.sleep(0.02)
+
+
+def test_waiting_for_the_other_policies_to_start_is_no_stall():
+    seat = Seat("idle", ("Idle",))
+    generation = Generation([seat], interval=1)
+    try:
+        generation.spawn(seat, wait_with_a_pulse)
+        while generation.board.pulse("Idle").beats < 100:
+            assert not list(generation.poll())
+        generation.board.give(Order.RUN)
+        while not (failures := list(generation.poll())):
+            pass
+        assert "all waiting for each other" in failures[0].text
+    finally:
+        generation.kill()
 
 
 def test_policies_train_apart_and_a_death_restarts_only_its_own(train, tmp_path):
