@@ -14,7 +14,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="walker2d")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
-    parser.add_argument("--frames", type=float, default=20e6)
+    parser.add_argument("--frames", type=float, default=12e6)
     parser.add_argument("--env_kwargs", default='{"vel_damping": 0}')
     args = parser.parse_args()
     period = int(args.frames) // _MARKS

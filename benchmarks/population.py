@@ -1,6 +1,7 @@
-"""Four policies that start from a learning rate 100 times too low, with and without PBT.
+"""Four policies that start from a learning rate 50 times too low, beside single policies.
 
-Nothing here is timed.
+Episodes are short and the average is over many, so that one period's progress shows above the
+noise. Nothing here is timed.
 """
 
 import argparse
@@ -9,23 +10,24 @@ from pathlib import Path
 
 from benchmarks.harness import print_row, scalars, table, train
 
-_POLICIES, _GOOD_RATE = 4, 1e-3
-_COMMON = {"env": "hopper", "seed": 0, "serial_mode": True, "lr_schedule": "constant"}
-_COMMON |= {"env_agents": 256, "num_batches_per_epoch": 8, "diagnostics": False}
-_PBT = {"with_pbt": True, "num_policies": _POLICIES, "pbt_mutation_rate": 0.8}
-_PBT |= {"pbt_perturb_min": 1.5, "pbt_perturb_max": 3, "pbt_replace_reward_gap": 0.02}
-_PBT |= {"pbt_replace_fraction": 0.5, "pbt_start_mutation": 0, "pbt_period_env_steps": 150_000}
+_POLICIES, _GOOD_RATE, _BAD_RATE = 4, 5e-4, 1e-5
+_COMMON = {"env": "reacher", "seed": 0, "serial_mode": True, "diagnostics": False}
+_COMMON |= {"env_agents": 256, "episode_length": 50, "stats_avg": 1024}
+_COMMON |= {"lr_schedule": "constant", "num_batches_per_epoch": 8, "initial_stddev": 1}
+_PBT = {"with_pbt": True, "num_policies": _POLICIES, "pbt_start_mutation": 0}
+_PBT |= {"pbt_period_env_steps": 100_000, "pbt_replace_fraction": 0.5, "pbt_replace_reward_gap": 0}
+_PBT |= {"pbt_mutation_rate": 1, "pbt_perturb_min": 2, "pbt_perturb_max": 4}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=float, default=4e6, help="of each policy")
+    parser.add_argument("--frames", type=float, default=1.5e6, help="of each policy")
     args = parser.parse_args()
     print(table(["Run", "First rate", "Last rates", "Last returns"], []), flush=True)
     for name, rate, flags in [
+        ("Population", _BAD_RATE, _PBT),
+        ("One policy", _BAD_RATE, {}),
         ("One policy", _GOOD_RATE, {}),
-        ("One policy", _GOOD_RATE / 100, {}),
-        ("Population", _GOOD_RATE / 100, _PBT),
     ]:
         with tempfile.TemporaryDirectory() as folder:
             limit = {"train_for_env_steps": int(args.frames), "learning_rate": rate}

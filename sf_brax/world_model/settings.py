@@ -133,7 +133,7 @@ class EvaluateSettings:
     train_dir: str = option("train_dir", "Folder that holds the experiments")
     dataset: str | None = option(None, "Folder of a recording (default: the run's own)")
     json: bool = option(False, "Print one JSON object, keyed by metric")
-    episodes: int = option(32, "Episodes for each controller (0: none)", low=0, high=4096)
+    episodes: int = option(64, "Episodes for each controller (0: none)", low=0, high=4096)
     seed: int = option(0, "Seeds the choice of windows, the envs and the planner", low=0)
     device: str = option("auto", "auto takes a GPU if there is one", choices=_DEVICES)
 
@@ -142,8 +142,8 @@ class EvaluateSettings:
 class PlannerSettings:
     """Planner"""
 
-    plan_samples: int = option(64, "Plans tried at each step", low=2, high=4096)
+    plan_samples: int = option(32, "Plans tried at each step", low=2, high=4096)
     plan_stddev: float = option(0.4, "Of a plan's departures from the action head", low=0, high=10)
     plan_temperature: float = option(
-        1.0, "The lower, the greedier. In standard deviations of a step's reward", above=0
+        10.0, "The lower, the greedier. In standard deviations of a step's reward", above=0
     )

@@ -6,7 +6,7 @@ from benchmarks.harness import Command, as_flags, train
 from sf_brax import world_model
 from tests.conftest import SMALL
 
-RECORDING = {"experiment": "walker2d", "steps": 6000, "episode_length": 110, "device": "cpu"}
+RECORDING = {"experiment": "walker2d", "steps": 6000, "episode_length": 180, "device": "cpu"}
 TINY = {"latent_size": 8, "hidden_size": 32, "batch_size": 64, "seed": 3, "device": "cpu"}
 TINY |= {"num_threads": 1, "diagnostics": False}
 

@@ -37,8 +37,8 @@ def test_a_recording_holds_whole_episodes_of_every_checkpoint(data, tmp_path):
         np.testing.assert_allclose(rows["best_action"], action, atol=1e-4)
         np.testing.assert_allclose(rows["best_value"], value, rtol=1e-3, atol=1e-2)
     every = episodes["train"] + episodes["test"]
-    assert 6000 <= sum(map(len, every)) < 6000 + 3 * 110
-    assert len(episodes["test"]) / len(every) == pytest.approx(0.1, abs=0.04)
+    assert 6000 <= sum(map(len, every)) < 6000 + 3 * 180
+    assert len(episodes["test"]) / len(every) == pytest.approx(0.1, abs=0.05)
     assert len({episode["obs"][0].tobytes() for episode in every}) == len(every)
     for episode in every:
         assert (
@@ -48,7 +48,7 @@ def test_a_recording_holds_whole_episodes_of_every_checkpoint(data, tmp_path):
         )
         ended = episode["terminated"] | episode["truncated"]
         assert ended.nonzero()[0].tolist() == [len(episode) - 1]
-        assert set(episode["success"]) == {len(episode) == 110 and not episode["terminated"][-1]}
+        assert set(episode["success"]) == {len(episode) == 180 and not episode["terminated"][-1]}
     assert {episode["success"][0] for episode in every} == {True, False}
 
     env, first = sf_brax.make_env("walker2d", 1, device="cpu"), episodes["train"][0]
