@@ -64,7 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=sorted(PUBLISHED), choices=PUBLISHED)
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--results", type=Path, default=RESULTS)
     args = parser.parse_args()
     goals = {env: peer_return(env, args.results) for env in args.envs}

@@ -74,7 +74,7 @@ def estimate(ranks: int, frames: int, collectives: int, sent: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="of training, for each figure")
+    parser.add_argument("--seconds", type=float, default=12, help="of training, for each figure")
     parser.add_argument("--presets", nargs="+", default=["reference", "tuned"])
     args = parser.parse_args()
     if os.geteuid() or len(os.sched_getaffinity(0)) < 2:

@@ -46,8 +46,8 @@ def test_a_killed_worker_is_replaced(device, component, train, latest):
     shared_before = set(os.listdir("/dev/shm"))
     run = train(device=device, train_for_env_steps=10**12, save_every_sec=0.5)
     saved = int(run.wait_for(r"Saving .*_(\d+)\.pth"))
-    os.kill(run.pid_of(component), signal.SIGKILL)
-    run.wait_for(f"{component}.* was killed by SIGKILL")
+    os.kill(pid := run.pid_of(component), signal.SIGKILL)
+    run.wait_for(rf"\(process {pid}\) was killed by SIGKILL")  # it names whichever was at work
     resumed = int(run.wait_for(r"self.env_steps=(\d+)"))
     run.wait_for(r"Saving .*_(\d+)\.pth", run.log.count("Saving ") + 1)
     run.process.terminate()
