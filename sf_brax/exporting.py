@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sf_brax.algo.model import Model
 from sf_brax.algo.normaliser import CLIP
-from sf_brax.config.settings import EnvSettings
+from sf_brax.config.env_settings import EnvSettings
 from sf_brax.errors import UsageError
 from sf_brax.replay.trained import Trained
 

@@ -10,6 +10,7 @@ from sf_brax.errors import UsageError
 _MODULES = {
     "hub": ("huggingface_hub",),
     "onnx": ("onnx",),
+    "playground": ("mujoco_playground",),
     "sample-factory": ("sample_factory",),
     "video": ("av", "PIL"),
     "wandb": ("wandb",),

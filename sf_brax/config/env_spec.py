@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from sf_brax.config import playground
 from sf_brax.errors import UsageError, suggestion
 
 ENV_NAMES = (
@@ -19,12 +20,12 @@ ENV_NAMES = (
     "swimmer",
     "walker2d",
 )
-PIPELINES = ("spring", "positional", "generalized", "mjx")
+PIPELINES = ("spring", "positional", "generalized", "mjx", "warp")
 ENGINES = ("auto", "fused", "xla")
 
 
 def check_env_name(name: str) -> None:
-    if name not in ENV_NAMES:
+    if name not in ENV_NAMES and not playground.is_env(name):
         raise UsageError(
             f"Unknown env {name!r}.{suggestion(name, ENV_NAMES)} "
             f"The envs are {', '.join(ENV_NAMES)}."
@@ -32,7 +33,9 @@ def check_env_name(name: str) -> None:
 
 
 def supported_pipelines(name: str) -> tuple[str, ...]:
-    return ("generalized",) if name == "swimmer" else PIPELINES
+    if playground.is_env(name):
+        return playground.PIPELINES
+    return ("generalized",) if name == "swimmer" else PIPELINES[:4]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class EnvSpec:
     kwargs_json: str = "{}"
     clamp_actions: bool = False
     clamp_rew_obs: bool = False
+    domain_randomization: bool = False
 
     def __post_init__(self) -> None:
         check_env_name(self.name)
@@ -51,6 +55,8 @@ class EnvSpec:
                 f"{self.name} has no pipeline {self.pipeline!r}.{suggestion(self.pipeline, known)} "
                 f"It runs on {', '.join(known)}."
             )
+        if self.domain_randomization and not playground.is_env(self.name):
+            raise UsageError("--domain_randomization works only with Playground's envs.")
         if "backend" in self.kwargs:
             raise UsageError(
                 "Choose Brax's backend with 'pipeline', not as an argument of the env."

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sf_brax.config import playground
+
 # A small network gets through more frames in the same time. With a short horizon walker2d settles
 # for a lunge and a fall, hence the long rollouts and the high discount.
 _LONG: dict[str, Any] = {
@@ -54,10 +56,14 @@ LEARNING_GROUPS = ("batch", "returns", "loss", "optimiser", "model")
 
 
 def default_pipeline(env: str) -> str:
+    if playground.is_env(env):
+        return playground.default_pipeline(env)
     return _PIPELINES.get(env, "positional")
 
 
 def preset_values(preset: str, env: str) -> dict[str, Any]:
+    if playground.is_env(env):
+        return playground.preset_values(preset, env)
     return dict(
         _REFERENCE_BY_ENV.get(env, {}) if preset == "reference" else _TUNED.get(env, _SHORT)
     )

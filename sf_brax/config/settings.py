@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config.env_spec import ENGINES, PIPELINES, EnvSpec
+from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import Option, option, options_of, settings_of
 
 
@@ -40,29 +40,14 @@ class RunSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnvSettings:
-    """Env"""
-
-    env: str = option("", "Brax env, such as walker2d, ant, halfcheetah, hopper or humanoid")
-    pipeline: str = option("positional", "Brax's physics pipeline", choices=PIPELINES)
-    env_engine: str = option("auto", "auto is fused where that works, else XLA", choices=ENGINES)
-    env_agents: int = option(2048, "Agents per rollout worker", low=1, high=2**24)
-    episode_length: int = option(1000, "Time limit, in env steps", low=1, high=2**24)
-    action_repeat: int = option(1, "Env steps per action", low=1, high=1000)
-    env_kwargs: str = option("{}", "Arguments of the Brax env, as a JSON object", is_json=True)
-    clamp_actions: bool = option(False, "Clamp actions to [-1, 1]")
-    clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
-
-    @property
-    def spec(self) -> EnvSpec:
-        clamps = self.clamp_actions, self.clamp_rew_obs
-        return EnvSpec(self.env, self.pipeline, self.action_repeat, self.env_kwargs, *clamps)
-
-
-@dataclass(frozen=True, kw_only=True)
 class PlacementSettings:
     """Devices and processes"""
 
+    engine: str = option(
+        "sf_brax",
+        "Whose runner trains: ours, or stock Sample Factory's on our envs",
+        choices=("sf_brax", "sample_factory"),
+    )
     device: str = option("auto", "auto takes a GPU if there is one", choices=("auto", "cpu", "gpu"))
     precision: str = option(
         "auto",

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from sf_brax.config import playground
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.playground import source as playground_source
 from sf_brax.errors import UsageError, suggestion
 
 
@@ -50,6 +52,9 @@ def import_brax_envs() -> ModuleType:
 
 def load_env(spec: EnvSpec) -> Any:
     envs = import_brax_envs()
+    if playground.is_env(spec.name):
+        with quiet(), _quiet_mujoco():
+            return playground_source.load(spec)
     defaults = {"n_frames": 1, "vel_damping": 0.0} | {
         name: parameter.default
         for name, parameter in inspect.signature(envs._envs[spec.name]).parameters.items()

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from sf_brax.config import playground
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.playground import source as playground_source
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.kernel import cache
@@ -39,15 +41,14 @@ def _brax_sources() -> list[Path]:
 def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
     ours = ("agent.py", "brax_source.py", "fuse.py", "shape.py")
     sources = [*(Path(__file__).with_name(name) for name in ours), *_brax_sources()]
+    if playground.is_env(spec.name):
+        sources += playground_source.source_files(spec)
     packages = ("jax", "jaxopt", "mujoco", "mujoco-mjx")
     return cache.Key(f"{spec.name}-{spec.pipeline}", spec, target, sources, packages)
 
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
-    notes = entry.notes
-    names = tuple(notes["state_fields"]), tuple(notes["metrics"])
-    shape = EnvShape(notes["obs_size"], notes["action_size"], *names)
-    return PreparedEnv(spec, shape, entry)
+    return PreparedEnv(spec, EnvShape.from_notes(entry.notes), entry)
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
@@ -83,9 +84,9 @@ def prepare(
 
     agent = Agent(spec)
     on_shape(agent.shape)
-    if spec.pipeline == "mjx" and engine == "fused":
-        fall_back(spec, engine, "the kernel compiler does not handle MJX")
-    if engine != "xla" and spec.pipeline != "mjx":
+    if spec.pipeline == "warp" and engine == "fused":
+        fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
+    if engine != "xla" and spec.pipeline != "warp":
         announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
         started = time.monotonic()
         try:

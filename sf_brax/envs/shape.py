@@ -1,7 +1,9 @@
 """The sizes and row names that both engines share. Tensors are `[row, agent]`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from enum import IntEnum
+from typing import Any
 
 KEY_FIELDS = ("key[0]", "key[1]")
 
@@ -28,6 +30,21 @@ class EnvShape:
     action_size: int
     state_fields: tuple[str, ...]  # a name for each 32-bit word of an agent's state
     metrics: tuple[str, ...] = ()  # the env's own scalars, such as the terms of its reward
+    # If not 0, the last rows of an observation are the critic's, and the rows before the actor's.
+    privileged_size: int = 0
+    # If not empty, each row of an action is a whole number below its entry here, held as a float.
+    choices: tuple[int, ...] = ()
+
+    @classmethod
+    def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
+        """From its fields as JSON holds them. Other keys are left out."""
+        values = {field.name: notes[field.name] for field in fields(cls)}
+        tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        return cls(**tupled)
+
+    @property
+    def actor_obs_size(self) -> int:
+        return self.obs_size - self.privileged_size
 
     @property
     def outcome_rows(self) -> int:

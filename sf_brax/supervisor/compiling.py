@@ -1,5 +1,6 @@
 """Gets the env from the cache, or else from a watched process that imports JAX."""
 
+import dataclasses
 import logging
 from collections.abc import Callable
 
@@ -23,7 +24,7 @@ def prepared_env(
     if env := find_prepared(spec, engine, target):
         plan.check_sizes(env.shape)
         return env
-    log.info("Loading %s from Brax...", spec)
+    log.info("Loading %s...", spec)
     seat = Seat("compiler", (entry.COMPILER,))
     generation = Generation([seat], plan.config.report.heartbeat_reporting_interval)
     try:
@@ -31,8 +32,8 @@ def prepared_env(
         while go_on():
             for message in generation.poll():
                 match message:
-                    case EnvShape(obs_size, action_size):  # most of its state will be dropped
-                        plan.check_sizes(EnvShape(obs_size, action_size, ()))
+                    case EnvShape():  # most of its state will be dropped
+                        plan.check_sizes(dataclasses.replace(message, state_fields=()))
                     case PreparedEnv():
                         plan.check_sizes(message.shape)
                         return message

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import options_of
-from sf_brax.config.settings import EnvSettings, ModelSettings
+from sf_brax.config.settings import ModelSettings
 from sf_brax.errors import UsageError
 from sf_brax.replay.trained import find_trained
 from sf_brax.runs import checkpoint_files

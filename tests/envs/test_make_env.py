@@ -120,7 +120,6 @@ def test_an_agent_that_blows_up_is_reset_and_leaves_the_others_alone(poison):
         ({"ctrl_cost": 1.0}, "Did you mean ctrl_cost_weight"),
         ({"healthy_z_range": 1.0}, r"must be like \(0.8, 2.0\)"),
         ({"n_frames": 0}, "whole number from 1"),
-        ({"pipeline": "mjx", "engine": "fused"}, "does not handle MJX"),
     ],
 )
 def test_bad_arguments_are_explained(arguments, message):

@@ -1,0 +1,75 @@
+"""A user's class or function, named as `package.module:Name` or `file.py:Name`."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sf_brax.errors import UsageError, suggestion
+
+
+def split(flag: str, reference: str) -> tuple[str, str]:
+    """The file or module, and the name in it."""
+    place, _, name = reference.rpartition(":")
+    is_module = all(part.isidentifier() for part in place.split("."))
+    if not name.isidentifier() or not (is_module or place.endswith(".py")):
+        raise UsageError(
+            f"{flag} must look like package.module:Name or file.py:Name, not {reference!r}."
+        )
+    return place, name
+
+
+def anchored(flag: str, reference: str) -> str:
+    """With a file's path made absolute, so that it means the same from any folder."""
+    place, name = split(flag, reference)
+    if not place.endswith(".py"):
+        return reference
+    return f"{os.path.abspath(os.path.expanduser(place))}:{name}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"{path.stem}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        if str(path.parent) not in sys.path:  # as for a script, the files beside it can be imported
+            sys.path.append(str(path.parent))
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def described(error: BaseException) -> str:
+    """An error in a user's code, with the innermost line that is not in an installed package."""
+    ours = str(Path(__file__).parents[1])
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(("<", ours, sys.prefix, sys.base_prefix))
+    ]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{where}"
+
+
+def load(flag: str, reference: str) -> Any:
+    """Runs the user's code."""
+    place, name = split(flag, anchored(flag, reference))
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise UsageError(f"{flag} names the file {place}, which does not exist.")
+    try:
+        module = _import_file(Path(place)) if is_file else importlib.import_module(place)
+    except Exception as error:
+        raise UsageError(f"{flag}: importing {place} failed with {described(error)}.") from error
+    if not hasattr(module, name):
+        raise UsageError(f"{flag}: {place} has no {name}.{suggestion(name, vars(module))}")
+    return getattr(module, name)
