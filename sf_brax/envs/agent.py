@@ -1,4 +1,4 @@
-"""One agent's episodes as pure JAX functions around Brax's own `step` and `reset`.
+"""One agent's episodes as pure JAX functions around an env's own `step` and `reset`.
 
 Both engines run these. An agent's whole state is packed into 32-bit words, so that it can be
 stored, shared and restored without knowing what the words mean.
@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs import observation
 from sf_brax.envs.brax_source import load_env, quiet
 from sf_brax.envs.shape import EnvShape
-from sf_brax.errors import UsageError
 
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 
@@ -33,6 +33,13 @@ class Step(NamedTuple):
     outcome: jax.Array  # rows as in `shape.Outcome`
 
 
+def _physics(state: Any) -> list[Any]:
+    """The positions and velocities of the joints, by Brax's names or by MuJoCo's."""
+    if hasattr(state, "pipeline_state"):
+        return [getattr(state.pipeline_state, name, 0.0) for name in ("q", "qd")]
+    return [state.data.qpos, state.data.qvel]
+
+
 class Agent:
     """`controls` is two integers: the episode length, and 1 to end every episode now."""
 
@@ -42,8 +49,7 @@ class Agent:
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
         with quiet():
             self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32))
-        if getattr(self._template.env.obs, "ndim", None) != 1:
-            raise UsageError(f"{spec}: the observation must be one flat array.")
+        obs_size, privileged = observation.sizes(self._template.env.obs, spec)
         fields = {
             jax.tree_util.keystr(path).lstrip(".") + (f"[{i}]" if leaf.shape else ""): leaf.dtype
             for path, leaf in jax.tree_util.tree_leaves_with_path(self._template)
@@ -52,7 +58,7 @@ class Agent:
         self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
         first = self._template.env
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
-        self.shape = EnvShape(first.obs.size, self.env.action_size, tuple(fields), metrics)
+        self.shape = EnvShape(obs_size, self.env.action_size, tuple(fields), metrics, privileged)
 
     def _pack(self, state: State) -> jax.Array:
         def words(x: jax.Array) -> jax.Array:
@@ -96,20 +102,19 @@ class Agent:
     def begin(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The packed state and the observation at the start of a fresh episode."""
         state = self._start(key)
-        return self._pack(state), self._clamp(state.env.obs)
+        return self._pack(state), self._clamp(observation.flat(state.env.obs))
 
     def _transition(
         self, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Step, jax.Array, jax.Array]:
         """A step without the reset, whether the episode ended, and the key for the next one."""
         state, earned = self._advance(self._unpack(words), action)
-        reward, metrics = earned[0], earned[1:]
-        physics = [getattr(state.env.pipeline_state, name, 0.0) for name in ("q", "qd")]
-        watched = jnp.concatenate([jnp.ravel(x) for x in (state.env.obs, reward, *physics)])
+        obs, reward, metrics = observation.flat(state.env.obs), earned[0], earned[1:]
+        watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
         terminated = sane & (state.env.done != 0)
         truncated = sane & ~terminated & (state.steps >= controls[0])
-        obs, reward = (jnp.where(sane, self._clamp(x), 0) for x in (state.env.obs, reward))
+        obs, reward = (jnp.where(sane, self._clamp(x), 0) for x in (obs, reward))
         state = state._replace(episode_return=state.episode_return + reward)
         rows = (reward, terminated, truncated, ~sane, state.episode_return, state.steps)
         outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])

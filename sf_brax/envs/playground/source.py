@@ -12,10 +12,14 @@ def source_files(spec: EnvSpec) -> list[Path]:
     found = importlib.util.find_spec("mujoco_playground")
     root = Path(found.origin).parent if found and found.origin else None
     theirs = [*root.rglob("*.py"), *root.rglob("*.xml")] if root else []
-    return [*Path(__file__).parent.glob("*.py"), *theirs]
+    here = Path(__file__).parent
+    return [*here.glob("*.py"), here.with_name("observation.py"), *theirs]
 
 
 def load(spec: EnvSpec) -> Any:
     from mujoco_playground import registry
 
-    return registry.load(spec.name, config_overrides={"impl": "jax", **spec.kwargs})
+    from sf_brax.envs.playground.adapter import PlaygroundEnv
+
+    env = registry.load(spec.name, config_overrides={"impl": "jax", **spec.kwargs})
+    return PlaygroundEnv(env, None)
