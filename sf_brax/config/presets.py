@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sf_brax.config import playground
+from sf_brax.config import env_names, playground
+from sf_brax.config.env_spec import OWN_PIPELINE, OWN_TIME_LIMIT
 
 # A small network gets through more frames in the same time. With a short horizon walker2d settles
 # for a lunge and a fall, hence the long rollouts and the high discount.
@@ -48,6 +49,20 @@ _TUNED: dict[str, dict[str, Any]] = {
     | {"lr_schedule_kl_threshold": 0.03},
     "walker2d": _LONG,
 }
+# Python steps these one by one, so frames are dear, and each is trained on many times.
+_GYMNASIUM_SIZES: dict[str, Any] = {"env_agents": 32, "episode_length": OWN_TIME_LIMIT}
+_GYMNASIUM: dict[str, Any] = {
+    "train_for_env_steps": 1_000_000,
+    "save_best_after": 50_000,
+    "rollout": 64,
+    "num_epochs": 8,
+    "num_batches_per_epoch": 8,
+    "batch_size": 256,
+    "gamma": 0.98,
+    "reward_scale": 1.0,
+    "lr_schedule_kl_threshold": 0.016,
+    "encoder_mlp_layers": (64, 64),
+}
 _REFERENCE_BY_ENV: dict[str, dict[str, Any]] = {"humanoid": {"encoder_mlp_layers": (512, 256, 128)}}
 _PIPELINES = {"swimmer": "generalized"}
 
@@ -58,12 +73,16 @@ LEARNING_GROUPS = ("batch", "returns", "loss", "optimiser", "model")
 def default_pipeline(env: str) -> str:
     if playground.is_env(env):
         return playground.default_pipeline(env)
+    if env_names.is_own(env) or env_names.is_gymnasium(env):
+        return OWN_PIPELINE
     return _PIPELINES.get(env, "positional")
 
 
 def preset_values(preset: str, env: str) -> dict[str, Any]:
     if playground.is_env(env):
         return playground.preset_values(preset, env)
+    if env_names.is_gymnasium(env):
+        return _GYMNASIUM_SIZES | ({} if preset == "reference" else _GYMNASIUM)
     return dict(
         _REFERENCE_BY_ENV.get(env, {}) if preset == "reference" else _TUNED.get(env, _SHORT)
     )

@@ -1,11 +1,13 @@
 """A user's class or function, named as `package.module:Name` or `file.py:Name`."""
 
+import contextlib
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,6 +50,16 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
+@contextlib.contextmanager
+def working_in(folder: str) -> Iterator[None]:
+    """As if Python had been started there: for relative paths, and from now on for imports."""
+    folder = folder or os.getcwd()
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    with contextlib.chdir(folder):
+        yield
+
+
 def described(error: BaseException) -> str:
     """An error in a user's code, with the innermost line that is not in an installed package."""
     ours = str(Path(__file__).parents[1])
@@ -60,16 +72,26 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def load(flag: str, reference: str) -> Any:
-    """Runs the user's code."""
-    place, name = split(flag, anchored(flag, reference))
+def import_place(flag: str, place: str) -> ModuleType:
+    """Runs the user's code: a module, or a file by its absolute path."""
     is_file = place.endswith(".py")
     if is_file and not Path(place).is_file():
         raise UsageError(f"{flag} names the file {place}, which does not exist.")
     try:
-        module = _import_file(Path(place)) if is_file else importlib.import_module(place)
-    except Exception as error:
+        return _import_file(Path(place)) if is_file else importlib.import_module(place)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
+            raise UsageError(
+                f"{flag}: there is no module {error.name} in {os.getcwd()} or on Python's path. "
+                "Install it, add its folder to PYTHONPATH, or name its file as path/to/file.py."
+            ) from error
         raise UsageError(f"{flag}: importing {place} failed with {described(error)}.") from error
+
+
+def load(flag: str, reference: str) -> Any:
+    """Runs the user's code."""
+    place, name = split(flag, anchored(flag, reference))
+    module = import_place(flag, place)
     if not hasattr(module, name):
         raise UsageError(f"{flag}: {place} has no {name}.{suggestion(name, vars(module))}")
     return getattr(module, name)

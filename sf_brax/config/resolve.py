@@ -1,5 +1,6 @@
 """Combines the defaults, a preset, a saved config and the typed flags, in that order."""
 
+import operator
 import os
 import re
 import secrets
@@ -9,7 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config.env_spec import ENV_NAMES, check_env_name
+from sf_brax.config import env_names
+from sf_brax.config.env_spec import KNOWN_ENVS, check_env_name
 from sf_brax.config.option import options_of
 from sf_brax.config.presets import LEARNING_GROUPS, default_pipeline, preset_values
 from sf_brax.config.settings import GROUPS, OPTIONS, Config, workers_per_policy
@@ -42,8 +44,8 @@ def run_location(typed: Values) -> dict[str, str]:
     if "env" in typed:
         check_env_name(typed["env"])
     elif "experiment" not in typed:
-        raise UsageError(f"--env is needed. The envs are {', '.join(ENV_NAMES)}.")
-    name = typed["experiment"] if "experiment" in typed else typed["env"]
+        raise UsageError(f"--env is needed. {KNOWN_ENVS}")
+    name = typed["experiment"] if "experiment" in typed else env_names.short_name(typed["env"])
     parts = Path(name).parts
     if not parts or name.startswith("/") or ".." in parts or not name.isprintable():
         raise UsageError(f"--experiment must be a folder's name inside --train_dir, not {name!r}.")
@@ -54,8 +56,8 @@ def run_location(typed: Values) -> dict[str, str]:
 
 
 def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
-    for name in ("env", "pipeline"):
-        if name in typed and saved.values.get(name, typed[name]) != typed[name]:
+    for name, is_same in (("env", env_names.continues), ("pipeline", operator.eq)):
+        if name in typed and not is_same(saved.values.get(name, typed[name]), typed[name]):
             raise UsageError(
                 f"This experiment was trained with --{name}={saved.values[name]}, so it cannot go "
                 f"on with --{name}={typed[name]}. Choose another --experiment, with --init_from "
@@ -89,6 +91,16 @@ def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -
         values["num_batches_per_epoch"] = OPTIONS["num_batches_per_epoch"].parse(count)
 
 
+def _env_folder(typed: Values, explicit: Values) -> str:
+    """A run keeps the working folder of its first command, for as long as that exists."""
+    folder = os.path.abspath(os.path.expanduser(explicit.get("env_folder") or "."))
+    if os.path.isdir(folder):
+        return folder
+    if "env_folder" in typed:
+        raise UsageError(f"--env_folder names {folder}, which is not a folder.")
+    return os.getcwd()
+
+
 def _wandb_id(experiment: str) -> str:
     """Sample Factory's form, within the characters and the length that wandb allows."""
     name = re.sub(r"[^\w.-]", "_", experiment, flags=re.ASCII)[-40:]
@@ -105,6 +117,8 @@ def resolve(typed: Values, saved: Saved | None = None) -> Config:
     values = {name: option.default for name, option in OPTIONS.items()}
     values["pipeline"] = default_pipeline(env)
     values |= preset_values(explicit.get("preset", values["preset"]), env) | explicit
+    if env_names.names_code(env):
+        values.update(env=env_names.anchored(env), env_folder=_env_folder(typed, explicit))
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     if values["with_wandb"] and not values["wandb_unique_id"]:

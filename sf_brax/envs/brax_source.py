@@ -11,6 +11,7 @@ from typing import Any
 
 from sf_brax.config import playground
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.own import source as own_source
 from sf_brax.envs.playground import source as playground_source
 from sf_brax.errors import UsageError, suggestion
 
@@ -55,6 +56,9 @@ def load_env(spec: EnvSpec) -> Any:
     if playground.is_env(spec.name):
         with quiet(), _quiet_mujoco():
             return playground_source.load(spec)
+    if spec.is_own:
+        with quiet(), _quiet_mujoco():
+            return own_source.load(spec)
     defaults = {"n_frames": 1, "vel_damping": 0.0} | {
         name: parameter.default
         for name, parameter in inspect.signature(envs._envs[spec.name]).parameters.items()

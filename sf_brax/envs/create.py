@@ -17,6 +17,10 @@ def create_envs(
     """Raises `KernelMismatch` if there is a kernel and it fails its check."""
     if env.kernel:
         return FusedEnvs(env.shape, env.kernel, agents, episode_length, device, threads)
+    if env.spec.is_gymnasium:
+        from sf_brax.envs.gym.batch import GymnasiumEnvs
+
+        return GymnasiumEnvs(env.spec, agents, episode_length, device)
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.xla import XlaEnvs
 

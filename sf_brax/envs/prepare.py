@@ -9,6 +9,8 @@ from pathlib import Path
 
 from sf_brax.config import playground
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.brax_source import import_brax_envs
+from sf_brax.envs.own import files as own_files
 from sf_brax.envs.playground import source as playground_source
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PreparedEnv:
-    """All that a process needs to make the env. Without a kernel, the engine is XLA."""
+    """All that a process needs to make the env. Without a kernel, XLA or Gymnasium steps it."""
 
     spec: EnvSpec
     shape: EnvShape
@@ -38,13 +40,18 @@ def _brax_sources() -> list[Path]:
     return [path for pattern in patterns for path in root.glob(pattern)]
 
 
-def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
+def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
+    """`read` is the files of a user's env. By default, those that it read when last compiled."""
     ours = ("agent.py", "brax_source.py", "fuse.py", "shape.py")
     sources = [*(Path(__file__).with_name(name) for name in ours), *_brax_sources()]
     if playground.is_env(spec.name):
         sources += playground_source.source_files(spec)
     packages = ("jax", "jaxopt", "mujoco", "mujoco-mjx")
-    return cache.Key(f"{spec.name}-{spec.pipeline}", spec, target, sources, packages)
+    identity: object = spec
+    if spec.is_own:
+        sources += Path(own_files.__file__).parent.glob("*.py")
+        identity = spec, own_files.fingerprint(own_files.recall(spec) if read is None else read)
+    return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, packages)
 
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
@@ -52,7 +59,7 @@ def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
-    entry = None if engine == "xla" else cache.find(kernel_key(spec, target))
+    entry = None if engine == "xla" or spec.is_gymnasium else cache.find(kernel_key(spec, target))
     return _fused(spec, entry) if entry else None
 
 
@@ -68,17 +75,9 @@ def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
     log.warning("%s cannot run fused: %s. Using the slower XLA engine.", spec, cause)
 
 
-def prepare(
-    spec: EnvSpec,
-    engine: str,
-    target: Target,
-    on_shape: Callable[[EnvShape], None] = lambda shape: None,
+def _build(
+    spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
 ) -> PreparedEnv:
-    """Compile if need be. `on_shape` hears the sizes before the slow part starts."""
-    if found := find_prepared(spec, engine, target):
-        return found
-    if not importlib.util.find_spec("brax"):
-        raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.fuse import build_entries
 
@@ -90,8 +89,7 @@ def prepare(
         announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
         started = time.monotonic()
         try:
-            key = kernel_key(spec, target)
-            entry = cache.find_or_build(key, lambda: build_entries(agent, [target])[0])
+            entry = build_entries(agent, [target])[0]
         except Unsupported as cause:
             fall_back(spec, engine, cause)
         else:
@@ -99,3 +97,39 @@ def prepare(
             log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
             return _fused(spec, entry)
     return PreparedEnv(spec, agent.shape, None)
+
+
+def _gymnasium(spec: EnvSpec, engine: str) -> PreparedEnv:
+    from sf_brax.envs.gym.source import examined
+
+    if engine != "auto":
+        raise UsageError(f"Gymnasium steps {spec} itself, so the engine cannot be {engine!r}.")
+    return PreparedEnv(spec, examined(spec).shape, None)
+
+
+def prepare(
+    spec: EnvSpec,
+    engine: str,
+    target: Target,
+    on_shape: Callable[[EnvShape], None] = lambda shape: None,
+) -> PreparedEnv:
+    """Compile if need be. `on_shape` hears the sizes before the slow part starts."""
+    if spec.is_gymnasium:
+        return _gymnasium(spec, engine)
+    if found := find_prepared(spec, engine, target):
+        return found
+    if not importlib.util.find_spec("brax"):
+        raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
+    if spec.is_own:
+        import_brax_envs()  # what that reads is not the env's
+        with own_files.watching(spec) as watch:
+            env = _build(spec, engine, target, on_shape)
+        key = None if watch.edited else kernel_key(spec, target, watch.files)
+        if env.kernel and key:
+            own_files.remember(spec, watch.files)
+    else:
+        key = kernel_key(spec, target)
+        env = _build(spec, engine, target, on_shape)
+    if (entry := env.kernel) and key:
+        cache.find_or_build(key, lambda: entry)
+    return env

@@ -1,0 +1,140 @@
+"""Which files shape a user's env, so that its kernel is renewed when one of them changes.
+
+They are noted while the env is compiled, and their names are kept in the cache. A later start
+hashes those files to find the kernel, and so runs none of the user's code.
+"""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.machinery
+import json
+import os
+import site
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sf_brax.config import env_names
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.own.model_files import noting_models
+from sf_brax.files import write_atomically
+from sf_brax.kernel.cache import cache_folder
+
+# These are never imported twice, even from a checkout. The cache knows their versions.
+_LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "torch")
+_MAIN = ("__main__", "__mp_main__")
+_NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+
+
+def _package(spec: EnvSpec) -> str:
+    place = env_names.parts(spec.name)[0]
+    return "" if place.endswith(".py") else place.partition(".")[0]
+
+
+def _list_path(spec: EnvSpec) -> Path:
+    """Two checkouts of one package have a list each, and so kernels of their own."""
+    search = [spec.folder or os.getcwd(), *sys.path]
+    found = importlib.machinery.PathFinder.find_spec(_package(spec) or "?", search)
+    where = found and (found.origin or next(iter(found.submodule_search_locations or ()), None))
+    digest = hashlib.sha256(repr((spec, where)).encode()).hexdigest()[:16]
+    return cache_folder() / f"{spec.short_name}-{digest}-files.json"
+
+
+def recall(spec: EnvSpec) -> list[str]:
+    try:
+        return [os.fspath(name) for name in json.loads(_list_path(spec).read_bytes())]
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def remember(spec: EnvSpec, files: list[str]) -> None:
+    with contextlib.suppress(OSError):  # the kernel cannot be kept either, and that is reported
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        write_atomically(_list_path(spec), json.dumps(files).encode())
+
+
+def _digest(name: str) -> str | None:
+    try:
+        with open(name, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def fingerprint(files: Iterable[str]) -> list[tuple[str, str | None]]:
+    return [(name, _digest(name)) for name in files]
+
+
+def _users_modules(package: str) -> dict[str, ModuleType]:
+    """Those that are not installed, and those of the env's own package even if it is."""
+    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    installed, found = tuple(os.path.join(root, "") for root in roots), {}
+    for name, module in list(sys.modules.items()):
+        top = name.partition(".")[0]
+        if top in (*_LIBRARIES, *_MAIN) or not isinstance(module, ModuleType):
+            continue
+        about = object.__getattribute__(module, "__dict__")  # wakes no lazy module
+        path = about.get("__file__") or next(iter(about.get("__path__") or ()), "")
+        is_python = path.endswith(".py") or os.path.isdir(path)
+        if is_python and (top == package or not path.startswith(installed)):
+            found[name] = module
+    return found
+
+
+@dataclass
+class Watch:
+    """Filled in when the watching ends."""
+
+    files: list[str] = field(default_factory=list)
+    edited: bool = False  # meanwhile, so that what was built may be of neither version
+
+
+@contextlib.contextmanager
+def _noting_opens(read: set[str], written: set[str]) -> Iterator[None]:
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and listening and not isinstance(arguments[0], int):
+            writes = arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            (written if writes else read).add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    listening = True
+    sys.addaudithook(hear)  # a hook cannot be removed
+    try:
+        yield
+    finally:
+        listening = False
+
+
+@contextlib.contextmanager
+def watching(spec: EnvSpec) -> Iterator[Watch]:
+    """Notes the modules and the data that an env loads.
+
+    The user's modules are imported afresh meanwhile. One that a notebook imported earlier may be
+    older than its file, and would not read its data again.
+    """
+    watch, started, package = Watch(), time.time(), _package(spec)
+    read: set[str] = set()
+    written: set[str] = set()
+    earlier = _users_modules(package)
+    for name in earlier:
+        del sys.modules[name]
+    importlib.invalidate_caches()
+    try:
+        with (
+            noting_models(lambda paths: read.update(map(str, paths))),
+            _noting_opens(read, written),
+        ):
+            yield watch
+        code = {getattr(module, "__file__", None) for module in _users_modules(package).values()}
+    finally:
+        sys.modules.update(earlier)
+    foreign = (*_SYSTEM, os.path.join(cache_folder().absolute(), ""))
+    data = {name for name in read if not (name.endswith(_NOT_DATA) or name.startswith(foreign))}
+    watch.files = sorted(name for name in (code | data) - written if name and os.path.isfile(name))
+    watch.edited = any(started <= os.path.getmtime(name) <= time.time() for name in watch.files)
