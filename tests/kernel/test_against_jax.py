@@ -81,6 +81,15 @@ CASES = {
     "triangular": lambda x: [
         triangular(x, *(bool(k >> i & 1) for i in range(3))) for k in range(8)
     ],
+    "sorting": lambda x: (
+        [jnp.sort(x), jnp.argsort(jnp.round(x)), jnp.argsort(x > 0, descending=True)],
+        [jnp.sort(x.reshape(3, 2), 0), jnp.sort(key(x)) >> 8, jnp.lexsort((x, index(x[::-1], 2)))],
+        jnp.argsort(jnp.where(x > 1, np.inf, jnp.log(x))),
+    ),
+    "top k": lambda x: (
+        [lax.top_k(x, 3), lax.top_k(index(x, 2), 4), lax.top_k(x.reshape(2, 3), 1)],
+        x.reshape(3, 2)[lax.top_k(-abs(jnp.round(x[:3])), 2)[1]],
+    ),
     "while": halve_until_small,
     "switch": lambda x: lax.switch(
         index(x[0], 3), [lambda: (x[1], 0), lambda: halve_until_small(x[2:]), lambda: (x[3], 1)]
@@ -189,5 +198,5 @@ def test_a_loop_stays_a_loop():
 
 
 def test_an_unknown_primitive_is_named():
-    with pytest.raises(Unsupported, match="'sort'"):
-        as_program(jnp.sort, 3)
+    with pytest.raises(Unsupported, match="'lgamma'"):
+        as_program(lax.lgamma, 3)
