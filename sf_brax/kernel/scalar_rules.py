@@ -13,6 +13,7 @@ from sf_brax.kernel.graph import Graph, Node, Unsupported
 
 Rule = Callable[..., Any]
 _SIGN_BIT = -(2**31)
+_INT = np.dtype(np.int32)
 
 
 def _plain(f: Callable[..., Node]) -> Rule:
@@ -41,7 +42,7 @@ def ordered(op: str, dtype: Any) -> Callable[[Node, Node], Node]:
     if dtype == np.bool_:
         if op in ("min", "max"):
             return operator.and_ if op == "min" else operator.or_
-        return lambda x, y: convert(x, dtype, np.int32).call(op, convert(y, dtype, np.int32))
+        return lambda x, y: convert(x, dtype, _INT).call(op, convert(y, dtype, _INT))
     return lambda x, y: x.call(op, y)
 
 
