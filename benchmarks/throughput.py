@@ -1,12 +1,13 @@
 """Training FPS on walker2d at the reference settings, beside the peers and the matmul limit."""
 
 import argparse
-import itertools
+import functools
 import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,10 @@ import psutil
 import torch
 
 from benchmarks.harness import hardware, last_scalar, table, train
+from sf_brax.algo import brgemm
 from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import chain
 
 REFERENCE = {"env": "walker2d", "pipeline": "positional", "preset": "reference", "device": "cpu"}
 FLOP_PER_FRAME = 1.47e6  # one pass to act, and five forwards and backwards to learn
@@ -26,16 +30,29 @@ class Result:
     megabytes: float
 
 
-def matmul_limit() -> float:
-    """FPS if the best large fp32 matmul rate of all cores went into a frame's arithmetic."""
-    torch.set_num_threads(usable_cores())
-    a, b, out = (torch.randn(2048, 2048) for _ in range(3))
+def _best_rate(multiply: Callable[[], object], operations: int) -> float:
     seconds = []
-    for _ in range(40):
+    for _ in range(30):
         started = time.perf_counter()
-        torch.mm(a, b, out=out)
+        multiply()
         seconds.append(time.perf_counter() - started)
-    return 2 * 2048**3 / min(seconds) / FLOP_PER_FRAME
+    return operations / min(seconds)
+
+
+def matmul_limit(dtype: torch.dtype) -> float:
+    """FPS if the best matmul rate of all cores, in either library, went into a frame's sums."""
+    threads = Threads(usable_cores())
+    torch.set_num_threads(threads.count)
+    a, b, out = (torch.randn(2048, 2048).to(dtype) for _ in range(3))
+    rate = _best_rate(lambda: torch.mm(a, b, out=out), 2 * 2048**3)
+    if brgemm.is_available(dtype):  # on matrices that stay in each core's cache
+        products = []
+        for _ in range(threads.count):
+            a, b, out = torch.randn(1024, 128), torch.randn(128, 128), torch.zeros(1024, 128)
+            products.append(chain([brgemm.Brgemm(dtype)(a.to(dtype), b.to(dtype), out)] * 200))
+        everywhere = functools.partial(threads.run, lambda _, k: products[k](), threads.count)
+        rate = max(rate, _best_rate(everywhere, threads.count * 200 * 2 * 1024 * 128**2))
+    return rate / FLOP_PER_FRAME
 
 
 def peer_fps(python: str, module: str, *flags: str) -> float:
@@ -79,7 +96,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = first_frames(cache), first_frames(cache)
     print(f"First frames: {cold:.1f} s on a cold cache, {warm:.1f} s on a warm one", flush=True)
-    limit, peers = matmul_limit(), {}
+    limits, peers = {"fp32": matmul_limit(torch.float32)}, {}
     if not args.no_peers:
         peers["Sample Factory"] = peer_fps(args.sample_factory_python, "sample_factory_appo")
         peers["Brax's PPO"] = peer_fps(sys.executable, "brax_ppo")
@@ -91,18 +108,21 @@ def main() -> None:
     }
     if cpu_has_bf16():
         variants["sf_brax, bf16"] = {"precision": "bf16"}
+        limits["bf16"] = matmul_limit(torch.bfloat16)
     ours = {
         name: measure(600 if "env_agents" in flags else args.seconds, **flags)
         for name, flags in variants.items()
     }
     best_peer = max(peers.values(), default=float("nan"))
+
+    def row(name: str, fps: float, memory: str = "") -> list[str]:
+        limit = limits["bf16" if name.endswith("bf16") else "fp32"]
+        return [name, f"{fps:,.0f}", f"{fps / best_peer:.1f}", f"{fps / limit:.0%}", memory]
+
     rows = [
-        [name, f"{fps:,.0f}", f"{fps / best_peer:.1f}", f"{fps / limit:.0%}", memory]
-        for name, fps, memory in itertools.chain(
-            ((name, fps, "") for name, fps in peers.items()),
-            ((name, result.fps, f"{result.megabytes:,.0f}") for name, result in ours.items()),
-            [("Matmul limit", limit, "")],
-        )
+        *(row(name, fps) for name, fps in peers.items()),
+        *(row(name, result.fps, f"{result.megabytes:,.0f}") for name, result in ours.items()),
+        *(row(f"Matmul limit, {precision}", fps) for precision, fps in limits.items()),
     ]
     print(table(["Trainer", "FPS", "Over the faster peer", "Of the limit", "Memory, MB"], rows))
 

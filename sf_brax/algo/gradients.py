@@ -92,7 +92,7 @@ class FusedGradients(Gradients):
         others = range(network.threads.count - 1)
         self._sums = [self.gradient, *(torch.zeros_like(self.gradient) for _ in others)]
         # bfloat16 is too coarse to add in, so each chunk's gradient is added to a float32 sum.
-        self._latest = [total.to(network.dtype) for total in self._sums]
+        self._latest = [total.to(network.gradient_dtype) for total in self._sums]
         self._matrices = [network.matrices(flat) for flat in self._latest]
 
     def retune(self, settings: LossSettings) -> None:

@@ -29,15 +29,19 @@ def _addresses(*values: int | bytes) -> tuple[_Scalars, list[int]]:
 
 
 @functools.cache
-def _sgemm() -> int | None:
-    """Only MKL's: torch limits its threads per calling thread, and its integers have 32 bits."""
-    if not torch.backends.mkl.is_available():  # type: ignore[no-untyped-call]
-        return None
+def torch_symbol(name: str) -> int | None:
+    """The address of a function that torch's library exports."""
     try:
         library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
-        return ctypes.cast(library.sgemm_, ctypes.c_void_p).value
+        return ctypes.cast(library[name], ctypes.c_void_p).value
     except (OSError, AttributeError):
         return None
+
+
+def _sgemm() -> int | None:
+    """Only MKL's: torch limits its threads per calling thread, and its integers have 32 bits."""
+    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return torch_symbol("sgemm_") if has_mkl else None
 
 
 def _by_columns(x: Tensor) -> int | None:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sf_brax.algo import brgemm
 from sf_brax.algo.activations import Activations, fastest_activations
 from sf_brax.algo.layout import Layout, padded
-from sf_brax.algo.matmul import matmul
+from sf_brax.algo.matmul import matmul as blas_matmul
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import Step, chain
 
@@ -56,7 +57,13 @@ class Network:
         self._weights = params if dtype == params.dtype else params.to(dtype)
         # Tensor cores want whole tiles, and a CPU wants no wasted arithmetic.
         on_gpu = self.device.type == "cuda"
-        self.depths = [padded(x.inputs + 1) if on_gpu else x.inputs + 1 for x in layout.layers]
+        self._micro = not on_gpu and brgemm.is_fastest(dtype)
+        tile = 16 if on_gpu else 2 if self._micro and dtype == torch.bfloat16 else 1
+        self.depths = [-(-(x.inputs + 1) // tile) * tile for x in layout.layers]
+        self.gradient_dtype = torch.float32 if self._micro else dtype
+        self._matmuls = [
+            brgemm.Brgemm(dtype) if self._micro else blas_matmul for _ in range(threads.count)
+        ]
         self._matrices = self.matrices(self._weights)
         self._reverse = [
             m[: x.inputs].T for m, x in zip(self._matrices, layout.layers, strict=True)
@@ -106,6 +113,7 @@ class Network:
     def forward_steps(self, thread: int, x: Tensor, head: Tensor) -> list[Step]:
         """From a chunk `x`, `[samples, depths[0]]`, to `head`, `[samples, actions + 1]`."""
         steps: list[Step] = []
+        matmul = self._matmuls[thread]
         for matrix, hidden in zip(self._matrices, self._workspace(thread, len(x)), strict=False):
             steps += [matmul(x, matrix, hidden.output), hidden.activate]
             if self._activations.nonlinearity == "tanh":  # the others leave a 1 as it is
@@ -119,7 +127,8 @@ class Network:
         """They follow the forward steps in the same thread. `gradients` comes from `matrices`."""
         workspace, d_output = self._workspace(thread, len(x)), d_head
         steps: list[Step] = []
-        if d_head.dtype != self.dtype:
+        matmul = self._matmuls[thread]
+        if d_head.dtype != self.dtype and not self._micro:
             d_output = torch.empty_like(d_head, dtype=self.dtype)
             steps.append(functools.partial(d_output.copy_, d_head))
         for k in range(len(workspace), 0, -1):

@@ -20,7 +20,7 @@ def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     network = Network(layout, params, dtype, Threads(), rows=4096)
     x = input_matrix(network.chunk, layout.obs_size, dtype, params.device)[:, : network.depths[0]]
     head = torch.zeros(layout.action_size + 1, network.chunk).T
-    gradients = network.matrices(torch.zeros_like(params, dtype=dtype))
+    gradients = network.matrices(torch.zeros_like(params, dtype=network.gradient_dtype))
     steps = network.forward_steps(0, x, head)
     both = chain(steps + network.backward_steps(0, x, head, gradients, accumulate=False))
     times = []

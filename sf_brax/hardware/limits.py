@@ -48,6 +48,11 @@ def out_of_memory_kills() -> int:
     return int(words[words.index("oom_kill") + 1]) if "oom_kill" in words else 0
 
 
+def cpu_traits() -> frozenset[str]:
+    """Its maker, such as `AuthenticAMD`, and its features, such as `avx512f`, among other words."""
+    return frozenset(_words(Path("/proc/cpuinfo")))
+
+
 def cpu_has_bf16() -> bool:
     """Whether this CPU multiplies bfloat16 matrices natively."""
-    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(_words(Path("/proc/cpuinfo")))
+    return not {"avx512_bf16", "amx_bf16"}.isdisjoint(cpu_traits())
