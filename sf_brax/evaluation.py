@@ -27,7 +27,7 @@ def play(
     envs = open_envs(
         settings.spec, settings.env_engine, agents, settings.episode_length, device, Threads()
     )
-    layout = Layout(config.model, envs.shape.obs_size, envs.shape.action_size)
+    layout = Layout.of(config.model, envs.shape)
     found.check_shapes(layout.shapes())
     model = Model(layout, device)
     model.load(checkpoint.from_bytes(found.data)["model"])

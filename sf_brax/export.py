@@ -16,7 +16,8 @@ from sf_brax.replay.trained import find_trained
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.export")
 _DESCRIPTION = """Write a run's deterministic policy as an ONNX model, from raw observations `obs`,
-[batch, size], to `actions`, [batch, size]. The normaliser and the clamps are part of it."""
+[batch, size], to `actions`, [batch, size]. The normaliser and the clamps are part of it. A
+recurrent policy also takes `state`, zeros at an episode's start, and gives `next_state`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from sf_brax.algo import gaussian
-from sf_brax.algo.layout import Layout, padded
-from sf_brax.algo.network import Network, Pass, sample_rows
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.network import Pass, sample_rows
 from sf_brax.algo.normaliser import CLIP
+from sf_brax.algo.passes import Passes
+from sf_brax.algo.policies import policy_of, squashed
+from sf_brax.algo.recurrence import Memory
 from sf_brax.hardware.threads import Threads
 
 
@@ -28,24 +31,55 @@ def draw_noise(actions: Tensor, log_probs: Tensor, generator: torch.Generator) -
 
 
 class Actor:
-    def __init__(self, layout: Layout, agents: int, device: torch.device, threads: Threads) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        agents: int,
+        device: torch.device,
+        threads: Threads,
+        critic: bool = True,
+    ) -> None:
+        """Without `critic`, the head's value and the critic's state may be left as they are."""
         self._layout = layout
         self._params = torch.zeros(layout.size, device=device)
         self._transform = torch.zeros(2, layout.obs_size, device=device)
         self._std = torch.ones(layout.action_size, 1, device=device)
         self._log_scale = torch.zeros((), device=device)
-        self._inputs = sample_rows(padded(layout.obs_size + 1), agents, device)
-        self._inputs[layout.obs_size].fill_(1)
-        self._network = Network(layout, self._params, torch.float32, threads, agents)
-        self._head = sample_rows(layout.action_size + 1, agents, device)
+        self._inputs = sample_rows(layout.input_size, agents, device)
+        self._feeds = []
+        for rows, columns in layout.feeds if critic else layout.feeds[:1]:
+            self._inputs[columns.stop].fill_(1)
+            self._feeds.append((rows, self._transform[:, rows], columns))
+        self._towers = Passes(layout, self._params, torch.float32, threads, agents, critic)
+        self._head = sample_rows(layout.policy_size + 1, agents, device)
+        self._state = torch.zeros(layout.state_size, agents, device=device)
         self._passes: dict[int, Pass] = {}  # by the number of agents
 
     def load(self, params: Tensor, transform: Tensor) -> None:
         self._params.copy_(params)
         self._transform.copy_(transform)
-        log_std = gaussian.bounded(self._layout.log_std(self._params))
-        torch.exp(log_std, out=self._std)
-        self._log_scale.copy_(log_std.sum())
+        if self._layout.log_std_size:
+            log_std = gaussian.bounded(self._layout.log_std(self._params))
+            torch.exp(log_std, out=self._std)
+            self._log_scale.copy_(log_std.sum())
+
+    def _evaluate(self, obs: Tensor, state: Tensor | None, beat: Callable[[], None]) -> Tensor:
+        layout, agents = self._layout, obs.shape[1]
+        inputs, head = self._inputs[:, :agents], self._head[:, :agents]
+        if agents not in self._passes:
+            memory = Memory(self._state[:, :agents])
+            self._passes[agents] = self._towers.bind(inputs.T, head, memory, advance=True)
+        for rows, transform, columns in self._feeds:
+            normalise_obs(layout, transform, obs[rows], out=inputs[columns])
+        if not layout.state_size:
+            self._passes[agents](beat)
+        elif state is None:
+            raise ValueError("a recurrent model needs its state")
+        else:
+            self._state[:, :agents].copy_(state)
+            self._passes[agents](beat)
+            state.copy_(self._state[:, :agents])
+        return head
 
     def act(
         self,
@@ -53,16 +87,20 @@ class Actor:
         actions: Tensor,
         log_probs: Tensor,
         head: Tensor,
+        state: Tensor | None = None,
         beat: Callable[[], None] = lambda: None,
     ) -> None:
-        """`actions` and `log_probs` come from `draw_noise`, and are changed in place."""
-        layout, agents = self._layout, obs.shape[1]
-        inputs, own_head = self._inputs[:, :agents], self._head[:, :agents]
-        if agents not in self._passes:
-            self._passes[agents] = self._network.bind_forward(inputs.T, own_head)
-        normalise_obs(layout, self._transform, obs, out=inputs[: layout.obs_size])
-        self._passes[agents](beat)
-        head.copy_(own_head)
-        mean = gaussian.means(head[:-1], layout.model.continuous_tanh_scale)
-        torch.addcmul(mean, actions, self._std, out=actions)
-        log_probs.sub_(self._log_scale)
+        """`actions` and `log_probs` come from `draw_noise`. They and `state` change in place."""
+        layout = self._layout
+        outputs = squashed(layout, head.copy_(self._evaluate(obs, state, beat)))
+        if layout.log_std_size:
+            torch.addcmul(outputs, actions, self._std, out=actions)
+            log_probs.sub_(self._log_scale)
+        else:
+            policy = policy_of(layout, outputs, layout.log_std(self._params))
+            log_probs.copy_(policy.log_prob(actions.copy_(policy.sample(actions))))
+
+    def likeliest(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
+        """The deterministic policy's actions, valid until the next call. `state` moves on."""
+        outputs = squashed(self._layout, self._evaluate(obs, state, lambda: None))
+        return policy_of(self._layout, outputs, self._layout.log_std(self._params)).mode()

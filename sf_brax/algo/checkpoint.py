@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.algo.learner import Counter, Learner
-from sf_brax.runs.formats import CHECKPOINT_VERSION, OWN_KEY
+from sf_brax.runs.formats import CHECKPOINT_VERSION, ENV_SIZES, OWN_KEY
 
 Checkpoint = dict[str, Any]
 _LONGEST_JUMP = 10**6  # of the SGD steps; a higher `--max_policy_lag` means that any sample will do
@@ -26,12 +26,15 @@ def on_host(value: Any) -> Any:
 
 
 def capture(learner: Learner, env_steps: int, best: float, samplers: list[Any]) -> Checkpoint:
-    config = learner.config
+    config, layout = learner.config, learner.model.layout
     counters = dict(zip(Counter, learner.counters.tolist(), strict=True))
     own = {
         "version": CHECKPOINT_VERSION,
         "env": config.env.env,
         "pipeline": config.env.pipeline,
+        "sizes": {name: getattr(layout, name) for name in ENV_SIZES},
+        "custom_encoder": config.model.custom_encoder,
+        "extra_loss": config.loss.extra_loss,
         "learning_rate": config.optimiser.learning_rate,
         "counters": {counter.name.lower(): count for counter, count in counters.items()},
         "episodes": {"ring": learner.episodes.ring, "count": learner.episodes.count},

@@ -5,17 +5,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sf_brax.algo import gaussian
 from sf_brax.algo.actor import normalise_obs
-from sf_brax.algo.advantages import gae, standardise
+from sf_brax.algo.advantages import gae, standardise, vtrace
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algo.model import Model
-from sf_brax.algo.network import Network, input_matrix, sample_rows
+from sf_brax.algo.network import sample_rows
 from sf_brax.algo.normaliser import masked_moments
+from sf_brax.algo.passes import Passes, input_rows
+from sf_brax.algo.policies import policy_of, squashed
 from sf_brax.algo.ranks import Ranks
+from sf_brax.algo.recurrence import Memory
 from sf_brax.algo.trajectories import Trajectories, timeout_window
 from sf_brax.config.settings import Config
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import ENDINGS, Outcome
 
 
 class Dataset:
@@ -29,26 +31,37 @@ class Dataset:
         self,
         config: Config,
         model: Model,
-        network: Network,
+        passes: Passes,
         batch: Trajectories,
         lagged: bool,
         ranks: Ranks,
     ) -> None:
-        self._config, self._model, self._network = config, model, network
+        self._config, self._model, self._passes = config, model, passes
         self._batch, self._lagged, self._ranks = batch, lagged, ranks
         self.settings = config.returns
         # For reports: the critic's values and its targets, `[time, agent]`, not normalised.
         self.values, self.returns = (torch.zeros_like(batch.log_probs) for _ in range(2))
-        layout, device, size = model.layout, network.device, config.batch.samples
+        layout, device, size = model.layout, passes.device, config.batch.samples
         ends = (1 + len(batch.timeout_obs)) * config.batch.trajectories
-        self._inputs = input_matrix(size + ends, layout.obs_size, network.dtype, device)
-        self._heads = sample_rows(layout.action_size + 1, size + ends, device)
-        first = 0 if lagged else size
-        self._forward = network.bind_forward(self._inputs[first:], self._heads[:, first:])
-        self._table = sample_rows(table_rows(layout.action_size), size, device)
+        self._inputs = input_rows(layout, size + ends, passes.dtype, device)
+        self._heads = sample_rows(layout.policy_size + 1, size + ends, device)
+        self._table = sample_rows(table_rows(layout.action_size, layout.policy_size), size, device)
         self.x, self.table = self._inputs[:size], self._table
+        self._memory = self.memory = self._new_memory() if layout.state_size else None
+        self._end_states = torch.zeros(layout.state_size, ends, device=device)
+        first = 0 if lagged and not self._memory else size
+        at_ends = Memory(self._end_states) if self._memory else None
+        self._forwards = [passes.bind(self._inputs[first:], self._heads[:, first:], at_ends)]
+        if lagged and self._memory:
+            self._forwards.append(passes.bind(self.x, self._heads[:, :size], self._memory))
         if config.batch.shuffle_minibatches:
             self.x, self.table = self.x.clone(), self.table.clone()
+            self.memory = self._memory and self._new_memory()
+
+    def _new_memory(self) -> Memory:
+        rows, size = self._model.layout.state_size, self._config.batch.samples
+        starts = self._heads.new_zeros(rows, size // self._config.sequence_length)
+        return Memory(starts, self._heads.new_zeros(size))
 
     def _by_time(self, rows: Tensor) -> Tensor:
         """A view of `[..., sample]` as `[time, ..., agent]`."""
@@ -58,21 +71,26 @@ class Dataset:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
         model.observe(batch.obs, self._ranks)
-        transform, columns = model.input_transform(), self._inputs[:, : model.layout.obs_size].T
-        self._by_time(columns[:, :size]).copy_(
-            normalise_obs(model.layout, transform, batch.obs[:-1])
-        )
-        ends = normalise_obs(
-            model.layout, transform, torch.cat([batch.obs[-1:], batch.timeout_obs])
-        )
-        columns[:, size:].copy_(ends.transpose(0, 1).flatten(1))
-        self._network.refresh()
-        self._forward(beat)
+        layout, transform = model.layout, model.input_transform()
+        steps = normalise_obs(layout, transform, batch.obs[:-1])
+        ends = normalise_obs(layout, transform, torch.cat([batch.obs[-1:], batch.timeout_obs]))
+        for rows, columns in layout.feeds:
+            inputs = self._inputs[:, columns].T
+            self._by_time(inputs[:, :size]).copy_(steps[:, rows])
+            inputs[:, size:].copy_(ends[:, rows].transpose(0, 1).flatten(1))
+        if self._memory and self._memory.ended is not None:
+            self._memory.starts.copy_(batch.states[:-1].permute(1, 2, 0).flatten(1))
+            self._by_time(self._memory.ended).copy_(batch.outcomes[:, ENDINGS].amax(1))
+            states = torch.cat([batch.states[-1:], batch.timeout_states])
+            self._end_states.copy_(states.transpose(0, 1).flatten(1))
+        self._passes.refresh()
+        for forward in self._forwards:
+            forward(beat)
         if not self._lagged:
             self._by_time(self._heads[:, :size]).copy_(batch.heads)
 
-    def _returns(self, valid: Tensor) -> tuple[Tensor, Tensor]:
-        """Advantages and the critic's targets, `[time, agent]`."""
+    def _returns(self, valid: Tensor, ratios: Tensor) -> tuple[Tensor, Tensor]:
+        """Advantages and the critic's targets. All four tensors are `[time, agent]`."""
         config, settings, size = self._config, self.settings, self._config.batch.samples
         statistics, outcomes = self._model.return_statistics, self._batch.outcomes
         values = self._heads[-1]
@@ -87,8 +105,14 @@ class Dataset:
             finals = ends[1:, None].expand(-1, timeout_window(config), -1).flatten(0, 1)
             rewards.addcmul_(truncated, finals[: len(rewards)], value=settings.gamma)
         dones = outcomes[:, Outcome.TERMINATED] + truncated
-        advantages = gae(rewards, values, dones, valid, settings.gamma, settings.gae_lambda)
-        returns = torch.add(advantages, self.values.copy_(values[:-1]), out=self.returns)
+        self.values.copy_(values[:-1])
+        if settings.with_vtrace:
+            bounded = (ratios.clamp(max=x) for x in (settings.vtrace_rho, settings.vtrace_c))
+            advantages, returns = vtrace(rewards, values, dones, valid, settings.gamma, *bounded)
+            self.returns.copy_(returns)
+        else:
+            advantages = gae(rewards, values, dones, valid, settings.gamma, settings.gae_lambda)
+            returns = torch.add(advantages, self.values, out=self.returns)
         if config.model.normalize_returns:
             statistics.merge(
                 *self._ranks.pooled(*masked_moments(returns.flatten(), valid.flatten()))
@@ -98,39 +122,45 @@ class Dataset:
 
     def prepare(self, valid: Tensor, beat: Callable[[], None]) -> None:
         """Update the normalisers and fill the table. `valid` is `[time, agent]`, 0 or 1."""
-        model, batch, samples = self._model, self._batch, split(self._table)
+        model, batch, layout = self._model, self._batch, self._model.layout
+        samples = split(self._table, layout.action_size)
         self._evaluate(beat)
         heads = self._heads[:, : self._config.batch.samples]
-        advantages, returns = self._returns(valid)
-        for rows, source in [
-            (samples.actions, batch.actions),
-            (samples.old_log_prob, batch.log_probs),
-            (samples.advantage, advantages),
-            (samples.returns, returns),
-            (samples.weight, valid),
-        ]:
-            self._by_time(rows).copy_(source)
+        self._by_time(samples.actions).copy_(batch.actions)
+        self._by_time(samples.old_log_prob).copy_(batch.log_probs)
         samples.old_value.copy_(heads[-1])
-        samples.old_means.copy_(
-            gaussian.means(heads[:-1], model.layout.model.continuous_tanh_scale)
-        )
+        samples.old_outputs.copy_(squashed(layout, heads))
         samples.importance.fill_(1)
         if self._lagged:
-            log_std = gaussian.bounded(model.layout.log_std(model.params))
-            proximal = gaussian.log_prob(samples.actions, samples.old_means, log_std)
+            policy = policy_of(layout, samples.old_outputs, layout.log_std(model.params))
+            proximal = policy.log_prob(samples.actions)
             torch.exp(proximal - samples.old_log_prob, out=samples.importance)
-            samples.importance.clamp_(MIN_RATIO, MAX_RATIO)
             samples.old_log_prob.copy_(proximal)
+        results = *self._returns(valid, self._by_time(samples.importance)), valid
+        targets = samples.advantage, samples.returns, samples.weight
+        for rows, source in zip(targets, results, strict=True):
+            self._by_time(rows).copy_(source)
+        if self.settings.with_vtrace:
+            samples.importance.clamp_(max=self.settings.vtrace_rho)
+        elif self._lagged:
+            samples.importance.clamp_(MIN_RATIO, MAX_RATIO)
         if self.table is self._table:
             self._standardise()
 
     def shuffle(self, order: Tensor) -> None:
+        """`order` is of whole sequences."""
+        if self.memory and self._memory and self._memory.ended is not None:
+            torch.index_select(self._memory.starts, 1, order, out=self.memory.starts)
+            steps = self.memory.steps
+            order = (order[:, None] * steps + torch.arange(steps, device=order.device)).flatten()
+            torch.index_select(self._memory.ended, 0, order, out=self.memory.ended)
         torch.index_select(self._inputs, 0, order, out=self.x)
         torch.index_select(self._table, 1, order, out=self.table)
         self._standardise()
 
     def _standardise(self) -> None:
-        samples, count = split(self.table), self._config.batch.num_batches_per_epoch
+        samples = split(self.table, self._model.layout.action_size)
+        count = self._config.batch.num_batches_per_epoch
         views = samples.advantage.view(count, -1), samples.weight.view(count, -1)
         moments = self._ranks.pooled(*masked_moments(*views))
         for view, result in zip(views, standardise(*views, moments), strict=True):

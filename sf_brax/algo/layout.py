@@ -1,96 +1,113 @@
 """Where each parameter lives in one flat vector, and its name in Sample Factory's model.
 
-A layer's bias is one more row of its matrix, and its input has a column of ones, so a layer is
-one matmul forwards and its weight and bias gradients are one matmul backwards. This module does
-not import torch: the supervisor checks checkpoints' shapes with it.
+This module does not import torch, unless the encoder is the user's: the supervisor checks
+checkpoints' shapes with it.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sf_brax.algo.tower import Block, Layer, Shapes, Tower, padded
 from sf_brax.config.settings import ModelSettings
+from sf_brax.envs.shape import EnvShape
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+__all__ = ["LOG_STD", "OBS_STATISTICS", "POLICY", "RETURN_STATISTICS", "Layout", "padded"]
 OBS_STATISTICS = "obs_normalizer.running_mean_std.running_mean_std.obs."
 RETURN_STATISTICS = "returns_normalizer."
-_LOG_STD = "action_parameterization.learned_stddev"
-_MEANS = "action_parameterization.distribution_linear"
+LOG_STD = "action_parameterization.learned_stddev"
+POLICY = "action_parameterization.distribution_linear"
+_VALUE = "critic_linear"
 
 
-def padded(size: int) -> int:
-    """A row length that keeps every row aligned for vector units and tensor cores."""
-    return -(-size // 16) * 16
-
-
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    inputs: int
-    outputs: int
-    offset: int
-
-    @property
-    def end(self) -> int:
-        return self.offset + padded(self.inputs + 1) * padded(self.outputs)
+def policy_size(model: ModelSettings, action_size: int, choices: tuple[int, ...]) -> int:
+    """The logits of each choice in turn, or the means and, if they adapt, the log deviations."""
+    return sum(choices) or action_size * (2 if model.adaptive_stddev else 1)
 
 
 class Layout:
-    """The head's outputs are the action means, then the value."""
+    """The head's rows are the policy's, then the value. One tower fills them, or one each."""
 
-    def __init__(self, model: ModelSettings, obs_size: int, action_size: int) -> None:
+    def __init__(
+        self,
+        model: ModelSettings,
+        obs_size: int,
+        action_size: int,
+        privileged_size: int = 0,
+        choices: tuple[int, ...] = (),
+    ) -> None:
         self.model, self.obs_size, self.action_size = model, obs_size, action_size
-        stacks = {
-            "encoder.encoders.obs.mlp_head": model.encoder_mlp_layers,
-            "decoder.mlp": model.decoder_mlp_layers,
-        }
-        widths = {f"{k}.{2 * i}": n for k, stack in stacks.items() for i, n in enumerate(stack)}
-        self.layers: list[Layer] = []
-        inputs, offset = obs_size, padded(action_size)
-        for name, outputs in (widths | {"head": action_size + 1}).items():
-            self.layers.append(Layer(name, inputs, outputs, offset))
-            inputs, offset = outputs, self.layers[-1].end
-        self.size = offset
+        self.privileged_size, self.choices = privileged_size, choices
+        self.policy_size = n = policy_size(model, action_size, choices)
+        self.log_std_size = 0 if choices or model.adaptive_stddev else action_size
+        widths = None if model.custom_encoder else model.encoder_mlp_layers
+        seen, start = slice(0, obs_size - privileged_size), padded(self.log_std_size)
+        if model.towers(privileged_size) == 1:
+            self.towers = [Tower(model, "", widths, seen, 0, slice(0, n + 1), start)]
+        else:
+            actor = Tower(model, "actor_", widths, seen, 0, slice(0, n), start)
+            rows = slice(seen.stop, obs_size) if privileged_size else seen
+            column = padded(seen.stop + 1) if privileged_size else 0
+            widths = model.critic_mlp_layers or widths
+            critic = Tower(model, "critic_", widths, rows, column, slice(n, n + 1), actor)
+            self.towers = [actor, critic]
+        last = self.towers[-1]
+        self.size, self.state_size = last.end, int(last.state.stop)
+        self.input_size = padded(last.columns.stop + 1)
+        self.layers = [layer for tower in self.towers for layer in tower.layers]
+        # Which rows of an observation go to which columns of the input. A 1 follows each run.
+        self.feeds = [(x.rows, x.columns) for x in self.towers[: 2 if privileged_size else 1]]
+
+    @classmethod
+    def of(cls, model: ModelSettings, shape: EnvShape) -> Layout:
+        return cls(model, shape.obs_size, shape.action_size, shape.privileged_size, shape.choices)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `Network` can run the towers. It keeps too little for swish's derivative."""
+        model = self.model
+        return not (model.use_rnn or model.custom_encoder or model.nonlinearity == "swish")
 
     def log_std(self, flat: Tensor) -> Tensor:
-        return flat[: self.action_size]
+        """Empty, unless the policy is a Gaussian whose deviations ignore the observation."""
+        return flat[: self.log_std_size]
 
     def matrix(self, flat: Tensor, layer: Layer) -> Tensor:
-        """`[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
-        block, rows = flat[layer.offset : layer.end], padded(layer.inputs + 1)
-        if layer is self.layers[-1]:  # BLAS is several times faster on the narrow head this way
-            return block.view(-1, rows)[: layer.outputs].T
-        return block.view(rows, -1)[:, : layer.outputs]
+        return layer.matrix(flat)
+
+    def _body(self) -> list[Layer | Block]:
+        fronts = [part for tower in self.towers for part in tower.front]
+        return [*fronts, *(layer for tower in self.towers for layer in tower.decoder)]
+
+    def pieces(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views of the parameters as the towers use them: each head is whole."""
+        parts = [*self._body(), *(tower.head for tower in self.towers)]
+        views = {name: view for part in parts for name, view in part.named(flat).items()}
+        return views | ({LOG_STD: self.log_std(flat)} if self.log_std_size else {})
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of the parameters, named and ordered as in Sample Factory."""
 
-        def linear(name: str, layer: Layer, outputs: slice) -> dict[str, Tensor]:
-            matrix = self.matrix(flat, layer)[:, outputs]
-            return {
-                f"{name}.weight": matrix[: layer.inputs].T,
-                f"{name}.bias": matrix[layer.inputs],
-            }
+        def linear(name: str, tower: Tower, outputs: slice) -> dict[str, Tensor]:
+            weight, bias = tower.head.named(flat).values()
+            return {f"{name}.weight": weight[outputs], f"{name}.bias": bias[outputs]}
 
-        *hidden, head = self.layers
-        views: dict[str, Tensor] = {}
-        for layer in hidden:
-            views |= linear(layer.name, layer, slice(None))
-        views |= linear("critic_linear", head, slice(-1, None))
-        views[_LOG_STD] = self.log_std(flat)
-        return views | linear(_MEANS, head, slice(-1))
+        views = {name: view for part in self._body() for name, view in part.named(flat).items()}
+        views |= linear(_VALUE, self.towers[-1], slice(-1, None))
+        if self.log_std_size:
+            views[LOG_STD] = self.log_std(flat)
+        return views | linear(POLICY, self.towers[0], slice(self.policy_size))
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> Shapes:
         """The shape of every entry of a checkpoint's `model`."""
-        *hidden, head = self.layers
-        linears = {layer.name: (layer.outputs, layer.inputs) for layer in hidden}
-        linears |= {"critic_linear": (1, head.inputs), _MEANS: (self.action_size, head.inputs)}
-        shapes: dict[str, tuple[int, ...]] = {_LOG_STD: (self.action_size,)}
-        for name, shape in linears.items():
-            shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+        value = Layer(_VALUE, self.towers[-1].head.inputs, 1, 0)
+        policy = Layer(POLICY, self.towers[0].head.inputs, self.policy_size, 0)
+        shapes: Shapes = {LOG_STD: (self.log_std_size,)} if self.log_std_size else {}
+        for part in (*self._body(), value, policy):
+            shapes |= part.shapes()
         for prefix, used, size in [
             (OBS_STATISTICS, self.model.normalize_input, self.obs_size),
             (RETURN_STATISTICS, self.model.normalize_returns, 1),

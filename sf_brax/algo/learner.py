@@ -13,11 +13,11 @@ from torch import Tensor
 
 from sf_brax.algo.dataset import Dataset
 from sf_brax.algo.episodes import EpisodeWindow
-from sf_brax.algo.gradients import Gradients, checked_gradients
+from sf_brax.algo.gradients import checked_gradients
 from sf_brax.algo.loss import Terms
 from sf_brax.algo.model import Model
-from sf_brax.algo.network import Network
 from sf_brax.algo.optimiser import Adam, adapted_rate
+from sf_brax.algo.passes import Passes
 from sf_brax.algo.ranks import Ranks
 from sf_brax.algo.trajectories import Trajectories
 from sf_brax.config.settings import Config
@@ -56,23 +56,26 @@ class Learner:
         self.ranks = ranks or Ranks()
         self.config, self.model, self.batch, self._beat = config, model, batch, beat
         sizes, device = config.batch, model.params.device
-        network = Network(model.layout, model.params, dtype, threads, sizes.batch_size)
-        if config.placement.learner_engine == "fused":
-            self.gradients = checked_gradients(model, config.loss, sizes.batch_size, beat, network)
-        else:
-            self.gradients = Gradients(model, config.loss, sizes.batch_size, beat)
+        passes = Passes(model.layout, model.params, dtype, threads, sizes.batch_size)
+        networks = passes.networks if config.placement.learner_engine == "fused" else []
+        self.gradients = checked_gradients(
+            model, config.loss, sizes.batch_size, beat, threads, networks
+        )
         # In bfloat16 the learner's policy differs from the actor's even without lag.
         lagged = config.placement.async_rl or dtype != torch.float32
-        self.dataset = Dataset(config, model, network, batch, lagged, self.ranks)
+        self.dataset = data = Dataset(config, model, passes, batch, lagged, self.ranks)
         self._minibatches = [
-            self.gradients.bind(self.dataset.x[span], self.dataset.table[:, span])
+            self.gradients.bind(
+                data.x[span], data.table[:, span], data.memory and data.memory.part(span)
+            )
             for span in spans(sizes.samples, sizes.batch_size)
         ]
         self.optimiser = Adam(model.layout, model.params, config.optimiser)
         self.episodes = EpisodeWindow(config.report.stats_avg, device)
         self.counters = torch.zeros(len(Counter), dtype=torch.int64, device=device)
         epochs = sizes.num_epochs if sizes.shuffle_minibatches else 0
-        self._orders = torch.zeros(epochs, sizes.samples, dtype=torch.int64, device=device)
+        sequences = sizes.samples // config.sequence_length
+        self._orders = torch.zeros(epochs, sequences, dtype=torch.int64, device=device)
         # What the last update saw, for reports.
         self.lags = torch.zeros_like(batch.versions)
         self.terms = torch.zeros(len(Terms._fields), device=device)
@@ -96,6 +99,10 @@ class Learner:
 
     def draw_orders(self, env_steps: int) -> None:
         """Call before `update`, outside any graph."""
+        if self.config.loss.extra_loss:  # it may draw from torch's own generators
+            torch.manual_seed(
+                seeded(torch.device("cpu"), self.config.run.seed or 0, 2, env_steps).initial_seed()
+            )
         for epoch, order in enumerate(self._orders):
             generator = seeded(order.device, self.config.run.seed or 0, 1, env_steps, epoch)
             torch.randperm(len(order), generator=generator, out=order)

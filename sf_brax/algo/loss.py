@@ -12,7 +12,8 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from sf_brax.algo import gaussian
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.policies import policy_of, squashed
 from sf_brax.config.settings import LossSettings
 
 MIN_RATIO, MAX_RATIO = 0.05, 20.0
@@ -21,10 +22,10 @@ Rows = TypeVar("Rows")
 
 
 class Samples(NamedTuple, Generic[Rows, Row]):
-    """The rows of the table of samples, which is `[2 * actions + 6, sample]`."""
+    """The rows of the table of samples, which is `[actions + policy + 6, sample]`."""
 
     actions: Rows
-    old_means: Rows
+    old_outputs: Rows  # the proximal policy's rows of the head, squashed
     old_log_prob: Row
     importance: Row
     old_value: Row
@@ -33,13 +34,12 @@ class Samples(NamedTuple, Generic[Rows, Row]):
     weight: Row  # 1 / (valid samples in the minibatch), or 0
 
 
-def table_rows(action_size: int) -> int:
-    return 2 * action_size + 6
+def table_rows(action_size: int, policy_size: int) -> int:
+    return action_size + policy_size + 6
 
 
-def split(table: Tensor) -> Samples[Tensor, Tensor]:
-    actions = (len(table) - 6) // 2
-    return Samples(table[:actions], table[actions:-6], *table[-6:])
+def split(table: Tensor, action_size: int) -> Samples[Tensor, Tensor]:
+    return Samples(table[:action_size], table[action_size:-6], *table[-6:])
 
 
 class Terms(NamedTuple):
@@ -52,18 +52,17 @@ class Terms(NamedTuple):
 
 
 def loss_terms(
+    layout: Layout,
     head: Tensor,
     log_std: Tensor,
     old_log_std: Tensor,
     table: Tensor,
     settings: LossSettings,
-    tanh_scale: float,
 ) -> Terms:
-    """`head` is `[actions + 1, sample]`; the log standard deviations are the raw parameters."""
-    samples = split(table)
-    mean, value = gaussian.means(head[:-1], tanh_scale), head[-1]
-    log_std, old_log_std = gaussian.bounded(log_std), gaussian.bounded(old_log_std)
-    change = gaussian.log_prob(samples.actions, mean, log_std) - samples.old_log_prob
+    """`head` is `[policy + 1, sample]`; the log standard deviations are the raw parameters."""
+    samples, value = split(table, layout.action_size), head[-1]
+    policy = policy_of(layout, squashed(layout, head), log_std)
+    change = policy.log_prob(samples.actions) - samples.old_log_prob
     ratio = change.clamp(max=20).exp().clamp(MIN_RATIO, MAX_RATIO)
     bound = 1 + settings.ppo_clip_ratio
     gain = torch.min(ratio * samples.advantage, ratio.clamp(1 / bound, bound) * samples.advantage)
@@ -71,8 +70,8 @@ def loss_terms(
     error = torch.max(
         (value - samples.returns).square(), (samples.old_value + step - samples.returns).square()
     )
-    divergence = gaussian.kl(mean, log_std, samples.old_means, old_log_std)
-    each = (-samples.importance * gain, error, divergence, gaussian.entropy(log_std))
+    divergence = policy.kl(policy_of(layout, samples.old_outputs, old_log_std))
+    each = (-samples.importance * gain, error, divergence, policy.entropy())
     return Terms(*((samples.weight * term).sum() for term in each))
 
 

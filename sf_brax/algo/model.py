@@ -1,48 +1,47 @@
-"""The actor-critic's parameters and normalisers, and its plain forward pass."""
+"""The actor-critic's parameters and normalisers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
-from torch.nn import functional, init
+from torch.nn import init
 
-from sf_brax.algo.layout import OBS_STATISTICS, RETURN_STATISTICS, Layout
+from sf_brax.algo import encoder
+from sf_brax.algo.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
 from sf_brax.algo.normaliser import Normaliser
 from sf_brax.algo.ranks import Ranks
-
-NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
-    "elu": functional.elu,
-    "relu": functional.relu,
-    "tanh": torch.tanh,
-}
+from sf_brax.config.settings import ModelSettings
 
 
-def forward(layout: Layout, params: Tensor, x: Tensor) -> Tensor:
-    """The head, `[actions + 1, samples]`, for normalised observations `[samples, obs]`."""
-    for layer in layout.layers:
-        matrix = layout.matrix(params, layer)
-        x = torch.addmm(matrix[layer.inputs], x, matrix[: layer.inputs])
-        if layer is not layout.layers[-1]:
-            x = NONLINEARITIES[layout.model.nonlinearity](x)
-    return x.T
+def _initial_weight(shape: torch.Size, settings: ModelSettings, luck: torch.Generator) -> Tensor:
+    weight = torch.empty(shape)
+    if settings.policy_initialization == "orthogonal":
+        return init.orthogonal_(weight, settings.policy_init_gain, luck)
+    if settings.policy_initialization == "xavier_uniform":
+        return init.xavier_uniform_(weight, settings.policy_init_gain, luck)
+    return weight.uniform_(-(shape[1] ** -0.5), shape[1] ** -0.5, generator=luck)
 
 
 def initial_params(layout: Layout, seed: int) -> Tensor:
-    settings, generator = layout.model, torch.Generator().manual_seed(seed)
+    """Recurrent cores start as torch's do, and the user's encoder as its constructor leaves it."""
+    settings, luck = layout.model, torch.Generator().manual_seed(seed)
     params = torch.zeros(layout.size)
+    views, bound = layout.named(params), settings.rnn_size**-0.5
     layout.log_std(params).fill_(math.log(settings.initial_stddev))
-    for view in layout.named(params).values():
+    if settings.adaptive_stddev and not layout.choices:
+        views[f"{POLICY}.bias"][layout.action_size :].fill_(math.log(settings.initial_stddev))
+    for tower in layout.towers:
+        if tower.has_custom_encoder:
+            own_seed = int(torch.randint(2**62, (), generator=luck))
+            weights = encoder.weights(encoder.built(settings, tower.obs_size, own_seed))
+            for block, weight in zip(tower.custom, weights.values(), strict=True):
+                views.pop(block.name).copy_(weight.detach())
+        for block in (block for cell in tower.core for block in cell):
+            views.pop(block.name).uniform_(-bound, bound, generator=luck)
+    for view in views.values():
         if view.ndim == 2:
-            weight = torch.empty(view.shape)
-            if settings.policy_initialization == "orthogonal":
-                init.orthogonal_(weight, settings.policy_init_gain, generator)
-            elif settings.policy_initialization == "xavier_uniform":
-                init.xavier_uniform_(weight, settings.policy_init_gain, generator)
-            else:
-                bound = weight.shape[1] ** -0.5
-                weight.uniform_(-bound, bound, generator=generator)
-            view.copy_(weight)
+            view.copy_(_initial_weight(view.shape, settings, luck))
     return params
 
 

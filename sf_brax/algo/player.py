@@ -24,9 +24,10 @@ class Player:
     def __init__(self, envs: EnvBatch, model: Model, threads: Threads) -> None:
         """`model` is read afresh at every `play`."""
         self._envs, self._model, shape = envs, model, envs.shape
-        self._actor = Actor(model.layout, envs.agents, envs.device, threads)
+        self._actor = Actor(model.layout, envs.agents, envs.device, threads, critic=False)
         self._obs, self._actions = envs.rows(shape.obs_size), envs.rows(shape.action_size)
-        self._head, self._log_probs = envs.rows(shape.action_size + 1), envs.rows(1)[0]
+        self._head, self._log_probs = envs.rows(model.layout.policy_size + 1), envs.rows(1)[0]
+        self._state = envs.rows(model.layout.state_size)
         self._outcome = envs.rows(shape.outcome_rows)
         self._step = envs.bind(self._actions, self._obs, self._obs.clone(), self._outcome)
 
@@ -40,18 +41,21 @@ class Player:
         agents, device = self._envs.agents, self._envs.device
         self._actor.load(self._model.params, self._model.input_transform())
         self._obs.copy_(self._envs.reset([seed]))
+        self._state.zero_()
         generator, steps = seeded(device, seed), 0
         owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)
         returns: list[float] = []
         lengths: list[float] = []
         while len(returns) < episodes and go_on(steps):
             if deterministic:
-                self._actions.zero_()
+                self._actions.copy_(self._actor.likeliest(self._obs, self._state))
             else:
                 draw_noise(self._actions, self._log_probs, generator)
-            self._actor.act(self._obs, self._actions, self._log_probs, self._head)
+                self._actor.act(self._obs, self._actions, self._log_probs, self._head, self._state)
             self._step()
-            counted = self._outcome[ENDINGS].any(0) & (owed > 0)
+            ended = self._outcome[ENDINGS].any(0)
+            self._state.masked_fill_(ended, 0)
+            counted = ended & (owed > 0)
             owed -= counted.long()
             new_returns, new_lengths = self._outcome[TOTALS, counted].tolist()
             returns += new_returns

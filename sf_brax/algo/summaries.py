@@ -1,13 +1,14 @@
 """Sample Factory's TensorBoard tags, read from the learner only when a report is due."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from sf_brax.algo import gaussian
 from sf_brax.algo.learner import Counter, Learner
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
+from sf_brax.algo.policies import Gaussian, policy_of, squashed
 from sf_brax.envs.shape import METRICS, Outcome
 from sf_brax.runs.formats import Sample
 
@@ -20,18 +21,19 @@ def _spread(x: Tensor, mean: str, prefix: str) -> dict[str, Tensor]:
 
 def _last_minibatch(learner: Learner) -> dict[str, Tensor]:
     config, model, head = learner.config, learner.model, learner.gradients.head
-    samples = split(learner.dataset.table[:, -config.batch.batch_size :])
-    mean = gaussian.means(head[:-1], config.model.continuous_tanh_scale)
-    log_std = gaussian.bounded(model.layout.log_std(model.params))
-    old_log_std = gaussian.bounded(learner.gradients.old_log_std)
-    log_prob = gaussian.log_prob(samples.actions, mean, log_std)
+    layout, table = model.layout, learner.dataset.table
+    samples = split(table[:, -config.batch.batch_size :], layout.action_size)
+    policy = policy_of(layout, squashed(layout, head), layout.log_std(model.params))
+    old_policy = policy_of(layout, samples.old_outputs, learner.gradients.old_log_std)
+    log_prob = policy.log_prob(samples.actions)
     ratio = (log_prob - samples.old_log_prob).exp().clamp(MIN_RATIO, MAX_RATIO)
     bound, value_delta = 1 + config.loss.ppo_clip_ratio, (head[-1] - samples.old_value).abs()
     terms = Terms(*learner.terms)
     pairs = zip(coefficients(config.loss), terms, strict=True)
     losses = Terms(*(weight * term for weight, term in pairs))
-    return {
-        "loss": torch.stack(losses).sum(),
+    extra = learner.gradients.extra * learner.ranks.count
+    scalars = {
+        "loss": torch.stack(losses).sum() + extra,
         "policy_loss": losses.policy,
         "value_loss": losses.value,
         "kl_loss": losses.kl,
@@ -42,16 +44,18 @@ def _last_minibatch(learner: Learner) -> dict[str, Tensor]:
         "act_max": samples.actions.max(),
         "max_abs_logprob": log_prob.abs().max(),
         "kl_divergence": terms.kl,
-        "kl_divergence_max": gaussian.kl(mean, log_std, samples.old_means, old_log_std).max(),
+        "kl_divergence_max": policy.kl(old_policy).max(),
         "value_delta": value_delta.mean(),
         "value_delta_max": value_delta.max(),
         "fraction_clipped": ((ratio < 1 / bound) | (ratio > bound)).float().mean(),
         **_spread(ratio, "ratio_mean", "ratio"),
         "ratio_mean": (1 - ratio).abs().mean(),
-        **_spread(mean, "action_mean", "action_mean"),
-        **_spread(log_std, "action_log_std_mean", "action_log_std"),
-        **_spread(log_std.exp(), "action_stddev_mean", "action_stddev"),
     }
+    if isinstance(policy, Gaussian):
+        scalars |= _spread(policy.mean, "action_mean", "action_mean")
+        scalars |= _spread(policy.log_std, "action_log_std_mean", "action_log_std")
+        scalars |= _spread(policy.log_std.exp(), "action_stddev_mean", "action_stddev")
+    return scalars | ({"extra_loss": extra} if config.loss.extra_loss else {})
 
 
 def _explained_variance(values: Tensor, returns: Tensor) -> Tensor:
@@ -63,9 +67,10 @@ def sample(learner: Learner) -> Sample:
     dataset, scale = learner.dataset, learner.config.returns.reward_scale
     stride = dataset.values.numel() // _SAMPLE_SIZE | 1  # odd, so that it visits many agents
     values, returns = (x.flatten()[::stride] / scale for x in (dataset.values, dataset.returns))
-    actions = split(dataset.table).actions[:, ::stride]
+    layout = learner.model.layout
+    actions = split(dataset.table, layout.action_size).actions[:, ::stride]
     tensors = (*learner.episodes.latest(), values, returns, actions)
-    return Sample(*(x.cpu().numpy().copy() for x in tensors))
+    return replace(Sample(*(x.cpu().numpy().copy() for x in tensors)), choices=layout.choices)
 
 
 def training_scalars(learner: Learner, metrics: Sequence[str] = ()) -> dict[str, float]:

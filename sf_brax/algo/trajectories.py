@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from sf_brax.algo.layout import policy_size
+from sf_brax.config import env_names
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
 
@@ -20,27 +22,36 @@ class Trajectories:
 
     obs: Tensor  # [time + 1, obs]
     actions: Tensor  # [time, action]
-    heads: Tensor  # [time, action + 1]: the acting policy's raw means and value
+    heads: Tensor  # [time, policy + 1]: the acting policy's raw outputs and value
     log_probs: Tensor  # [time]
     outcomes: Tensor  # [time, Outcome]
     timeout_obs: Tensor  # [window, obs]: the last observation of an episode that ran out of time
+    # A recurrent core's state before each sequence. The last moves on with every step.
+    states: Tensor  # [sequence + 1, state]
+    timeout_states: Tensor  # [window, state]: what goes with `timeout_obs`
     versions: Tensor  # the learner's SGD steps behind the acting policy
 
 
 def timeout_window(config: Config) -> int:
     """An agent runs out of time at most once in this many steps, so one slot per window does."""
+    if env_names.is_gymnasium(config.env.env):  # it may truncate at any step
+        return 1
     return min(-(-config.env.episode_length // config.env.action_repeat), config.batch.rollout)
 
 
 def trajectory_table(config: Config, shape: EnvShape, agents: int) -> Table:
-    steps = config.batch.rollout
+    steps, model = config.batch.rollout, config.model
+    windows, state = -(-steps // timeout_window(config)), model.state_size
+    state *= model.towers(shape.privileged_size)
     floats = {
         "obs": (steps + 1, shape.obs_size),
         "actions": (steps, shape.action_size),
-        "heads": (steps, shape.action_size + 1),
+        "heads": (steps, policy_size(model, shape.action_size, shape.choices) + 1),
         "log_probs": (steps,),
         "outcomes": (steps, shape.outcome_rows),
-        "timeout_obs": (-(-steps // timeout_window(config)), shape.obs_size),
+        "timeout_obs": (windows, shape.obs_size),
+        "states": (steps // config.sequence_length + 1, state),
+        "timeout_states": (windows, state),
     }
     table: Table = {name: ((*rows, agents), "float32") for name, rows in floats.items()}
     return table | {"versions": ((agents,), "int64")}

@@ -1,6 +1,5 @@
 """Sample Factory's flags that are not settings here. None is ignored in silence."""
 
-import json
 from typing import Any
 
 from sf_brax.errors import UsageError
@@ -11,16 +10,10 @@ FIXED: dict[str, Any] = {
     "algo": "APPO",
     "optimizer": "adam",
     "exploration_loss": "entropy",
-    "use_rnn": False,
-    "recurrence": 1,
-    "with_vtrace": False,
-    "adaptive_stddev": False,
-    "actor_critic_share_weights": True,
     "env_frameskip": 1,
     "env_framestack": 1,
     "num_envs_per_worker": 1,
 }
-_ALSO_OFF = {"recurrence": "-1"}
 _INSTEAD = {"env_frameskip": "--action_repeat", "num_envs_per_worker": "--env_agents"}
 
 _NO_EFFECT = {
@@ -38,8 +31,6 @@ _NO_EFFECT = {
     ),
     "components beat many times a second": "heartbeat_interval",
     "it belongs to sf_brax.enjoy": "brax_render_res",
-    "it belongs to --use_rnn": "rnn_type rnn_size rnn_num_layers",
-    "it belongs to --with_vtrace": "vtrace_rho vtrace_c",
     "every env has one agent": "pbt_mix_policies_in_one_env",
 }
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
@@ -48,9 +39,6 @@ NO_EFFECT = {name: reason for reason, names in _NO_EFFECT.items() for name in na
 def check_fixed(name: str, value: Any) -> None:
     """Refuse a flag that asks for a feature that is not built."""
     wanted = FIXED[name]
-    spellings = {str(wanted).lower(), _ALSO_OFF.get(name)}
-    if isinstance(wanted, bool):
-        spellings |= {json.dumps(int(wanted)), "yes" if wanted else "no"}
-    if str(value).lower().removesuffix(".0") not in spellings:
+    if str(value).lower().removesuffix(".0") != str(wanted).lower():
         fix = f"Use {_INSTEAD[name]}." if name in _INSTEAD else f"Only --{name}={wanted} works."
         raise UsageError(f"--{name}={value} is not supported by sf_brax. {fix}")

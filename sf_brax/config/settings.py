@@ -13,6 +13,13 @@ from typing import Any
 
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import Option, option, options_of, settings_of
+from sf_brax.config.reference import anchored
+
+
+def _anchor(settings: object, name: str) -> None:
+    """Make a setting that names the user's code mean the same from any folder. Empty is none."""
+    value = getattr(settings, name)
+    object.__setattr__(settings, name, anchored(f"--{name}", value) if value else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +93,9 @@ class BatchSettings:
     num_batches_per_epoch: int = option(2, "Minibatches per update", low=1, high=4096)
     num_epochs: int = option(5, "Passes over each batch", low=1, high=1000)
     shuffle_minibatches: bool = option(False, "Shuffle the samples before each epoch")
+    recurrence: int = option(
+        -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
+    )
 
     @property
     def samples(self) -> int:
@@ -110,6 +120,9 @@ class ReturnSettings:
     reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
     reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
     value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
+    with_vtrace: bool = option(False, "Correct returns for policy lag by V-trace, in place of GAE")
+    vtrace_rho: float = option(1.0, "V-trace's bound on the ratios that weight errors", above=0)
+    vtrace_c: float = option(1.0, "V-trace's bound on the ratios that pass errors back", low=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +134,10 @@ class LossSettings:
     value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0)
     exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0)
     kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0)
+    extra_loss: str | None = option(None, "Your own term: file.py:function or module:function")
+
+    def __post_init__(self) -> None:
+        _anchor(self, "extra_loss")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +165,17 @@ class ModelSettings:
 
     encoder_mlp_layers: tuple[int, ...] = option((256, 128, 64), "Widths", low=1, high=16384)
     decoder_mlp_layers: tuple[int, ...] = option((), "Further widths", low=1, high=16384)
-    nonlinearity: str = option("elu", "Activation", choices=("elu", "relu", "tanh"))
+    nonlinearity: str = option("elu", "Activation", choices=("elu", "relu", "tanh", "swish"))
+    actor_critic_share_weights: bool = option(True, "One network, unless the critic sees more")
+    critic_mlp_layers: tuple[int, ...] = option(
+        (), "Widths of an encoder of the critic's own (default: the actor's)", low=1, high=16384
+    )
+    custom_encoder: str | None = option(None, "Your own encoder: file.py:Class or module:Class")
+    use_rnn: bool = option(False, "Put a recurrent core between the encoder and the decoder")
+    rnn_type: str = option("gru", "Of the core", choices=("gru", "lstm"))
+    rnn_size: int = option(512, "Width of the core", low=1, high=16384)
+    rnn_num_layers: int = option(1, "Layers of the core", low=1, high=16)
+    adaptive_stddev: bool = option(False, "Let the actions' deviations depend on the observation")
     normalize_input: bool = option(True, "Standardise observations by running statistics")
     normalize_returns: bool = option(True, "Standardise returns by running statistics")
     obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
@@ -159,6 +186,20 @@ class ModelSettings:
         "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
     )
     policy_init_gain: float = option(1.0, "Gain of orthogonal and xavier_uniform", above=0)
+
+    def __post_init__(self) -> None:
+        _anchor(self, "custom_encoder")
+
+    def towers(self, privileged_size: int) -> int:
+        """1 if the actor and the critic share their weights, else 2."""
+        apart = privileged_size or self.critic_mlp_layers or not self.actor_critic_share_weights
+        return 2 if apart else 1
+
+    @property
+    def state_size(self) -> int:
+        """Of one tower's recurrent core."""
+        parts = self.rnn_num_layers * (2 if self.rnn_type == "lstm" else 1)
+        return self.rnn_size * parts if self.use_rnn else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -282,6 +323,19 @@ class Config:
     @property
     def folder(self) -> Path:
         return Path(self.run.train_dir, self.run.experiment)
+
+    @property
+    def own_code(self) -> list[str]:
+        """The flags that put the user's code into the model or the loss."""
+        named = {"custom_encoder": self.model.custom_encoder, "extra_loss": self.loss.extra_loss}
+        return [f"--{name}={value}" for name, value in named.items() if value]
+
+    @property
+    def sequence_length(self) -> int:
+        """The steps that stay together in a minibatch."""
+        if not self.model.use_rnn:
+            return 1
+        return self.batch.recurrence if self.batch.recurrence > 0 else self.batch.rollout
 
     @property
     def samples_per_rollout(self) -> int:

@@ -1,6 +1,8 @@
 """Checks that settings fit each other."""
 
+import itertools
 import logging
+import math
 from collections.abc import Iterable, Iterator
 
 from sf_brax.config.settings import Config
@@ -55,6 +57,18 @@ def _problems(config: Config) -> Iterator[str]:
         yield "--action_repeat may not exceed --episode_length."
 
 
+def _sequence_problems(config: Config) -> Iterator[str]:
+    batch, steps = config.batch, config.sequence_length
+    if batch.recurrence == 0:
+        yield "--recurrence must be at least 1, or -1 for the whole rollout."
+    elif batch.rollout % steps or batch.batch_size % steps:
+        yield (
+            f"--use_rnn trains on sequences of --recurrence ({steps}) steps, which must divide "
+            f"both --rollout ({batch.rollout}) and --batch_size ({batch.batch_size:,}). "
+            f"--recurrence={math.gcd(steps, batch.rollout, batch.batch_size)} does."
+        )
+
+
 def _population_problems(config: Config) -> Iterator[str]:
     population, workers = config.population, config.placement.num_workers
     if workers > 1 and workers % population.num_policies:
@@ -68,15 +82,37 @@ def _population_problems(config: Config) -> Iterator[str]:
         yield "--pbt_perturb_min may not exceed --pbt_perturb_max."
 
 
+def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
+    """The starts of the names of flags that do nothing with these settings, and why."""
+    model = config.model
+    for start, switch, is_on in [
+        ("pbt_", "with_pbt", config.population.with_pbt),
+        ("wandb_", "with_wandb", config.wandb.with_wandb),
+        ("rnn_", "use_rnn", model.use_rnn),
+        ("recurrence", "use_rnn", model.use_rnn or config.batch.recurrence <= 1),
+        ("vtrace_", "with_vtrace", config.returns.with_vtrace),
+    ]:
+        if not is_on:
+            yield start, f"it belongs to --{switch}"
+    if config.returns.with_vtrace:
+        yield "gae_lambda", "--with_vtrace replaces GAE"
+    if model.adaptive_stddev and model.continuous_tanh_scale:
+        yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
+    if model.custom_encoder:
+        yield "encoder_mlp_layers", "--custom_encoder replaces them"
+    if model.critic_mlp_layers and model.actor_critic_share_weights:
+        yield "actor_critic_share_weights", "--critic_mlp_layers gives the critic its own"
+
+
 def warn_of_idle_flags(config: Config, typed: Iterable[str]) -> None:
-    switches = {"pbt": config.population.with_pbt, "wandb": config.wandb.with_wandb}
-    for name in typed:
-        if not switches.get(family := name.partition("_")[0], True):
-            log.warning("--%s has no effect: it belongs to --with_%s.", name, family)
+    for name, (start, reason) in itertools.product(typed, _idle_flags(config)):
+        if name.startswith(start):
+            log.warning("--%s has no effect: %s.", name, reason)
 
 
 def validate(config: Config) -> None:
     """Raise one `UsageError` that lists every problem."""
     _ = config.env.spec
-    if problems := [*_population_problems(config), *_problems(config.for_policy(0))]:
+    own = config.for_policy(0)
+    if problems := [*_population_problems(config), *_problems(own), *_sequence_problems(own)]:
         raise UsageError(" ".join(problems))

@@ -65,7 +65,26 @@ def value_figure(sample: Sample, subject: str) -> Figure:
     return figure
 
 
+def _choices_figure(sample: Sample, subject: str) -> Figure:
+    figure, commonest, spread = panels(f"Choices: {subject}")
+    most, rows = max(sample.choices), np.nan_to_num(sample.actions).astype(int)
+    shares = np.array([np.bincount(row.clip(0, most - 1), minlength=most) for row in rows])
+    shares = shares / rows.shape[1]
+    commonest.bar(np.arange(len(rows)), shares.max(1), color=BLUE)
+    commonest.yaxis.set_major_formatter(PercentFormatter(1))
+    commonest.set(
+        title="The commonest choice", xlabel="Action", ylabel="Share of the steps", ylim=(0, 1)
+    )
+    spread.imshow(shares.T, "Blues", aspect="auto", origin="lower", vmin=0, interpolation="nearest")
+    spread.set(title="Where they fall: darker is more often", xlabel="Action", ylabel="Choice")
+    for axis in (commonest.xaxis, spread.xaxis, spread.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
 def saturation_figure(sample: Sample, subject: str) -> Figure:
+    if sample.choices:
+        return _choices_figure(sample, subject)
     figure, shares, spread = panels(f"Action saturation: {subject}")
     if not sample.actions.size:
         _say("No actions", shares, spread)

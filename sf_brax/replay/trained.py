@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sf_brax.algo.layout import Layout
+from sf_brax.algo.layout import LOG_STD, Layout
 from sf_brax.config.resolve import resolve, run_location
 from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.hub.download import fetch, with_experiment
+from sf_brax.kernel.target import host_cpu
 from sf_brax.runs import checkpoint_files, config_file
 from sf_brax.runs.checkpoint_files import Found
 
@@ -35,20 +37,24 @@ class Trained:
     policy: int
 
     def own_shape(self) -> EnvShape:
-        """The env's sizes, as the checkpoint's first and last layers have them."""
-        probe = Layout(self.config.model, 1, 1).shapes()
-        first, *_, last = (name for name, size in probe.items() if len(size) == 2)
-        sizes = probe | {
-            k: size for k, size in self.found.contents.shapes.items() if len(size) == 2
-        }
-        return EnvShape(sizes[first][1], sizes[last][0], ())
+        """The env's sizes: as the checkpoint records them, or as its weights have them."""
+        contents = self.found.contents
+        if recorded := contents.own.get("sizes"):
+            return EnvShape(state_fields=(), **recorded)
+        matrices = {name: size for name, size in contents.shapes.items() if len(size) == 2}
+        if LOG_STD in contents.shapes:
+            probe = Layout(self.config.model, 1, 1).shapes()
+            first = next(name for name, size in probe.items() if len(size) == 2)
+            return EnvShape((probe | matrices)[first][1], contents.shapes[LOG_STD][0], ())
+        # In Sample Factory's checkpoints, logits look like means and deviations.
+        return prepare(self.config.env.spec, self.config.env.env_engine, host_cpu()).shape
 
     def model(self, device: torch.device, shape: EnvShape | None = None) -> Model:
         from sf_brax.algo import checkpoint
         from sf_brax.algo.model import Model
 
         shape = shape or self.own_shape()
-        layout = Layout(self.config.model, shape.obs_size, shape.action_size)
+        layout = Layout.of(self.config.model, shape)
         self.found.check_shapes(layout.shapes())
         try:
             weights = checkpoint.from_bytes(self.found.data)["model"]

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sf_brax.config import env_names
 from sf_brax.errors import UsageError
 from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
 from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot
@@ -67,7 +68,9 @@ class Found:
 
     def check_env(self, env: str, pipeline: str) -> None:
         for name, wanted in (("env", env), ("pipeline", pipeline)):
-            if (trained := self.contents.own.get(name, wanted)) != wanted:
+            if not env_names.may_be_same(
+                trained := str(self.contents.own.get(name, wanted)), wanted
+            ):
                 raise UsageError(
                     f"{self.path} was trained with --{name}={trained}, not --{name}={wanted}. "
                     "Choose another --experiment, with --init_from to keep the weights."
@@ -81,7 +84,17 @@ class Found:
                 raise UsageError(
                     f"{self.path} is of another shape: {name} is {there} there, and would be "
                     f"{here} here. Use the env and the model flags that it was trained with."
+                    + self._encoder_hint()
                 )
+
+    def _encoder_hint(self) -> str:
+        if not (encoder := self.contents.own.get("custom_encoder")):
+            return ""
+        name = str(encoder).rpartition(":")[2]
+        return (
+            f" Its encoder was its author's own class, {name!r}: pass --custom_encoder=FILE:CLASS "
+            "with a copy that you trust. A download never names or brings code."
+        )
 
     def set_aside_passed_over(self) -> None:
         for path in self.passed_over:

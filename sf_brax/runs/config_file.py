@@ -28,11 +28,18 @@ def _git(*args: str) -> str:
     return result.stdout.decode(errors="replace")
 
 
+def _their_recurrence(config: Config) -> int:
+    """Sample Factory stores it resolved, and runs V-trace along it even without an RNN."""
+    only_vtrace = config.returns.with_vtrace and not config.model.use_rnn
+    return config.batch.rollout if only_vtrace else config.sequence_length
+
+
 def document(config: Config, command_line: str, typed: Iterable[str]) -> dict[str, Any]:
     values = config.to_json_values()
     return {
         _VERSION_KEY: CONFIG_VERSION,
         **values,
+        "recurrence": _their_recurrence(config),
         **FIXED,
         "command_line": command_line,
         "cli_args": {name: values[name] for name in sorted(typed) if name in values},
@@ -110,6 +117,8 @@ def _interpret(stored: dict[str, Any]) -> Saved:
     for name in fixed & stored.keys():
         check_fixed(name, stored[name])
     values = {name: OPTIONS[name].parse(stored[name]) for name in names & stored.keys()}
+    if "recurrence" not in typed and values.get("recurrence") in (1, values.get("rollout")):
+        values.pop("recurrence", None)  # it was derived, and follows the other settings
     if values.get("batch_size", 0) * values.get("num_batches_per_epoch", 0) != _rollout_size(
         values
     ):

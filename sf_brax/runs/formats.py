@@ -9,6 +9,7 @@ import numpy.typing as npt
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 CHECKPOINT_VERSION = 1
 CONFIG_VERSION = 2
+ENV_SIZES = ("obs_size", "action_size", "privileged_size", "choices")  # a checkpoint records them
 WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of its `config.json`
 
 
@@ -21,6 +22,7 @@ class Sample:
     values: npt.NDArray[np.float32]  # the critic's, before the update
     returns: npt.NDArray[np.float32]  # its targets for the same steps: discounted lambda-returns
     actions: npt.NDArray[np.float32]  # [action, step], as sampled; the env's range is [-1, 1]
+    choices: tuple[int, ...] = ()  # if not empty, the actions are indices below these
 
 
 @dataclass(frozen=True)

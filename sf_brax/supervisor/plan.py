@@ -4,12 +4,12 @@ import contextlib
 import logging
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from sf_brax.algo.evolution import Genes, genes_of, mutated
-from sf_brax.algo.layout import Layout
+from sf_brax.algo.tower import Shapes
 from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
 from sf_brax.config.resolve import Saved, resolve, run_location
@@ -23,6 +23,7 @@ from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.recorder import Claim
+from sf_brax.supervisor.vetting import model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
@@ -52,14 +53,16 @@ class Plan:
     on_gpu: bool
     rank: Rank | None
     policies: tuple[PolicyPlan, ...]
+    _shapes: dict[EnvShape, Shapes] = field(default_factory=dict, compare=False)  # once vetted
 
     def check_sizes(self, shape: EnvShape) -> None:
         """The checks that need the env's sizes."""
-        layout = Layout(self.config.model, shape.obs_size, shape.action_size)
+        self.check_memory(shape)
+        if (sizes := replace(shape, state_fields=(), metrics=())) not in self._shapes:
+            self._shapes[sizes] = model_shapes(self.policies[0].config, sizes)
         for policy in self.policies:
             if policy.found:
-                policy.found.check_shapes(layout.shapes())
-        self.check_memory(shape)
+                policy.found.check_shapes(self._shapes[sizes])
 
     def check_memory(self, shape: EnvShape) -> None:
         needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)
@@ -109,6 +112,12 @@ def _genes(config: Config, policy: int, saved: Saved | None) -> Genes:
 
 def _resumed_start(found: Found, config: Config, policy: int, rate_was_typed: bool) -> Start:
     found.check_env(config.env.env, config.env.pipeline)
+    if found.contents.own.get("extra_loss") and not config.loss.extra_loss:
+        log.warning(
+            "%s was trained with an --extra_loss, and goes on without one. A download never names "
+            "or brings code: to keep the term, pass the flag.",
+            found.path,
+        )
     best = checkpoint_files.best_metric(config.folder, config.save.save_best_metric, policy)
     return Start(found.data, False, rate_was_typed, Start().best if best is None else best)
 

@@ -25,6 +25,8 @@ class Intake:
             "obs": slot.trajectories.obs[-1],
             "rollouts": slot.rollouts,
         }
+        if slot.trajectories.states.numel():
+            tensors["memory"] = slot.trajectories.states[-1]
         self.samplers[worker] = {"fields": self._fields} | {
             k: x.clone() for k, x in tensors.items()
         }

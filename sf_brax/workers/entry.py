@@ -14,19 +14,22 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
+from sf_brax.algo.layout import Layout
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import prepare
+from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
 from sf_brax.hardware.cuda import out_of_memory
 from sf_brax.kernel.target import Target
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Phase, busiest
 from sf_brax.workers.job import Job
-from sf_brax.workers.messages import Cause, Failure
+from sf_brax.workers.messages import Cause, Failure, Vetted
 from sf_brax.workers.placement import Seat
 from sf_brax.workers.shared_file import SharedFile
 
-COMPILER = "Compiler"
+COMPILER, VETTER = "Compiler", "Vetter"
 DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
 _PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 _CAUSES = {
@@ -41,6 +44,14 @@ def compile_env(channel: Channel, board: Board, spec: EnvSpec, engine: str, targ
     os.environ["JAX_PLATFORMS"] = "cpu"
     board.heartbeat(COMPILER).enter(Phase.COMPILING)
     channel.send(prepare(spec, engine, target, channel.send))
+
+
+def vet_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
+    board.heartbeat(VETTER).enter(Phase.COMPILING)
+    from sf_brax.algo.trial import try_own_code
+
+    try_own_code(config, layout := Layout.of(config.model, shape))
+    channel.send(Vetted(layout.shapes()))
 
 
 def _keep_freed_memory() -> None:

@@ -23,7 +23,9 @@ class InferenceWorker(Component):
         served = [w for w in workers if host.job.roster.inference_index(w) == index]
         self._device = host.device(served[0])
         agents = len(served) * self.config.env.env_agents
-        self._actor = Actor(host.job.layout, agents, self._device, host.threads)
+        # Under lag the learner evaluates the values afresh, but it cannot do so for a state.
+        critic = not self.config.placement.async_rl or self.config.model.use_rnn
+        self._actor = Actor(host.job.layout, agents, self._device, host.threads, critic)
         self._requests: list[tuple[int, int, int]] = []
         self._version = -1
         self._passes = self._served = 0
@@ -38,7 +40,7 @@ class InferenceWorker(Component):
     def act(self, steps: Sequence[tuple[Slot, int]]) -> None:
         """One pass of the network for the given steps of the given slots."""
         views = [
-            (data.obs[t], data.actions[t], data.log_probs[t], data.heads[t])
+            (data.obs[t], data.actions[t], data.log_probs[t], data.heads[t], data.states[-1])
             for data, t in ((slot.trajectories, t) for slot, t in steps)
         ]
         with self.working("step_policy"):
@@ -47,7 +49,8 @@ class InferenceWorker(Component):
             else:
                 columns = list(zip(*views, strict=True))
                 obs, *results = (torch.cat(column, -1) for column in columns)
-                self._actor.act(obs, results[0], results[1], results[2], self.heartbeat.beat)
+                actions, log_probs, head, state = results
+                self._actor.act(obs, actions, log_probs, head, state, self.heartbeat.beat)
                 for column, result in zip(columns[1:], results, strict=True):
                     for view, part in zip(column, result.chunk(len(views), -1), strict=True):
                         view.copy_(part)

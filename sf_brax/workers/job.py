@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sf_brax.algo.layout import Layout, padded
+from sf_brax.algo.layout import Layout
 from sf_brax.algo.trajectories import Table, trajectory_table
 from sf_brax.config.rank import Rank
 from sf_brax.config.settings import Config
@@ -57,7 +57,7 @@ class Job:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.config.model, self.env.shape.obs_size, self.env.shape.action_size)
+        return Layout.of(self.config.model, self.env.shape)
 
 
 def slots_per_worker(config: Config) -> int:
@@ -68,7 +68,7 @@ def slots_per_worker(config: Config) -> int:
 
 def slot_table(config: Config, shape: EnvShape) -> Table:
     """A slot goes to a sampler with weights, and comes back with a rollout and the env's state."""
-    agents, layout = config.env.env_agents, Layout(config.model, shape.obs_size, shape.action_size)
+    agents, layout = config.env.env_agents, Layout.of(config.model, shape)
     return trajectory_table(config, shape, agents) | {
         "params": ((layout.size,), "float32"),
         "transform": ((2, shape.obs_size), "float32"),
@@ -89,10 +89,10 @@ def byte_ranges(table: Table) -> tuple[dict[str, slice], int]:
 
 def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
     """A low estimate, in bytes, for refusing sizes that cannot work."""
-    workers, layout = (
-        config.placement.num_workers,
-        Layout(config.model, shape.obs_size, shape.action_size),
-    )
+    # Only a process with torch can size the user's encoder.
+    if config.model.custom_encoder:
+        config = config.with_values({"custom_encoder": None, "encoder_mlp_layers": ()})
+    workers, layout = config.placement.num_workers, Layout.of(config.model, shape)
     states = 4 * len(shape.state_fields) * config.env.env_agents * workers
     needed = _PROCESS_BYTES * len(Roster(config.placement).seats()) + 4 * (
         states + 12 * layout.size
@@ -101,6 +101,6 @@ def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
         return needed
     slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers
     batch = byte_ranges(trajectory_table(config, shape, config.batch.trajectories))[1]
-    per_sample = padded(shape.obs_size + 1) + shape.obs_size + 5 * shape.action_size + 16
+    per_sample = layout.input_size + shape.obs_size + 5 * layout.policy_size + 16
     copies = 2 if config.batch.shuffle_minibatches else 1
     return needed + slots + batch + 4 * per_sample * config.batch.samples * copies

@@ -2,14 +2,17 @@
 
 import logging
 import time
+from dataclasses import replace
 
 import torch
 
 from sf_brax.algo import checkpoint
+from sf_brax.algo.layout import Layout
 from sf_brax.algo.learner import Learner
 from sf_brax.algo.model import Model
 from sf_brax.algo.precision import matmul_dtype
 from sf_brax.algo.trajectories import Trajectories, trajectory_table
+from sf_brax.config.settings import Config
 from sf_brax.errors import RankLost
 from sf_brax.workers.batcher import Intake
 from sf_brax.workers.collective import Collective
@@ -26,6 +29,17 @@ log = logging.getLogger(__name__)
 _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has obeyed its own
 
 
+def _dtype(config: Config, layout: Layout, on_gpu: bool) -> torch.dtype:
+    """Only `Network` has bfloat16. Its trial is on one tower with the actor's widths."""
+    if not layout.is_plain:
+        return torch.float32
+    shared = replace(
+        config.model, actor_critic_share_weights=True, critic_mlp_layers=(), adaptive_stddev=False
+    )
+    trial = Layout(shared, layout.towers[0].obs_size, layout.policy_size)
+    return matmul_dtype(config.placement, trial, on_gpu)
+
+
 class LearnerWorker(Component):
     """Emits `batch_done()`."""
 
@@ -37,7 +51,7 @@ class LearnerWorker(Component):
         table = trajectory_table(config, job.env.shape, config.batch.trajectories)
         batch = Trajectories(**carve(table, zeroed(table, self._device)))
         model = Model(job.layout, self._device, config.run.seed or 0)
-        dtype = matmul_dtype(config.placement, job.layout, job.on_gpu)
+        dtype = _dtype(config, model.layout, job.on_gpu)
         beat = self.heartbeat.beat
         self._collective = Collective(job.team, job.on_gpu, beat) if job.team else None
         self.learner = Learner(config, model, batch, dtype, host.threads, beat, self._collective)
@@ -75,7 +89,8 @@ class LearnerWorker(Component):
 
     def _graphed_update(self) -> Graphed:
         # A capture that failed on one rank would leave the others waiting for its collectives.
-        capture = self.host.job.on_gpu and not self._collective
+        # Nor would a graph replay the Python in the user's code.
+        capture = self.host.job.on_gpu and not (self._collective or self.config.own_code)
         return Graphed("update", self.learner.update, self.learner.state_tensors(), capture)
 
     def _waiting_scalars(self) -> dict[str, float]:

@@ -38,6 +38,13 @@ class Retune:
     donor: bytes | None
 
 
+@dataclass(frozen=True)
+class Vetted:
+    """The user's code works, and the model has these shapes with it."""
+
+    shapes: dict[str, tuple[int, ...]]
+
+
 class Cause(Enum):
     CRASH = auto()  # worth a restart
     USAGE = auto()  # the user must change something
@@ -56,6 +63,7 @@ Message = (
     logging.LogRecord
     | EnvShape
     | PreparedEnv
+    | Vetted
     | Started
     | Progress
     | Scalars

@@ -85,7 +85,10 @@ class LocalRolloutWorker(RolloutWorker):
             )
             data, envs = slot.trajectories, self.sampler.envs
             state = [envs.state, self.sampler.obs, data.actions, data.log_probs, data.outcomes]
-            self._graph = Graphed("rollout", lambda: self.roll(slot), state, envs.capturable)
+            state.append(self.sampler.memory)
+            # A graph would not replay the Python in the user's encoder.
+            capture = envs.capturable and not self.config.model.custom_encoder
+            self._graph = Graphed("rollout", lambda: self.roll(slot), state, capture)
 
     def roll(self, slot: Slot) -> None:
         self._inference.load(slot)

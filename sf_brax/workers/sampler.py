@@ -7,10 +7,10 @@ import torch
 
 from sf_brax.algo.actor import draw_noise
 from sf_brax.algo.learner import seeded
-from sf_brax.algo.trajectories import timeout_window
+from sf_brax.algo.trajectories import Trajectories, timeout_window
 from sf_brax.config.settings import Config
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.shape import Outcome
+from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.workers.slots import Slot
 
 
@@ -23,12 +23,19 @@ class Sampler:
         self._rollouts = env_steps
         self.obs = envs.reset((*self._seed, env_steps))
         self._final_obs = torch.zeros_like(self.obs)
+        self._sequence, towers = (
+            config.sequence_length,
+            config.model.towers(envs.shape.privileged_size),
+        )
+        self.memory = envs.rows(towers * config.model.state_size)  # the recurrent cores' state
         self._steps: dict[int, list[Callable[[], None]]] = {}
 
     def restore(self, saved: Mapping[str, Any]) -> bool:
         if not self.envs.restore(saved["fields"], saved["state"]):
             return False
         self.obs.copy_(saved["obs"])
+        if len(self.memory):
+            self.memory.copy_(saved["memory"])
         self._rollouts = int(saved["rollouts"])
         return True
 
@@ -42,6 +49,10 @@ class Sampler:
     def begin(self, slot: Slot) -> None:
         slot.trajectories.obs[0].copy_(self.obs)
         slot.trajectories.timeout_obs.zero_()
+        if len(self.memory):
+            slot.trajectories.states[0].copy_(self.memory)
+            slot.trajectories.states[-1].copy_(self.memory)
+            slot.trajectories.timeout_states.zero_()
 
     def step(self, slot: Slot, t: int) -> None:
         data = slot.trajectories
@@ -53,7 +64,18 @@ class Sampler:
         data.timeout_obs[t // self._window].addcmul_(
             self._final_obs, data.outcomes[t, Outcome.TRUNCATED]
         )
+        if len(self.memory):
+            self._remember(data, t)
+
+    def _remember(self, data: Trajectories, t: int) -> None:
+        """Inference has moved the state on. A new episode forgets it, and a sequence notes it."""
+        state, outcome = data.states[-1], data.outcomes[t]
+        data.timeout_states[t // self._window].addcmul_(state, outcome[Outcome.TRUNCATED])
+        state.masked_fill_(outcome[ENDINGS].any(0), 0)
+        if (t + 1) % self._sequence == 0 and t + 1 < len(data.outcomes):
+            data.states[(t + 1) // self._sequence].copy_(state)
 
     def end(self, slot: Slot) -> None:
+        self.memory.copy_(slot.trajectories.states[-1])
         self.obs.copy_(slot.trajectories.obs[-1])
         slot.env_state.copy_(self.envs.state)

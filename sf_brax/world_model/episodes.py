@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.algo import checkpoint, gaussian
+from sf_brax.algo import checkpoint
 from sf_brax.algo.actor import normalise_obs
+from sf_brax.algo.forward import Forward
 from sf_brax.algo.layout import Layout
-from sf_brax.algo.model import Model, forward
+from sf_brax.algo.model import Model
+from sf_brax.algo.policies import Gaussian, policy_of, squashed
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.hardware.limits import usable_cores
@@ -31,16 +33,18 @@ class SourcePolicy:
         self._model, self._reward_scale = Model(self._layout, device), config.returns.reward_scale
         self._model.load(checkpoint.from_bytes(found.data)["model"])
         self._transform = self._model.input_transform()
-        self.stddev = gaussian.bounded(self._layout.log_std(self._model.params)).exp()
+        self._forward, self.device = Forward(self._layout, self._model.params), device
 
-    def __call__(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean action, and the value in the env's units."""
+    def __call__(self, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actions' means and deviations, and the value in the env's units."""
         layout, settings = self._layout, self._layout.model
-        head = forward(layout, self._model.params, normalise_obs(layout, self._transform, obs).T)
+        head = self._forward(normalise_obs(layout, self._transform, obs).T).head
+        policy = policy_of(layout, squashed(layout, head), self._forward.log_std)
+        assert isinstance(policy, Gaussian)
         value = head[-1]
         if settings.normalize_returns:
             value = self._model.return_statistics.denormalise(value)
-        return gaussian.means(head[:-1], settings.continuous_tanh_scale), value / self._reward_scale
+        return policy.mean, policy.log_std.exp(), value / self._reward_scale
 
 
 class World:
@@ -86,16 +90,16 @@ def play(world: World, policy: SourcePolicy, manifest: Manifest, *seed: int) -> 
     settings, device, random = manifest.recording, world.obs.device, np.random.default_rng(seed)
     shape = world.max_steps, manifest.action_size, world.agents
     noise = bursts(random, shape, settings["burst_share"], settings["burst_steps"])
-    actions = torch.from_numpy(random.standard_normal(shape, np.float32)).to(device) * policy.stddev
-    actions += settings["burst_stddev"] * torch.from_numpy(noise).to(device)
+    actions = torch.from_numpy(random.standard_normal(shape, np.float32)).to(device)
+    pushes = settings["burst_stddev"] * torch.from_numpy(noise).to(device)
     obs = actions.new_empty(world.max_steps, manifest.obs_size, world.agents)
     outcomes = actions.new_zeros(world.max_steps, len(Outcome), world.agents)
     counts = torch.zeros(world.agents, dtype=torch.int64, device=device)
     world.reset(*seed)
     for t in range(world.max_steps):
         counts += world.playing
-        actions[t] += policy(obs[t].copy_(world.obs))[0]
-        world.step(actions[t])
+        mean, stddev, _ = policy(obs[t].copy_(world.obs))
+        world.step(actions[t].mul_(stddev).add_(pushes[t]).add_(mean))
         outcomes[t] = world.outcome[: len(Outcome)]
         if not world.playing.any():
             break
@@ -114,6 +118,6 @@ def play(world: World, policy: SourcePolicy, manifest: Manifest, *seed: int) -> 
 
 def label(rows: Array, best: SourcePolicy) -> None:
     for span in spans(len(rows), _LABEL_ROWS):
-        obs = torch.from_numpy(rows["obs"][span].copy()).to(best.stddev.device)
-        action, value = best(obs.T)
+        obs = torch.from_numpy(rows["obs"][span].copy()).to(best.device)
+        action, _, value = best(obs.T)
         rows["best_action"][span], rows["best_value"][span] = action.T.cpu(), value.cpu()

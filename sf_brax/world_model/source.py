@@ -10,6 +10,7 @@ import numpy as np
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.settings import ModelSettings
+from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.replay.trained import find_trained
 from sf_brax.runs import checkpoint_files
@@ -46,6 +47,16 @@ def _early_to_late(run: Path, policy: int) -> list[Found]:
     return _loadable([paths[index] for index in chosen])
 
 
+def _check_recordable(model: ModelSettings, shape: EnvShape) -> None:
+    for applies, reason in [
+        (model.use_rnn, "was trained with --use_rnn, and a dataset's labels have no memory"),
+        (shape.choices, "has discrete actions, and the planner's are continuous"),
+        (shape.privileged_size, "has privileged observations, which a dataset does not keep apart"),
+    ]:
+        if applies:
+            raise UsageError(f"This run cannot be recorded for a world model: it {reason}.")
+
+
 def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
     """A manifest without shards, and the checkpoints that it names."""
     wanted = ("experiment", "train_dir", "policy_index", *ENV_CHANGES)
@@ -56,6 +67,7 @@ def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
     players = _early_to_late(run, policy) or [trained.found]
     recording = {name: typed.get(name, x.default) for name, x in RECORDING_OPTIONS.items()}
     values, shape = trained.config.to_json_values(), trained.own_shape()
+    _check_recordable(trained.config.model, shape)
     source = {name: values[name] for name in _SOURCE_SETTINGS}
     names = [found.path.name for found in players]
     manifest = Manifest(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sf_brax.config import env_names
 from sf_brax.config.resolve import run_location
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs import checkpoint_files, config_file
@@ -34,7 +35,7 @@ class Saved:
 
     def check_env(self, dataset: Dataset) -> None:
         manifest, shapes = dataset.manifest, self.found.contents.shapes if self.found else {}
-        if (env := manifest.config.env.env) != self.env:
+        if not env_names.may_be_same(env := manifest.config.env.env, self.env):
             raise UsageError(
                 f"{dataset.folder} is a recording of {env}, and {self.folder} is a model of "
                 f"{self.env}. Pass a --dataset of {self.env}."

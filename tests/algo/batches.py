@@ -8,7 +8,7 @@ from sf_brax.algo.learner import Counter, Learner
 from sf_brax.algo.model import Model
 from sf_brax.algo.trajectories import Trajectories, trajectory_table
 from sf_brax.config.resolve import resolve
-from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
 from sf_brax.hardware.threads import Threads
 from sf_brax.workers.slots import carve, zeroed
 
@@ -18,10 +18,10 @@ FLAGS = {"env": "walker2d", "preset": "reference", "seed": 0, "env_agents": 12, 
 FLAGS |= {"encoder_mlp_layers": (19, 8), "async_rl": False}
 
 
-def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, **flags):
+def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, shape=SHAPE, **flags):
     config = resolve(FLAGS | flags)
-    table = trajectory_table(config, SHAPE, config.batch.trajectories)
-    model = Model(Layout(config.model, SHAPE.obs_size, SHAPE.action_size), device)
+    table = trajectory_table(config, shape, config.batch.trajectories)
+    model = Model(Layout.of(config.model, shape), device)
     batch = Trajectories(**carve(table, zeroed(table, device)))
     return Learner(config, model, batch, dtype, Threads(threads), ranks=ranks)
 
@@ -38,5 +38,14 @@ def collect(learner, seed, timeouts=False):
     actor = Actor(model.layout, batch.obs.shape[-1], CPU, Threads())
     actor.load(model.params, model.input_transform())
     draw_noise(batch.actions, batch.log_probs, generator)
-    for step in zip(batch.obs, batch.actions, batch.log_probs, batch.heads, strict=False):
-        actor.act(*step)
+    state, steps = (
+        batch.states[-1].normal_(0, 0.5, generator=generator),
+        learner.config.sequence_length,
+    )
+    for t, step in enumerate(
+        zip(batch.obs, batch.actions, batch.log_probs, batch.heads, strict=False)
+    ):
+        if t % steps == 0:
+            batch.states[t // steps] = state
+        actor.act(*step, state)
+        state *= 1 - batch.outcomes[t, ENDINGS].amax(0)

@@ -11,12 +11,13 @@ from torch.distributions import Normal
 from sf_brax.algo import precision
 from sf_brax.algo.advantages import gae
 from sf_brax.algo.episodes import EpisodeWindow
+from sf_brax.algo.forward import Forward
 from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.learner import Counter
 from sf_brax.algo.loss import Terms, split
-from sf_brax.algo.model import Model, forward
-from sf_brax.algo.network import Network
+from sf_brax.algo.model import Model
+from sf_brax.algo.passes import Passes
 from sf_brax.config.settings import LossSettings, ModelSettings, PlacementSettings
 from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
@@ -42,7 +43,7 @@ def test_gae_is_the_discounted_sum_of_td_errors(seed):
     np.testing.assert_allclose(gae(*tensors, gamma, decay), wanted, atol=1e-12)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(17))
 def test_fused_gradients_equal_autograd_for_any_model(seed):
     random = np.random.default_rng(seed)
     settings = ModelSettings(
@@ -51,24 +52,29 @@ def test_fused_gradients_equal_autograd_for_any_model(seed):
         nonlinearity=["elu", "relu", "tanh"][seed % 3],
         continuous_tanh_scale=0.5 * (seed % 2),
         initial_stddev=random.uniform(0.1, 2),
+        adaptive_stddev=seed in (12, 13, 14),
+        actor_critic_share_weights=seed % 7 != 3,
     )
-    model = Model(Layout(settings, *random.integers(1, 20, 2).tolist()), CPU, seed)
+    sizes, privileged = random.integers(1, 20, 2).tolist(), 11 * (seed % 7 == 6)
+    choices = tuple(random.integers(1, 6, sizes[1]).tolist()) if seed >= 14 else ()
+    layout = Layout(settings, sizes[0] + privileged, sizes[1], privileged, choices)
+    model = Model(layout, CPU, seed)
     loss = LossSettings(ppo_clip_value=0.5, kl_loss_coeff=0.2, exploration_loss_coeff=0.03)
     size = int(random.integers(2, 3000))
-    network = Network(model.layout, model.params, torch.float32, Threads(3, steady=False), size)
-    fused = FusedGradients(model, loss, size, lambda: None, network)
+    passes = Passes(layout, model.params, torch.float32, Threads(3, steady=False), size)
+    fused = FusedGradients(model, loss, size, lambda: None, *passes.networks)
     plain, (x, table) = (
         Gradients(model, loss, size, lambda: None),
         random_minibatch(model, size, torch.float32),
     )
-    split(table).old_log_prob[::7] *= 2  # ratios beyond their hard bounds
+    split(table, model.layout.action_size).old_log_prob[::7] *= 2  # ratios beyond their hard bounds
     model.layout.log_std(model.params).add_(0.1)
     torch.testing.assert_close(fused.bind(x, table)(), plain.bind(x, table)(), rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(fused.gradient, plain.gradient, rtol=1e-3, atol=2e-5)
 
 
 def policy(layout, params, obs):
-    head = forward(layout, params, obs)
+    head = Forward(layout, params)(obs).head
     return Normal(head[:-1].T, layout.log_std(params).exp())
 
 
@@ -91,7 +97,7 @@ def test_under_lag_the_loss_is_that_of_decoupled_ppo():
     )
     policies = [policy(layout, version, obs) for version in versions]
     behaviour, proximal, current = (p.log_prob(actions).sum(1).exp() for p in policies)
-    advantage, ratio = split(learner.dataset.table).advantage, current / proximal
+    advantage, ratio = split(learner.dataset.table, 3).advantage, current / proximal
     objective = (
         proximal / behaviour * torch.min(ratio * advantage, ratio.clamp(1 / 1.2, 1.2) * advantage)
     )
@@ -108,12 +114,12 @@ def test_a_time_out_bootstraps_from_the_final_observation(episode_length):
     learner = make_learner(episode_length=episode_length, gae_lambda=0.0, **plain)
     collect(learner, 0, timeouts=True)
     learner.dataset.prepare(torch.ones(6, 12), lambda: None)
-    batch, returns = learner.batch, split(learner.dataset.table).returns.view(12, 6)
+    batch, returns = learner.batch, split(learner.dataset.table, 3).returns.view(12, 6)
     timeouts = batch.outcomes[:, Outcome.TRUNCATED].nonzero().tolist()
     assert timeouts
     for t, agent in timeouts:
         final = batch.timeout_obs[t // episode_length, :, agent]
-        value = forward(learner.model.layout, learner.model.params, final[None])[-1, 0]
+        value = Forward(learner.model.layout, learner.model.params)(final[None]).head[-1, 0]
         reward = batch.outcomes[t, Outcome.REWARD, agent]
         torch.testing.assert_close(returns[agent, t], 0.01 * reward + 0.99 * value)
 

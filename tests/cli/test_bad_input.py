@@ -67,8 +67,10 @@ def refused(tmp_path, capfd):
         ("--env ant --max_policy_lag 3", "would discard them"),
         ("--env ant --serial_mode --separate_inference", "excludes --serial_mode"),
         ("--env ant --env_agents 1e7 --rollout 4096", "GB of memory"),
-        ("--env ant --use_rnn True", "--use_rnn=True is not supported"),
-        ("--env ant --with_vtrace", "--with_vtrace=True is not supported"),
+        ("--env ant --optimizer lamb", "--optimizer=lamb is not supported"),
+        ("--env ant --use_rnn --rollout 12 --recurrence 8", "--recurrence=4 does"),
+        ("--env ant --use_rnn --recurrence 0", "--recurrence must be at least 1"),
+        ("--env ant --custom_encoder net.py", "file.py:Name"),
         ("--env ant --with_pbt", "--with_pbt needs --num_policies of at least 2"),
         ("--env ant --num_policies=2 --num_workers=3", "must be a multiple of --num_policies"),
         ("--env ant --env_frameskip 4", "Use --action_repeat"),
@@ -147,7 +149,7 @@ def test_a_gpu_that_cannot_be_used(refused, monkeypatch, library, message):
         (lambda text: text.replace('"gamma"', '"gamma": 0.5, "gamma"'), "two different values"),
         (lambda text: json.dumps(json.loads(text) | {"gamma": "high"}), "--gamma must be"),
         (lambda text: text.replace('"gamma"', '"gama"'), "Did you mean gamma?"),
-        (lambda text: text.replace('"use_rnn": false', '"use_rnn": true'), "not supported"),
+        (lambda text: text.replace('"adam",', '"lamb",'), "not supported"),
     ],
 )
 def test_a_config_that_was_edited_badly(refused, tmp_path, edit, message):
@@ -180,9 +182,7 @@ def test_values_read_as_people_type_them(caplog):
     assert parsed("--train_for_env_steps 1e8") == parsed("--train_for_env_steps=100_000_000")
     assert parsed("--encoder_mlp_layers 8 4") == parsed("--encoder_mlp_layers '[8, 4]'")
     assert parsed("--serial_mode") == parsed("--serial_mode TRUE") == {"serial_mode": True}
-    assert (
-        parsed("--use_rnn=False --recurrence -1 --env_frameskip 1.0 --batched_sampling True") == {}
-    )
+    assert parsed("--algo=APPO --env_frameskip 1.0 --batched_sampling True") == {}
     assert "--batched_sampling has no effect" in caplog.text
 
 

@@ -1,0 +1,97 @@
+"""Any model's gradient for a minibatch, by autograd."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sf_brax.algo.extra_loss import ExtraLoss
+from sf_brax.algo.forward import Forward
+from sf_brax.algo.loss import Terms, coefficients, loss_terms
+from sf_brax.algo.model import Model
+from sf_brax.algo.network import sample_rows
+from sf_brax.algo.passes import chunks_of
+from sf_brax.algo.recurrence import Memory
+from sf_brax.config.settings import LossSettings
+from sf_brax.hardware.threads import Threads
+
+Compute = Callable[[], Tensor]  # fills `gradient` and `head`, and returns the four `Terms`
+
+
+class Gradients:
+    """Each thread sums the gradients of its chunks, and the threads' sums are added at the end."""
+
+    name = "autograd"
+
+    def __init__(
+        self,
+        model: Model,
+        settings: LossSettings,
+        batch_size: int,
+        beat: Callable[[], None],
+        threads: Threads | None = None,
+    ) -> None:
+        self.model, self.settings, self.beat = model, settings, beat
+        self._threads, layout = threads or Threads(), model.layout
+        self.gradient = torch.zeros_like(model.params)
+        others = range(self._threads.count - 1)
+        self._sums = [self.gradient, *(torch.zeros_like(self.gradient) for _ in others)]
+        self.old_log_std = layout.log_std(model.params).clone()
+        self.head = sample_rows(layout.policy_size + 1, batch_size, model.params.device)
+        self.extra = model.params.new_zeros(())  # the user's term, on this rank's samples
+        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
+        self._lanes: list[tuple[Forward, dict[str, Tensor]]] = []  # by thread
+
+    def retune(self, settings: LossSettings) -> None:
+        self.settings = settings
+
+    def _add_chunk(
+        self, thread: int, x: Tensor, table: Tensor, memory: Memory | None, head: Tensor
+    ) -> Tensor:
+        forward, totals = self._lanes[thread]
+        with torch.enable_grad():
+            output = forward(x, memory)
+            terms = loss_terms(
+                forward.layout, output.head, forward.log_std, self.old_log_std, table, self.settings
+            )
+            pairs = zip(coefficients(self.settings), terms, strict=True)
+            parts = [weight * term for weight, term in pairs if weight]
+            if self._extra_loss:
+                parts.append(self._extra_loss(forward, x, memory, output, table))
+                self.extra.copy_(parts[-1].detach())
+            loss = torch.stack(parts).sum()
+        learnt = {name: weight for name, weight in forward.weights.items() if weight.requires_grad}
+        gradients = torch.autograd.grad(loss, list(learnt.values()), allow_unused=True)
+        for name, gradient in zip(learnt, gradients, strict=True):
+            if gradient is not None:
+                totals[name].add_(gradient)
+        head.copy_(output.head.detach())
+        return torch.stack(terms).detach()
+
+    def bind(self, x: Tensor, table: Tensor, memory: Memory | None = None) -> Compute:
+        """For a minibatch that will be in `x`, from `input_rows`, and in `table` and `memory`."""
+        layout, params = self.model.layout, self.model.params
+        # The user's term may compare samples, so it sees them all at once.
+        chunks = [slice(0, len(x))] if self._extra_loss else chunks_of(x, memory)
+        sums_in_use, terms = (
+            self._sums[: len(chunks)],
+            params.new_zeros(len(chunks), len(Terms._fields)),
+        )
+        for total in sums_in_use[len(self._lanes) :]:
+            self._lanes.append((Forward(layout, params, True), layout.pieces(total)))
+
+        def job(thread: int, task: int) -> None:
+            span = chunks[task]
+            part, head = memory.part(span) if memory else None, self.head[:, span]
+            terms[task].copy_(self._add_chunk(thread, x[span], table[:, span], part, head))
+            self.beat()
+
+        def compute() -> Tensor:
+            for total in sums_in_use:
+                total.zero_()
+            self._threads.run(job, len(chunks))
+            for total in sums_in_use[1:]:
+                self.gradient += total
+            return terms.sum(0)
+
+        return compute

@@ -1,0 +1,92 @@
+"""Forward passes on fixed buffers: by `Network` where it can run the towers, else by torch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sf_brax.algo.forward import Forward
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.network import Network, Pass
+from sf_brax.algo.recurrence import Memory
+from sf_brax.hardware.threads import Threads, spans
+
+_CPU_CHUNK = 2048  # samples; fewer would leave Python most of the time
+_LEAST_SEQUENCES = 128  # likewise, since each step of a sequence is a call of its own
+
+
+def input_rows(layout: Layout, rows: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The towers' input, `[rows, column]`: each one's columns to fill, then a 1 for its biases."""
+    matrix = torch.zeros(rows, layout.input_size, dtype=dtype, device=device)
+    for _, columns in layout.feeds:
+        matrix[:, columns.stop].fill_(1)
+    return matrix
+
+
+def chunks_of(x: Tensor, memory: Memory | None) -> list[slice]:
+    """Runs of whole sequences, for torch to take one at a time."""
+    steps = memory.steps if memory else 1
+    return spans(
+        len(x), len(x) if x.is_cuda else max(_CPU_CHUNK // steps, _LEAST_SEQUENCES) * steps
+    )
+
+
+class Passes:
+    def __init__(
+        self,
+        layout: Layout,
+        params: Tensor,
+        dtype: torch.dtype,
+        threads: Threads,
+        rows: int,
+        critic: bool = True,
+    ) -> None:
+        """Without `critic`, a tower that is only the critic's is left out."""
+        self.dtype, self.device = dtype, params.device
+        self._threads, self._critic = threads, critic
+        self._towers = layout.towers if critic else layout.towers[:1]
+        self.networks = [
+            Network(tower, params, dtype, threads, rows)  # type: ignore[arg-type]
+            for tower in (self._towers if layout.is_plain else ())
+        ]
+        self._forwards = (
+            [] if self.networks else [Forward(layout, params) for _ in range(threads.count)]
+        )
+
+    def refresh(self) -> None:
+        for network in self.networks:
+            network.refresh()
+
+    def bind(
+        self, x: Tensor, head: Tensor, memory: Memory | None = None, advance: bool = False
+    ) -> Pass:
+        """A pass that fills `head` from `input_rows`. With `advance`, it moves `memory` on."""
+        if self.networks:
+            return self._bind_networks(x, head)
+        chunks = chunks_of(x, memory)
+
+        def run(beat: Callable[[], None]) -> None:
+            def job(thread: int, task: int) -> None:
+                part = memory.part(chunks[task]) if memory else None
+                with torch.no_grad():
+                    output = self._forwards[thread](x[chunks[task]], part, self._critic)
+                head[: len(output.head), chunks[task]].copy_(output.head)
+                if advance and part and output.state is not None:
+                    part.starts[: len(output.state)].copy_(output.state)
+                beat()
+
+            self._threads.run(job, len(chunks))
+
+        return run
+
+    def _bind_networks(self, x: Tensor, head: Tensor) -> Pass:
+        passes = [
+            network.bind_forward(x[:, tower.columns.start :], head[tower.outputs])
+            for tower, network in zip(self._towers, self.networks, strict=True)
+        ]
+
+        def run(beat: Callable[[], None]) -> None:
+            for each in passes:
+                each(beat)
+
+        return run if len(passes) > 1 else passes[0]

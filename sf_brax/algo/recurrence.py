@@ -1,0 +1,52 @@
+"""GRU and LSTM layers over sequences in which episodes end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Memory(NamedTuple):
+    """What a recurrent core needs besides its samples, which are ordered by sequence, then time."""
+
+    starts: Tensor  # [state, sequence]: the state before each sequence's first step
+    ended: Tensor | None = None  # [sample]: 1 where an episode ended. None for single steps
+
+    @property
+    def steps(self) -> int:
+        return 1 if self.ended is None else len(self.ended) // self.starts.shape[1]
+
+    def part(self, samples: slice) -> "Memory":
+        """For a run of whole sequences."""
+        sequences = slice(samples.start // self.steps, samples.stop // self.steps)
+        return Memory(
+            self.starts[:, sequences], None if self.ended is None else self.ended[samples]
+        )
+
+
+def unroll(
+    kind: str, cells: Sequence[Sequence[Tensor]], x: Tensor, memory: Memory
+) -> tuple[Tensor, Tensor]:
+    """The outputs, `[sample, size]`, and the state after the last step, `[state, sequence]`.
+
+    `cells` are each layer's four weights, in torch's order. A state holds each layer's `h` in
+    turn, followed by its `c` in an LSTM. It is zeroed between episodes, but not at the very end.
+    """
+    steps, size = memory.steps, cells[0][1].shape[1]
+    inputs: Sequence[Tensor] = x.reshape(-1, steps, x.shape[1]).unbind(1)
+    kept = None if memory.ended is None else 1 - memory.ended.view(-1, steps).T[..., None]
+    finals = []
+    for weights, start in zip(cells, memory.starts.chunk(len(cells)), strict=True):
+        state, outputs = [part.T.contiguous() for part in start.split(size)], []
+        for t, step in enumerate(inputs):
+            if t and kept is not None:
+                state = [part * kept[t - 1] for part in state]
+            if kind == "gru":
+                state = [torch.gru_cell(step, state[0], *weights)]
+            else:
+                state = list(torch.lstm_cell(step, state, *weights))
+            outputs.append(state[0])
+        inputs = outputs
+        finals += state
+    return torch.stack(list(inputs), 1).flatten(0, 1), torch.cat(finals, 1).T
