@@ -41,7 +41,7 @@ class Categorical:
     log_probs: tuple[Tensor, ...]  # each `[choice, sample]`
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        pairs = zip(self.log_probs, actions.long().split(1), strict=True)
+        pairs = zip(self.log_probs, actions.long()[:, None], strict=True)
         return torch.cat([x.gather(0, index.clamp(0, len(x) - 1)) for x, index in pairs]).sum(0)
 
     def entropy(self) -> Tensor:
@@ -74,7 +74,7 @@ def squashed(layout: Layout, head: Tensor) -> Tensor:
 def policy_of(layout: Layout, rows: Tensor, log_std: Tensor) -> Policy:
     """`rows` come from `squashed`, and `log_std` from `Layout.log_std`."""
     if layout.choices:
-        return Categorical(tuple(x.log_softmax(0) for x in rows.split(list(layout.choices))))
+        return Categorical(tuple(x.log_softmax(0) for x in torch.split(rows, list(layout.choices))))
     if layout.log_std_size:
         return Gaussian(rows, gaussian.bounded(log_std))
     mean, log_std = rows.chunk(2)

@@ -38,7 +38,7 @@ def unroll(
     kept = None if memory.ended is None else 1 - memory.ended.view(-1, steps).T[..., None]
     finals = []
     for weights, start in zip(cells, memory.starts.chunk(len(cells)), strict=True):
-        state, outputs = [part.T.contiguous() for part in start.split(size)], []
+        state, outputs = [part.T.contiguous() for part in torch.split(start, size)], []
         for t, step in enumerate(inputs):
             if t and kept is not None:
                 state = [part * kept[t - 1] for part in state]

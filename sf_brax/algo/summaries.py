@@ -1,7 +1,6 @@
 """Sample Factory's TensorBoard tags, read from the learner only when a report is due."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -70,7 +69,8 @@ def sample(learner: Learner) -> Sample:
     layout = learner.model.layout
     actions = split(dataset.table, layout.action_size).actions[:, ::stride]
     tensors = (*learner.episodes.latest(), values, returns, actions)
-    return replace(Sample(*(x.cpu().numpy().copy() for x in tensors)), choices=layout.choices)
+    totals, lengths, *steps = (x.cpu().numpy().copy() for x in tensors)
+    return Sample(totals, lengths, steps[0], steps[1], steps[2], layout.choices)
 
 
 def training_scalars(learner: Learner, metrics: Sequence[str] = ()) -> dict[str, float]:
