@@ -1,7 +1,9 @@
 """Compiles an agent's step to a kernel, and records real Brax steps to check it against."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,8 +17,9 @@ from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten
-from sf_brax.kernel.graph import Graph
+from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
 from sf_brax.kernel.optimise import shrink_state, simplify
+from sf_brax.kernel.preflight import preflight
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target
 
@@ -33,19 +36,30 @@ def _constant_at_start(agent: Agent) -> dict[int, float]:
     return {row: word.attr for row, word in enumerate(words) if word.op == "const"}
 
 
-def step_program(agent: Agent) -> tuple[Program, list[int]]:
-    """The step as a program, and which of the agent's words of state it needs to carry."""
-    shape, program = agent.shape, Program()
-    state = Buffer("state", len(shape.state_fields), "int32")
-    inputs = [Buffer("controls", 2, "int32", True), state, Buffer("action", shape.action_size)]
-    outputs = [state, Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
+def _inputs(agent: Agent) -> list[Buffer]:
+    state = Buffer("state", len(agent.shape.state_fields), "int32")
+    return [Buffer("controls", 2, "int32", True), state, Buffer("action", agent.shape.action_size)]
+
+
+def trace_step(agent: Agent) -> Any:
+    with quiet():
+        return jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+
+
+def flatten_step(agent: Agent, jaxpr: Any) -> Program:
+    shape, program, inputs = agent.shape, Program(), _inputs(agent)
+    outputs = [inputs[_STATE], Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
     outputs.append(Buffer("outcome", shape.outcome_rows))
-    jaxpr = jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in inputs])
     results = flatten(program.graph, jaxpr, [np.array(program.read(b), object) for b in inputs])
     for buffer, values in zip(outputs, results, strict=True):
         program.write(buffer, list(values))
+    return program
+
+
+def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, list[int]]:
+    """The step as a program, and which of the agent's words of state it needs to carry."""
     steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
-    return shrink_state(simplify(program, steady), _STATE)
+    return shrink_state(simplify(flat or flatten_step(agent, trace_step(agent)), steady), _STATE)
 
 
 def _record(lowered: Any, agent: Agent) -> Record:
@@ -67,15 +81,29 @@ def _record(lowered: Any, agent: Agent) -> Record:
     return record | {"controls": controls}
 
 
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """At its usual pace, Python's collector takes half the time of building millions of nodes."""
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
     """A kernel for each target. XLA compiles the reference meanwhile, in a second thread."""
-    shape = agent.shape
+    shape, jaxpr = agent.shape, trace_step(agent)
+    # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
+    flat = flatten_step(agent, jaxpr) if preflight(jaxpr) > MAX_OPERATIONS else None
     sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
     examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
     with quiet(), ThreadPoolExecutor(1) as pool:
         lowered = jax.jit(agent.step_batch).lower(np.zeros(2, np.int32), *examples)
         recording = pool.submit(_record, lowered, agent)
-        program, kept = step_program(agent)
+        program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
         binaries = [compile_program(program, target) for target in targets]
         record = recording.result()
     record["state"], record["words"] = record["state"][kept], record["words"][kept]

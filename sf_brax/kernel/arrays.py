@@ -1,5 +1,6 @@
 """NumPy arrays whose elements are scalar nodes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ _KINDS: dict[str, Kind] = {"float32": "f", "int32": "i", "uint32": "i", "bool": 
 _KINDS |= {"float64": "f", "int64": "i"}  # only NumPy constants, which JAX would narrow too
 
 
+@functools.cache  # naming a dtype is slow
 def kind_of(dtype: Any) -> Kind:
     if str(dtype) not in _KINDS:
         raise Unsupported(f"it computes with {dtype} numbers")

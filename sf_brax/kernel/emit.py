@@ -7,14 +7,13 @@ CUDA: `run(p0, stride0, p1, stride1, ..., lanes)` covers one lane per thread.
 
 from dataclasses import dataclass
 
-from sf_brax.kernel.graph import Node, Unsupported
+from sf_brax.kernel.graph import MAX_OPERATIONS, Node, Unsupported
 from sf_brax.kernel.instructions import Instructions
 from sf_brax.kernel.optimise import expand, live_nodes
 from sf_brax.kernel.program import Program
 from sf_brax.kernel.schedule import Loop, Move, Schedule, Step, home, schedule
 from sf_brax.kernel.target import Target
 
-MAX_OPERATIONS = 1_500_000
 _MAX_SCRATCH_BYTES = 4 << 20  # it lives on a thread's stack
 _CHUNK = 600
 _WHOLE_CPU, _WHOLE_CUDA = 2_000, 60_000  # up to these sizes, one function and no scratch memory
@@ -163,8 +162,6 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     """`padded` promises that the lanes always fill whole vectors, which saves the masks."""
     program = expand(program)
     size = len(live_nodes(program.stores.values()))
-    if size > MAX_OPERATIONS:
-        raise Unsupported(f"it has {size:,} operations, and the limit is {MAX_OPERATIONS:,}")
     whole = size <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
     plan = schedule(program, MAX_OPERATIONS * 2 if whole else _CHUNK)
     if plan.slot_count * target.width * 4 > _MAX_SCRATCH_BYTES:

@@ -37,23 +37,43 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
                 eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params
             )
             outputs = flatten(graph, inner, inputs)
-        elif rule := _CONTROL.get(name) or _RULES.get(name):
-            outputs = rule(graph, eqn, *inputs)
-            outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         else:
-            raise Unsupported(f"it uses the JAX primitive '{name}'")
+            check_known(name)
+            outputs = (_CONTROL.get(name) or _RULES[name])(graph, eqn, *inputs)
+            outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         for var, output in zip(eqn.outvars, outputs, strict=True):
             values[var] = np.asarray(output, dtype=object)
     return [read(var) for var in jaxpr.outvars]
 
 
-def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
+def check_known(name: str) -> None:
+    if not (name in _RULES or name in _CONTROL or name in _CALLS):
+        raise Unsupported(f"it uses the JAX primitive '{name}'")
+
+
+def inner_jaxprs(eqn: Any) -> list[Any]:
+    """The bodies of a call, a loop or a branch."""
+    if eqn.primitive.name == "custom_linear_solve":
+        return [eqn.params["jaxprs"].solve]
+    if eqn.primitive.name in _RULES:
+        return []
+    nested = [x for v in eqn.params.values() for x in (v if isinstance(v, tuple) else [v])]
+    return [x for x in nested if hasattr(getattr(x, "jaxpr", x), "eqns")]
+
+
+def is_unrolled(scan: Any) -> bool:
     """A scan that only carries state stays a loop. One that slices or stacks is unrolled."""
+    n_consts, n_carry = _scan_counts(scan)
+    only_carries = len(scan.invars) == n_consts + n_carry and len(scan.outvars) == n_carry
+    return scan.params["length"] <= 1 or not only_carries
+
+
+def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     body, length = eqn.params["jaxpr"], eqn.params["length"]
     n_consts, n_carry = _scan_counts(eqn)
     consts, carry = list(args[:n_consts]), list(args[n_consts : n_consts + n_carry])
-    sliced, n_stacked = args[n_consts + n_carry :], len(eqn.outvars) - n_carry
-    if length > 1 and not sliced and not n_stacked:
+    sliced = args[n_consts + n_carry :]
+    if not is_unrolled(eqn):
 
         def iterate(nodes: list[Node]) -> list[Node]:
             return flat(flatten(graph, body, consts + shaped_like(nodes, carry)))
@@ -90,16 +110,14 @@ def _while(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
         kept = [active.where(*pair) for pair in zip(flat(new), old, strict=True)]
         return [active & test(new), *kept]
 
-    return shaped_like(graph.loop([test(carry), *flat(carry)], iterate)[1:], carry)
+    start = [graph.if_running(test(carry)), *flat(carry)]
+    return shaped_like(graph.loop(start, iterate)[1:], carry)
 
 
 def _size(closed: Any) -> int:
     """A jaxpr's equations, nested ones included: a rough measure of its cost."""
-    total = 0
-    for eqn in getattr(closed, "jaxpr", closed).eqns:
-        nested = [x for v in eqn.params.values() for x in (v if isinstance(v, tuple) else [v])]
-        total += 1 + sum(_size(x) for x in nested if hasattr(getattr(x, "jaxpr", x), "eqns"))
-    return total
+    eqns = getattr(closed, "jaxpr", closed).eqns
+    return sum(1 + sum(map(_size, inner_jaxprs(eqn))) for eqn in eqns)
 
 
 def _cond(graph: Graph, eqn: Any, index: Array, *args: Array) -> list[Array]:

@@ -16,6 +16,7 @@ from sf_brax.kernel import folding
 
 Kind = Literal["f", "i", "b"]
 Number = float | int | bool
+MAX_OPERATIONS = 1_500_000  # in a graph, dead ones included
 
 
 class Unsupported(Exception):
@@ -34,6 +35,7 @@ class Region:
     floor: Region | None = None  # nothing is hoisted out of this region
     lazy: bool = False  # often skipped, so hoisting out of it would add work
     certain: bool = False  # runs at least once in every lane
+    running: Node | None = None  # the lanes whose results count, if not all
     is_open: bool = True
     nodes: list[Node] = field(default_factory=list)
     params: list[Node] = field(default_factory=list)
@@ -166,16 +168,24 @@ class Graph:
         simpler = rule(*args) if rule else None
         return self._intern(op, kind, args) if simpler is None else simpler
 
-    def _intern(self, op: str, kind: Kind, args: tuple[Node, ...]) -> Node:
-        key = (op, *args)
+    def lookup(self, table: bytes, index: Node, kind: Kind) -> Node:
+        """A word of a constant table, as "f" or "i". The index is in range in every lane."""
+        if index.op == "const":
+            return self.const(np.frombuffer(table, f"{kind}4")[index.attr], kind)
+        return self._intern("lookup", kind, (index,), table)
+
+    def _intern(self, op: str, kind: Kind, args: tuple[Node, ...], attr: Any = None) -> Node:
+        key = (op, *args) if attr is None else (op, kind, attr, *args)
         node = self._shared.get(key)
         if node is not None and node.region.is_open:
             return node
+        if self.size > MAX_OPERATIONS:
+            raise Unsupported(f"it has more than {MAX_OPERATIONS:,} operations")
         region = self._current.floor or self.root
         for arg in args:
             if arg.region.depth > region.depth:
                 region = arg.region
-        node = self._shared[key] = Node(self, op, kind, args, None, region)
+        node = self._shared[key] = Node(self, op, kind, args, attr, region)
         region.nodes.append(node)
         return node
 
@@ -193,6 +203,7 @@ class Graph:
         if lazy:
             region.floor = region
         region.params = [Node(self, "param", x.kind, (), k, region) for k, x in enumerate(inits)]
+        region.running = outer.running if certain else region.params[0]
         self._current = region
         region.results = list(body(list(region.params)))
         self._current, region.is_open = outer, False
@@ -200,6 +211,11 @@ class Graph:
         outs = [Node(self, "out", x.kind, (loop,), k, outer) for k, x in enumerate(inits)]
         outer.nodes += [loop, *outs]
         return outs
+
+    def if_running(self, flag: Node) -> Node:
+        """Clears `flag` in lanes that an enclosing loop ignores, lest they prolong an inner one."""
+        running = self._current.running
+        return flag if running is None else flag & running
 
     def repeat(
         self, count: int, inits: Sequence[Node], body: Callable[[list[Node]], Sequence[Node]]
@@ -222,4 +238,4 @@ class Graph:
             chosen = [carries[0].where(*pair) for pair in zip(body(), carries[1:], strict=True)]
             return [self.const(False, "b"), *chosen]
 
-        return self.loop([flag, *otherwise], once, lazy=True)[1:]
+        return self.loop([self.if_running(flag), *otherwise], once, lazy=True)[1:]

@@ -1,4 +1,8 @@
-"""JAX's indexing primitives. An index known only at run time becomes a chain of selects."""
+"""JAX's indexing primitives.
+
+An index known only at run time becomes a chain of selects. In a large array of constants, such as
+a terrain's heights, it becomes a read from a table.
+"""
 
 import functools
 import itertools
@@ -9,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from sf_brax.kernel.arrays import Array, kind_of
+from sf_brax.kernel.arrays import Array, each, kind_of
 from sf_brax.kernel.graph import Graph, Node
 from sf_brax.kernel.scalar_rules import Rule
 
 Start = Node | int
+_LONGEST_CHAIN = 64  # selects keep the zeros that all rows share, which a table would hide
 
 
 def _windows(
@@ -46,17 +51,48 @@ def _box(corner: Sequence[int], sizes: Sequence[int]) -> tuple[Any, ...]:
     return (*(slice(k, k + size) for k, size in zip(corner, sizes, strict=True)), ...)
 
 
-def _read(
-    graph: Graph, x: Array, starts: Sequence[Start], sizes: Sequence[int], fill: Node | None
-) -> Array:
-    """A window of `x`. Out of bounds, it is filled, or without a `fill` moved inside."""
-    lasts = [whole - size for whole, size in zip(x.shape, sizes, strict=False)]
-    window = None if fill is None else np.full(sizes, fill, object)
-    for flag, corner in _windows(graph, starts, lasts, clamp=fill is None):
-        part = x[_box(corner, sizes)]
-        window = part if window is None else _select(flag, part, window)
-    assert window is not None
-    return window
+class _Reader:
+    """Reads windows of `x`. Out of bounds, one is filled, or without a `fill` moved inside."""
+
+    def __init__(self, graph: Graph, x: Array, sizes: Sequence[int], fill: Node | None) -> None:
+        self.graph, self.x, self.sizes, self.fill = graph, x, sizes, fill
+        self.lasts = [whole - size for whole, size in zip(x.shape, sizes, strict=False)]
+
+    def window(self, starts: Sequence[Start]) -> Array:
+        pairs = zip(starts, self.lasts, strict=True)
+        chain = math.prod(last + 1 for k, last in pairs if isinstance(k, Node) and k.op != "const")
+        if chain > _LONGEST_CHAIN and self._table:
+            return self._looked_up(self._table, starts)
+        window = None if self.fill is None else np.full(self.sizes, self.fill, object)
+        for flag, corner in _windows(self.graph, starts, self.lasts, clamp=self.fill is None):
+            part = self.x[_box(corner, self.sizes)]
+            window = part if window is None else _select(flag, part, window)
+        assert window is not None
+        return window
+
+    @functools.cached_property
+    def _table(self) -> bytes | None:
+        if not self.x.size or any(node.op != "const" for node in self.x.flat):
+            return None
+        dtype = np.float32 if self.x.flat[0].kind == "f" else np.int32
+        return np.array([node.attr for node in self.x.flat], dtype).tobytes()
+
+    def _looked_up(self, table: bytes, starts: Sequence[Start]) -> Array:
+        graph, kind = self.graph, self.x.flat[0].kind
+        corner, inside = graph.const(0, "i"), graph.const(True, "b")
+        for axis, (start, last) in enumerate(zip(starts, self.lasts, strict=True)):
+            start = start if isinstance(start, Node) else graph.const(start, "i")
+            moved = start.clip(0, last)
+            corner = corner + moved * math.prod(self.x.shape[axis + 1 :])
+            inside = inside & moved.call("eq", start)
+
+        def element(offset: int) -> Node:
+            value = graph.lookup(table, corner + offset, "f" if kind == "f" else "i")
+            value = value.call("ne", 0) if kind == "b" else value
+            return value if self.fill is None else inside.where(value, self.fill)
+
+        offsets = np.arange(self.x.size).reshape(self.x.shape)
+        return each(element, offsets[_box([0] * len(self.sizes), self.sizes)])
 
 
 def _write(
@@ -92,13 +128,14 @@ def _gather(graph: Graph, eqn: Any, x: Array, indices: Array) -> Array:
         value = eqn.params["fill_value"]
         fill = graph.const(math.nan if value is None else value, kind_of(aval.dtype))
     result = np.empty(aval.shape, object)
+    reader = _Reader(graph, x, eqn.params["slice_sizes"], fill)
     offsets = list(dims.offset_dims)
     windows = np.moveaxis(result, offsets, list(range(-len(offsets), 0)))
     batched = list(zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True))
     for position in np.ndindex(indices.shape[:-1]) if result.size else ():
         starts = _starts(x.ndim, indices, position, dims.start_index_map, batched)
         window = windows[(*position, ...)]
-        window[...] = _read(graph, x, starts, eqn.params["slice_sizes"], fill).reshape(window.shape)
+        window[...] = reader.window(starts).reshape(window.shape)
     return result
 
 
@@ -121,7 +158,7 @@ def _scatter(combine: Callable[[Node, Node], Node]) -> Rule:
 
 
 def _dynamic_slice(graph: Graph, eqn: Any, x: Array, *starts: Array) -> Array:
-    return _read(graph, x, [start.item() for start in starts], eqn.params["slice_sizes"], None)
+    return _Reader(graph, x, eqn.params["slice_sizes"], None).window([s.item() for s in starts])
 
 
 def _dynamic_update(graph: Graph, eqn: Any, x: Array, window: Array, *starts: Array) -> Array:

@@ -34,6 +34,7 @@ class Instructions:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.count = 0
+        self._tables: dict[bytes, str] = {}
 
     def vector(self, scalar: str) -> str:
         return scalar if self.width == 1 else f"<{self.width} x {scalar}>"
@@ -78,6 +79,8 @@ class Instructions:
         own = self.type(kind)
         if op == "copy":
             return args[0]
+        if op == "lookup":
+            return self._lookup(node.attr, args[0], node.kind)
         if op == "select":
             return self.add(f"select {self.type('b')} {args[0]}, {own} {args[1]}, {own} {args[2]}")
         if op in _CASTS:
@@ -92,6 +95,23 @@ class Instructions:
             suffix = "f32" if self.width == 1 else f"v{self.width}f32"
             return self.call(f"llvm.{_INTRINSICS[op]}.{suffix}", own, *typed)
         return self.add(f"{_FLOAT[op]} {own} {', '.join(args)}")
+
+    def _lookup(self, table: bytes, index: str, kind: Kind) -> str:
+        if table not in self._tables:
+            name = self._tables[table] = f"@table{len(self._tables)}"
+            text = "".join(f"\\{byte:02x}" for byte in table)
+            constant = f'[{len(table)} x i8] c"{text}"'
+            self.declarations.add(f"{name} = internal constant {constant}, align 4")
+        words, result = self.type("i"), self.type(kind)
+        address = self.add(f"getelementptr i32, ptr {self._tables[table]}, {words} {index}")
+        if self.width == 1:
+            return self.add(f"load {result}, ptr {address}, align 4")
+        return self.call(
+            f"llvm.masked.gather.v{self.width}{kind}32.v{self.width}p0",
+            result,
+            *[(self.vector("ptr"), address), ("i32", "4")],
+            *[(self.type("b"), self.const(True, "b")), (result, "zeroinitializer")],
+        )
 
     def _integer_operation(self, op: str, own: str, args: Sequence[str]) -> str:
         x = args[0]

@@ -64,6 +64,9 @@ class _Copier:
                 self.copies[node] = outs[node.attr]
             elif node.op == "load":
                 self.copies[node] = self.loads(self.graph, node)
+            elif node.op == "lookup":
+                index = self.value(node.args[0])
+                self.copies[node] = self.graph.lookup(node.attr, index, node.kind)
             else:
                 args = [self.value(arg) for arg in node.args]
                 expand = self.expansions.get(node.op)

@@ -1,10 +1,6 @@
 """Every env against Brax: as vector code, as the one-agent-per-thread code of a GPU, and as PTX."""
 
 import dataclasses
-import shutil
-import subprocess
-import sysconfig
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,6 +12,7 @@ from sf_brax.envs.fuse import build_entries
 from sf_brax.envs.fused import checked_kernel, step_errors
 from sf_brax.envs.shape import Outcome
 from sf_brax.kernel.target import CUDA, host_cpu
+from tests.kernel.compare import assemble
 
 
 def specs():
@@ -26,11 +23,6 @@ def specs():
             yield pytest.param(
                 spec, id=f"{name}-{pipeline}", marks=[] if quick else pytest.mark.slow
             )
-
-
-def ptxas():
-    packaged = Path(sysconfig.get_path("purelib"), "nvidia/cuda_nvcc/bin/ptxas")
-    return packaged if packaged.exists() else shutil.which("ptxas")
 
 
 @pytest.mark.timeout(1800)
@@ -44,8 +36,4 @@ def test_kernels_match_brax_and_assemble(spec, tmp_path):
         errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
         assert errors.median() < 1e-3
         assert errors.quantile(0.9) < 2e-2
-    (tmp_path / "step.ptx").write_bytes(on_gpu.binary.code)
-    assert ptxas(), "install the 'test' extra, which has ptxas"
-    for architecture in ("sm_80", "sm_90"):
-        command = [ptxas(), "-O1", f"-arch={architecture}", "step.ptx", "-o", "step.cubin"]
-        subprocess.run(command, cwd=tmp_path, check=True)
+    assemble(on_gpu.binary.code, tmp_path)

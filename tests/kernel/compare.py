@@ -1,6 +1,10 @@
 """Runs a per-lane JAX function as a kernel, and in JAX."""
 
 import dataclasses
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -43,3 +47,16 @@ def in_jax(f, x):
 
 def normal(rows, lanes=37, seed=0):
     return np.random.default_rng(seed).normal(size=(rows, lanes)).astype(np.float32)
+
+
+def ptxas():
+    packaged = Path(sysconfig.get_path("purelib"), "nvidia/cuda_nvcc/bin/ptxas")
+    return packaged if packaged.exists() else shutil.which("ptxas")
+
+
+def assemble(ptx, folder):
+    assert ptxas(), "install the 'test' extra, which has ptxas"
+    (folder / "step.ptx").write_bytes(ptx)
+    for architecture in ("sm_80", "sm_90"):
+        command = [ptxas(), "-O1", f"-arch={architecture}", "step.ptx", "-o", "step.cubin"]
+        subprocess.run(command, cwd=folder, check=True)

@@ -9,9 +9,11 @@ import pytest
 from jax import lax
 
 from sf_brax.kernel import emit
+from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes
-from tests.kernel.compare import as_program, in_jax, in_kernel, normal
+from sf_brax.kernel.target import CUDA
+from tests.kernel.compare import as_program, assemble, in_jax, in_kernel, normal, ptxas
 
 
 def index(x, n=6):
@@ -34,6 +36,29 @@ def triangular(x, left, lower, transpose):
 
 def halve_until_small(x):
     return lax.while_loop(lambda s: s[0] > 0.1, lambda s: (s[0] / 2, s[1] + 1), (abs(x[0]) * 9, 0))
+
+
+TERRAIN = np.random.default_rng(0).normal(size=(12, 30)).astype(np.float32)
+
+
+def look_up(x):
+    heights, rows, columns = jnp.asarray(TERRAIN), index(x[:3], 12), index(x[3:], 30)
+    return (
+        [table[rows, columns] for table in (heights, heights > 0, (heights * 99).astype(int))],
+        heights.at[rows, columns].get(mode="fill", fill_value=-7),
+        heights.reshape(3, 120)[1, index(x[0], 120)],
+        lax.dynamic_slice(heights, (rows[0], columns[0]), (2, 3)),
+    )
+
+
+def nested_searches(x):
+    """A solver's shape: a loop whose body may search, each for as long as its own lane needs."""
+
+    def improve(s):
+        found = lax.cond(s[0] > 1, lambda: halve_until_small(s[0][None])[1], lambda: 0)
+        return s[0] * 0.6, s[1] + found
+
+    return lax.while_loop(lambda s: s[0] > 0.4, improve, (x[0] * 4, 0))
 
 
 CASES = {
@@ -90,7 +115,9 @@ CASES = {
         [lax.top_k(x, 3), lax.top_k(index(x, 2), 4), lax.top_k(x.reshape(2, 3), 1)],
         x.reshape(3, 2)[lax.top_k(-abs(jnp.round(x[:3])), 2)[1]],
     ),
+    "tables": look_up,
     "while": halve_until_small,
+    "nested loops": nested_searches,
     "switch": lambda x: lax.switch(
         index(x[0], 3), [lambda: (x[1], 0), lambda: halve_until_small(x[2:]), lambda: (x[3], 1)]
     ),
@@ -110,6 +137,44 @@ CASES = {
 def test_primitives(name):
     x = normal(6)
     np.testing.assert_allclose(in_kernel(CASES[name], x), in_jax(CASES[name], x), 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("name", ["sorting", "top k", "tables", "nested loops", "cholesky"])
+def test_primitives_with_one_lane_to_a_thread(name, tmp_path):
+    """A GPU's code, run on the CPU, and then assembled as PTX."""
+    f, x = CASES[name], normal(6, seed=1)
+    np.testing.assert_allclose(in_kernel(f, x, width=1), in_jax(f, x), 2e-5, 2e-5)
+    ptx = compile_program(as_program(f, 6), CUDA).code
+    if not ptxas():
+        pytest.skip("ptxas comes with the 'test' extra")
+    assemble(ptx, tmp_path)
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_tables_with_narrower_vectors(width):
+    x = normal(6, seed=2)
+    np.testing.assert_array_equal(in_kernel(look_up, x, width), in_jax(look_up, x))
+
+
+def test_the_size_of_a_table_costs_no_operations():
+    def size(length):
+        heights = jnp.sin(np.arange(length))
+        program = as_program(lambda x: heights[index(x[0], length)], 1)
+        return len(live_nodes(program.stores.values()))
+
+    assert size(5000) == size(100) < 50
+
+
+@pytest.mark.timeout(60, method="thread")
+def test_a_lane_that_skips_a_branch_is_not_held_by_a_loop_in_it():
+    def doublings(x):  # endless unless x is positive
+        return lax.while_loop(lambda s: s[0] < 9, lambda s: (s[0] * 2, s[1] + 1), (x, 0))[1]
+
+    def f(x):
+        return lax.cond(x[0] > 0, lambda: doublings(x[0]) * doublings(x[0] * 3), lambda: -1)
+
+    x = normal(1)
+    np.testing.assert_array_equal(in_kernel(f, x)[0], lax.map(f, x.T))
 
 
 SPECIAL = [0.0, 1.0, -1.0, np.nan, np.inf, -np.inf]

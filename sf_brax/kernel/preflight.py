@@ -1,0 +1,37 @@
+"""A look at a jaxpr that takes a moment, and refuses what flattening would refuse much later."""
+
+import math
+from typing import Any
+
+from sf_brax.kernel.flatten import check_known, inner_jaxprs, is_unrolled
+from sf_brax.kernel.graph import Unsupported
+
+# In physics, about a third of these become operations. The rest are constants, zeros and copies.
+MAX_ELEMENTS = 5_000_000
+
+
+def _elements(closed: Any) -> int:
+    total = 0
+    for eqn in getattr(closed, "jaxpr", closed).eqns:
+        name = eqn.primitive.name
+        check_known(name)
+        if eqn.params.get("branches_platforms"):  # another platform's branch is never flattened
+            continue
+        if inner := inner_jaxprs(eqn):
+            copies = eqn.params["length"] if name == "scan" and is_unrolled(eqn) else 1
+            total += copies * sum(map(_elements, inner))
+            continue
+        summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else ()
+        terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
+        total += terms * sum(math.prod(var.aval.shape) for var in eqn.outvars)
+    return total
+
+
+def preflight(closed: Any) -> int:
+    """The array elements and products that the function computes, with a loop's counted once."""
+    total = _elements(closed)
+    if total > MAX_ELEMENTS:
+        raise Unsupported(
+            f"it computes {total:,} array elements, and the limit is {MAX_ELEMENTS:,}"
+        )
+    return total
