@@ -71,6 +71,7 @@ def _traced(graph: Graph, x: str, module: nn.Module, obs_size: int) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
+            warnings.simplefilter("ignore", UserWarning)  # but not those about the trace itself
             # Unlike torch's newer exporter, this one needs no further package.
             torch.onnx.export(
                 module,

@@ -92,15 +92,18 @@ def to_bytes(checkpoint: Checkpoint) -> bytes:
     return file.getvalue()
 
 
+def numpy_scalars() -> list[Any]:
+    """What it takes to load the NumPy scalar that Sample Factory stores as its best reward."""
+    scalar = np.float32(0).__reduce__()[0]  # its maker has had two names
+    makers = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    return [*makers, np.dtype, type(np.dtype(np.float32)), type(np.dtype(np.float64))]
+
+
 def from_bytes(data: bytes) -> Checkpoint:
     """Never runs code from the file."""
     try:
         return dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
     except pickle.UnpicklingError:
         pass
-    # Sample Factory stores its best reward as a NumPy scalar, whose maker has had two names.
-    scalar = np.float32(0).__reduce__()[0]
-    allowed: list[Any] = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    allowed += [np.dtype, type(np.dtype(np.float32)), type(np.dtype(np.float64))]
-    with torch.serialization.safe_globals(allowed):
+    with torch.serialization.safe_globals(numpy_scalars()):
         return dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))

@@ -41,10 +41,11 @@ class Layout:
     ) -> None:
         self.model, self.obs_size, self.action_size = model, obs_size, action_size
         self.privileged_size, self.choices = privileged_size, choices
+        self.actor_obs_size = obs_size - privileged_size
         self.policy_size = n = policy_size(model, action_size, choices)
         self.log_std_size = 0 if choices or model.adaptive_stddev else action_size
         widths = None if model.custom_encoder else model.encoder_mlp_layers
-        seen, start = slice(0, obs_size - privileged_size), padded(self.log_std_size)
+        seen, start = slice(0, self.actor_obs_size), padded(self.log_std_size)
         if model.towers(privileged_size) == 1:
             self.towers = [Tower(model, "", widths, seen, 0, slice(0, n + 1), start)]
         else:

@@ -16,6 +16,18 @@ SHAPE = EnvShape(5, 3, ())
 CPU = torch.device("cpu")
 FLAGS = {"env": "walker2d", "preset": "reference", "seed": 0, "env_agents": 12, "rollout": 6}
 FLAGS |= {"encoder_mlp_layers": (19, 8), "async_rl": False}
+DISCRETE = EnvShape(5, 3, (), choices=(2, 5, 1))
+PRIVILEGED = EnvShape(25, 3, (), privileged_size=9)
+RNN = {"use_rnn": True, "rnn_size": 7}
+KINDS = {
+    "discrete": (DISCRETE, {}),
+    "separate": (SHAPE, {"actor_critic_share_weights": False, "decoder_mlp_layers": (6,)}),
+    "privileged": (PRIVILEGED, {"critic_mlp_layers": (33, 9, 4), "continuous_tanh_scale": 0.5}),
+    "swish": (PRIVILEGED, {"nonlinearity": "swish"}),
+    "adaptive": (SHAPE, {"adaptive_stddev": True, "initial_stddev": 0.5}),
+    "gru": (DISCRETE, RNN | {"recurrence": 3}),
+    "lstm": (PRIVILEGED, RNN | {"rnn_type": "lstm", "rnn_num_layers": 2}),
+}
 
 
 def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, shape=SHAPE, **flags):

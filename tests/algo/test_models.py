@@ -14,22 +14,9 @@ from sf_brax.algo.model import Model
 from sf_brax.algo.policies import policy_of
 from sf_brax.algo.recurrence import Memory, unroll
 from sf_brax.config.settings import ModelSettings
-from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
-from tests.algo.batches import CPU, collect, make_learner
-
-PLAIN, DISCRETE = EnvShape(5, 3, ()), EnvShape(5, 3, (), choices=(2, 5, 1))
-PRIVILEGED = EnvShape(25, 3, (), privileged_size=9)
-RNN = {"use_rnn": True, "rnn_size": 7}
-KINDS = {
-    "discrete": (DISCRETE, {}),
-    "separate": (PLAIN, {"actor_critic_share_weights": False, "decoder_mlp_layers": (6,)}),
-    "privileged": (PRIVILEGED, {"critic_mlp_layers": (33, 9, 4), "continuous_tanh_scale": 0.5}),
-    "swish": (PRIVILEGED, {"nonlinearity": "swish"}),
-    "adaptive": (PLAIN, {"adaptive_stddev": True, "initial_stddev": 0.5}),
-    "gru": (DISCRETE, RNN | {"recurrence": 3}),
-    "lstm": (PRIVILEGED, RNN | {"rnn_type": "lstm", "rnn_num_layers": 2}),
-}
+from tests.algo.batches import CPU, KINDS, PRIVILEGED, RNN, collect, make_learner
 
 
 def learner_of(kind, **flags):

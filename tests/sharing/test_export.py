@@ -1,6 +1,7 @@
 """The ONNX file under onnxruntime, against a torch model that is built from the checkpoint."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,11 +9,14 @@ import torch
 from torch import nn
 
 from sf_brax import export
+from sf_brax.algo import checkpoint
 from sf_brax.algo.actor import Actor
 from sf_brax.algo.layout import OBS_STATISTICS, Layout
 from sf_brax.config.settings import ModelSettings
 from sf_brax.hardware.threads import Threads
 from sf_brax.replay.trained import find_trained
+from sf_brax.runs import config_file
+from tests.algo.batches import KINDS, PRIVILEGED, RNN, SHAPE, collect, make_learner
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")
@@ -39,6 +43,17 @@ def write_run(folder, settings):
     torch.save(saved | {"best_performance": np.float32(1)}, path)
     (folder / "config.json").write_text(json.dumps({"env": "walker2d", **_MODEL, **settings}))
     return weights
+
+
+def save_learner(folder, shape, flags):
+    learner = make_learner(shape=shape, **flags)
+    collect(learner, 0)
+    learner.update()
+    (folder / "checkpoint_p0").mkdir(parents=True)
+    data = checkpoint.to_bytes(checkpoint.capture(learner, 8, 0.0, []))
+    (folder / "checkpoint_p0" / "checkpoint_000000001_8.pth").write_bytes(data)
+    (folder / "config.json").write_text(json.dumps(config_file.document(learner.config, "", flags)))
+    return learner
 
 
 def literally(weights, settings, obs):
@@ -83,6 +98,47 @@ def test_every_model_setting_and_batch_size(call, tmp_path, settings):
         obs[:, :2] *= 80  # past the clamps
         (actions,) = session.run(["actions"], {"obs": obs.numpy()})
         np.testing.assert_allclose(actions, literally(weights, settings, obs), rtol=0, atol=1e-5)
+
+
+_OWN = "tests.algo.own_code:"
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags"),
+    [
+        *KINDS.values(),
+        (SHAPE, {"custom_encoder": _OWN + "Fourier", "decoder_mlp_layers": (4,)}),
+        (
+            PRIVILEGED,
+            {
+                "custom_encoder": f"{Path(__file__).parents[2]}/examples/own_model.py:Residual",
+                **RNN,
+            },
+        ),
+    ],
+    ids=[*KINDS, "own", "own with memory"],
+)
+def test_every_kind_of_model_acts_as_in_training(call, tmp_path, shape, flags):
+    learner = save_learner(tmp_path / "walker2d", shape, flags)
+    call(export, "--env walker2d")
+    session = onnxruntime.InferenceSession(tmp_path / "walker2d" / "policy.onnx")
+    model, generator = learner.model, torch.Generator().manual_seed(0)
+    actor = Actor(model.layout, 9, torch.device("cpu"), Threads())
+    actor.load(model.params, model.input_transform())
+    state, size = torch.zeros(model.layout.state_size, 9), model.layout.model.state_size
+    memory = {"state": np.zeros((9, size), np.float32)} if size else {}
+    for obs in 4 * torch.randn(4, shape.obs_size, 9, generator=generator):
+        actions, *states = session.run(
+            None, {"obs": obs[: shape.actor_obs_size].T.numpy(), **memory}
+        )
+        memory = dict(zip(memory, states, strict=True))
+        assert actions.dtype == (np.int64 if shape.choices else np.float32)
+        np.testing.assert_allclose(actions, actor.likeliest(obs, state).T, rtol=0, atol=1e-5)
+
+
+def test_an_encoder_that_onnx_lacks_is_explained(call, tmp_path):
+    save_learner(tmp_path / "walker2d", SHAPE, {"custom_encoder": _OWN + "cannot_export"})
+    assert "special_erfcx" in call(export, "--env walker2d", 2)
 
 
 def test_it_acts_as_enjoy_does(call, run):
