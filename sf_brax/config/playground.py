@@ -1,18 +1,75 @@
-"""MuJoCo Playground's envs and their published settings, known without importing JAX."""
+"""MuJoCo Playground's envs and their presets, known without importing JAX."""
 
 from typing import Any
 
+from sf_brax.config.playground_table import PUBLISHED, Published
+
 PIPELINES = ("mjx", "warp")
-NAMES = ("CartpoleBalance", "CheetahRun", "WalkerWalk")
+NAMES = tuple(PUBLISHED)
+# These count their own steps, against the episode length in their config.
+READ_EPISODE_LENGTH = ("AlohaHandOver", "PandaPickCubeCartesian")
+
+# The control suite's published updates are sized for a GPU: a million frames each, and 16 passes
+# through a critic of 5 x 256. These cost a fiftieth as much per frame.
+_TUNED_CONTROL: dict[str, Any] = {
+    "env_agents": 512,
+    "rollout": 32,
+    "num_epochs": 4,
+    "num_batches_per_epoch": 8,
+    "batch_size": 2048,
+    "encoder_mlp_layers": (128, 64),
+    "initial_stddev": 0.7,
+    "exploration_loss_coeff": 0.003,
+    "lr_schedule_kl_threshold": 0.016,
+}
 
 
 def is_env(name: str) -> bool:
-    return name in NAMES
+    return name in PUBLISHED
 
 
 def default_pipeline(name: str) -> str:
     return "mjx"
 
 
+def _task(published: Published) -> dict[str, Any]:
+    values = {
+        "train_for_env_steps": published.frames,
+        "episode_length": published.episode_length,
+        "action_repeat": published.action_repeat,
+        "domain_randomization": published.randomised,
+        "clamp_actions": True,  # Playground's own policies end in a tanh
+        "gamma": published.gamma,
+    }
+    # On a CPU, one step of thousands of robots takes longer than the usual patience.
+    return values | ({"heartbeat_reporting_interval": 300.0} if published.assets else {})
+
+
+def _learning(published: Published) -> dict[str, Any]:
+    """Brax's PPO in our flags. Where it joins several rollouts in an update, ours is as long."""
+    batch_size = published.minibatch_rollouts * published.rollout
+    return {
+        "env_agents": published.agents,
+        "rollout": batch_size * published.minibatches // published.agents,
+        "batch_size": batch_size,
+        "num_batches_per_epoch": published.minibatches,
+        "num_epochs": published.epochs,
+        "shuffle_minibatches": True,
+        "reward_scale": published.reward_scale,
+        "learning_rate": published.learning_rate,
+        "lr_schedule": "constant",
+        "exploration_loss_coeff": published.entropy,
+        "ppo_clip_ratio": published.clip,
+        "value_loss_coeff": 0.25,
+        "max_grad_norm": published.max_grad_norm,
+        "encoder_mlp_layers": published.actor,
+        "critic_mlp_layers": published.critic,
+        "actor_critic_share_weights": False,
+        "initial_stddev": 0.7,  # Brax starts at softplus(0)
+    }
+
+
 def preset_values(preset: str, name: str) -> dict[str, Any]:
-    return {}
+    published = PUBLISHED[name]
+    is_tuned = preset == "tuned" and not published.assets
+    return _task(published) | (_TUNED_CONTROL if is_tuned else _learning(published))

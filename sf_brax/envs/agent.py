@@ -17,6 +17,7 @@ from sf_brax.envs.brax_source import load_env, quiet
 from sf_brax.envs.shape import EnvShape
 
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
+_RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
 class State(NamedTuple):
@@ -37,7 +38,7 @@ def _physics(state: Any) -> list[Any]:
     """The positions and velocities of the joints, by Brax's names or by MuJoCo's."""
     if hasattr(state, "pipeline_state"):
         return [getattr(state.pipeline_state, name, 0.0) for name in ("q", "qd")]
-    return [state.data.qpos, state.data.qvel]
+    return [getattr(getattr(state, "data", None), name, 0.0) for name in ("qpos", "qvel")]
 
 
 class Agent:
@@ -128,12 +129,18 @@ class Agent:
         return step._replace(words=words, obs=obs)
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Step:
-        """`step` for `[row, agent]` arrays. Resets are computed only if some episode ended."""
+        """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
         step, ended, keys = jax.vmap(self._transition, (None, 1, 1))(controls, words, actions)
 
-        def renew() -> tuple[jax.Array, ...]:
-            pairs = zip(jax.vmap(self.begin)(keys), (step.words, step.obs), strict=True)
-            return tuple(jnp.where(ended[:, None], fresh, old) for fresh, old in pairs)
+        agents = len(ended)
+        group = max(-(-agents // _RESET_GROUPS), min(agents, _RESET_GROUPS))
+        (waiting,) = jnp.nonzero(ended, size=agents + group, fill_value=agents)
 
-        words, obs = jax.lax.cond(ended.any(), renew, lambda: (step.words, step.obs))
+        def renew(turn: jax.Array, old: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            chosen = jax.lax.dynamic_slice_in_dim(waiting, turn * group, group)
+            pairs = zip(old, jax.vmap(self.begin)(keys[chosen]), strict=True)
+            return tuple(rows.at[chosen].set(fresh, mode="drop") for rows, fresh in pairs)
+
+        turns = -(-ended.sum() // group)
+        words, obs = jax.lax.fori_loop(0, turns, renew, (step.words, step.obs))
         return Step(words.T, obs.T, step.final_obs.T, step.outcome.T)

@@ -1,11 +1,14 @@
 """The XLA engine: stock `jit(vmap(step))`, with tensors passed through DLPack."""
 
+import contextlib
+import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import torch
+from jax.experimental.compilation_cache import compilation_cache
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
@@ -13,8 +16,29 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.prepare import announce
+from sf_brax.kernel.cache import cache_folder
+from sf_brax.kernel.target import host_cpu
 
 log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def cached_on_disk() -> Iterator[None]:
+    """A robot takes minutes to compile. A cache that the user has given JAX is left in place."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        yield
+        return
+    cpu = hashlib.sha256(repr(host_cpu()).encode()).hexdigest()[:16]  # unlike nodes share a home
+    try:
+        _move_cache(str(cache_folder() / f"xla-{cpu}"))
+        yield
+    finally:
+        _move_cache(None)
+
+
+def _move_cache(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)  # type: ignore[no-untyped-call]
+    compilation_cache.reset_cache()
 
 
 class XlaEnvs(EnvBatch):
@@ -31,7 +55,7 @@ class XlaEnvs(EnvBatch):
         self.description = f"XLA ({self._host.type})"
         announce(f"Compiling {agent.spec} with XLA...")
         examples = (self.controls, self.state, self.rows(agent.shape.action_size))
-        with quiet():
+        with quiet(), cached_on_disk():
             self._step = jax.jit(agent.step_batch).lower(*map(self._lend, examples)).compile()
 
     def _lend(self, tensor: Tensor) -> Any:

@@ -27,7 +27,7 @@ class State(NamedTuple):
 
 
 class PlaygroundEnv:
-    """`carried` names the arrays to keep, for physics whose trace does not show what it reads."""
+    """`carried` names the arrays of `mjx.Data` to keep, if they are known."""
 
     def __init__(
         self, env: Any, randomiser: Randomiser | None, carried: frozenset[str] | None = None
@@ -77,6 +77,22 @@ class PlaygroundEnv:
             yield
         finally:
             self.unwrapped._mjx_model = stock
+
+
+class WarpEnv(PlaygroundEnv):
+    """Warp's step is opaque to JAX, so it carries what MJX does, less MJX's private arrays."""
+
+    def __init__(self, env: Any, randomiser: Randomiser | None, carried: frozenset[str]) -> None:
+        public = frozenset(path for path in carried if not path.startswith("._impl"))
+        super().__init__(env, randomiser, public)
+
+    def _blank_data(self) -> Any:
+        """Not zeros: Warp places the geoms that never move only when it makes its data."""
+        from mujoco import mjx
+
+        config = self.unwrapped._config
+        sizes = {name: config.get(name) for name in ("naconmax", "naccdmax", "njmax")}
+        return mjx.make_data(self.mj_model, impl="warp", **sizes)
 
 
 def _typed(state: Any, model_key: jax.Array | None) -> State:

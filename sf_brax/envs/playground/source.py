@@ -1,25 +1,76 @@
 """Loads a Playground env, and names the files that shape its kernel."""
 
-import importlib.util
 from pathlib import Path
 from typing import Any
 
+from sf_brax import extras
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.playground_table import PUBLISHED
+from sf_brax.envs.playground import assets, overrides
+from sf_brax.errors import UsageError
 
 
 def source_files(spec: EnvSpec) -> list[Path]:
     """Imports nothing."""
-    found = importlib.util.find_spec("mujoco_playground")
-    root = Path(found.origin).parent if found and found.origin else None
-    theirs = [*root.rglob("*.py"), *root.rglob("*.xml")] if root else []
-    here = Path(__file__).parent
-    return [*here.glob("*.py"), here.with_name("observation.py"), *theirs]
+    here, package, menagerie = (
+        Path(__file__).parent,
+        assets.package_folder(),
+        assets.find(spec.name),
+    )
+    files = [*here.glob("*.py"), here.with_name("observation.py")]
+    for pattern in ("*.py", "*.xml", "hfield*") if package else ():
+        files += Path(package or "", "_src").rglob(pattern)
+    for robot in set(PUBLISHED[spec.name].assets) - assets.VISUAL_ONLY.keys() if menagerie else ():
+        files += [path for path in Path(menagerie or "", robot).rglob("*") if path.is_file()]
+    return files
+
+
+def stock_env(spec: EnvSpec, impl: str) -> Any:
+    """Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
+    from mujoco_playground import registry
+
+    config = registry.get_default_config(spec.name)
+    if impl != "jax" and "impl" not in config:
+        raise UsageError(f"Playground's {spec.name} cannot run on Warp. Use --pipeline=mjx.")
+    changes = overrides.checked(spec.name, spec.kwargs, config.to_dict())
+    ours = {"impl": impl, "action_repeat": spec.action_repeat}
+    changes |= {key: value for key, value in ours.items() if key in config}
+    with config.ignore_type():  # or a weight written as 8 could not become 0.5
+        config.update_from_flattened_dict(changes)
+    with assets.provided(spec.name):  # some envs write to their config, and then apply overrides
+        return registry.load(spec.name, config, changes)
+
+
+def adapted(spec: EnvSpec) -> Any:
+    from mujoco_playground import registry
+
+    from sf_brax.envs.playground.adapter import PlaygroundEnv, WarpEnv
+
+    randomiser = registry.get_domain_randomizer(spec.name) if spec.domain_randomization else None
+    if spec.domain_randomization and not randomiser:
+        raise UsageError(f"Playground has no domain randomisation for {spec.name}.")
+    env = PlaygroundEnv(stock_env(spec, "jax"), randomiser)
+    if spec.pipeline == "warp":
+        return WarpEnv(stock_env(spec, "warp"), randomiser, env.carried)
+    return env
 
 
 def load(spec: EnvSpec) -> Any:
-    from mujoco_playground import registry
+    extras.require("playground", spec.name)
+    import jax
 
-    from sf_brax.envs.playground.adapter import PlaygroundEnv
-
-    env = registry.load(spec.name, config_overrides={"impl": "jax", **spec.kwargs})
-    return PlaygroundEnv(env, None)
+    if spec.pipeline == "warp" and jax.default_backend() != "gpu":
+        raise UsageError(
+            "--pipeline=warp needs an NVIDIA GPU, and JAX sees none. Use --pipeline=mjx, or on a "
+            "machine with a GPU install 'jax[cuda12]'."
+        )
+    try:
+        return adapted(spec)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, UsageError) or not (spec.kwargs or assets.find(spec.name)):
+            raise
+        given = [f"the settings {spec.kwargs_json}"] if spec.kwargs else []
+        given += [f"the assets in {folder}"] if (folder := assets.find(spec.name)) else []
+        raise UsageError(
+            f"{spec.name} fails with {' and '.join(given)}: {type(error).__name__}: {error}"
+        ) from error

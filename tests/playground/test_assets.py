@@ -1,0 +1,79 @@
+"""Robots load from a local folder, or without their meshes, and nothing is ever cloned."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from mujoco_playground._src import mjx_env
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.playground_table import PUBLISHED
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.playground import assets, source
+from sf_brax.errors import UsageError
+
+G1 = "G1JoystickRoughTerrain"
+SELF_CONTAINED = [k for k, env in PUBLISHED.items() if set(env.assets) <= assets.VISUAL_ONLY.keys()]
+
+
+def slow_but_for(quick, names):
+    return [name if name == quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+def menagerie(folder, robot, mesh_size):
+    models = Path(mjx_env.ROOT_PATH, assets.VISUAL_ONLY[robot])
+    assets.write_stand_ins(models, folder / robot, mesh_size)
+    (folder / robot / "unused.xml").write_text("<mujoco/>")
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    "name", slow_but_for(G1, [k for k in SELF_CONTAINED if PUBLISHED[k].assets])
+)
+def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
+    specks = source.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
+    monkeypatch.setenv(assets.VARIABLE, menagerie(tmp_path, *PUBLISHED[name].assets, 0.5))
+    large = source.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
+    assert large.mesh_vert.max() > 0.2 > specks.mesh_vert.max()  # so the folder was read
+    colliding = (large.geom_contype | large.geom_conaffinity) != 0
+    colliding[large.pair_geom1] = colliding[large.pair_geom2] = True
+    assert mujoco.mjtGeom.mjGEOM_MESH.value not in large.geom_type[colliding]
+    for field in ("geom_size", "geom_pos", "geom_quat"):
+        np.testing.assert_array_equal(*(getattr(m, field)[colliding] for m in (specks, large)))
+    for field in ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_invweight0"):
+        np.testing.assert_array_equal(getattr(specks, field), getattr(large, field))
+
+
+def test_missing_assets_come_with_the_commands_to_fetch_them(monkeypatch, tmp_path):
+    monkeypatch.setattr(assets, "package_folder", lambda: tmp_path)  # hides Playground's own clone
+    with pytest.raises(UsageError, match="PandaPickCube needs franka_emika_panda") as caught:
+        source.load(EnvSpec("PandaPickCube", "mjx"))
+    for part in ("git clone", f"checkout {mjx_env.MENAGERIE_COMMIT_SHA}", assets.VARIABLE):
+        assert part in str(caught.value)
+
+
+def test_a_wrong_folder_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv(assets.VARIABLE, str(tmp_path))
+    with pytest.raises(UsageError, match="has no folder unitree_g1"):
+        source.load(EnvSpec(G1, "mjx"))
+
+
+def test_an_incomplete_folder_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv(assets.VARIABLE, menagerie(tmp_path, "unitree_g1", 0.1))
+    (tmp_path / "unitree_g1" / "assets" / "pelvis.STL").unlink()
+    with pytest.raises(UsageError, match=f"the assets in {tmp_path}.*pelvis"):
+        source.load(EnvSpec(G1, "mjx"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SELF_CONTAINED)
+def test_an_env_that_needs_no_assets_has_playgrounds_sizes(name):
+    agent = Agent(EnvSpec(name, "mjx", domain_randomization=PUBLISHED[name].randomised))
+    obs, shape = agent.env._template.obs, agent.shape
+    if isinstance(obs, dict):
+        assert obs.keys() == {"state", "privileged_state"}
+        assert shape.privileged_size == obs["privileged_state"].size
+    assert shape.actor_obs_size == (obs["state"] if isinstance(obs, dict) else obs).size
+    assert len(shape.state_fields) < 4000
+    print(name, shape.actor_obs_size, shape.privileged_size, len(shape.state_fields))

@@ -1,0 +1,182 @@
+"""Our names and presets against the installed Playground, and the checks of its settings."""
+
+import contextlib
+import inspect
+import json
+import subprocess
+import sys
+
+import pytest
+from brax.training.agents.ppo import networks, train
+from mujoco_playground import dm_control_suite, locomotion, manipulation, registry
+from mujoco_playground.config import dm_control_suite_params, locomotion_params, manipulation_params
+
+from sf_brax import extras
+from sf_brax.config import playground
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.resolve import resolve
+from sf_brax.config.settings import OPTIONS
+from sf_brax.config.validate import validate
+from sf_brax.envs.playground import source
+from sf_brax.errors import UsageError
+
+PARAMS = {
+    name: params
+    for suite, params in [
+        (dm_control_suite, dm_control_suite_params),
+        (locomotion, locomotion_params),
+        (manipulation, manipulation_params),
+    ]
+    for name in suite.ALL_ENVS
+}
+
+
+def published(name):
+    given = PARAMS[name].brax_ppo_config(name).to_dict()
+    functions = train.train, networks.make_ppo_networks
+    defaults = {k: p.default for f in functions for k, p in inspect.signature(f).parameters.items()}
+    return defaults | given | given.get("network_factory", {})
+
+
+def spec(name, kwargs):
+    return EnvSpec(name, "mjx", kwargs_json=json.dumps(kwargs))
+
+
+def test_the_names_are_the_registrys():
+    assert sorted(playground.NAMES) == sorted(registry.ALL_ENVS)
+
+
+@pytest.mark.parametrize("preset", ["reference", "tuned"])
+@pytest.mark.parametrize("name", registry.ALL_ENVS)
+def test_presets_follow_the_published_settings(name, preset):
+    theirs, config = published(name), resolve({"env": name, "preset": preset})
+    validate(config)
+    assert playground.preset_values(preset, name).keys() <= OPTIONS.keys()
+    expected = {
+        "train_for_env_steps": theirs["num_timesteps"],
+        "episode_length": theirs["episode_length"],
+        "action_repeat": theirs["action_repeat"],
+        "domain_randomization": registry.get_domain_randomizer(name) is not None,
+        "clamp_actions": True,
+        "pipeline": "mjx",
+    }
+    if preset == "reference" or name not in dm_control_suite.ALL_ENVS:
+        expected |= {
+            "env_agents": theirs["num_envs"],
+            "batch_size": theirs["batch_size"] * theirs["unroll_length"],
+            "num_batches_per_epoch": theirs["num_minibatches"],
+            "num_epochs": theirs["num_updates_per_batch"],
+            "gamma": theirs["discounting"],
+            "gae_lambda": theirs["gae_lambda"],
+            "reward_scale": theirs["reward_scaling"],
+            "learning_rate": theirs["learning_rate"],
+            "exploration_loss_coeff": theirs["entropy_cost"],
+            "ppo_clip_ratio": theirs["clipping_epsilon"],
+            "max_grad_norm": theirs["max_grad_norm"] or 0,
+            "normalize_input": theirs["normalize_observations"],
+            "encoder_mlp_layers": tuple(theirs["policy_hidden_layer_sizes"]),
+            "critic_mlp_layers": tuple(theirs["value_hidden_layer_sizes"]),
+            "actor_critic_share_weights": False,
+        }
+        assert config.batch.rollout % theirs["unroll_length"] == 0
+    ours = config.to_json_values()
+    assert {key: ours[key] for key in expected} == expected
+
+
+def test_resolving_a_preset_imports_neither_jax_nor_torch():
+    code = (
+        "import sys, sf_brax.train; from sf_brax.config.resolve import resolve;"
+        "from sf_brax.envs.playground.source import source_files;"
+        "assert source_files(resolve({'env': 'G1JoystickRoughTerrain'}).env.spec);"
+        "assert not {'jax', 'torch', 'mujoco'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_overrides_reach_the_env_dotted_or_nested():
+    kwargs = {
+        "reward_config": {"scales.pose": -2, "scales": {"energy": -0.5}},
+        "push_config.enable": False,
+        "lin_vel_x": [0, 2.5],
+        "restricted_joint_range": True,
+        "sim_dt": 0.004,
+    }
+    plain, env = (source.stock_env(spec("G1JoystickFlatTerrain", x), "jax") for x in ({}, kwargs))
+    scales = env._config.reward_config.scales
+    assert (scales.pose, scales.energy, scales.termination) == (-2, -0.5, -100)
+    assert (env._config.push_config.enable, env._config.lin_vel_x) == (False, [0, 2.5])
+    assert (plain.n_substeps, env.n_substeps, env.mj_model.opt.timestep) == (10, 5, 0.004)
+    assert (env.mj_model.jnt_range != plain.mj_model.jnt_range).any()
+
+
+def test_an_override_outlasts_what_an_env_writes_to_its_config():
+    env = source.stock_env(spec("Go1JoystickRoughTerrain", {"njmax": 77}), "jax")
+    assert env._config.njmax == 77
+
+
+def test_a_weight_that_playground_writes_as_a_whole_number_takes_a_fraction(monkeypatch):
+    def config_of(name, config, changes):
+        config.lock().update_from_flattened_dict(changes)
+        return config
+
+    monkeypatch.setattr(registry, "load", config_of)  # Aloha needs its assets
+    monkeypatch.setattr(source.assets, "provided", contextlib.nullcontext)
+    config = source.stock_env(
+        spec("AlohaHandOver", {"reward_config.scales.gripper_box": 0.5}), "jax"
+    )
+    assert config.reward_config.scales.gripper_box == 0.5
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ({"action_scal": 1}, "no setting 'action_scal'. Did you mean action_scale?"),
+        ({"pose": 1}, "Did you mean reward_config.scales.pose?"),
+        ({"noise_config": {"x": 1}}, "noise_config has level, scales."),
+        ({"push_config": False}, "is a group. Set one of push_config.enable"),
+        ({"action_scale": "big"}, 'must be like 0.5, not "big"'),
+        ({"action_scale": True}, "must be like 0.5, not true"),
+        ({"history_len": 1.5}, "must be like 1, not 1.5"),
+        ({"push_config.enable": 0}, "must be like true"),
+        ({"lin_vel_x": [1]}, "must be like [-1.0, 1.0]"),
+        ({"noise_config.level": 0, "noise_config": {"level": 1}}, "given twice"),
+        ({"sim_dt": 0}, "0 < sim_dt <= ctrl_dt"),
+        ({"impl": "warp"}, "--pipeline=warp"),
+        ({"action_repeat": 2}, "Use --action_repeat"),
+        ({"vision": True}, "Only state observations"),
+    ],
+)
+def test_a_bad_override_is_explained(kwargs, message):
+    with pytest.raises(UsageError) as caught:
+        source.load(spec("G1JoystickFlatTerrain", kwargs))
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({"domain_randomization": True}, "no domain randomisation for CheetahRun. It has for"),
+        ({"env_kwargs": '{"episode_length": 5}'}, "with --episode_length"),
+    ],
+)
+def test_flags_that_would_do_nothing_are_refused(typed, message):
+    with pytest.raises(UsageError, match=message):
+        validate(resolve({"env": "CheetahRun", **typed}))
+
+
+def test_the_episode_length_reaches_the_envs_that_count_their_own_steps():
+    assert resolve({"env": "AlohaHandOver", "episode_length": 9}).env.spec.kwargs == {
+        "episode_length": 9
+    }
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(extras, "missing", lambda extra: ["mujoco_playground"])
+    with pytest.raises(UsageError, match=r"CheetahRun needs .* pip install .*\[playground\]"):
+        source.load(EnvSpec("CheetahRun", "mjx"))
+
+
+def test_warp_without_a_gpu_is_explained(monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: "cpu")
+    with pytest.raises(UsageError, match=r"needs an NVIDIA GPU.*--pipeline=mjx"):
+        source.load(EnvSpec("CheetahRun", "warp"))
