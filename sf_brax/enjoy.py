@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sf_brax import extras
 from sf_brax.config.option import option, settings_of
@@ -21,13 +20,16 @@ from sf_brax.hub.repository import Repository
 from sf_brax.replay.command import output_path, run_command, write_output
 from sf_brax.replay.trained import Trained, find_trained
 
+if TYPE_CHECKING:
+    from sf_brax.replay.studio import Studio
+
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.enjoy")
 _DESCRIPTION = """Play a run's policy and report its mean return; film it, or upload it. The
 settings come from the run's config.json; sf_brax.train's env flags, such as --episode_length or
 --pipeline, replace them."""
 _AGENTS, _MAX_AGENTS = 64, 65536
-_VIDEO_FPS, _MAX_GIF_FPS, _PAGE_FPS = 30, 50, 60
+_VIDEO_FPS, _MAX_GIF_FPS = 30, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +53,12 @@ class ReplaySettings:
     video_name: str = option(VIDEO, "An .mp4 or .gif file, relative to the run's folder")
     video_frames: int = option(-1, "The replay's length in frames (-1: one episode)", low=-1)
     fps: int = option(0, f"Frames per second of the video (0: {_VIDEO_FPS})", low=0, high=240)
-    brax_render_res: int = option(480, "The video's width and height", low=16, high=2048)
-    html: str | None = option(None, "Write an interactive 3D replay to this file")
+    brax_render_res: int | None = option(
+        None, "The video's width (default: 480, or a Gymnasium env's own)", low=16, high=2048
+    )
+    html: str | None = option(
+        None, "Write a replay as a web page: in 3D, or Gymnasium's as a video"
+    )
 
     @property
     def rate(self) -> int:
@@ -79,11 +85,8 @@ class PushSettings:
 
 
 def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> list[float]:
-    import torch  # bad input should not wait for it
-
     from sf_brax.evaluation import play
 
-    trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
     agents = min(settings.env_agents, settings.max_num_episodes)
     limits = settings.max_num_episodes, settings.max_num_frames
     manner = settings.seed, settings.eval_deterministic
@@ -97,34 +100,41 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
     return returns
 
 
-def _save_replays(
-    trained: Trained, typed: Mapping[str, Any], on_gpu: bool, video: Path | None, page: Path | None
-) -> None:
-    from sf_brax.replay.clip import make_clip
-    from sf_brax.replay.page import as_page
-    from sf_brax.replay.recording import Length, record
-    from sf_brax.replay.scene import Scene
+def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio | None":
+    """`None` if the env cannot be drawn, and only the upload would have liked a video."""
+    from sf_brax.replay.recording import Length, Take
+    from sf_brax.replay.scene import NothingToDraw
+    from sf_brax.replay.studio import Studio
 
     playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
-    length, frames = Length(steps=playing.max_num_frames), None
+    length = Length(steps=playing.max_num_frames)
     if settings.video_frames > 0:
-        frames = settings.video_frames
-        length = Length(
-            typed.get("max_num_episodes", sys.maxsize), length.steps, frames / settings.rate
-        )
-    scene = Scene(trained.config.env.spec)
-    played = record(trained, scene, on_gpu, length, playing.seed, playing.eval_deterministic)
+        seconds = settings.video_frames / settings.rate
+        length = Length(typed.get("max_num_episodes", sys.maxsize), length.steps, seconds)
+    try:
+        return Studio(Take(trained, on_gpu, playing.seed, playing.eval_deterministic), length)
+    except NothingToDraw as lack:
+        if settings.save_video or settings.html is not None:
+            raise UsageError(
+                f"{lack} To see its return alone, leave out --save_video and --html."
+            ) from None
+        log.warning("The upload has no video. %s", lack)
+        return None
+
+
+def _save_replays(
+    studio: "Studio", settings: ReplaySettings, video: Path | None, page: Path | None
+) -> None:
     if page:
-        clip = make_clip(scene, played, min(math.ceil(1 / scene.step_seconds), _PAGE_FPS))
-        about = f"{trained.config.env.spec}, after {trained.found.contents.env_steps:,} frames"
-        write_output(page, as_page(clip, trained.config.run.experiment, about))
+        write_output(page, studio.page())
         log.info("Replay page saved to %s", page)
     if video:
         from sf_brax.replay.video import as_gif, as_mp4
 
-        clip = make_clip(scene, played, settings.rate, frames)
-        log.info("Drawing %d frames, %.1f s...", len(clip.poses), len(clip.poses) / clip.fps)
-        write_output(video, (as_gif if settings.is_gif else as_mp4)(clip, settings.brax_render_res))
+        frames = settings.video_frames if settings.video_frames > 0 else None
+        footage = studio.footage(settings.rate, settings.brax_render_res, frames)
+        log.info("Drawing %d frames, %.1f s...", footage.count, footage.count / footage.fps)
+        write_output(video, (as_gif if settings.is_gif else as_mp4)(footage))
         log.info("Replay video saved to %s!", video)
 
 
@@ -157,15 +167,22 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
     if replays.html is not None:
         page = output_path(Path(os.path.expanduser(replays.html)), "--html", (".html", ".htm"))
     on_gpu, trained = use_gpu(playing.device), find_trained(typed)
+    if page and trained.config.env.spec.is_gymnasium:
+        extras.require("video", "--html for a Gymnasium env")
     if films:
         video = _video_path(trained.config.folder, replays.video_name)
     if not (video or page or playing.no_render):
         log.warning("There is no live window. To watch, pass --save_video or --html=FILE.")
     with contextlib.ExitStack() as stack:
         repository = _writable_repository(trained, stack) if pushes else None
+        import torch  # bad input should not wait for it
+
+        trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
+        studio = _studio(trained, typed, on_gpu) if video or page else None
+        video = video if studio else None
         returns = _report_returns(trained, playing, on_gpu)
-        if video or page:
-            _save_replays(trained, typed, on_gpu, video, page)
+        if studio:
+            _save_replays(studio, replays, video, page)
         elif not returns:
             raise UsageError("No episode ended within --max_num_frames. Raise it.")
         if repository:

@@ -9,7 +9,7 @@ from pathlib import Path
 from sf_brax.cluster.manifest import Manifest
 from sf_brax.cluster.sweep import Description, Sweep
 from sf_brax.cluster.trainers import Checked, check_run
-from sf_brax.config import flags
+from sf_brax.config import env_names, flags
 from sf_brax.errors import UsageError
 from sf_brax.runs.directory import RunDirectory
 
@@ -85,6 +85,8 @@ def difference(then: Sweep, description: Description) -> str | None:
         for name in ("init_from", "dataset"):  # made absolute when they were frozen
             if len({Path(run.flags.get(name) or "").name for run in (old, new)}) == 1:
                 ignored.add(name)
+        if env_names.may_be_same(*(run.flags.get("env") or "" for run in (old, new))):
+            ignored.update(("env", "env_folder"))  # likewise
         for name in sorted({*old.flags, *new.flags} - ignored):
             was, given = (run.flags.get(name, "not given") for run in (old, new))
             if was != given:

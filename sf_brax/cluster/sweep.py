@@ -116,6 +116,8 @@ def run_name(index: int, base: str, parameters: Mapping[str, Any]) -> str:
         initials = "".join(f"{word[:1]}." for word in leading)
         choices = [initials + last[:length] for length in range(3, max(len(last), 3) + 1)]
         taken = {label for label, _ in labels.values()}
+        if name == "env":  # a path would make folders, and a colon upsets other file systems
+            value = str(value).rpartition(":")[2].replace("/", "_")
         labels[name] = next((c for c in choices if c not in taken), choices[-1]), value
     return f"{index:02d}_{base}" + "".join(f"_{label}_{v}" for label, v in labels.values())
 

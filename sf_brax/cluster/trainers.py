@@ -9,6 +9,8 @@ from typing import Any
 
 from sf_brax.cluster.manifest import Manifest
 from sf_brax.cluster.sweep import TRAINER, WORLD_MODEL
+from sf_brax.config import env_names, reference
+from sf_brax.config.env_spec import EnvSpec
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.resolve import resolve, run_location
 from sf_brax.config.settings import GROUPS, PlacementSettings
@@ -41,6 +43,18 @@ def _source(name: str, manifest: Manifest, index: int) -> str:
     raise UsageError(f"--init_from={name}: there is no such run or file, here or in --train_dir.")
 
 
+def _settled_env(spec: EnvSpec) -> dict[str, str]:
+    """Where a user's env is, which must exist. The launcher runs none of its code."""
+    if place := env_names.parts(spec.name)[0]:
+        reference.check_exists("--env", place, spec.folder)
+        return {"env": spec.name, "env_folder": spec.folder}
+    if spec.is_gymnasium:
+        from sf_brax.envs.gym.source import registered
+
+        registered(spec)
+    return {}
+
+
 def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
     if typed.get("load_checkpoint_kind") == "best":
         raise UsageError("--load_checkpoint_kind=best would undo progress at every requeue.")
@@ -55,7 +69,8 @@ def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
         raise UsageError("--load_from_hub resumes a run: drop --init_from and --restart_behavior.")
     if upload_place(config.hub) or config.hub.load_from_hub:
         require("hub", "The Hugging Face Hub")
-    return Checked(folder, behavior, config.placement, {"seed": str(config.run.seed)})
+    settled = {"seed": str(config.run.seed), **_settled_env(config.env.spec)}
+    return Checked(folder, behavior, config.placement, settled)
 
 
 def _world_model(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
@@ -72,19 +73,30 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
+def check_exists(flag: str, place: str, folder: str = "") -> None:
+    """Runs no code, so of a module it checks only the outermost package."""
+    if place.endswith(".py"):
+        if not os.path.isfile(place):
+            near = [path.name for path in Path(place).parent.glob("*.py")]
+            hint = suggestion(Path(place).name, near)
+            raise UsageError(f"{flag} names the file {place}, which does not exist.{hint}")
+        return
+    package, folder = place.partition(".")[0], folder or os.getcwd()
+    is_here = package in sys.modules or importlib.machinery.PathFinder.find_spec(package, [folder])
+    if not (is_here or importlib.util.find_spec(package)):
+        raise UsageError(
+            f"{flag}: there is no module {package} in {folder} or on Python's path. Install it, "
+            "add its folder to PYTHONPATH, or name its file as path/to/file.py."
+        )
+
+
 def import_place(flag: str, place: str) -> ModuleType:
     """Runs the user's code: a module, or a file by its absolute path."""
     is_file = place.endswith(".py")
-    if is_file and not Path(place).is_file():
-        raise UsageError(f"{flag} names the file {place}, which does not exist.")
+    check_exists(flag, place)
     try:
         return _import_file(Path(place)) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{place}.".startswith(f"{error.name}."):
-            raise UsageError(
-                f"{flag}: there is no module {error.name} in {os.getcwd()} or on Python's path. "
-                "Install it, add its folder to PYTHONPATH, or name its file as path/to/file.py."
-            ) from error
         raise UsageError(f"{flag}: importing {place} failed with {described(error)}.") from error
 
 

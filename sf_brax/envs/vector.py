@@ -2,6 +2,7 @@
 
 import json
 import operator
+import os
 import secrets
 from typing import Any
 
@@ -11,16 +12,26 @@ import torch
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.presets import default_pipeline
+from sf_brax.config import env_names
+from sf_brax.config.env_spec import EnvSpec, check_env_name
+from sf_brax.config.presets import default_pipeline, preset_values
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.shape import ENDINGS, Outcome
+from sf_brax.envs.gym.batch import GymnasiumEnvs
+from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
+
+
+def _action_space(shape: EnvShape) -> gymnasium.Space[Any]:
+    if len(shape.choices) == 1:
+        return gymnasium.spaces.Discrete(shape.choices[0])
+    if shape.choices:
+        return gymnasium.spaces.MultiDiscrete(list(shape.choices))
+    return gymnasium.spaces.Box(-1, 1, (shape.action_size,))
 
 
 class BraxVectorEnv(gymnasium.vector.VectorEnv):
@@ -30,7 +41,8 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         self._envs, self._seeded, shape = envs, False, envs.shape
         self.num_envs, self.device, self.engine = envs.agents, envs.device, envs.engine
         self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shape.obs_size,))
-        self.single_action_space = gymnasium.spaces.Box(-1, 1, (shape.action_size,))
+        self.single_action_space = _action_space(shape)
+        self.actor_obs_size = shape.actor_obs_size  # the columns after these are privileged
         self.observation_space = batch_space(self.single_observation_space, envs.agents)
         self.action_space = batch_space(self.single_action_space, envs.agents)
         modes = getattr(gymnasium.vector, "AutoresetMode", None)  # new in Gymnasium 1.1
@@ -58,11 +70,13 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         given = (
             actions.detach() if isinstance(actions, Tensor) else torch.tensor(np.asarray(actions))
         )
-        if given.shape != self._action.T.shape:
-            raise UsageError(
-                f"Actions must be {list(self._action.T.shape)}, not {list(given.shape)}."
-            )
-        self._action.copy_(given.T)
+        if list(given.shape) != (wanted := list(self.action_space.shape or ())):
+            raise UsageError(f"Actions must be {wanted}, not {list(given.shape)}.")
+        self._action.copy_(given.reshape(self.num_envs, -1).T)
+        if choices := self._envs.shape.choices:
+            limits = self._action.new_tensor(choices)[:, None]
+            if (self._action != self._action.floor() % limits).any():
+                raise UsageError(f"Actions must be whole numbers in {self.single_action_space}.")
         self._step()
         terminated, truncated, diverged = self._outcome[ENDINGS] > 0
         obs, final_obs = (
@@ -71,6 +85,10 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         ended = terminated | truncated | diverged
         info = {"final_obs": final_obs, "_final_obs": ended, "diverged": diverged}
         return obs, self._outcome[Outcome.REWARD].clone(), terminated | diverged, truncated, info
+
+    def close_extras(self, **options: Any) -> None:
+        if isinstance(self._envs, GymnasiumEnvs):
+            self._envs.close()
 
 
 def _checked(argument: str, setting: str, value: Any) -> Any:
@@ -94,25 +112,33 @@ def make_env(
     engine: str = "auto",
     device: str | torch.device = "auto",
     *,
-    episode_length: int = 1000,
-    action_repeat: int = 1,
+    episode_length: int | None = None,
+    action_repeat: int | None = None,
     **env_kwargs: Any,
 ) -> BraxVectorEnv:
-    """A Gymnasium vector env of `num_envs` agents of a Brax env, over torch tensors.
+    """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
 
     An episode that ends is reset in the same step, and its last observation is that env's row of
-    `info["final_obs"]`. `env_kwargs` go to the Brax env. Bad arguments raise a `ValueError`.
+    `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training. Bad
+    arguments raise a `ValueError`.
     """
     try:
         kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
     except AttributeError:
         raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
-    repeat = _checked("action_repeat", "action_repeat", action_repeat)
+    check_env_name(name)
+    preset = preset_values("tuned", name)
+    length, repeat = (
+        _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
+        for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
+    )
+    folder = os.getcwd() if env_names.names_code(name) else ""
+    pipeline = pipeline or default_pipeline(name)
     envs = open_envs(
-        EnvSpec(name, pipeline or default_pipeline(name), repeat, kwargs_json),
+        EnvSpec(env_names.anchored(name), pipeline, repeat, kwargs_json, folder=folder),
         _checked("engine", "env_engine", engine),
         _checked("num_envs", "env_agents", num_envs),
-        _checked("episode_length", "episode_length", episode_length),
+        length,
         _device(device),
         Threads(usable_cores(), steady=False),
     )

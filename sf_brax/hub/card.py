@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sf_brax import extras
+from sf_brax.config import env_names, playground
+from sf_brax.config.env_spec import OWN_TIME_LIMIT, EnvSpec
 from sf_brax.config.option import option
 from sf_brax.config.settings import Config
 from sf_brax.errors import UsageError
@@ -46,11 +48,20 @@ def can_film() -> bool:
     return True
 
 
-def _metadata(env: str, score: str | None) -> str:
+def _origin(spec: EnvSpec) -> str:
+    if spec.is_own:
+        return "the JAX env"
+    if spec.is_gymnasium:
+        return "Gymnasium's"
+    return "MuJoCo Playground's" if playground.is_env(spec.name) else "Brax's"
+
+
+def _metadata(spec: EnvSpec, score: str | None) -> str:
+    env, library = spec.short_name, "gymnasium" if spec.is_gymnasium else "brax"
     text = f"""\
 library_name: sf_brax
 pipeline_tag: reinforcement-learning
-tags: [reinforcement-learning, deep-reinforcement-learning, brax, {env}]
+tags: [reinforcement-learning, deep-reinforcement-learning, {library}, {env}]
 """
     results = f"""\
 model-index:
@@ -75,19 +86,26 @@ def model_card(
     env, scripts, score = config.env, scripts or CardSettings(), None
     source = policy = shlex.quote(f"--load_from_hub={place}")
     paragraphs = [
-        f"# APPO on {env.env}",
-        f"A policy for Brax's {env.spec}, trained with sf_brax for {frames:,} frames. Its settings "
-        "are in `config.json`, and its checkpoints have Sample Factory's format.",
+        f"# APPO on {env.spec.short_name}",
+        f"A policy for {_origin(env.spec)} {env.spec}, trained with sf_brax for {frames:,} frames. "
+        "Its settings are in `config.json`, and its checkpoints have Sample Factory's format.",
     ]
+    if code := env_names.parts(env.env)[0]:
+        paragraphs.append(
+            f"The env's code is not here: `--env` names your copy of `{Path(code).name}`."
+        )
+        source = policy = (
+            f"{source} {shlex.quote('--env=' + env.env.replace(code, Path(code).name, 1))}"
+        )
     if result and result.returns:
         score = (
             f"{statistics.fmean(result.returns):.2f} +/- {statistics.pstdev(result.returns):.2f}"
         )
         actions = "mean" if result.deterministic else "sampled"
+        limit = f" of up to {env.episode_length:,} steps" * (env.episode_length != OWN_TIME_LIMIT)
         paragraphs.append(
             f"Policy {result.policy} has a return of **{score}** (mean and standard deviation of "
-            f"{len(result.returns)} episodes of up to {env.episode_length:,} steps, with {actions} "
-            "actions)."
+            f"{len(result.returns)} episodes{limit}, with {actions} actions)."
         )
         policy += f" --policy_index={result.policy}" if result.policy else ""
     if video:
@@ -98,4 +116,4 @@ def model_card(
         f"python -m {scripts.train_script} {source} --train_for_env_steps={2 * frames}",
     ]
     paragraphs += ["To watch it, export it, or train it further:", "    " + "\n    ".join(commands)]
-    return "\n\n".join([_metadata(env.env, score), *paragraphs]) + "\n"
+    return "\n\n".join([_metadata(env.spec, score), *paragraphs]) + "\n"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax import extras
+from sf_brax.config import env_names
 from sf_brax.config.option import options_of
 from sf_brax.config.resolve import run_location
 from sf_brax.config.settings import ModelSettings
@@ -88,8 +89,8 @@ def _blaming(place: Place, staging: Path) -> Iterator[None]:
         raise UsageError(f"Cannot use the run in {place}. {cause}") from None
 
 
-def _staged_config(downloaded: Path, staging: Path) -> Mapping[str, Any]:
-    values = safe_config(downloaded.read_bytes())
+def _staged_config(downloaded: Path, staging: Path, typed: Mapping[str, Any]) -> Mapping[str, Any]:
+    values = safe_config(downloaded.read_bytes(), typed)
     (staging / config_file.NAME).write_text(json.dumps(values, indent=2) + "\n")
     saved = config_file.read(staging)
     assert saved is not None
@@ -110,7 +111,8 @@ def _check_same_run(theirs: Mapping[str, Any], run: Path, names: Iterable[str]) 
     ours = config_file.read(run)
     for name in names if ours or local_files(run) else ():
         here = ours.values.get(name) if ours else None
-        if theirs.get(name) not in (None, here):
+        moved = name == "env" and here and env_names.continues(here, theirs["env"])
+        if theirs.get(name) not in (None, here) and not moved:
             raise UsageError(
                 f"{run} holds another run than the download: --{name} is {here} here, and "
                 f"{theirs[name]} there. {_OTHER_EXPERIMENT}"
@@ -135,8 +137,8 @@ def _fetch(repository: Repository, typed: Mapping[str, Any], run: Path, staging:
     here, there = furthest(local_files(run)), furthest(names)
     with _blaming(place, staging):
         downloaded = repository.download(listing, [config], staging / "files")[config]
-        theirs = _staged_config(downloaded, staging)
-    for name in typed.keys() & theirs.keys() & {"env", "pipeline"}:
+        theirs = _staged_config(downloaded, staging, typed)
+    for name in typed.keys() & theirs.keys() & {"pipeline"}:
         if theirs[name] != typed[name]:
             raise UsageError(
                 f"{place} was trained with --{name}={theirs[name]}, not {typed[name]}."

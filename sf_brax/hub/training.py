@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sf_brax import extras
+from sf_brax.config import env_names
 from sf_brax.config.settings import Config
 from sf_brax.hub.card import Result, can_film, model_card
 from sf_brax.hub.child import Abandoned, Child, Failed, never
@@ -141,7 +142,7 @@ def _is_another_run(config: Config, repository: Repository, listing: Listing) ->
         except ValueError:
             return True
     is_kin = any(theirs.get(name) == getattr(config.run, name) for name in ("seed", "experiment"))
-    return theirs.get("env") != config.env.env or not is_kin
+    return not (is_kin and env_names.may_be_same(str(theirs.get("env")), config.env.env))
 
 
 def _check(config: Config, repository: Repository) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from sf_brax.replay.scene import Floats, Scene
+from sf_brax.replay.parts import Floats
+from sf_brax.replay.scene import Scene
 
 HALF_ANGLE = math.radians(19)  # of the camera's field of view
 SUN = np.array([-0.35, -0.45, 0.82]) / math.hypot(-0.35, -0.45, 0.82)
@@ -25,7 +26,7 @@ class Episode:
 class Clip:
     scene: Scene
     fps: int
-    poses: Floats  # [frame, capsule, 2, 3]
+    poses: Floats  # [frame, pair, 2, 3]
     episodes: npt.NDArray[np.int64]  # [frame]: which episode it shows, from 0
     returns: Floats  # [frame]: of that episode, so far
     targets: Floats  # [frame, 3]: where the camera looks
@@ -60,14 +61,15 @@ def make_clip(scene: Scene, played: Sequence[Episode], fps: int, frames: int | N
     for shown, episode in zip(returns, played, strict=True):
         shown[-1] = episode.returns[-1]
     poses = np.concatenate(parts)[:frames]
+    framed = poses[:, scene.framed]
     if scene.view.follows:
-        targets = np.concatenate([_followed(part, fps) for part in parts])[:frames]
+        targets = np.concatenate([_followed(part[:, scene.framed], fps) for part in parts])[:frames]
         # The height stays steady through a gait, and gives way only to a leap.
         height = np.median(targets[:, 2])
         targets[:, 2] = np.maximum(height, targets[:, 2] - (height - scene.floor) / 2)
     else:
-        targets = np.tile(_middle(poses, (0, 1, 2)), (len(poses), 1))
-    reaches = np.linalg.norm(poses - targets[:, None, None], axis=-1) + scene.radii[:, None]
+        targets = np.tile(_middle(framed, (0, 1, 2)), (len(poses), 1))
+    reaches = np.linalg.norm(framed - targets[:, None, None], axis=-1) + scene.reaches[:, None]
     distance = _MARGIN * np.quantile(reaches.max((1, 2)), 0.98) / math.sin(HALF_ANGLE)
     episodes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])[:frames]
     so_far = np.concatenate(returns)[:frames]

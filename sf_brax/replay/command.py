@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class PolicyChoice:
     """Which policy"""
 
-    env: str = option("", "Brax env, such as walker2d")
+    env: str = option("", "The env, as for sf_brax.train")
     experiment: str = option("", "Name of the run's folder (default: the env's name)")
     train_dir: str = option("train_dir", "Folder that holds the experiments")
     load_checkpoint_kind: str = option("latest", "Which to load", choices=("latest", "best"))

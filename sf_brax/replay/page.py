@@ -1,4 +1,4 @@
-"""A clip as one HTML file, which loads nothing else."""
+"""A clip or a video as one HTML file, which loads nothing else."""
 
 import base64
 import dataclasses
@@ -9,11 +9,21 @@ from string import Template
 
 from sf_brax.replay import raytrace
 from sf_brax.replay.clip import HALF_ANGLE, SUN, Clip
-from sf_brax.replay.scene import Floats
+from sf_brax.replay.parts import Floats
 
 
 def _packed(values: Floats) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _filled(template: str, title: str, subtitle: str, **more: str) -> bytes:
+    text = (resources.files("sf_brax.replay") / template).read_text("utf-8")
+    headings = {"title": html.escape(title), "subtitle": html.escape(subtitle)}
+    return Template(text).substitute(headings | more).encode(errors="replace")
+
+
+def video_page(mp4: bytes, title: str, subtitle: str) -> bytes:
+    return _filled("film.html", title, subtitle, video=base64.b64encode(mp4).decode())
 
 
 def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
@@ -33,6 +43,11 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "view": dataclasses.asdict(scene.view) | {"distance": clip.distance},
         "floor": scene.floor,
         "radii": scene.radii.tolist(),
+        "solids": [
+            {"corners": s.corners.round(4).tolist(), "faces": s.faces.tolist()}
+            for s in scene.solids
+        ],
+        "fixed": (~scene.framed[len(scene.radii) :: 2]).tolist(),
         "colours": scene.colours.tolist(),
         "fps": clip.fps,
         "episodes": clip.episodes.tolist(),
@@ -40,10 +55,6 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "targets": _packed(clip.targets),
         "returns": _packed(clip.returns),
     }
-    page = Template((files / "viewer.html").read_text("utf-8")).substitute(
-        title=html.escape(title),
-        subtitle=html.escape(subtitle),
-        data=json.dumps(data),  # numbers and base64, so nothing in it can end the script
-        script=(files / "viewer.js").read_text("utf-8"),
-    )
-    return page.encode(errors="replace")
+    script = (files / "viewer.js").read_text("utf-8")
+    # The data is numbers and base64, so nothing in it can end the script.
+    return _filled("viewer.html", title, subtitle, data=json.dumps(data), script=script)

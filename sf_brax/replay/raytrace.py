@@ -1,6 +1,6 @@
-"""Draws capsules above a chequered floor, with NumPy alone: no display, GPU or GL library.
+"""Draws capsules and solids above a chequered floor, with no display, GPU or GL library.
 
-Each capsule, and each shadow, is traced only within its rectangle on the screen. Edges are
+Each part, and each shadow, is traced only within its rectangle on the screen. Edges are
 smoothed by how closely a ray passes, so one ray a pixel is enough.
 """
 
@@ -8,9 +8,14 @@ import math
 
 import numpy as np
 import numpy.typing as npt
+from scipy.ndimage import map_coordinates
 
-from sf_brax.replay.clip import HALF_ANGLE, SUN
-from sf_brax.replay.scene import Floats, Scene
+from sf_brax.replay.clip import HALF_ANGLE, SUN, Clip
+from sf_brax.replay.footage import Footage
+from sf_brax.replay.parts import Floats
+from sf_brax.replay.scene import Scene
+from sf_brax.replay.solids import Placed
+from sf_brax.replay.view import Relief
 
 Window = tuple[slice, slice]
 ZENITH, HAZE = (0.52, 0.68, 0.88), (0.88, 0.92, 0.96)
@@ -35,6 +40,16 @@ def _stripes(x: Floats, sharpness: Floats) -> Floats:
     return np.asarray(np.clip((np.abs(phase - np.rint(phase)) - 0.25) * sharpness, -1, 1))
 
 
+def _lit(normals: Floats, facing: Floats) -> Floats:
+    return np.asarray(0.42 + 0.14 * normals[2] + 0.2 * facing + 0.42 * _dot(_SUN, normals).clip(0))
+
+
+def _shading(relief: Relief) -> Floats:
+    """How much brighter than a level floor each point is."""
+    along_y, along_x = np.gradient(relief.heights, *relief.spacing[::-1])
+    return np.asarray(np.clip(-(along_x * SUN[0] + along_y * SUN[1]), -0.4, 0.25), np.float32)
+
+
 class Tracer:
     """A camera that moves without turning. Images are `[channel, row, column]` while drawn."""
 
@@ -49,6 +64,7 @@ class Tracer:
         rays = np.tensordot(self._axes.T, [*np.meshgrid(offsets, offsets), np.ones((size,) * 2)], 1)
         self._rays: Floats = (rays / np.linalg.norm(rays, axis=0)).astype(np.float32)
         self._height = math.nan
+        self._shading = _shading(scene.relief) if scene.relief else None
 
     def _look_from(self, height: float) -> None:
         """What depends only on the camera's height above the floor, which seldom changes."""
@@ -67,7 +83,7 @@ class Tracer:
         self._contrast = (_colour(LIGHT_TILE) - floor) * self._clear
 
     def _window(self, ends: Floats, radius: float) -> Window:
-        """The pixels that a capsule can cover. Its ends are relative to the camera."""
+        """The pixels that the hull of spheres can cover, at `ends` relative to the camera."""
         seen = ends @ self._axes.T
         if seen[:, 2].min() <= 2 * radius:
             return slice(None), slice(None)
@@ -114,9 +130,29 @@ class Tracer:
 
         normals = (aside - rays * inside) / np.sqrt(np.maximum(miss, radius**2))
         sunlit, facing = _dot(_SUN, normals), inside / radius
-        light = 0.42 + 0.14 * normals[2] + 0.2 * facing + 0.42 * np.maximum(sunlit, 0)
+        light = _lit(normals, facing)
         glint = np.maximum(2 * facing * sunlit + _dot(_SUN, rays), 0.1) ** 16
         image[:, *window] += (_colour(colour) * light + 0.35 * glint - image[:, *window]) * cover
+
+    def _add_solid_shadow(self, shade: Floats, solid: Placed) -> None:
+        lifts = (solid.corners[:, 2] + self._height) / _SUN[2]
+        if lifts.max() <= 0:
+            return
+        blur = _BLUR * float(np.abs(lifts).mean()) + 1.5 * self._distance / self._focus
+        window = self._window(solid.corners - lifts[:, None] * _SUN, 2 * blur)
+        inside = solid.inside_shadow(_SUN, self._rays[:, *window] * self._depth[window])
+        shade[window] = np.clip(inside / (2 * blur) + 0.5, shade[window], 1)
+
+    def _add_solid(self, image: Floats, depth: Floats, solid: Placed, colour: Floats) -> None:
+        window = self._window(solid.corners, 0)
+        if not (hit := solid.hit(rays := self._rays[:, *window])):
+            return
+        inside, distance, normals = hit
+        # A face that lies in the floor, as of a box that is the ground, wins against it.
+        cover = np.clip(inside * self._focus + 0.5, 0, 1) * (0.999 * distance < depth[window])
+        np.copyto(depth[window], distance, where=cover >= 1)
+        light = _lit(normals, -(normals * rays).sum(0))
+        image[:, *window] += (_colour(colour) * light - image[:, *window]) * cover
 
     def draw(self, pose: Floats, target: Floats) -> npt.NDArray[np.uint8]:
         """`[row, column, rgb]`, looking at `target`."""
@@ -130,12 +166,31 @@ class Tracer:
         )
         image = self._contrast * (x * y)
         image += self._backdrop
-        ends, shade = (pose - eye).astype(np.float32), np.zeros_like(x)
+        if relief := scene.relief:
+            cells = [
+                (self._ground[i] + eye[i] - relief.corner[i]) / relief.spacing[i] for i in (1, 0)
+            ]
+            image *= 1 + map_coordinates(self._shading, cells, order=1) * self._clear
+        ends, frames = np.split((pose - eye).astype(np.float32), [len(scene.radii)])
+        solids, shade = list(map(Placed, scene.solids, frames.reshape(-1, 4, 3))), np.zeros_like(x)
+        for solid in solids:
+            self._add_solid_shadow(shade, solid)
         for capsule, radius in zip(ends, scene.radii.tolist(), strict=True):
             self._add_shadow(shade, capsule, radius)
         image *= 1 - SHADOW * shade * self._clear
         depth = self._depth.copy()
-        for i in np.argsort(-ends.mean(1) @ self._axes[2]):  # smoothed edges need what lies behind
-            self._add_capsule(image, depth, ends[i], float(scene.radii[i]), scene.colours[i])
+        centres = np.concatenate([ends.mean(1), frames[::2, 0]])
+        for i in np.argsort(-centres @ self._axes[2]):  # smoothed edges need what lies behind
+            if i < len(ends):
+                self._add_capsule(image, depth, ends[i], float(scene.radii[i]), scene.colours[i])
+            else:
+                self._add_solid(image, depth, solids[i - len(ends)], scene.colours[i])
         image *= 255
         return np.stack(tuple(np.clip(image, 0, 255, out=image).astype(np.uint8)), -1)
+
+
+def traced(clip: Clip, size: int) -> Footage:
+    draw = Tracer(clip.scene, clip.distance, size).draw
+    return Footage(
+        lambda: map(draw, clip.poses, clip.targets), len(clip.poses), clip.fps, (size, size)
+    )

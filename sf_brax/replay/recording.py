@@ -3,12 +3,14 @@
 import logging
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from sf_brax.algo.player import Player
+from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
 from sf_brax.hardware.threads import Threads
 from sf_brax.replay.clip import Episode
@@ -28,27 +30,45 @@ class Length:
     seconds: float = math.inf
 
 
-def record(
-    trained: Trained, scene: Scene, on_gpu: bool, length: Length, seed: int, deterministic: bool
-) -> list[Episode]:
-    settings, device = trained.config.env, torch.device("cuda:0" if on_gpu else "cpu")
+@dataclass(frozen=True)
+class Take:
+    """Who plays, and how."""
+
+    trained: Trained
+    on_gpu: bool
+    seed: int
+    deterministic: bool
+
+    def play(
+        self, envs: EnvBatch, step_seconds: float, length: Length, keep: Callable[[int], None]
+    ) -> list[float]:
+        """The returns. `keep` is called before each step, with the number of steps so far."""
+
+        def go_on(steps: int) -> bool:
+            seconds = steps * step_seconds
+            if steps >= length.steps or seconds >= length.seconds:
+                return False
+            if seconds >= _MAX_SECONDS:
+                log.warning("The replay stops at its limit, %d s.", _MAX_SECONDS)
+                return False
+            keep(steps)
+            return True
+
+        player = Player(envs, self.trained.model(envs.device, envs.shape), Threads())
+        return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
+
+
+def record(take: Take, scene: Scene, length: Length) -> list[Episode]:
+    settings, device = take.trained.config.env, torch.device("cuda:0" if take.on_gpu else "cpu")
     envs = open_envs(
         settings.spec, settings.env_engine, 1, settings.episode_length, device, Threads()
     )
     states = []
 
-    def keep_state(steps: int) -> bool:
-        seconds = steps * scene.step_seconds
-        if steps >= length.steps or seconds >= length.seconds:
-            return False
-        if seconds >= _MAX_SECONDS:
-            log.warning("The replay stops at its limit, %d s.", _MAX_SECONDS)
-            return False
+    def keep(steps: int) -> None:
         states.append(envs.state[:, 0].to("cpu", copy=True))
-        return True
 
-    player = Player(envs, trained.model(device, envs.shape), Threads())
-    totals = player.play(length.episodes, seed, deterministic, keep_state).returns
+    totals = take.play(envs, scene.step_seconds, length, keep)
     words, fields = torch.stack(states).numpy(), envs.shape.state_fields
     starts = np.flatnonzero(words[:, fields.index("steps")] == 0)[1:]
     returns = np.split(words[:, fields.index("episode_return")].view(np.float32), starts)

@@ -1,116 +1,138 @@
 """What an env looks like, and where its parts are for an agent's words of state.
 
-Brax's models are made of capsules and spheres, and a sphere is a capsule whose ends coincide. So
-a pose is an array of ends, `[capsule, 2, 3]`, in the world's frame.
+A pose is an array of pairs of points, `[pair, 2, 3]`, in the world's frame. First come the ends of
+each capsule; a sphere's coincide. Each solid follows with two pairs: its centre, and the tips of
+its three axes.
 """
 
+import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.errors import UsageError
+from sf_brax.replay.parts import Floats, is_moving, parts_of, rotated
+from sf_brax.replay.view import BRAX_VIEWS, ground_of, robot_size, view_of
 
-Floats = npt.NDArray[np.floating[Any]]
-_BODY, _LEFT_SIDE, _FIXED = (0.95, 0.52, 0.16), (0.16, 0.55, 0.85), (0.55, 0.58, 0.64)
-_BY_LINK = {"target": (0.88, 0.16, 0.2), "goal": (0.88, 0.16, 0.2), "object": _LEFT_SIDE}
-_FLOOR_IF_NONE = -0.7  # below a pole that hangs down
-
-
-@dataclass(frozen=True)
-class View:
-    """Degrees. At an azimuth of 0 the x axis points to the right."""
-
-    azimuth: float = 18.0
-    elevation: float = 11.0
-    follows: bool = True
-    tile: float = 0.5  # the side of the floor's squares, in metres
+_JOINTS = ("data.qpos", "pipeline_state.qpos", "pipeline_state.q")
+_LINKS = ("pipeline_state.x_i.pos", "pipeline_state.x_i.rot")
+_MOCAP = ("mocap_pos", "mocap_quat")
 
 
-_VIEWS = {
-    "ant": View(25, 28, tile=1.0),
-    "halfcheetah": View(tile=1.0),  # at its speed, smaller squares would seem to run backwards
-    "humanoid": View(35, 11, tile=1.0),
-    "humanoidstandup": View(35, 18),
-    "inverted_double_pendulum": View(follows=False),
-    "inverted_pendulum": View(follows=False),
-    "pusher": View(115, 35, follows=False, tile=0.25),
-    "reacher": View(0, 62, follows=False, tile=0.1),
-    "swimmer": View(10, 50, tile=1.0),
-}
+class NothingToDraw(UsageError):
+    def __init__(self, spec: EnvSpec, cause: str) -> None:
+        super().__init__(f"There is nothing to draw for {spec}: {cause}.")
 
 
-def _rotated(quaternions: Floats, vectors: Floats) -> Floats:
-    twice = 2 * np.cross(quaternions[..., 1:], vectors)
-    return vectors + quaternions[..., :1] * twice + np.cross(quaternions[..., 1:], twice)
+def _lookup(owner: Any, path: str) -> Any:
+    return functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), owner)
 
 
 class Scene:
     def __init__(self, spec: EnvSpec) -> None:
         from sf_brax.envs.brax_source import load_env  # the step's length is in the env's code
 
-        env = load_env(spec)
+        self._env = env = load_env(spec)
         import mujoco
 
-        self._model = model = env.sys.mj_model
-        self._by_joints = spec.pipeline in ("generalized", "mjx")
-        self._rest = np.array(env.sys.init_q, float)
-        self.step_seconds = float(env.dt) * spec.action_repeat
-        self.view = _VIEWS.get(spec.name, View())
+        self._is_brax = spec.name in BRAX_VIEWS
+        self._model = model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
+        if model is None or not model.njnt:
+            raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
+        self._paths = self._pose_paths(spec)
+        self._rest = np.array(env.sys.init_q if self._is_brax else model.qpos0, float)
+        self.step_seconds = float(getattr(env, "dt", model.opt.timestep)) * spec.action_repeat
 
-        is_floor = model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
-        self.floor = float(next(iter(model.geom_pos[is_floor, 2]), _FLOOR_IF_NONE))
-        shown = ~is_floor & (model.geom_rgba[:, 3] > 0)
-        is_capsule = model.geom_type[shown] == mujoco.mjtGeom.mjGEOM_CAPSULE
-        half = np.outer(model.geom_size[shown, 1] * is_capsule, [0, 0, 1])
-        half = _rotated(model.geom_quat[shown], half)
-        self._ends = model.geom_pos[shown, None] + np.stack([-half, half], 1)
-        self._bodies = model.geom_bodyid[shown]  # body 0 is the world, and the rest Brax's links
-        self.radii: Floats = model.geom_size[shown, 0]
-        self.colours: Floats = np.array([self._colour(body) for body in self._bodies])
+        mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+        size = robot_size(model, data)
+        parts = parts_of(model, size, painted=not self._is_brax)
+        self.view = BRAX_VIEWS.get(spec.name) or view_of(model, data, size)
+        lowest = np.inf if self._is_brax else data.xpos[model.body_weldid > 0, 2].min() - size
+        self.floor, self.relief = ground_of(model, data, float(lowest))
+        self.radii: Floats = np.array([part.radius for part in parts if not part.solid])
+        self.solids = [part.solid for part in parts if part.solid]
+        self.colours: Floats = np.array([part.colour for part in parts])  # capsules, then solids
+        pairs = [part for part in parts for _ in range(len(part.points) // 2)]
+        self._points = np.concatenate([part.points for part in parts]).reshape(-1, 2, 3)
+        self._bodies = np.array([part.body for part in pairs])
+        # What the camera keeps in view: these pairs, and this far around each.
+        self.framed = np.array([self._is_brax or is_moving(model, part.body) for part in pairs])
+        self.reaches: Floats = np.array([part.radius for part in pairs])[self.framed]
 
-    def _colour(self, body: int) -> tuple[float, float, float]:
-        name = self._model.body(body).name
-        if body == 0:
-            return _FIXED
-        is_left = name.startswith("left_") or name.endswith("_left")
-        return _BY_LINK.get(name, _LEFT_SIDE if is_left else _BODY)
+    def _pose_paths(self, spec: EnvSpec) -> list[str]:
+        """The arrays of the env's state that say where its bodies are."""
+        if self._is_brax:
+            return list(_JOINTS[1:] if spec.pipeline in ("generalized", "mjx") else _LINKS)
+        import jax
 
-    def _frames(self, joints: Floats) -> tuple[Floats, Floats]:
-        """The links' centres of mass and rotations, for joint positions `[step, joint]`."""
+        from sf_brax.envs.brax_source import quiet
+
+        with quiet():
+            state = jax.eval_shape(self._env.reset, np.zeros(2, np.uint32))
+        mocap = [f"{owner}.{name}" for owner in ("data", "pipeline_state") for name in _MOCAP]
+        for paths in (_LINKS, _JOINTS):
+            if found := [path for path in paths if _lookup(state, path) is not None]:
+                return found + [path for path in mocap if np.size(_lookup(state, path)) > 1]
+        raise NothingToDraw(spec, "its state has no `pipeline_state` of Brax's, or `data` of MJX's")
+
+    @functools.cached_property
+    def _at_start(self) -> dict[str, Floats]:
+        if self._is_brax:  # their models say it, which spares a compilation
+            centres, turns = self._frames({"qpos": self._rest[None]})
+            links = dict(zip(_LINKS, (centres[0, 1:], turns[0, 1:]), strict=True))
+            return links | dict.fromkeys(_JOINTS, self._rest)
+        import jax
+
+        from sf_brax.envs.brax_source import quiet
+
+        def start(key: jax.Array) -> dict[str, Any]:
+            state = self._env.reset(key)
+            return {path: operator.attrgetter(path)(state) for path in self._paths}
+
+        with quiet():
+            arrays = jax.jit(start)(np.zeros(2, np.uint32))
+        return {path: np.array(array, float) for path, array in arrays.items()}
+
+    def _frames(self, steps: dict[str, Floats]) -> tuple[Floats, Floats]:
+        """The bodies' centres of mass and rotations, for fields of an `MjData` at each step."""
         import mujoco
 
         data, frames = mujoco.MjData(self._model), []
-        for positions in joints:
-            data.qpos[:] = positions
+        for values in zip(*steps.values(), strict=True):
+            for name, value in zip(steps, values, strict=True):
+                getattr(data, name)[:] = value
             mujoco.mj_kinematics(self._model, data)
-            frames.append(np.hstack([data.xipos, data.xquat])[1:])
+            frames.append(np.hstack([data.xipos, data.xquat]))
         return np.array(frames)[..., :3], np.array(frames)[..., 3:]
 
     def poses(self, fields: Sequence[str], words: npt.NDArray[np.int32]) -> Floats:
-        """`[step, capsule, 2, 3]` for an agent's states, `[step, field]`.
+        """`[step, pair, 2, 3]` for an agent's states, `[step, field]`.
 
         A kernel carries only what its next step reads: joint positions in reduced coordinates,
         and otherwise each link's centre of mass and rotation. It leaves out the words that never
-        change, such as a planar robot's y, and those have their values at rest.
+        change, such as a planar robot's y, and those have their values at the start.
         """
         columns = {name: column for column, name in enumerate(fields)}
 
-        def read(name: str, at_rest: Floats) -> Floats:
-            values = np.tile(at_rest.ravel(), (len(words), 1))
-            for i in range(at_rest.size):
-                if (column := columns.get(f"env.pipeline_state.{name}[{i}]")) is not None:
-                    values[:, i] = words[:, column].view(np.float32)
-            return values.reshape(-1, *at_rest.shape)
+        def read(*paths: str) -> Floats:
+            """The paths hold the same values, and a kernel may carry either."""
+            start = self._at_start[paths[0]]
+            values = np.tile(start.ravel(), (len(words), 1))
+            for i in range(start.size):
+                for name in {f"env.{path}[{i}]" for path in paths} & columns.keys():
+                    values[:, i] = words[:, columns[name]].view(np.float32)
+            return values.reshape(-1, *start.shape)
 
-        if self._by_joints:
-            centres, turns = self._frames(read("q", self._rest))
-        else:
-            centres, turns = self._frames(self._rest[None])
-            centres, turns = read("x_i.pos", centres[0]), read("x_i.rot", turns[0])
-        links, moves = self._bodies - 1, self._bodies[:, None, None] > 0
-        arms = self._ends - self._model.body_ipos[self._bodies, None]
-        moved = centres[:, links, None] + _rotated(turns[:, links, None], arms)
-        return np.where(moves, moved, self._ends)
+        if joints := [path for path in self._paths if path in _JOINTS]:
+            mocap = {path.partition(".")[2]: read(path) for path in self._paths[len(joints) :]}
+            centres, turns = self._frames({"qpos": read(*joints), **mocap})
+        else:  # Brax's links are the bodies after the world
+            world = self._frames({"qpos": self._rest[None]})
+            centres, turns = (x.repeat(len(words), 0) for x in world)
+            centres[:, 1:], turns[:, 1:] = map(read, _LINKS)
+        arms = self._points - self._model.body_ipos[self._bodies, None]
+        return centres[:, self._bodies, None] + rotated(turns[:, self._bodies, None], arms)

@@ -8,13 +8,12 @@ from sf_brax.files import write_atomically
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hub.child import serve
 from sf_brax.hub.place import VIDEO
-from sf_brax.replay.clip import make_clip
-from sf_brax.replay.recording import Length, record
-from sf_brax.replay.scene import Scene
+from sf_brax.replay.recording import Length, Take
+from sf_brax.replay.studio import Studio
 from sf_brax.replay.trained import Trained, find_trained
 
 _EPISODES, _MAX_STEPS, _SEED = 64, 10**9, 0
-_SECONDS, _FPS, _SIZE = 20, 30, 480
+_SECONDS = 20
 
 
 def _returns(trained: Trained) -> list[float]:
@@ -35,9 +34,9 @@ def film(location: dict[str, Any], policy: int) -> None:
     from sf_brax.replay.video import as_mp4
 
     trained = find_trained(location | {"policy_index": policy})
-    scene, on_gpu = Scene(trained.config.env.spec), use_gpu(trained.config.placement.device)
-    played = record(trained, scene, on_gpu, Length(seconds=_SECONDS), _SEED, True)
-    write_atomically(trained.config.folder / VIDEO, as_mp4(make_clip(scene, played, _FPS), _SIZE))
+    take = Take(trained, use_gpu(trained.config.placement.device), _SEED, True)
+    footage = Studio(take, Length(seconds=_SECONDS)).footage()
+    write_atomically(trained.config.folder / VIDEO, as_mp4(footage))
 
 
 if __name__ == "__main__":

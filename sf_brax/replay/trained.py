@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.algo.layout import LOG_STD, Layout
+from sf_brax.config import env_names
 from sf_brax.config.resolve import resolve, run_location
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs.prepare import prepare
@@ -27,7 +28,16 @@ if TYPE_CHECKING:
     from sf_brax.algo.model import Model
 
 log = logging.getLogger(__name__)
-_FOR_A_DOWNLOAD = ("load_from_hub", "hf_repository", "hf_folder", "train_dir", "experiment", "env")
+_FOR_A_DOWNLOAD = (
+    "load_from_hub",
+    "hf_repository",
+    "hf_folder",
+    "train_dir",
+    "experiment",
+    "env",
+    "env_kwargs",
+    "env_folder",
+)
 
 
 @dataclass(frozen=True)
@@ -95,8 +105,9 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     if not found:
         raise _no_checkpoint(folder, policy)
     saved = config_file.read(folder)
-    if saved and typed.get("env", saved.values.get("env")) != saved.values.get("env"):
-        raise UsageError(f"{folder} was trained on {saved.values.get('env')}, not {typed['env']}.")
+    env = saved.values.get("env", "") if saved else None
+    if env is not None and "env" in typed and not env_names.continues(env, typed["env"]):
+        raise UsageError(f"{folder} was trained on {env}, not {typed['env']}.")
     # A resume could not change these, or would fit its batches to them. Playing is free to.
     changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
     config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)

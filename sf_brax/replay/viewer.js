@@ -3,7 +3,7 @@
 
 const element = (id) => document.getElementById(id);
 const clip = JSON.parse(element("clip").textContent);
-const { look, radii, floor } = clip;
+const { look, radii, solids, floor } = clip;
 const unpack = (text) => new Float32Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer);
 const [poses, targets, returns] = [clip.poses, clip.targets, clip.returns].map(unpack);
 const frames = clip.episodes.length;
@@ -15,6 +15,7 @@ const state = { frame: 0, playing: true, stale: true, target: null, ...clip.view
 const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const plus = (a, b, scale) => a.map((x, i) => x + b[i] * scale);
+const cross = (a, b) => [1, 2, 0].map((i) => a[i] * b[(i + 1) % 3] - a[(i + 1) % 3] * b[i]);
 const mix = (a, b, share) => a.map((x, i) => x + (b[i] - x) * share);
 const css = (rgb, alpha = 1) => `rgba(${rgb.map((x) => Math.round(255 * x))},${alpha})`;
 
@@ -107,14 +108,50 @@ function fillHull(context, [x0, y0, r0], [x1, y1, r1]) {
   context.fill();
 }
 
-function drawShadows(camera, capsules) {
+/** Fills the part of a polygon that is in view. The stroke closes the seams between neighbours. */
+function fillPolygon(context, camera, points) {
+  context.beginPath();
+  camera.outline(points).forEach(([x, y]) => context.lineTo(x, y));
+  context.closePath();
+  context.lineJoin = "bevel";
+  context.strokeStyle = context.fillStyle;
+  context.fill();
+  context.stroke();
+}
+
+/** A solid's faces in the world, for its centre and the tips of its axes. */
+function facesOf({ corners, faces }, [centre, ...tips]) {
+  const axes = tips.map((tip) => plus(tip, centre, -1));
+  const placed = corners.map((corner) => axes.reduce((p, axis, i) => plus(p, axis, corner[i]), centre));
+  return faces.map((face) => {
+    const [a, b, c] = face.map((i) => placed[i]);
+    const normal = cross(plus(b, a, -1), plus(c, a, -1));
+    return { points: [a, b, c], normal: normal.map((x) => x / (Math.hypot(...normal) || 1)) };
+  });
+}
+
+function drawSolid(camera, { faces, colour }) {
+  for (const { points, normal } of faces) {
+    if (dot(normal, plus(points[0], camera.eye, -1)) >= 0) continue;
+    const sunlit = Math.max(dot(normal, look.sun), 0);
+    const light = 0.42 + 0.14 * normal[2] - 0.2 * dot(normal, camera.ahead) + 0.42 * sunlit;
+    pen.fillStyle = css(colour.map((x) => Math.min(x * light, 1)));
+    fillPolygon(pen, camera, points);
+  }
+}
+
+function drawShadows(camera, capsules, blocks) {
+  const onFloor = (point) => plus(point, look.sun, (floor - point[2]) / look.sun[2]);
   const context = shadows.getContext("2d");
   const squash = Math.max(Math.sin(camera.tilt), 0.1); // of a disc that lies on the floor
   context.resetTransform();
   context.clearRect(0, 0, shadows.width, shadows.height);
+  for (const { points, normal } of blocks.flatMap((block) => block.faces)) {
+    if (dot(normal, look.sun) > 0) fillPolygon(context, camera, points.map(onFloor));
+  }
   context.scale(1, squash);
   for (const { ends, radius } of capsules) {
-    const cast = ends.map((end) => camera.see(plus(end, look.sun, (floor - end[2]) / look.sun[2])));
+    const cast = ends.map((end) => camera.see(onFloor(end)));
     if (cast.some((point) => point[2] < camera.near)) continue;
     const discs = cast.map((point) => camera.project(point));
     fillHull(context, ...discs.map(([x, y, scale]) => [x, y / squash, 1.1 * radius * scale]));
@@ -143,17 +180,27 @@ function drawCapsule(camera, { seen, radius, colour }) {
 function draw() {
   if (element("follow").checked || !state.target) state.target = pointNow(targets, 3, 0);
   const camera = new Camera(canvas.width, canvas.height);
+  const pointAt = (i) => pointNow(poses, 6 * radii.length + 12 * solids.length, 3 * i);
   const capsules = radii.map((radius, i) => {
-    const ends = [0, 3].map((end) => pointNow(poses, 6 * radii.length, 6 * i + end));
+    const ends = [0, 1].map((end) => pointAt(2 * i + end));
     return { ends, radius, colour: clip.colours[i], seen: ends.map((end) => camera.see(end)) };
   });
+  const blocks = solids.map((solid, i) => {
+    const frame = [0, 1, 2, 3].map((k) => pointAt(2 * radii.length + 4 * i + k));
+    const [faces, centre] = [facesOf(solid, frame), camera.see(frame[0])];
+    // What is fixed and under the robot, such as a table, is drawn before all else.
+    const isBelow = faces.every(({ points }) => points.every((p) => p[2] < state.target[2]));
+    const radius = clip.fixed[i] && isBelow ? -1e6 : 0;
+    return { faces, radius, colour: clip.colours[radii.length + i], seen: [centre, centre] };
+  });
   drawBackdrop(camera);
-  drawShadows(camera, capsules);
+  drawShadows(camera, capsules, blocks);
   const depth = ({ seen, radius }) => Math.hypot(...mix(...seen, 0.5)) - radius;
   capsules
     .filter(({ seen }) => seen.every((point) => point[2] > camera.near))
+    .concat(blocks)
     .sort((a, b) => depth(b) - depth(a))
-    .forEach((capsule) => drawCapsule(camera, capsule));
+    .forEach((part) => (part.faces ? drawSolid : drawCapsule)(camera, part));
 
   const frame = Math.floor(state.frame);
   const seconds = (count) => (count / clip.fps).toFixed(2);

@@ -29,7 +29,8 @@ def explaining(what: str) -> Iterator[None]:
         raise UsageError(f"{what} failed with {reference.described(error)}.") from error
 
 
-def _registered(spec: EnvSpec) -> str:
+def registered(spec: EnvSpec) -> str:
+    """The env's ID, once its module, if it names one, has been imported."""
     place, name = env_names.parts(env_names.anchored(spec.name))
     if place:
         reference.import_place("--env", place)
@@ -57,7 +58,7 @@ def make(spec: EnvSpec, episode_length: int = OWN_TIME_LIMIT, **more: Any) -> En
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")  # each would be repeated for every agent
-        return gymnasium.make(_registered(spec), **arguments)
+        return gymnasium.make(registered(spec), **arguments)
 
 
 def spaces_of(spec: EnvSpec, env: Env) -> Spaces:
