@@ -12,7 +12,7 @@ from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.brax_source import import_brax_envs
 from sf_brax.envs.own import files as own_files
 from sf_brax.envs.playground import source as playground_source
-from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.errors import UsageError
 from sf_brax.kernel import cache
 from sf_brax.kernel.graph import Unsupported
@@ -99,6 +99,16 @@ def _build(
     return PreparedEnv(spec, agent.shape, None)
 
 
+def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:
+    """Judges by the steps that were recorded to check the kernel against."""
+    if (share := entry.arrays["outcome"][Outcome.DIVERGED].mean()) > 0.5:
+        raise UsageError(
+            f"{spec} blows up in {share:.0%} of its steps under random actions: its observation, "
+            "reward or joints turn NaN, infinite or larger than 1e8. Look for a division by zero, "
+            "or try a smaller timestep, weaker motors or another pipeline."
+        )
+
+
 def _gymnasium(spec: EnvSpec, engine: str) -> PreparedEnv:
     from sf_brax.envs.gym.source import examined
 
@@ -124,6 +134,8 @@ def prepare(
         import_brax_envs()  # what that reads is not the env's
         with own_files.watching(spec) as watch:
             env = _build(spec, engine, target, on_shape)
+        if env.kernel:
+            _refuse_blow_ups(spec, env.kernel)
         key = None if watch.edited else kernel_key(spec, target, watch.files)
         if env.kernel and key:
             own_files.remember(spec, watch.files)

@@ -35,7 +35,7 @@ def _env(theirs: str, typed: Mapping[str, Any]) -> dict[str, Any]:
     check_env_name(theirs)
     env = typed.get("env", theirs)
     if not env_names.may_be_same(theirs, env):
-        raise UsageError(f"It was trained with --env={theirs!r}, not {env}.")
+        raise UsageError(f"It was trained with --env={theirs}, not {env}.")
     if not env_names.names_code(env):
         return {"env": env}
     if "env" not in typed:

@@ -155,11 +155,11 @@ def test_a_kernel_that_differs_from_brax_is_never_used(monkeypatch):
 
 
 @pytest.mark.slow
-def test_mjx_runs_through_xla():
+def test_mjx_is_fused_too():
     env = sf_brax.make_env("inverted_pendulum", 4, "mjx", device="cpu")
     before = env.reset(seed=0)[0]
     after = env.step(torch.ones(4, 1))[0]
-    assert env.engine == "xla"
+    assert env.engine == "fused"
     assert (after[:, 0] > before[:, 0]).all()
 
 

@@ -58,12 +58,12 @@ def test_no_text_from_a_config_survives_but_the_envs_name():
         {*texts, "command_line", "import_path"} - {"env", "env_kwargs"}, "planted"
     )
     planted |= {"with_wandb": True, "restart_behavior": "overwrite", "keep_checkpoints": 1}
-    kept = safe_config(json.dumps(CONFIG | planted | {"cli_args": planted}).encode("utf-16"))
+    kept = safe_config(json.dumps(CONFIG | planted | {"cli_args": planted}).encode("utf-16"), {})
     assert not planted.keys() & {*kept, *kept["cli_args"]}
     assert kept["encoder_mlp_layers"] == CONFIG["encoder_mlp_layers"]
     for bad in ({"env": "package.module:Env"}, {"env_kwargs": {"path": "robot.xml"}}):
         with pytest.raises(UsageError):
-            safe_config(json.dumps(CONFIG | bad).encode())
+            safe_config(json.dumps(CONFIG | bad).encode(), {})
 
 
 def test_only_a_runs_own_files_are_written(load, published, tmp_path, disk):

@@ -1,5 +1,6 @@
 """Poses against Brax's own, the tracer against MuJoCo's rays, and the camera."""
 
+import collections
 import functools
 
 import jax
@@ -18,8 +19,11 @@ from sf_brax.envs.create import open_envs
 from sf_brax.envs.fuse import step_program
 from sf_brax.hardware.threads import Threads
 from sf_brax.replay.clip import HALF_ANGLE, Episode, make_clip
+from sf_brax.replay.page import as_page
+from sf_brax.replay.parts import parts_of
 from sf_brax.replay.raytrace import Tracer
 from sf_brax.replay.scene import Scene
+from tests.browser import opened
 
 WALKER = EnvSpec("walker2d", "positional")
 scene_of = functools.cache(Scene)
@@ -109,20 +113,23 @@ def is_robot(image):
 
 @pytest.mark.parametrize("name", ENV_NAMES)
 def test_every_env_is_drawn_where_mujoco_rays_meet_it(name):
-    spec, size = EnvSpec(name, default_pipeline(name)), 120
-    scene, system = scene_of(spec), load_env(spec).sys
+    system = load_env(spec := EnvSpec(name, default_pipeline(name))).sys
+    data = mujoco.MjData(system.mj_model)
+    data.qpos[:] = system.init_q
+    check_drawing(scene_of(spec), system.mj_model, data)
+
+
+def check_drawing(scene, model, data, size=120):
     clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
     drawn = is_robot(Tracer(scene, clip.distance, size).draw(clip.poses[0], clip.targets[0]))
 
-    model, data = system.mj_model, mujoco.MjData(system.mj_model)
-    data.qpos[:] = system.init_q
     mujoco.mj_forward(model, data)
     view = Rotation.from_euler("xz", [-scene.view.elevation, scene.view.azimuth], degrees=True)
     eye, geom = clip.targets[0] - view.apply([0, clip.distance, 0]), np.zeros(1, np.int32)
     offsets = np.linspace(-1, 1, 2 * size + 1)[1::2] * np.tan(HALF_ANGLE)
     hit = []
     for ray in view.apply([[x, 1, -z] for z in offsets for x in offsets]):
-        mujoco.mj_ray(model, data, eye, ray, None, True, -1, geom)
+        mujoco.mj_ray(model, data, eye, ray, np.uint8([1, 1, 1, 0, 0, 0]), True, -1, geom)
         hit.append(geom[0] >= 0 and model.geom_bodyid[geom[0]] > 0)
     hit = np.reshape(hit, (size, size))
 
@@ -142,3 +149,70 @@ def test_the_camera_keeps_a_runner_in_view_over_a_floor_that_moves():
     for image in images:
         assert abs(np.nonzero(is_robot(image))[1].mean() - 48) < 6
     assert np.abs(images[10][-10:].astype(int) - images[11][-10:]).mean() > 5
+
+
+SHAPES = """<mujoco>
+<asset><mesh name="wedge" vertex="0 0 0  .4 0 0  0 .3 0  0 0 .5  .05 .05 .05"/>
+<hfield name="hill" nrow="2" ncol="3" elevation="0 1 0 0 1 0" size="9 9 .2 1"/></asset>
+<worldbody><geom type="hfield" hfield="hill" pos="0 0 -1"/>
+<body><freejoint/><geom type="box" size=".3 .1 .05"/>
+  <geom type="sphere" size=".4" group="3"/>
+  <body pos=".6 0 0"><joint axis="1 1 0"/><geom type="cylinder" size=".1 .25"/></body>
+  <body pos="-.6 0 0"><joint type="ball"/><geom type="ellipsoid" size=".1 .2 .3"/></body>
+  <body pos="0 0 .3"><joint/><geom type="mesh" mesh="wedge"/></body></body>
+<body mocap="true"><geom type="box" size=".1 .1 .1"/></body>
+</worldbody></mujoco>"""
+
+
+class Shapes:
+    """An env as on MJX, with every kind of geom."""
+
+    action_size, dt = 1, 0.1
+
+    def __init__(self, xml=SHAPES):
+        self.mj_model = mujoco.MjModel.from_xml_string(xml)
+
+    def reset(self, key):
+        model = self.mj_model
+        data = Data(model.qpos0 + 0.4, np.zeros(1), model.body_pos[-1:] - 0.5, np.eye(4)[:1])
+        return Posed(np.zeros(1), 0.0, 0.0, {}, data)
+
+    def step(self, state, action):
+        return state
+
+
+Data = collections.namedtuple("Data", "qpos qvel mocap_pos mocap_quat")
+Posed = collections.namedtuple("Posed", "obs reward done metrics data")
+SHAPES_SPEC = EnvSpec("tests.sharing.test_drawing:Shapes", "own")
+
+
+def test_solids_are_drawn_where_mujoco_rays_meet_them():
+    scene, env = scene_of(SHAPES_SPEC), Shapes()
+    data, start = mujoco.MjData(env.mj_model), env.reset(None).data
+    data.qpos[:], data.mocap_pos[:] = start.qpos, start.mocap_pos
+    assert (len(scene.radii), len(scene.solids), scene.floor) == (0, 5, -1)
+    check_drawing(scene, env.mj_model, data)
+
+
+def test_the_page_draws_solids_as_the_video_does(tmp_path):
+    scene = scene_of(SHAPES_SPEC)
+    clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
+    (tmp_path / "page.html").write_bytes(as_page(clip, "", ""))
+    with opened(tmp_path / "page.html", 900, 300) as page:
+        page.wait_for("!state.stale")
+        size = page.evaluate("canvas.height")
+        box = f"(canvas.width - {size}) / 2, 0, {size}, {size}"
+        pixels = page.evaluate(f"Array.from(pen.getImageData({box}).data)")
+        assert not page.errors
+    drawn = is_robot(np.reshape(pixels, (size, size, 4))[..., :3])
+    traced = is_robot(Tracer(scene, clip.distance, size).draw(clip.poses[0], clip.targets[0]))
+    assert (drawn & traced).sum() > 0.8 * (drawn | traced).sum() > 300
+
+
+def test_a_robot_without_visible_geoms_is_drawn_as_bones():
+    inertial = '<inertial pos="0 0 -.1" mass="1" diaginertia="1 1 1"/>'
+    xml = f"""<mujoco><worldbody><body><freejoint/>{inertial}<body pos="0 0 -.5"><joint/>
+    <geom size=".05" group="3"/></body></body></worldbody></mujoco>"""
+    model = mujoco.MjModel.from_xml_string(xml)
+    bone, ball, _ = parts_of(model, 1.0, painted=True)
+    assert bone.points.tolist() == [[0, 0, 0], [0, 0, -0.5]] and ball.radius == 0.05
