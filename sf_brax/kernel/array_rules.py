@@ -13,6 +13,9 @@ from sf_brax.kernel.arrays import Array, each, kind_of, lift
 from sf_brax.kernel.graph import Graph, Node
 from sf_brax.kernel.scalar_rules import Rule, converted, ordered
 
+Matrix = list[list[Node]]
+_TILE, _LONG_SUM = 4, 8
+
 
 def _broadcast(graph: Graph, eqn: Any, x: Array) -> Array:
     sizes = dict(zip(eqn.params["broadcast_dimensions"], x.shape, strict=False))
@@ -118,6 +121,24 @@ def _dot(zero: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
     return total
 
 
+def _product(graph: Graph, zero: Node, rows: Matrix, columns: Matrix) -> Matrix:
+    """Long sums advance together in tiles, which stay in registers and share their loads."""
+    if not rows or len(rows[0]) < _LONG_SUM:
+        return [[_dot(zero, row, column) for column in columns] for row in rows]
+    sums = [[zero] * len(columns) for _ in rows]
+    for down, across in itertools.product(_spans(len(rows)), _spans(len(columns))):
+        graph.tile = graph.size
+        for k, i, j in itertools.product(range(len(rows[0])), down, across):
+            if rows[i][k] is not zero and columns[j][k] is not zero:
+                sums[i][j] += rows[i][k] * columns[j][k]
+    graph.tile = None
+    return sums
+
+
+def _spans(count: int) -> list[range]:
+    return [range(start, min(start + _TILE, count)) for start in range(0, count, _TILE)]
+
+
 def _dot_general(graph: Graph, eqn: Any, x: Array, y: Array) -> Array:
     (x_summed, y_summed), (x_batch, y_batch) = eqn.params["dimension_numbers"]
     dtype = eqn.outvars[0].aval.dtype
@@ -130,9 +151,7 @@ def _dot_general(graph: Graph, eqn: Any, x: Array, y: Array) -> Array:
         return a.transpose([*batch, *free, *summed]).reshape(sizes).tolist()
 
     pairs = zip(matrices(x, x_batch, x_summed), matrices(y, y_batch, y_summed), strict=True)
-    sums = [
-        _dot(zero, row, column) for rows, columns in pairs for row in rows for column in columns
-    ]
+    sums = [_product(graph, zero, rows, columns) for rows, columns in pairs]
     return np.array(sums, object).reshape(eqn.outvars[0].aval.shape)
 
 

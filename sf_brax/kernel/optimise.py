@@ -58,6 +58,7 @@ class _Copier:
         for node in region.nodes:
             if node not in self.live:
                 continue
+            self.graph.tile = node.tile
             if node.op == "loop":
                 outs = self._loop(node)
             elif node.op == "out":
@@ -71,6 +72,7 @@ class _Copier:
                 args = [self.value(arg) for arg in node.args]
                 expand = self.expansions.get(node.op)
                 self.copies[node] = expand(*args) if expand else self.graph.op(node.op, *args)
+        self.graph.tile = None
 
     def _loop(self, loop: Node) -> dict[int, Node]:
         body: Region = loop.attr

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from sf_brax.kernel.graph import Node, Region
 from sf_brax.kernel.optimise import live_nodes
@@ -74,18 +75,27 @@ class _Orderer:
             x for x in used if x.region is not body
         ]
 
+    def _tiles(self, region: Region) -> dict[Node, list[Node]]:
+        """For each node of a tile, all of them. Being neighbours, they can be computed at once."""
+        live = (node for node in region.nodes if node in self.live)
+        runs = [list(run) for tile, run in groupby(live, lambda x: x.tile) if tile is not None]
+        return {node: run for run in runs for node in run}
+
     def _depth_first(self, region: Region, roots: list[Node]) -> Iterator[Node]:
         """Compute each value just before its first use, which keeps few values alive."""
         seen: set[Node] = set()
-        stack = [(node, False) for node in reversed(roots)]
+        tiles = self._tiles(region)
+        stack: list[Node | list[Node]] = list(reversed(roots))
         while stack:
-            node, ready = stack.pop()
-            if ready:
-                yield node
+            node = stack.pop()
+            if isinstance(node, list):  # its inputs are done
+                yield from node
             elif node not in seen and node.region is region and node.op not in ("const", "param"):
-                seen.add(node)
-                stack.append((node, True))
-                stack += [(x, False) for x in reversed(self._inputs(node))]
+                group = tiles.get(node) or [node]
+                seen.update(group)
+                stack.append(group)
+                for member in reversed(group):
+                    stack += reversed(self._inputs(member))
 
     def blocks(self, region: Region, moves: list[Move]) -> list[list[Step] | Loop]:
         blocks: list[list[Step] | Loop] = []
