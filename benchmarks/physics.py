@@ -1,4 +1,4 @@
-"""Env steps per second, fused beside stock Brax's `jit(vmap(step))`, with 2048 agents on all cores.
+"""Env steps per second, fused beside the stock `jit(vmap(step))`, with 2048 agents on all cores.
 
 Actions are random. The fused step also resets the episodes that end; the stock step does not.
 """
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import hardware, table
+from sf_brax.config import playground
 from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.brax_source import quiet
@@ -24,11 +25,11 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.kernel import cache
 from sf_brax.kernel.target import host_cpu
 
-AGENTS = 2048
+AGENTS, STARTS = 2048, 64
 HEADER = [
     "Env",
     "Pipeline",
-    "Brax",
+    "XLA",
     "Fused",
     "Ratio",
     "Median error",
@@ -47,9 +48,11 @@ def steps_per_second(step: Callable[[], object], seconds: float) -> float:
 
 
 def stock_rate(env, actions: np.ndarray, seconds: float) -> float:
-    keys = jax.random.split(jax.random.PRNGKey(0), AGENTS)
+    keys = jax.random.split(jax.random.PRNGKey(0), STARTS)
     reset = jax.jit(jax.vmap(env.reset)).lower(keys)
     state = reset.compile({"xla_backend_optimization_level": 0})(keys)  # it is not timed
+    state = jax.tree.map(lambda x: np.repeat(x, AGENTS // STARTS, 0), jax.device_get(state))
+    state = jax.device_put(state)
     step, cycle = jax.jit(jax.vmap(env.step)), itertools.cycle(actions)
     return steps_per_second(lambda: jax.block_until_ready(step(state, next(cycle))), seconds)
 
@@ -67,7 +70,8 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
     cycle = itertools.cycle([envs.bind(torch.from_numpy(a.T.copy()), *outputs) for a in actions])
     fused = steps_per_second(lambda: next(cycle)(), seconds)
     with quiet():
-        stock = stock_rate(agent.env, actions, seconds)
+        env = agent.env.unwrapped if playground.is_env(spec.name) else agent.env
+        stock = stock_rate(env, actions, seconds)
     errors = step_errors(envs.kernel, entry).quantile(torch.tensor([0.5, 0.99]))
     rates = [f"{stock:,.0f}", f"{fused:,.0f}", f"{fused / stock:.0f}"]
     return [
@@ -81,14 +85,17 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=ENV_NAMES, choices=ENV_NAMES)
+    parser.add_argument(
+        "--envs", nargs="+", default=ENV_NAMES, choices=[*ENV_NAMES, *playground.NAMES]
+    )
     parser.add_argument("--pipelines", nargs="+", default=["spring", "positional", "generalized"])
     parser.add_argument("--seconds", type=float, default=1.5)
     args = parser.parse_args()
     torch.set_num_threads(1)
     print(hardware(), table(HEADER, []), sep="\n")
-    for name, pipeline in itertools.product(args.envs, args.pipelines):
-        if pipeline in supported_pipelines(name):
+    for name in args.envs:
+        wanted = ["mjx"] if playground.is_env(name) else args.pipelines
+        for pipeline in [kind for kind in wanted if kind in supported_pipelines(name)]:
             row = measure(EnvSpec(name, pipeline), args.seconds)
             print(table(HEADER, [row]).splitlines()[-1], flush=True)
             jax.clear_caches()

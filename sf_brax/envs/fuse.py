@@ -82,7 +82,7 @@ def _record(lowered: Any, agent: Agent) -> Record:
 
 
 @contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
+def rare_collections() -> Iterator[None]:
     """At its usual pace, Python's collector takes half the time of building millions of nodes."""
     usual = gc.get_threshold()
     gc.set_threshold(20_000, *usual[1:])
@@ -92,7 +92,7 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-@_rare_collections()
+@rare_collections()
 def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
     """A kernel for each target. XLA compiles the reference meanwhile, in a second thread."""
     shape, jaxpr = agent.shape, trace_step(agent)

@@ -6,12 +6,19 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-from sf_brax.kernel import array_rules, index_rules, random_rules, scalar_rules, sort_rules
+from sf_brax.kernel import (
+    array_rules,
+    index_rules,
+    matrix_rules,
+    random_rules,
+    scalar_rules,
+    sort_rules,
+)
 from sf_brax.kernel.arrays import Array, each, flat, lift, shaped_like, stack
 from sf_brax.kernel.graph import Graph, Node, Unsupported
 
 _RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rules.RULES
-_RULES |= sort_rules.RULES
+_RULES |= matrix_rules.RULES | sort_rules.RULES
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"}
 _CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
 

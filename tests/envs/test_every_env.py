@@ -1,4 +1,4 @@
-"""Every env against Brax: as vector code, as the one-agent-per-thread code of a GPU, and as PTX."""
+"""Every env against XLA: as vector code, as the one-agent-per-thread code of a GPU, and as PTX."""
 
 import dataclasses
 
@@ -7,22 +7,27 @@ import torch
 
 from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
 from sf_brax.config.presets import default_pipeline
+from sf_brax.envs import fuse
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.fuse import build_entries
 from sf_brax.envs.fused import checked_kernel, step_errors
 from sf_brax.envs.shape import Outcome
+from sf_brax.kernel import graph, preflight
 from sf_brax.kernel.target import CUDA, host_cpu
 from tests.kernel.compare import assemble
+
+
+def case(name, pipeline, quick):
+    marks = [] if quick else pytest.mark.slow
+    return pytest.param(EnvSpec(name, pipeline), id=f"{name}-{pipeline}", marks=marks)
 
 
 def specs():
     for name in ENV_NAMES:
         for pipeline in set(supported_pipelines(name)) - {"mjx"}:
-            quick = pipeline == default_pipeline(name)
-            spec = EnvSpec(name, pipeline)
-            yield pytest.param(
-                spec, id=f"{name}-{pipeline}", marks=[] if quick else pytest.mark.slow
-            )
+            yield case(name, pipeline, quick=pipeline == default_pipeline(name))
+    for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper"):
+        yield case(name, "mjx", quick=name == "CartpoleBalance")
 
 
 @pytest.mark.timeout(1800)
@@ -37,3 +42,15 @@ def test_kernels_match_brax_and_assemble(spec, tmp_path):
         assert errors.median() < 1e-3
         assert errors.quantile(0.9) < 2e-2
     assemble(on_gpu.binary.code, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "limits", [[(preflight, "MAX_ELEMENTS")], [(fuse, "MAX_OPERATIONS"), (graph, "MAX_OPERATIONS")]]
+)
+def test_a_step_that_is_too_large_is_refused_before_xla_starts(limits, monkeypatch):
+    agent = Agent(EnvSpec("inverted_pendulum", "spring"))
+    for module, name in limits:
+        monkeypatch.setattr(module, name, 1000)
+    monkeypatch.setattr(agent, "step_batch", lambda *_: pytest.fail("the reference was traced"))
+    with pytest.raises(graph.Unsupported, match="1,000"):
+        build_entries(agent, [host_cpu()])

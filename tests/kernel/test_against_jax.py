@@ -51,6 +51,14 @@ def look_up(x):
     )
 
 
+def tiled_products(x):
+    """Ragged tiles, with zeros, in a loop from which the products of `a`'s rows can be hoisted."""
+    a = jnp.sin(jnp.outer(jnp.tile(x, 2)[:9], np.arange(1, 10))) * (TERRAIN[:9, :9] > -1) / 3
+    return lax.fori_loop(
+        0, 2, lambda i, s: a @ a.at[:2, :5].set(s[:2] * 2)[:, :5], a[:, :5]
+    ), a @ a[0]
+
+
 def nested_searches(x):
     """A solver's shape: a loop whose body may search, each for as long as its own lane needs."""
 
@@ -79,6 +87,7 @@ CASES = {
         jnp.dot(np.arange(6), x),
         jnp.dot(x > 0, x),
     ),
+    "tiled products": tiled_products,
     "rounding": lambda x: [f(x * 3) for f in (jnp.floor, jnp.ceil, jnp.round, lax.round, jnp.sign)],
     "integers": lambda x: [
         f(index(x, 50) - 20, index(x[::-1]))
