@@ -17,7 +17,7 @@ from sf_brax.config.playground_table import PUBLISHED
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.fuse import build_entries, flatten_step, rare_collections, trace_step
 from sf_brax.envs.fused import checked_kernel, step_errors
-from sf_brax.errors import KernelMismatch, UsageError
+from sf_brax.errors import KernelMismatch
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes
 from sf_brax.kernel.preflight import preflight
@@ -45,11 +45,13 @@ def checked(agent: Agent) -> str:
 
 def verdict(name: str, check: bool) -> str:
     try:
-        return (checked if check else flattened)(Agent(preset_spec(name)))
+        agent = Agent(preset_spec(name))
+    except Exception as cause:  # missing assets, or a Playground that this MuJoCo has left behind
+        return f"not loaded: {str(cause).partition('. ')[0]}"
+    try:
+        return (checked if check else flattened)(agent)
     except (Unsupported, KernelMismatch) as cause:
         return f"XLA: {cause}"
-    except UsageError as cause:
-        return f"not loaded: {str(cause).partition('. ')[0]}"
 
 
 def main() -> None:
