@@ -1,23 +1,37 @@
 """An asynchronous actor-learner RL trainer for Brax.
 
-The public Python interface is `make_env`, `UsageError`, and the `main` of each command: `train`,
-`enjoy`, `export`, `inspect_run`, `launch` and `world_model`. Every other module and name is
-internal, and may change in any release.
+The public Python interface is the names in `__all__` here and in `sf_brax.train`, and the `main` of
+each other command: `enjoy`, `export`, `inspect_run`, `launch` and `world_model`. Every other module
+and name is internal, and may change in any release.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from sf_brax.errors import UsageError
+from sf_brax.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
+    from sf_brax.api.policy import Policy, load_policy
     from sf_brax.envs.vector import make_env
+    from sf_brax.sf_engine.envs import register_sample_factory_envs
 
-__all__ = ["UsageError", "make_env"]
+__all__ = [
+    "Policy",
+    "TrainingError",
+    "UsageError",
+    "load_policy",
+    "make_env",
+    "register_sample_factory_envs",
+]
+_HOMES = {
+    "Policy": "api.policy",
+    "load_policy": "api.policy",
+    "make_env": "envs.vector",
+    "register_sample_factory_envs": "sf_engine.envs",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "make_env":  # imported on first use, since the supervisor must not load torch
-        from sf_brax.envs.vector import make_env
-
-        return make_env
+    if name in _HOMES:  # imported on first use, since the supervisor must not load torch
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,6 +15,10 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""
 
 
+class TrainingError(RuntimeError):
+    """A run failed after it had started. Its checkpoints are kept."""
+
+
 class NumbersError(ArithmeticError):
     """Training keeps producing NaNs, so a restart would only repeat them."""
 

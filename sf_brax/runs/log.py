@@ -21,6 +21,7 @@ class RunLog(logging.Handler):
         self._path: Path | None = None
         self._early: list[str] | None = []
         self._footer = ""
+        self.console_level = logging.INFO  # the file gets every line
 
     def become_secondary(self, rank: int) -> None:
         """Rank 0 tells the story. The others only name their troubles, on the console."""
@@ -31,7 +32,8 @@ class RunLog(logging.Handler):
     def show_footer(self, text: Callable[[int], str] | None) -> None:
         """On a terminal, keep one line under the log. `text` is told the room that it has."""
         with self._locked(), contextlib.suppress(OSError, ValueError):
-            if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            wanted = self.console_level <= logging.INFO and os.environ.get("TERM") != "dumb"
+            if wanted and sys.stderr.isatty():
                 width = os.get_terminal_size(sys.stderr.fileno()).columns or _COLUMNS
                 self._print("", text(width - 1) if text else "")
 
@@ -60,7 +62,8 @@ class RunLog(logging.Handler):
         line = self.format(record)
         with contextlib.suppress(OSError, ValueError):
             colour = _COLOURS.get(record.levelno) if sys.stderr.isatty() else None
-            self._print(f"{colour}{line}\033[0m\n" if colour else f"{line}\n", self._footer)
+            if record.levelno >= self.console_level:
+                self._print(f"{colour}{line}\033[0m\n" if colour else f"{line}\n", self._footer)
         if self._early is not None:
             self._early.append(f"{line}\n")
         self._append(f"{line}\n")

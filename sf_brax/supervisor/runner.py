@@ -32,8 +32,8 @@ class Runner:
         self._ending: Ending | None = None
         self._profile = Profile()
 
-    def run(self) -> int:
-        """Returns the exit code. Raises `UsageError` only while the disk is still untouched."""
+    def run(self) -> Ending:
+        """Raises `UsageError` only while the disk is still untouched."""
         try:
             while self._goes_on():
                 with self._profile.time("main_loop" if self._env else "compile"):
@@ -48,7 +48,7 @@ class Runner:
             log.info("%s", self._recorder.collected_line())
         if ending.is_failure:
             log.error("Training failed. %s", ending.text)
-        return ending.code if saved else ExitCode.FAILED
+        return ending if saved else Ending(ExitCode.FAILED, "The last checkpoint was not saved.")
 
     def _goes_on(self) -> bool:
         self._ending = self._ending or self._reason_to_end()
@@ -56,7 +56,8 @@ class Runner:
 
     def _reason_to_end(self) -> Ending | None:
         seconds = self._recorder.training_seconds() if self._peers.is_first else 0
-        if self._all_finished or seconds > self._config.run.train_for_seconds:
+        is_over = self._stop.had_enough or seconds > self._config.run.train_for_seconds
+        if self._all_finished or is_over:
             return Ending(ExitCode.FINISHED)
         ending = self._peers.ending()
         if self._stop.signal:

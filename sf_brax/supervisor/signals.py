@@ -14,7 +14,12 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, s
 class StopRequest:
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
+        self.had_enough = False
         self._interrupted = False
+
+    def finish_early(self) -> None:
+        """End as if the last frame had been reached: in no hurry, and with success."""
+        self.had_enough = True
 
     def is_requested(self) -> bool:
         return self.signal is not None

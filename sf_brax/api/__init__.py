@@ -1,0 +1,1 @@
+"""What a Python program calls to train, and to load a policy."""

@@ -1,0 +1,1 @@
+"""Stock Sample Factory on our envs."""

@@ -1,0 +1,87 @@
+"""`--engine=sample_factory`: our command line and our checks, then Sample Factory's own runner."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sf_brax import extras
+from sf_brax.config.option import options_of
+from sf_brax.config.settings import OPTIONS, HubSettings
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.errors import UsageError
+from sf_brax.runs import config_file
+from sf_brax.runs.log import RunLog
+from sf_brax.runs.recorder import Claim
+from sf_brax.supervisor.compiling import prepared_env
+from sf_brax.supervisor.ending import Ending, ExitCode
+from sf_brax.supervisor.plan import Plan
+from sf_brax.supervisor.signals import StopRequest
+
+log = logging.getLogger(__name__)
+_FLAG = "--engine=sample_factory"
+_NOT_BUILT = ("critic_mlp_layers", "custom_encoder", "extra_loss", "eval_every_steps")
+_IDLE = (
+    *("precision", "learner_engine", "separate_inference", "num_threads", "diagnostics"),
+    *("eval_agents", "max_restarts"),
+)
+
+
+def _lacks(plan: Plan, is_watched: bool) -> Iterator[str]:
+    config, values = plan.config, plan.config.to_json_values()
+    uploads = [name for name in options_of(HubSettings) if name != "load_from_hub"]
+    for name in (*_NOT_BUILT, *uploads):
+        if values[name] != OPTIONS[name].default:
+            yield f"--{name}"
+    if config.model.nonlinearity == "swish":
+        yield "--nonlinearity=swish"
+    if config.returns.with_vtrace and config.model.normalize_returns:
+        yield "--with_vtrace beside --normalize_returns=True"
+    if config.model.use_rnn and config.sequence_length < 2:
+        yield "--use_rnn with a --recurrence of 1"
+    if config.returns.with_vtrace and config.batch.recurrence not in (-1, config.batch.rollout):
+        yield "--with_vtrace with a --recurrence other than --rollout"
+    if any(policy.start.weights_only for policy in plan.policies):
+        yield "--init_from"
+    if plan.rank:
+        yield "runs of several ranks"
+    if is_watched:
+        yield "progress callback"
+
+
+def check(plan: Plan, typed: Mapping[str, Any], is_watched: bool) -> None:
+    extras.require("sample-factory", _FLAG)
+    if lacks := list(_lacks(plan, is_watched)):
+        raise UsageError(
+            f"Sample Factory has no {', and no '.join(lacks)}. Leave that out (it may come from the "
+            f"env's preset: see --preset=reference), or use --engine=sf_brax."
+        )
+    for name in typed.keys() & _IDLE:
+        log.warning("--%s has no effect with %s.", name, _FLAG)
+
+
+def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Ending:
+    """The env is loaded here first, since Sample Factory hangs if making one fails."""
+    config = plan.config
+    env = prepared_env(plan, config.env.env_engine, lambda: not stop.signal)
+    if stop.signal or env is None:
+        return Ending(128 + (stop.signal or 0))
+    if not isinstance(env, PreparedEnv):
+        raise UsageError(env.text)
+    if env.shape.privileged_size:
+        raise UsageError(
+            f"{config.env.env} has privileged observations, and Sample Factory has no critic for "
+            "them. Use --engine=sf_brax."
+        )
+    from sf_brax.sf_engine.runner import run
+
+    claim.directory.claim(config.run.restart_behavior)
+    config_file.write(config.folder, claim.document)
+    for policy in plan.policies:
+        if policy.resumed:
+            policy.resumed.set_aside_passed_over()
+    run_log.append_to(config.folder / "sf_log.txt" if config.report.log_to_file else None)
+    log.info("Training in %s with Sample Factory's runner", config.folder)
+    if not run(plan, stop, lambda: config_file.write(config.folder, claim.document)):
+        log.error(text := "Sample Factory failed: its log above says why.")
+        return Ending(ExitCode.FAILED, text)
+    return Ending(128 + stop.signal if stop.signal else ExitCode.FINISHED)

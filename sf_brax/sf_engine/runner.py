@@ -1,0 +1,64 @@
+"""Builds Sample Factory's config from ours, and runs its unmodified runner."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sample_factory.algo.runners.runner import AlgoObserver
+from sample_factory.cfg.arguments import default_cfg
+from sample_factory.envs.env_utils import register_env
+from sample_factory.train import make_runner
+
+from sf_brax.sf_engine.envs import BATCHED, Factory
+from sf_brax.supervisor.plan import Plan
+from sf_brax.supervisor.signals import StopRequest, deaf_children
+
+_LEAST_HEARTBEAT_SECONDS = 180  # its components beat every 20 s, and not during an update
+
+
+class _Stopper(AlgoObserver):  # type: ignore[misc]
+    """Sample Factory does not save on a signal. It does when its time is up."""
+
+    def __init__(self, stop: StopRequest) -> None:
+        self._stop = stop
+
+    def on_training_step(self, runner: Any, iteration: int) -> None:
+        if self._stop.signal:
+            runner.cfg.train_for_seconds = -1
+
+
+def sample_factory_values(plan: Plan) -> dict[str, Any]:
+    config = plan.config
+    values = config.to_json_values()
+    values |= {k: list(v) for k, v in values.items() if isinstance(v, tuple)}
+    patience = max(config.report.heartbeat_reporting_interval, _LEAST_HEARTBEAT_SECONDS)
+    sequences = config.batch.rollout if config.returns.with_vtrace else config.sequence_length
+    return values | {
+        **BATCHED,
+        "restart_behavior": "resume",  # the folder has already been made ready
+        "seed": (config.run.seed or 0) % 2**32,
+        "device": "gpu" if plan.on_gpu else "cpu",
+        "actor_worker_gpus": values["actor_worker_gpus"] if plan.on_gpu else [],
+        "env_gpu_actions": plan.on_gpu,
+        "env_gpu_observations": plan.on_gpu,
+        "num_workers": max(config.placement.num_workers, config.population.num_policies),
+        "recurrence": sequences,
+        "heartbeat_reporting_interval": patience,
+        "set_workers_cpu_affinity": False,
+        "decorrelate_experience_max_seconds": 0,
+        "decorrelate_envs_on_one_worker": False,
+    }
+
+
+def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bool:
+    """Whether it ended well. `restore_config` is called once it has written its own."""
+    values, cfg = sample_factory_values(plan), default_cfg()
+    vars(cfg).update(values, cli_args=values)
+    register_env(cfg.env, Factory())
+    _, runner = make_runner(cfg)
+    runner.register_observer(_Stopper(stop))
+    try:
+        with deaf_children():
+            failed = runner.init()
+    finally:
+        restore_config()
+    return not (failed or runner.run())
