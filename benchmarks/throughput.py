@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from benchmarks.harness import hardware, last_scalar, table, train
+from benchmarks.harness import as_flags, hardware, last_scalar, table, train
 from sf_brax.algo import brgemm
 from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
 from sf_brax.hardware.threads import Threads
@@ -63,6 +63,19 @@ def peer_fps(python: str, module: str, *flags: str) -> float:
     return float(found[1])
 
 
+def engine_fps(python: str, frames: int = 24 * 65536) -> float:
+    """Sample Factory's runner on our env, in its faster placement, between its own log lines."""
+    rates = []
+    for placement in ({}, {"serial_mode": True, "async_rl": False}):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = {**REFERENCE, **placement, "engine": "sample_factory", "train_dir": folder}
+            flags["train_for_env_steps"] = frames
+            command = [python, "-m", "sf_brax.train", *as_flags(flags)]
+            log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        rates.append(float(re.findall(r"Fps is \(10 sec: \S+ 60 sec: ([\d.]+)", log)[-1]))
+    return max(rates)
+
+
 def measure(seconds: float, **flags) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         flags = {**REFERENCE, "precision": "fp32", "seed": 0, **flags}
@@ -100,6 +113,7 @@ def main() -> None:
     if not args.no_peers:
         peers["Sample Factory"] = peer_fps(args.sample_factory_python, "sample_factory_appo")
         peers["Brax's PPO"] = peer_fps(sys.executable, "brax_ppo")
+    hosted = [] if args.no_peers else [engine_fps(args.sample_factory_python)]
     variants = {
         "sf_brax": {},
         "sf_brax, serial and synchronous": {"serial_mode": True, "async_rl": False},
@@ -121,6 +135,7 @@ def main() -> None:
 
     rows = [
         *(row(name, fps) for name, fps in peers.items()),
+        *(row("Sample Factory on our fused env", fps) for fps in hosted),
         *(row(name, result.fps, f"{result.megabytes:,.0f}") for name, result in ours.items()),
         *(row(f"Matmul limit, {precision}", fps) for precision, fps in limits.items()),
     ]

@@ -1,5 +1,9 @@
 """Builds Sample Factory's config from ours, and runs its unmodified runner."""
 
+import contextlib
+import ctypes
+import os
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +17,30 @@ from sf_brax.supervisor.plan import Plan
 from sf_brax.supervisor.signals import StopRequest, deaf_children
 
 _LEAST_HEARTBEAT_SECONDS = 180  # its components beat every 20 s, and not during an update
+_PR_SET_PDEATHSIG = 1
+
+
+class _TiedFactory(Factory):
+    """Each process that receives it dies with the runner's, and cannot go on writing to the run."""
+
+    def __init__(self, runner: int) -> None:
+        super().__init__()
+        self._runner = runner
+        if os.getppid() == runner:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _TiedFactory, (self._runner,)
 
 
 class _Stopper(AlgoObserver):  # type: ignore[misc]
     """Sample Factory does not save on a signal. It does when its time is up."""
 
-    def __init__(self, stop: StopRequest) -> None:
-        self._stop = stop
+    def __init__(self, stop: StopRequest, started: Callable[[], None]) -> None:
+        self._stop, self._started = stop, started
+
+    def on_start(self, runner: Any) -> None:
+        self._started()
 
     def on_training_step(self, runner: Any, iteration: int) -> None:
         if self._stop.signal:
@@ -53,12 +74,13 @@ def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bo
     """Whether it ended well. `restore_config` is called once it has written its own."""
     values, cfg = sample_factory_values(plan), default_cfg()
     vars(cfg).update(values, cli_args=values)
-    register_env(cfg.env, Factory())
+    register_env(cfg.env, _TiedFactory(os.getpid()))
     _, runner = make_runner(cfg)
-    runner.register_observer(_Stopper(stop))
-    try:
-        with deaf_children():
+    with contextlib.ExitStack() as starting:
+        starting.enter_context(deaf_children())
+        runner.register_observer(_Stopper(stop, starting.close))
+        try:
             failed = runner.init()
-    finally:
-        restore_config()
-    return not (failed or runner.run())
+        finally:
+            restore_config()
+        return not (failed or runner.run())
