@@ -41,7 +41,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Result:
-    """`env_steps` and `reward` are policy 0's. `reward` is none if no episode ended in this call."""
+    """`env_steps` and `reward` are policy 0's. `reward` is none if this call has not seen one."""
 
     folder: Path
     env_steps: int

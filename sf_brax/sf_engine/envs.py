@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import signal
+import traceback
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,6 +26,7 @@ from sf_brax.hardware.threads import Threads
 
 # One env holds all of a worker's agents.
 BATCHED = {"batched_sampling": True, "num_envs_per_worker": 1, "worker_num_splits": 1}
+_MEASURER = "spawn_tmp_env_and_get_info"
 _FLAGS = {name: option for name, option in options_of(EnvSettings).items() if name != "env"}
 
 
@@ -36,13 +39,12 @@ class SampleFactoryEnv(gymnasium.Env[Any, Any]):
         settings = resolve({**typed, "env": name}).env
         on_gpu = getattr(cfg, "env_gpu_actions", False) and torch.cuda.is_available()
         threads = Threads(-(-usable_cores() // getattr(cfg, "num_workers", 1)), steady=False)
-        self._envs = BraxVectorEnv(
-            open_envs(
-                *(settings.spec, settings.env_engine, settings.env_agents, settings.episode_length),
-                *(torch.device("cuda", 0) if on_gpu else torch.device("cpu"), threads),
-            )
+        envs = open_envs(
+            *(settings.spec, settings.env_engine, settings.env_agents, settings.episode_length),
+            *(torch.device("cuda", 0) if on_gpu else torch.device("cpu"), threads),
         )
-        self._size, self._seed = self._envs.actor_obs_size, getattr(cfg, "seed", None)
+        self._envs, self._size = BraxVectorEnv(envs), envs.shape.actor_obs_size
+        self._seed = getattr(cfg, "seed", None)
         # Without `env_config`, Sample Factory is only taking its measure, or playing.
         self._batched = not env_config or getattr(cfg, "batched_sampling", True)
         self.num_agents, self.is_multiagent = settings.env_agents, True
@@ -91,7 +93,15 @@ class Factory:
     ) -> SampleFactoryEnv:
         if not getattr(cfg, "env_gpu_actions", False):
             os.environ.setdefault("JAX_PLATFORMS", "cpu")
-        return SampleFactoryEnv(name, cfg, env_config, render_mode)
+        try:
+            return SampleFactoryEnv(name, cfg, env_config, render_mode)
+        except Exception:
+            # The runner would wait for ever for the process that takes the env's measure.
+            if any(frame.name == _MEASURER for frame in traceback.extract_stack()):
+                traceback.print_exc()
+                os.kill(os.getppid(), signal.SIGINT)
+                os._exit(1)
+            raise
 
 
 def _add_flag(parser: argparse.ArgumentParser, option: Option) -> None:
@@ -101,7 +111,7 @@ def _add_flag(parser: argparse.ArgumentParser, option: Option) -> None:
         except UsageError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
-    parser.add_argument(f"--{option.name}", type=parse, help=option.help)
+    parser.add_argument(f"--{option.name}", type=parse, default=argparse.SUPPRESS, help=option.help)
 
 
 def register_sample_factory_envs(

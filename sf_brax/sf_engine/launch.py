@@ -52,15 +52,15 @@ def check(plan: Plan, typed: Mapping[str, Any], is_watched: bool) -> None:
     extras.require("sample-factory", _FLAG)
     if lacks := list(_lacks(plan, is_watched)):
         raise UsageError(
-            f"Sample Factory has no {', and no '.join(lacks)}. Leave that out (it may come from the "
-            f"env's preset: see --preset=reference), or use --engine=sf_brax."
+            f"Sample Factory has no {', and no '.join(lacks)}. Leave that out, also where it "
+            "comes from the env's preset, or use --engine=sf_brax."
         )
     for name in typed.keys() & _IDLE:
         log.warning("--%s has no effect with %s.", name, _FLAG)
 
 
 def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Ending:
-    """The env is loaded here first, since Sample Factory hangs if making one fails."""
+    """The env is compiled and checked here first, while the disk is untouched."""
     config = plan.config
     env = prepared_env(plan, config.env.env_engine, lambda: not stop.signal)
     if stop.signal or env is None:

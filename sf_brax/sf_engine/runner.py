@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import logging
 import os
 import signal
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sample_factory.algo.runners.runner import AlgoObserver
@@ -70,17 +72,34 @@ def sample_factory_values(plan: Plan) -> dict[str, Any]:
     }
 
 
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGINT, previous)
+        yield
+
+
 def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bool:
     """Whether it ended well. `restore_config` is called once it has written its own."""
     values, cfg = sample_factory_values(plan), default_cfg()
     vars(cfg).update(values, cli_args=values)
     register_env(cfg.env, _TiedFactory(os.getpid()))
-    _, runner = make_runner(cfg)
+    logging.disable(logging.WARNING)  # it would list every setting that our config.json lacks
+    try:
+        _, runner = make_runner(cfg)
+    finally:
+        logging.disable(logging.NOTSET)
+    try:
+        with _interruptible():
+            if runner.init():
+                return False
+    except KeyboardInterrupt:  # the user's, or that of an env that could not be made
+        return False
+    finally:
+        restore_config()
     with contextlib.ExitStack() as starting:
         starting.enter_context(deaf_children())
         runner.register_observer(_Stopper(stop, starting.close))
-        try:
-            failed = runner.init()
-        finally:
-            restore_config()
-        return not (failed or runner.run())
+        return not runner.run()

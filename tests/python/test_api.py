@@ -37,7 +37,7 @@ def test_the_manuals_script_learns_without_a_main_guard(tmp_path):
     done = script(tmp_path, 'print("began")\n' + snippet(0))
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("began") == 1
-    assert float(re.search(r"Return: (\S+)", done.stdout)[1]) > 190
+    assert int(re.search(r"Falls: (\d+)", done.stdout)[1]) < 16  # untrained, it is over a hundred
     assert "Collected" not in done.stderr
     assert "Collected" in (tmp_path / "train_dir/inverted_pendulum/sf_log.txt").read_text()
 

@@ -37,7 +37,8 @@ def test_a_run_passes_between_the_engines_and_saves_on_a_signal(train, tmp_path)
 
     again = train(**ENGINE, **SERIAL, train_for_env_steps=first + 1000).succeed()
     assert f"self.env_steps={first}" in again.log
-    assert first + 1000 < (second := frames(folder)) < first + 3000
+    second = frames(folder)
+    assert first + 1000 < second < first + 3000
     train(engine="sf_brax", train_for_env_steps=second + 1000).succeed()
     assert second + 1000 < frames(folder) < second + 3000
     assert sf_brax.load_policy(folder)([0.0] * 17).shape == (6,)
@@ -50,18 +51,23 @@ def test_what_sample_factory_lacks_is_refused_by_name(train, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("batched", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_the_manuals_script_trains_with_sample_factorys_own_flags(tmp_path, batched):
-    (tmp_path / "script.py").write_text(snippet(1))
+def own_script(folder, *more):
+    (folder / "script.py").write_text(snippet(1))
     flags = """--env=walker2d --env_agents=32 --device=cpu --serial_mode=True --async_rl=False
     --use_rnn=False --encoder_mlp_layers 16 --train_for_env_steps=3000 --experiment=own"""
-    done = subprocess.run(
-        [sys.executable, "script.py", *flags.split(), f"--batched_sampling={batched}"],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])},
-        capture_output=True,
-        text=True,
-    )
+    command = [sys.executable, "script.py", *flags.split(), *more]
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_the_manuals_script_trains_with_sample_factorys_own_flags(tmp_path, batched):
+    done = own_script(tmp_path, f"--batched_sampling={batched}")
     assert done.returncode == 0, done.stderr
     assert frames(tmp_path / "train_dir" / "own") in range(3072, 6000, 32 * 32)
     assert sf_brax.load_policy(tmp_path / "train_dir" / "own")([0.0] * 17).shape == (6,)
+
+
+def test_an_env_that_cannot_be_made_ends_the_script(tmp_path):
+    done = own_script(tmp_path, "--env=swimmer", "--pipeline=spring")
+    assert done.returncode != 0 and "swimmer has no pipeline 'spring'" in done.stderr
