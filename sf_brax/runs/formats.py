@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 CHECKPOINT_VERSION = 1
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
 ENV_SIZES = ("obs_size", "action_size", "privileged_size", "choices")  # a checkpoint records them
 WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of its `config.json`
 

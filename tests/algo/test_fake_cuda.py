@@ -25,7 +25,7 @@ from sf_brax.workers.job import Job, Start
 from sf_brax.workers.rollout_worker import LocalRolloutWorker
 from sf_brax.workers.shared_file import SharedFile
 from sf_brax.workers.slots import Arena
-from tests.algo.batches import make_learner
+from tests.algo.batches import DISCRETE, PRIVILEGED, make_learner
 
 GPU = torch.device("cuda:0")
 aten = torch.ops.aten
@@ -94,6 +94,8 @@ def fake_cuda():
         (torch.float32, {"async_rl": True}),
         (torch.bfloat16, {"shuffle_minibatches": True, "lr_schedule": "kl_adaptive_minibatch"}),
         (torch.float32, {"nonlinearity": "tanh", "normalize_input": False, "max_grad_norm": 0.0}),
+        (torch.float32, {"shape": PRIVILEGED, "adaptive_stddev": True, "async_rl": True}),
+        (torch.float32, {"shape": DISCRETE, "with_vtrace": True, "async_rl": True}),
     ],
 )
 def test_an_update_never_touches_the_host(launches, dtype, flags):
@@ -105,8 +107,11 @@ def test_an_update_never_touches_the_host(launches, dtype, flags):
     assert watched.operations > 100
 
 
-def test_a_rollout_never_touches_the_host(launches):
-    config = resolve({"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True})
+@pytest.mark.parametrize("flags", [{}, {"critic_mlp_layers": (8,), "adaptive_stddev": True}])
+def test_a_rollout_never_touches_the_host(launches, flags):
+    config = resolve(
+        {"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True} | flags
+    )
     job = Job(config, prepare(config.env.spec, "fused", host_cpu()), True, Start(), 1)
     board = Board(job.roster.seats()[0].components)
     host = Host(

@@ -92,7 +92,7 @@ MODELS = [
     EXTRAS | APART | {"choices": (2, 5, 3)},
     EXTRAS | {"adaptive_stddev": True, "continuous_tanh_scale": 0.5},
     RNN | {"rnn_num_layers": 2},
-    RNN | APART | {"rnn_type": "lstm", "rnn_num_layers": 2, "recurrence": 3, "choices": (4,)},
+    RNN | {"rnn_type": "lstm", "rnn_num_layers": 2, "recurrence": 3, "choices": (4,)},
 ]
 
 
@@ -213,9 +213,11 @@ def assert_same_actions_and_values(model, theirs):
 
 
 VTRACE = {"with_vtrace": True, "vtrace_c": 0.9, "normalize_returns": False}
+# Sample Factory 2.1.1 plays two recurrent towers, but its learner fails on them.
+IN_FILES = [APART | VTRACE, MODELS[1], MODELS[3] | MODELS[4], MODELS[5] | APART]
 
 
-@pytest.mark.parametrize("flags", [*(x for x in MODELS if len(x.get("choices", ())) < 2), VTRACE])
+@pytest.mark.parametrize("flags", IN_FILES)
 def test_each_model_passes_to_sample_factory_and_back(train, latest, tmp_path, flags):
     """Through the files of real runs, on Gymnasium's envs since one of them is discrete."""
     env, shape = "gymnasium:Pendulum-v1", EnvShape(3, 1, ())

@@ -10,7 +10,11 @@ import pytest
 
 from benchmarks.harness import free_port, scalars
 from sf_brax import enjoy, export
+from sf_brax.config.resolve import resolve
 from sf_brax.hub.safe_config import safe_config
+from sf_brax.listeners.diagnostics_plots import saturation_figure
+from sf_brax.runs import config_file
+from sf_brax.runs.formats import Sample
 from sf_brax.world_model import command as world_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -99,7 +103,7 @@ def eval_reward(run):
     ],
 )
 def test_recall_takes_memory(train, flags, wanted):
-    sizes = {"env_agents": 256, "train_for_env_steps": 200_000, "diagnostics": False}
+    sizes = {"env_agents": 256, "num_batches_per_epoch": 4, "train_for_env_steps": 200_000}
     run = train(
         small=False, env=RECALL, seed=0, eval_every_steps=10**9, eval_agents=1000, **sizes, **flags
     )
@@ -111,6 +115,7 @@ def test_a_recurrent_choice_is_learnt_and_exported(train, call, tmp_path):
     flags = {"use_rnn": True, "rnn_size": 16, "learning_rate": 0.01, "lr_schedule": "constant"}
     flags |= {"serial_mode": True, "async_rl": False, "train_for_env_steps": 20 * FRAMES}
     assert eval_reward(train(env=CUE, experiment="cue", eval_every_steps=10**9, **flags)) == 1
+    assert "train/action_stddev_mean" not in scalars(tmp_path / "cue")
     log = call(enjoy, "--max_num_episodes=200", "--eval_deterministic", experiment="cue")
     assert "Avg episode reward: 1.000" in log
     call(export, experiment="cue")
@@ -120,6 +125,23 @@ def test_a_recurrent_choice_is_learnt_and_exported(train, call, tmp_path):
         actions, state = session.run(["actions", "next_state"], {"obs": obs, "state": state})
         obs = np.zeros_like(obs)
     assert actions.tolist() == [[-1], [0], [1]]
+
+
+def test_choices_are_plotted_by_how_often_they_were_made():
+    row, actions = np.zeros(4, np.float32), np.array([[0, 1, 1, 1], [2, 0, 2, 1]], np.float32)
+    bars, shades = saturation_figure(Sample(row, row, row, row, actions, (2, 3)), "").axes
+    assert [bar.get_height() for bar in bars.patches] == [0.75, 0.5]
+    assert shades.images[0].get_array().T.tolist() == [[0.25, 0.75, 0], [0.25, 0.25, 0.5]]
+
+
+def test_a_recurrence_that_was_not_typed_follows_the_rollout(tmp_path):
+    for typed, wanted in [({}, 32), ({"recurrence": 8}, 8)]:
+        config = resolve({"env": "walker2d", "use_rnn": True, "rollout": 8, **typed})
+        (tmp_path / "config.json").write_text(json.dumps(config_file.document(config, "", typed)))
+        assert (
+            resolve({"env": "walker2d", "rollout": 32}, config_file.read(tmp_path)).sequence_length
+            == wanted
+        )
 
 
 def test_bad_code_is_refused_before_anything_is_written(train, tmp_path):
