@@ -66,12 +66,6 @@ class Layout:
     def of(cls, model: ModelSettings, shape: EnvShape) -> Layout:
         return cls(model, shape.obs_size, shape.action_size, shape.privileged_size, shape.choices)
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether `Network` can run the towers. It keeps too little for swish's derivative."""
-        model = self.model
-        return not (model.use_rnn or model.custom_encoder or model.nonlinearity == "swish")
-
     def log_std(self, flat: Tensor) -> Tensor:
         """Empty, unless the policy is a Gaussian whose deviations ignore the observation."""
         return flat[: self.log_std_size]

@@ -47,7 +47,7 @@ class Passes:
         self._towers = layout.towers if critic else layout.towers[:1]
         self.networks = [
             Network(tower, params, dtype, threads, rows)  # type: ignore[arg-type]
-            for tower in (self._towers if layout.is_plain else ())
+            for tower in (self._towers if layout.model.is_plain else ())
         ]
         self._forwards = (
             [] if self.networks else [Forward(layout, params) for _ in range(threads.count)]

@@ -196,6 +196,11 @@ class ModelSettings:
         return 2 if apart else 1
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the fused learner can run it. That keeps too little for swish's derivative."""
+        return not (self.use_rnn or self.custom_encoder or self.nonlinearity == "swish")
+
+    @property
     def state_size(self) -> int:
         """Of one tower's recurrent core."""
         parts = self.rnn_num_layers * (2 if self.rnn_type == "lstm" else 1)

@@ -98,6 +98,8 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "gae_lambda", "--with_vtrace replaces GAE"
     if model.adaptive_stddev and model.continuous_tanh_scale:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
+    if config.placement.precision == "bf16" and (config.own_code or not model.is_plain):
+        yield "precision", "RNNs, swish and your own code learn in 32 bits"
     if model.custom_encoder:
         yield "encoder_mlp_layers", "--custom_encoder replaces them"
     if model.critic_mlp_layers and model.actor_critic_share_weights:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -55,11 +55,13 @@ class Plan:
     policies: tuple[PolicyPlan, ...]
     _shapes: dict[EnvShape, Shapes] = field(default_factory=dict, compare=False)  # once vetted
 
-    def check_sizes(self, shape: EnvShape) -> None:
+    def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
         """The checks that need the env's sizes."""
         self.check_memory(shape)
         if (sizes := replace(shape, state_fields=(), metrics=())) not in self._shapes:
-            self._shapes[sizes] = model_shapes(self.policies[0].config, sizes)
+            if (shapes := model_shapes(self.policies[0].config, sizes, go_on)) is None:
+                return
+            self._shapes[sizes] = shapes
         for policy in self.policies:
             if policy.found:
                 policy.found.check_shapes(self._shapes[sizes])
@@ -110,16 +112,22 @@ def _genes(config: Config, policy: int, saved: Saved | None) -> Genes:
     )
 
 
-def _resumed_start(found: Found, config: Config, policy: int, rate_was_typed: bool) -> Start:
+def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str, Any]) -> Start:
     found.check_env(config.env.env, config.env.pipeline)
-    if found.contents.own.get("extra_loss") and not config.loss.extra_loss:
+    if (
+        found.contents.own.get("extra_loss")
+        and not config.loss.extra_loss
+        and "extra_loss" not in typed
+    ):
         log.warning(
             "%s was trained with an --extra_loss, and goes on without one. A download never names "
             "or brings code: to keep the term, pass the flag.",
             found.path,
         )
     best = checkpoint_files.best_metric(config.folder, config.save.save_best_metric, policy)
-    return Start(found.data, False, rate_was_typed, Start().best if best is None else best)
+    return Start(
+        found.data, False, "learning_rate" in typed, Start().best if best is None else best
+    )
 
 
 def _policies(typed: Mapping[str, Any], saved: Saved | None) -> tuple[Config, list[PolicyPlan]]:
@@ -142,7 +150,7 @@ def _policies(typed: Mapping[str, Any], saved: Saved | None) -> tuple[Config, li
     for policy, found in enumerate(own):
         start = Start(source.data, weights_only=True) if source else Start()
         if found:
-            start = _resumed_start(found, config, policy, "learning_rate" in typed)
+            start = _resumed_start(found, config, policy, typed)
         elif saved and not source:
             whose = checkpoint_files.policy_folder(folder, policy) if any(own) else folder
             log.warning("%s has no checkpoint yet, so training starts from scratch.", whose)

@@ -1,6 +1,7 @@
 """Tries the user's encoder and loss term in a watched process: the supervisor has no torch."""
 
 import logging
+from collections.abc import Callable
 
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.tower import Shapes
@@ -15,8 +16,8 @@ from sf_brax.workers.placement import Seat
 log = logging.getLogger(__name__)
 
 
-def model_shapes(config: Config, shape: EnvShape) -> Shapes:
-    """Those of a checkpoint's `model`. Code of the user's that fails raises a `UsageError`."""
+def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> Shapes | None:
+    """Those of a checkpoint's `model`, or `None` if called off. Bad code raises a `UsageError`."""
     if not config.own_code:
         return Layout.of(config.model, shape).shapes()
     log.info("Trying %s...", " and ".join(config.own_code))
@@ -24,7 +25,7 @@ def model_shapes(config: Config, shape: EnvShape) -> Shapes:
     generation = Generation([seat], config.report.heartbeat_reporting_interval)
     try:
         generation.spawn(seat, entry.vet_code, config, shape)
-        while True:
+        while go_on():
             for message in generation.poll():
                 match message:
                     case Vetted():
@@ -33,3 +34,4 @@ def model_shapes(config: Config, shape: EnvShape) -> Shapes:
                         raise UsageError(message.text)
     finally:
         generation.kill()
+    return None

@@ -30,8 +30,8 @@ _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has o
 
 
 def _dtype(config: Config, layout: Layout, on_gpu: bool) -> torch.dtype:
-    """Only `Network` has bfloat16. Its trial is on one tower with the actor's widths."""
-    if not layout.is_plain:
+    """Autograd has no bfloat16. The trial is on one tower with the actor's widths."""
+    if config.loss.extra_loss or not layout.model.is_plain:
         return torch.float32
     shared = replace(
         config.model, actor_critic_share_weights=True, critic_mlp_layers=(), adaptive_stddev=False

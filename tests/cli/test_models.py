@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from benchmarks.harness import free_port, scalars
 from sf_brax import enjoy, export
 from sf_brax.config.resolve import resolve
+from sf_brax.config.validate import warn_of_idle_flags
 from sf_brax.hub.safe_config import safe_config
 from sf_brax.listeners.diagnostics_plots import saturation_figure
 from sf_brax.runs import config_file
@@ -142,6 +144,30 @@ def test_a_recurrence_that_was_not_typed_follows_the_rollout(tmp_path):
             resolve({"env": "walker2d", "rollout": 32}, config_file.read(tmp_path)).sequence_length
             == wanted
         )
+
+
+@pytest.mark.parametrize(
+    ("idle", "others"),
+    [
+        ({"rnn_size": 8, "recurrence": 4, "vtrace_c": 0.5}, {}),
+        ({"gae_lambda": 0.9}, {"with_vtrace": True, "vtrace_c": 0.5}),
+        ({"precision": "bf16"}, {"use_rnn": True, "rnn_size": 8, "recurrence": 4}),
+        ({"encoder_mlp_layers": (8,)}, {"custom_encoder": "nets:Mine"}),
+        ({"continuous_tanh_scale": 1.0}, {"adaptive_stddev": True}),
+        ({"actor_critic_share_weights": True}, {"critic_mlp_layers": (8,)}),
+    ],
+)
+def test_a_flag_that_does_nothing_is_pointed_out(idle, others):
+    typed = {"env": "walker2d", **idle, **others}
+    with mock.patch("sf_brax.config.validate.log") as log:
+        warn_of_idle_flags(resolve(typed), typed)
+    assert [call.args[1] for call in log.warning.call_args_list] == list(idle)
+
+
+def test_code_is_named_by_its_absolute_path_and_an_empty_name_is_none(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    config = resolve({"env": "walker2d", "custom_encoder": "net.py:Net", "extra_loss": ""})
+    assert config.own_code == [f"--custom_encoder={tmp_path}/net.py:Net"]
 
 
 def test_bad_code_is_refused_before_anything_is_written(train, tmp_path):
