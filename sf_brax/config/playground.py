@@ -22,6 +22,10 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.003,
     "lr_schedule_kl_threshold": 0.016,
 }
+_ROBOT: dict[str, Any] = {
+    "env_engine": "xla",  # spares minutes of tracing for a kernel that would be refused
+    "heartbeat_reporting_interval": 300.0,  # a CPU takes that long to step thousands of robots
+}
 
 
 def is_env(name: str) -> bool:
@@ -41,8 +45,7 @@ def _task(published: Published) -> dict[str, Any]:
         "clamp_actions": True,  # Playground's own policies end in a tanh
         "gamma": published.gamma,
     }
-    # On a CPU, one step of thousands of robots takes longer than the usual patience.
-    return values | ({"heartbeat_reporting_interval": 300.0} if published.assets else {})
+    return values | (_ROBOT if published.assets else {})
 
 
 def _learning(published: Published) -> dict[str, Any]:
