@@ -1,6 +1,6 @@
 """Brax's PPO on a Playground env, with Playground's wrapper, randomiser and published settings.
 
-Prints `PEER_POINT cpu_seconds frames return` for each update if `--evaluate` is given, and
+Prints `PEER_POINT cpu_seconds frames return` for each update if `--evaluate` is given, or else
 `PEER_FPS x` for the updates after the first two, which compile. No evaluation is on the clock.
 """
 
@@ -55,12 +55,24 @@ def main() -> None:
     layers = settings.get("network_factory", {})
     settings |= {"num_timesteps": frames, "num_evals": args.updates + 1, "num_resets_per_eval": 0}
     settings["network_factory"] = functools.partial(networks.make_ppo_networks, **layers)
-    marks: list[tuple[float, float, int, Any, Any]] = []
+    length, repeat = settings["episode_length"], settings["action_repeat"]
+    marks: list[tuple[float, int]] = []
+    evaluating = 0.0
+
+    @functools.cache
+    def evaluator(make_policy: Any) -> Any:
+        wrapped = wrapper.wrap_for_brax_training(env, length, repeat)
+        return acting.Evaluator(wrapped, make_policy, 64, length, repeat, jax.random.PRNGKey(0))
 
     def mark(frames: int, make_policy: Any, params: Any) -> None:
+        nonlocal evaluating
         params = jax.device_get(params)
-        marks.append((time.monotonic(), time.process_time(), frames, make_policy, params))
-        print(f"{time.process_time():.0f} CPU-seconds, {frames} frames", flush=True)
+        marks.append((time.monotonic(), frames))
+        if args.evaluate:
+            started = time.process_time()
+            reward = evaluator(make_policy).run_evaluation(params, {})["eval/episode_reward"]
+            print(f"PEER_POINT {started - evaluating:.0f} {frames} {reward:.1f}", flush=True)
+            evaluating += time.process_time() - started
 
     with cached_on_disk():
         train.train(
@@ -72,17 +84,9 @@ def main() -> None:
             seed=1,
             **settings,
         )
-    if len(timed := marks[2:]) > 1:
-        print(f"PEER_FPS {(timed[-1][2] - timed[0][2]) / (timed[-1][0] - timed[0][0]):.1f}")
-    if args.evaluate:
-        length, repeat = settings["episode_length"], settings["action_repeat"]
-        wrapped = wrapper.wrap_for_brax_training(env, length, repeat)
-        evaluator = acting.Evaluator(
-            wrapped, marks[0][3], 64, length, repeat, jax.random.PRNGKey(0)
-        )
-        for _, cpu_seconds, frames, _, params in marks:
-            reward = evaluator.run_evaluation(params, {})["eval/episode_reward"]
-            print(f"PEER_POINT {cpu_seconds:.0f} {frames} {reward:.1f}", flush=True)
+    if len(marks) > 3 and not args.evaluate:
+        (start, first), (end, last) = marks[2], marks[-1]
+        print(f"PEER_FPS {(last - first) / (end - start):.1f}")
 
 
 if __name__ == "__main__":

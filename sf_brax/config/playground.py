@@ -23,7 +23,7 @@ _TUNED_CONTROL: dict[str, Any] = {
     "lr_schedule_kl_threshold": 0.016,
 }
 _ROBOT: dict[str, Any] = {
-    "env_engine": "xla",  # spares minutes of tracing for a kernel that would be refused
+    "env_engine": "xla",  # their steps are too large for the kernel compiler
     "heartbeat_reporting_interval": 300.0,  # a CPU takes that long to step thousands of robots
 }
 
