@@ -10,20 +10,23 @@ NAMES = tuple(PUBLISHED)
 READ_EPISODE_LENGTH = ("AlohaHandOver", "PandaPickCubeCartesian")
 
 # The control suite's published updates are sized for a GPU: a million frames each, and 16 passes
-# through a critic of 5 x 256. These cost a fiftieth as much per frame.
+# through a critic of 5 x 256. These are for a CPU. Their rollouts stay long: all episodes start
+# together, and with short ones the walker forgets how to get up before it next has to.
 _TUNED_CONTROL: dict[str, Any] = {
-    "env_agents": 512,
-    "rollout": 32,
+    "env_agents": 64,
+    "rollout": 512,
     "num_epochs": 4,
-    "num_batches_per_epoch": 8,
+    "num_batches_per_epoch": 16,
     "batch_size": 2048,
+    "shuffle_minibatches": True,
     "encoder_mlp_layers": (128, 64),
-    "initial_stddev": 0.7,
-    "exploration_loss_coeff": 0.003,
-    "lr_schedule_kl_threshold": 0.016,
+    "actor_critic_share_weights": False,
+    "continuous_tanh_scale": 1.5,
+    "exploration_loss_coeff": 0.002,
+    "lr_schedule_kl_threshold": 0.02,
 }
 _ROBOT: dict[str, Any] = {
-    "env_engine": "xla",  # their steps are too large for the kernel compiler
+    "env_engine": "xla",  # their kernels take minutes to compile, or are refused
     "heartbeat_reporting_interval": 300.0,  # a CPU takes that long to step thousands of robots
 }
 
@@ -43,7 +46,6 @@ def _task(published: Published) -> dict[str, Any]:
         "action_repeat": published.action_repeat,
         "domain_randomization": published.randomised,
         "clamp_actions": True,  # Playground's own policies end in a tanh
-        "gamma": published.gamma,
     }
     return values | (_ROBOT if published.assets else {})
 
@@ -58,6 +60,7 @@ def _learning(published: Published) -> dict[str, Any]:
         "num_batches_per_epoch": published.minibatches,
         "num_epochs": published.epochs,
         "shuffle_minibatches": True,
+        "gamma": published.gamma,
         "reward_scale": published.reward_scale,
         "learning_rate": published.learning_rate,
         "lr_schedule": "constant",
@@ -74,5 +77,6 @@ def _learning(published: Published) -> dict[str, Any]:
 
 def preset_values(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
-    is_tuned = preset == "tuned" and not published.assets
-    return _task(published) | (_TUNED_CONTROL if is_tuned else _learning(published))
+    if preset == "tuned" and not published.assets:
+        return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
+    return _task(published) | _learning(published)

@@ -45,6 +45,11 @@ def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
         np.testing.assert_array_equal(getattr(specks, field), getattr(large, field))
 
 
+def test_reacher_loads_whatever_the_version_of_mujoco():
+    easy, hard = (source.stock_env(EnvSpec(f"Reacher{x}", "mjx"), "jax") for x in ("Easy", "Hard"))
+    assert easy.mj_model.geom("target").size[0] > hard.mj_model.geom("target").size[0]
+
+
 def test_missing_assets_come_with_the_commands_to_fetch_them(monkeypatch, tmp_path):
     monkeypatch.setattr(assets, "package_folder", lambda: tmp_path)  # hides Playground's own clone
     with pytest.raises(UsageError, match="PandaPickCube needs franka_emika_panda") as caught:

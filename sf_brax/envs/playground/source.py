@@ -12,23 +12,28 @@ from sf_brax.errors import UsageError
 
 def source_files(spec: EnvSpec) -> list[Path]:
     """Imports nothing."""
-    here, package, menagerie = (
-        Path(__file__).parent,
-        assets.package_folder(),
-        assets.find(spec.name),
-    )
+    here = Path(__file__).parent
     files = [*here.glob("*.py"), here.with_name("observation.py")]
-    for pattern in ("*.py", "*.xml", "hfield*") if package else ():
-        files += Path(package or "", "_src").rglob(pattern)
-    for robot in set(PUBLISHED[spec.name].assets) - assets.VISUAL_ONLY.keys() if menagerie else ():
-        files += [path for path in Path(menagerie or "", robot).rglob("*") if path.is_file()]
+    if package := assets.package_folder():
+        files += [
+            path
+            for kind in ("*.py", "*.xml", "hfield*")
+            for path in package.glob(f"_src/**/{kind}")
+        ]
+    if menagerie := assets.find(spec.name):
+        for robot in set(PUBLISHED[spec.name].assets) - assets.VISUAL_ONLY.keys():
+            files += filter(Path.is_file, (menagerie / robot).rglob("*"))
     return files
 
 
 def stock_env(spec: EnvSpec, impl: str) -> Any:
     """Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
+    import mujoco
     from mujoco_playground import registry
 
+    # Reacher compares versions as text, so it takes MuJoCo 3.10 and later for older than 3.3.
+    if not hasattr(mujoco.MjSpec, "find_body"):
+        mujoco.MjSpec.find_body = mujoco.MjSpec.body
     config = registry.get_default_config(spec.name)
     if impl != "jax" and "impl" not in config:
         raise UsageError(f"Playground's {spec.name} cannot run on Warp. Use --pipeline=mjx.")
