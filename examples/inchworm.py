@@ -9,9 +9,9 @@ from brax.io import mjcf
 
 
 class Inchworm(PipelineEnv):
-    def __init__(self, effort_cost=0.05, backend="positional"):
+    def __init__(self, effort_cost=0.005, backend="mjx"):
         system = mjcf.load(Path(__file__).with_name("inchworm.xml"))
-        super().__init__(system, backend=backend, n_frames=6)
+        super().__init__(system, backend=backend, n_frames=5)
         self.effort_cost = effort_cost
 
     def reset(self, rng):

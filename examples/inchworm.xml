@@ -1,11 +1,11 @@
 <mujoco model="inchworm">
-  <option timestep="0.005"/>
+  <option timestep="0.01" iterations="4" ls_iterations="8"/>
 
   <default>
     <joint type="hinge" axis="0 1 0" range="-70 70" damping="0.5" armature="0.02"/>
     <!-- Geoms touch the floor, but not each other. -->
     <geom type="capsule" size="0.04" contype="1" conaffinity="0" rgba="0.35 0.7 0.3 1"/>
-    <motor ctrlrange="-1 1" gear="4"/>
+    <motor ctrlrange="-1 1" gear="12"/>
   </default>
 
   <worldbody>
