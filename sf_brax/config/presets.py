@@ -50,14 +50,19 @@ _TUNED: dict[str, dict[str, Any]] = {
     "walker2d": _LONG,
 }
 # Python steps these one by one, so frames are dear, and each is trained on many times.
-_GYMNASIUM_SIZES: dict[str, Any] = {"env_agents": 32, "episode_length": OWN_TIME_LIMIT}
+_GYMNASIUM_SIZES: dict[str, Any] = {"env_agents": 16, "episode_length": OWN_TIME_LIMIT}
 _GYMNASIUM: dict[str, Any] = {
-    "train_for_env_steps": 1_000_000,
+    "train_for_env_steps": 500_000,
     "save_best_after": 50_000,
-    "rollout": 64,
+    # Episodes of a fixed length run in step. A batch that shows only one part of them, such as a
+    # pendulum that is already up, makes the policy forget the rest.
+    "rollout": 256,
+    "shuffle_minibatches": True,
     "num_epochs": 8,
     "num_batches_per_epoch": 8,
-    "batch_size": 256,
+    "batch_size": 512,
+    "lr_adaptive_max": 0.001,
+    "exploration_loss_coeff": 0.005,
     "gamma": 0.98,
     "reward_scale": 1.0,
     "lr_schedule_kl_threshold": 0.016,
