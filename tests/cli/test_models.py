@@ -112,6 +112,19 @@ def test_recall_takes_memory(train, flags, wanted):
     assert eval_reward(run) == pytest.approx(wanted, abs=0.06)
 
 
+@pytest.mark.slow
+def test_what_only_the_critic_is_told_does_not_reach_the_actor(train, latest, call, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    flags = {"env": "tests.cli.hinted:Hinted", "experiment": "hinted", "serial_mode": True}
+    flags |= {"train_for_env_steps": 50_000, "eval_every_steps": 10**9, "eval_agents": 1000}
+    assert eval_reward(train(**flags)) == pytest.approx(0.5, abs=0.06)
+    assert latest("hinted")["model"]["critic_encoder.encoders.obs.mlp_head.0.weight"].shape[1] == 3
+    assert "Avg episode reward: 0." in call(enjoy, experiment="hinted")
+    call(export, experiment="hinted")
+    (obs,) = onnxruntime.InferenceSession(tmp_path / "hinted" / "policy.onnx").get_inputs()
+    assert obs.shape == ["batch", 2]
+
+
 def test_a_recurrent_choice_is_learnt_and_exported(train, call, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     flags = {"use_rnn": True, "rnn_size": 16, "learning_rate": 0.01, "lr_schedule": "constant"}

@@ -13,6 +13,7 @@ from sf_brax.algo import checkpoint
 from sf_brax.algo.actor import Actor
 from sf_brax.algo.layout import OBS_STATISTICS, Layout
 from sf_brax.config.settings import ModelSettings
+from sf_brax.envs.shape import EnvShape
 from sf_brax.hardware.threads import Threads
 from sf_brax.replay.trained import find_trained
 from sf_brax.runs import config_file
@@ -134,6 +135,25 @@ def test_every_kind_of_model_acts_as_in_training(call, tmp_path, shape, flags):
         memory = dict(zip(memory, states, strict=True))
         assert actions.dtype == (np.int64 if shape.choices else np.float32)
         np.testing.assert_allclose(actions, actor.likeliest(obs, state).T, rtol=0, atol=1e-5)
+
+
+def test_a_gymnasium_policy_acts_in_the_envs_own_units(call, tmp_path):
+    flags = {
+        "env": "gymnasium:Pendulum-v1",
+        "policy_init_gain": 3.0,
+        "policy_initialization": "orthogonal",
+    }
+    model = save_learner(tmp_path / "swing", EnvShape(3, 1, ()), flags).model
+    call(export, "--experiment swing")
+    actor, obs = (
+        Actor(model.layout, 200, torch.device("cpu"), Threads()),
+        torch.linspace(-4, 6, 200).repeat(3, 1),
+    )
+    actor.load(model.params, model.input_transform())
+    wanted = (2 * actor.likeliest(obs)).clamp(-2, 2).T  # its torque is bounded by 2
+    assert 0 < (wanted.abs() == 2).sum() < 200
+    session = onnxruntime.InferenceSession(tmp_path / "swing" / "policy.onnx")
+    np.testing.assert_allclose(session.run(None, {"obs": obs.T.numpy()})[0], wanted, atol=1e-4)
 
 
 def test_an_encoder_that_onnx_lacks_is_explained(call, tmp_path):
