@@ -1,5 +1,6 @@
 """Adam with gradient clipping and the KL-adaptive rate. Nothing is read back from the device."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,8 @@ class Adam:
             grad_scale=excess,
             found_inf=(~taken).float(),
         )
+        if settings.max_stddev:
+            self._layout.log_std(self._params).clamp_(max=math.log(settings.max_stddev))
         return norm, taken
 
     def _moments(self) -> list[dict[str, Tensor]]:

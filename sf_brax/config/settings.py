@@ -157,6 +157,7 @@ class OptimiserSettings:
     adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
     max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
+    max_stddev: float = option(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -53,6 +53,11 @@ def _problems(config: Config) -> Iterator[str]:
             f"--lr_adaptive_min ({optimiser.lr_adaptive_min:g}) may not exceed --lr_adaptive_max "
             f"({optimiser.lr_adaptive_max:g})."
         )
+    if 0 < optimiser.max_stddev < config.model.initial_stddev and not config.model.adaptive_stddev:
+        yield (
+            f"--initial_stddev ({config.model.initial_stddev:g}) may not exceed --max_stddev "
+            f"({optimiser.max_stddev:g})."
+        )
     if config.env.action_repeat > config.env.episode_length:
         yield "--action_repeat may not exceed --episode_length."
 
@@ -100,6 +105,8 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
     if config.placement.precision == "bf16" and (config.own_code or not model.is_plain):
         yield "precision", "RNNs, swish and your own code learn in 32 bits"
+    if model.adaptive_stddev:
+        yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:
         yield "encoder_mlp_layers", "--custom_encoder replaces them"
     if model.critic_mlp_layers and model.actor_critic_share_weights:

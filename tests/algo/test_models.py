@@ -60,6 +60,19 @@ def test_engines_threads_and_shuffling_give_one_update(kind):
     assert all(change.abs().max() > 1e-4 for change in moved.values())
 
 
+def test_a_bound_holds_the_deviations_against_an_entropy_bonus():
+    deviations = []
+    for bound in (0.0, 1.05):
+        learner = make_learner(
+            max_stddev=bound, exploration_loss_coeff=9.0, learning_rate=0.02, lr_schedule="constant"
+        )
+        collect(learner, 0)
+        learner.update()
+        deviations.append(learner.model.layout.log_std(learner.model.params).exp())
+    assert (deviations[0] > 1.1).all()
+    torch.testing.assert_close(deviations[1], torch.full((3,), 1.05))
+
+
 def test_the_actor_and_the_critic_each_see_only_their_own_rows():
     model = Model(Layout.of(ModelSettings(), PRIVILEGED), CPU)
     actor, heads = Actor(model.layout, 4, CPU, Threads()), torch.zeros(3, 4, 4)

@@ -69,6 +69,7 @@ def refused(tmp_path, capfd):
         ("--env ant --env_agents 1e7 --rollout 4096", "GB of memory"),
         ("--env ant --optimizer lamb", "--optimizer=lamb is not supported"),
         ("--env ant --use_rnn --rollout 12 --recurrence 8", "--recurrence=4 does"),
+        ("--env ant --max_stddev 0.1", "--initial_stddev (0.4) may not exceed"),
         ("--env ant --use_rnn --recurrence 0", "--recurrence must be at least 1"),
         ("--env ant --custom_encoder net.py", "file.py:Name"),
         ("--env ant --with_pbt", "--with_pbt needs --num_policies of at least 2"),
