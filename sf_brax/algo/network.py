@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sf_brax.algo import brgemm
 from sf_brax.algo.activations import Activations, fastest_activations
-from sf_brax.algo.layout import Layout, padded
+from sf_brax.algo.tower import Tower, padded
 from sf_brax.algo.matmul import matmul as blas_matmul
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import Step, chain
@@ -49,24 +49,24 @@ class _Hidden:
 
 class Network:
     def __init__(
-        self, layout: Layout, params: Tensor, dtype: torch.dtype, threads: Threads, rows: int
+        self, tower: Tower, params: Tensor, dtype: torch.dtype, threads: Threads, rows: int
     ) -> None:
         """`params` is read at every pass. `rows` is the most that one pass will take."""
-        self.layout, self.dtype, self.device, self.threads = layout, dtype, params.device, threads
+        self.tower, self.dtype, self.device, self.threads = tower, dtype, params.device, threads
         self._params = params
         self._weights = params if dtype == params.dtype else params.to(dtype)
         # Tensor cores want whole tiles, and a CPU wants no wasted arithmetic.
         on_gpu = self.device.type == "cuda"
         self._micro = not on_gpu and brgemm.is_fastest(dtype)
         tile = 16 if on_gpu else 2 if self._micro and dtype == torch.bfloat16 else 1
-        self.depths = [-(-(x.inputs + 1) // tile) * tile for x in layout.layers]
+        self.depths = [-(-(x.inputs + 1) // tile) * tile for x in tower.layers]
         self.gradient_dtype = torch.float32 if self._micro else dtype
         self._matmuls = [
             brgemm.Brgemm(dtype) if self._micro else blas_matmul for _ in range(threads.count)
         ]
         self._matrices = self.matrices(self._weights)
         self._reverse = [
-            m[: x.inputs].T for m, x in zip(self._matrices, layout.layers, strict=True)
+            m[: x.inputs].T for m, x in zip(self._matrices, tower.layers, strict=True)
         ]
         # On a CPU, BLAS is faster with a transposed copy than with a transposed view.
         self._copies = (
@@ -75,18 +75,18 @@ class Network:
             else [(x.clone(memory_format=torch.contiguous_format), x) for x in self._reverse[1:-1]]
         )
         self._reverse[1 : 1 + len(self._copies)] = [copy for copy, _ in self._copies]
-        width = sum(layer.outputs for layer in layout.layers)
+        width = sum(layer.outputs for layer in tower.layers)
         cached = min(max(_CHUNK_FLOATS // width // 128 * 128, _MIN_CHUNK), _MAX_CHUNK)
         self.chunk = rows if on_gpu else min(rows, cached * 4 // dtype.itemsize)
         self._activations: Activations = fastest_activations(
-            layout.model.nonlinearity, dtype, self.device
+            tower.model.nonlinearity, dtype, self.device
         )
         self._workspaces: dict[tuple[int, int], list[_Hidden]] = {}
 
     def matrices(self, flat: Tensor) -> list[Tensor]:
         """Each layer's part of a vector that is laid out like the parameters."""
-        pairs = zip(self.layout.layers, self.depths, strict=True)
-        return [self.layout.matrix(flat, layer)[:depth] for layer, depth in pairs]
+        pairs = zip(self.tower.layers, self.depths, strict=True)
+        return [layer.matrix(flat)[:depth] for layer, depth in pairs]
 
     def refresh(self) -> None:
         """Call after the parameters change, unless in float32 and only for forward passes."""
@@ -98,7 +98,7 @@ class Network:
     def _workspace(self, thread: int, rows: int) -> list[_Hidden]:
         if (thread, rows) not in self._workspaces:
             hidden = self._workspaces[thread, rows] = []
-            for layer, depth in zip(self.layout.layers[:-1], self.depths[1:], strict=True):
+            for layer, depth in zip(self.tower.layers[:-1], self.depths[1:], strict=True):
                 size = layer.outputs
                 values = input_matrix(rows, size, self.dtype, self.device)
                 gradient = torch.zeros_like(values)

@@ -46,7 +46,7 @@ class Passes:
         self._threads, self._critic = threads, critic
         self._towers = layout.towers if critic else layout.towers[:1]
         self.networks = [
-            Network(tower, params, dtype, threads, rows)  # type: ignore[arg-type]
+            Network(tower, params, dtype, threads, rows)
             for tower in (self._towers if layout.model.is_plain else ())
         ]
         self._forwards = (

@@ -17,9 +17,10 @@ _WORTHWHILE_SPEEDUP = 1.15
 
 def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     params = initial_params(layout, seed=0)
-    network = Network(layout, params, dtype, Threads(), rows=4096)
-    x = input_matrix(network.chunk, layout.obs_size, dtype, params.device)[:, : network.depths[0]]
-    head = torch.zeros(layout.action_size + 1, network.chunk).T
+    tower = layout.towers[-1]  # the critic's, which is seldom the smaller
+    network = Network(tower, params, dtype, Threads(), rows=4096)
+    x = input_matrix(network.chunk, tower.layers[0].inputs, dtype, params.device)
+    x, head = x[:, : network.depths[0]], torch.zeros(tower.head.outputs, network.chunk).T
     gradients = network.matrices(torch.zeros_like(params, dtype=network.gradient_dtype))
     steps = network.forward_steps(0, x, head)
     both = chain(steps + network.backward_steps(0, x, head, gradients, accumulate=False))
@@ -36,7 +37,8 @@ def matmul_dtype(placement: PlacementSettings, layout: Layout, on_gpu: bool) -> 
 
     A synchronous run must be reproducible, so nothing in it may depend on a timing.
     """
-    if placement.precision == "auto" and placement.async_rl and not on_gpu and cpu_has_bf16():
+    is_free = placement.precision == "auto" and placement.async_rl and layout.model.is_plain
+    if is_free and not on_gpu and cpu_has_bf16():
         full, half = (_seconds_per_sample(layout, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32

@@ -36,6 +36,8 @@ def _lacks(plan: Plan, is_watched: bool) -> Iterator[str]:
         yield "--nonlinearity=swish"
     if config.returns.with_vtrace and config.model.normalize_returns:
         yield "--with_vtrace beside --normalize_returns=True"
+    if config.model.use_rnn and not config.model.actor_critic_share_weights:
+        yield "--use_rnn with separate weights"  # its learner crashes on them
     if config.model.use_rnn and config.sequence_length < 2:
         yield "--use_rnn with a --recurrence of 1"
     if config.returns.with_vtrace and config.batch.recurrence not in (-1, config.batch.rollout):
