@@ -58,7 +58,6 @@ class Layout:
         last = self.towers[-1]
         self.size, self.state_size = last.end, int(last.state.stop)
         self.input_size = padded(last.columns.stop + 1)
-        self.layers = [layer for tower in self.towers for layer in tower.layers]
         # Which rows of an observation go to which columns of the input. A 1 follows each run.
         self.feeds = [(x.rows, x.columns) for x in self.towers[: 2 if privileged_size else 1]]
 
@@ -69,9 +68,6 @@ class Layout:
     def log_std(self, flat: Tensor) -> Tensor:
         """Empty, unless the policy is a Gaussian whose deviations ignore the observation."""
         return flat[: self.log_std_size]
-
-    def matrix(self, flat: Tensor, layer: Layer) -> Tensor:
-        return layer.matrix(flat)
 
     def _body(self) -> list[Layer | Block]:
         fronts = [part for tower in self.towers for part in tower.front]

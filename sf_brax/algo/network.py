@@ -13,8 +13,8 @@ from torch import Tensor
 
 from sf_brax.algo import brgemm
 from sf_brax.algo.activations import Activations, fastest_activations
-from sf_brax.algo.tower import Tower, padded
 from sf_brax.algo.matmul import matmul as blas_matmul
+from sf_brax.algo.tower import Tower, padded
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import Step, chain
 
@@ -65,9 +65,7 @@ class Network:
             brgemm.Brgemm(dtype) if self._micro else blas_matmul for _ in range(threads.count)
         ]
         self._matrices = self.matrices(self._weights)
-        self._reverse = [
-            m[: x.inputs].T for m, x in zip(self._matrices, tower.layers, strict=True)
-        ]
+        self._reverse = [m[: x.inputs].T for m, x in zip(self._matrices, tower.layers, strict=True)]
         # On a CPU, BLAS is faster with a transposed copy than with a transposed view.
         self._copies = (
             []

@@ -37,8 +37,7 @@ def matmul_dtype(placement: PlacementSettings, layout: Layout, on_gpu: bool) -> 
 
     A synchronous run must be reproducible, so nothing in it may depend on a timing.
     """
-    is_free = placement.precision == "auto" and placement.async_rl and layout.model.is_plain
-    if is_free and not on_gpu and cpu_has_bf16():
+    if placement.precision == "auto" and placement.async_rl and not on_gpu and cpu_has_bf16():
         full, half = (_seconds_per_sample(layout, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32

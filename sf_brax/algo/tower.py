@@ -138,6 +138,3 @@ class Tower:
     def front(self) -> list[Layer | Block]:
         """What comes before the decoder."""
         return [*self.custom, *self.encoder, *(block for cell in self.core for block in cell)]
-
-    def matrix(self, flat: Tensor, layer: Layer) -> Tensor:
-        return layer.matrix(flat)

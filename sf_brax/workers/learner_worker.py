@@ -2,7 +2,6 @@
 
 import logging
 import time
-from dataclasses import replace
 
 import torch
 
@@ -30,14 +29,10 @@ _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has o
 
 
 def _dtype(config: Config, layout: Layout, on_gpu: bool) -> torch.dtype:
-    """Autograd has no bfloat16. The trial is on one tower with the actor's widths."""
+    """Autograd has no bfloat16."""
     if config.loss.extra_loss or not layout.model.is_plain:
         return torch.float32
-    shared = replace(
-        config.model, actor_critic_share_weights=True, critic_mlp_layers=(), adaptive_stddev=False
-    )
-    trial = Layout(shared, layout.towers[0].obs_size, layout.policy_size)
-    return matmul_dtype(config.placement, trial, on_gpu)
+    return matmul_dtype(config.placement, layout, on_gpu)
 
 
 class LearnerWorker(Component):

@@ -63,7 +63,9 @@ def test_an_agent_does_not_depend_on_how_many_others_there_are(device):
 def test_fused_gradients_match_autograd(device, dtype, tolerance):
     model = Model(Layout(ModelSettings(), 17, 6), torch_device(device))
     settings = LossSettings(kl_loss_coeff=0.3, exploration_loss_coeff=0.01)
-    network = Network(model.layout.towers[0], model.params, dtype, Threads(1 + (device == "cpu")), 3000)
+    network = Network(
+        model.layout.towers[0], model.params, dtype, Threads(1 + (device == "cpu")), 3000
+    )
     fused = FusedGradients(model, settings, 3000, lambda: None, network)
     plain = Gradients(model, settings, 3000, lambda: None)
     batch = random_minibatch(model, 3000, dtype)
