@@ -15,7 +15,7 @@ _BODY, _LEFT_SIDE, _FIXED = (0.95, 0.52, 0.16), (0.16, 0.55, 0.85), (0.55, 0.58,
 _BY_LINK = {"target": (0.88, 0.16, 0.2), "goal": (0.88, 0.16, 0.2), "object": _LEFT_SIDE}
 _UNPAINTED, _VISIBLE_GROUPS = (0.5, 0.5, 0.5, 1.0), 3  # MuJoCo's defaults
 _MAX_CORNERS, _SIDES = 96, 20
-_THINNEST = 1e-3  # metres: anything smaller stands in for a mesh that is not there
+_STAND_IN = 0.02  # metres: a smaller tetrahedron only holds the place of a missing mesh
 _BONE = 0.022  # a bone's radius, as a share of the robot's size
 
 
@@ -72,9 +72,8 @@ def _surface(model: Any, geom: int) -> Floats:
         return np.array(model.mesh_vert[start : start + count], float)
     if kind == _CYLINDER:
         turns = np.arange(_SIDES) * 2 * np.pi / _SIDES
-        return (
-            np.array([[np.cos(t), np.sin(t), z] for t in turns for z in (-1, 1)]) * size[[0, 0, 1]]
-        )
+        rims = [[np.cos(t), np.sin(t), z] for t in turns for z in (-1, 1)]
+        return np.asarray(rims * size[[0, 0, 1]])
     cube = np.array(list(np.ndindex(2, 2, 2))) * 2.0 - 1
     return np.asarray((_directions() if kind == _ELLIPSOID else cube) * size)
 
@@ -92,8 +91,10 @@ def _part(model: Any, geom: int, colour: Colour) -> Part | None:
             solid = Solid.around((surface - centre) / np.maximum(half, 1e-9))
         except QhullError:  # a flat mesh
             return None
+        if len(surface) == 4 and radius < _STAND_IN:
+            return None
     points = model.geom_pos[geom] + rotated(model.geom_quat[geom], points)
-    return Part(body, points, float(radius), colour, solid) if radius > _THINNEST else None
+    return Part(body, points, float(radius), colour, solid)
 
 
 def _colour_of_body(model: Any, body: int) -> Colour:
@@ -125,8 +126,8 @@ def _bones(model: Any, body: int, size: float) -> list[Part]:
 def parts_of(model: Any, size: float, painted: bool) -> list[Part]:
     """Capsules first. `painted` keeps the model's own colours, and `size` is the robot's.
 
-    A moving body shows its visible geoms, or else those for collisions. If none of its robot's
-    are visible, as when its meshes are left out, bones join them up.
+    A moving body shows its visible geoms, or else those for collisions. If most of a robot's
+    bodies have none visible, as when its meshes are left out, bones join them up.
     """
     parts: list[Part] = []
     hidden: dict[int, list[Part]] = {body: [] for body in range(model.nbody)}
@@ -141,6 +142,7 @@ def parts_of(model: Any, size: float, painted: bool) -> list[Part]:
     seen = {part.body for part in parts}
     for body in range(model.nbody):
         if model.body_weldid[body] > 0 and body not in seen:
-            is_bare = model.body_rootid[body] not in model.body_rootid[list(seen)]
+            robot = np.flatnonzero(model.body_rootid == model.body_rootid[body])
+            is_bare = 3 * len(seen.intersection(robot.tolist())) < len(robot)
             parts += hidden[body] + (_bones(model, body, size) if is_bare else [])
     return sorted(parts, key=lambda part: part.solid is not None)

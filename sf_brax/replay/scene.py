@@ -40,9 +40,10 @@ class Scene:
         import mujoco
 
         self._is_brax = spec.name in BRAX_VIEWS
-        self._model = model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
+        model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
         if model is None or not model.njnt:
             raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
+        self._model: Any = model
         self._paths = self._pose_paths(spec)
         self._rest = np.array(env.sys.init_q if self._is_brax else model.qpos0, float)
         self.step_seconds = float(getattr(env, "dt", model.opt.timestep)) * spec.action_repeat

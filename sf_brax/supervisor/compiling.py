@@ -22,8 +22,8 @@ def prepared_env(
     """`None` if it was called off. Sizes that do not fit are refused as soon as they are known."""
     spec, target = plan.config.env.spec, CUDA if plan.on_gpu else host_cpu()
     if env := find_prepared(spec, engine, target):
-        plan.check_sizes(env.shape)
-        return env
+        plan.check_sizes(env.shape, go_on)
+        return env if go_on() else None
     log.info("Loading %s...", spec)
     seat = Seat("compiler", (entry.COMPILER,))
     generation = Generation([seat], plan.config.report.heartbeat_reporting_interval)
@@ -33,10 +33,10 @@ def prepared_env(
             for message in generation.poll():
                 match message:
                     case EnvShape():  # most of its state will be dropped
-                        plan.check_sizes(dataclasses.replace(message, state_fields=()))
+                        plan.check_sizes(dataclasses.replace(message, state_fields=()), go_on)
                     case PreparedEnv():
-                        plan.check_sizes(message.shape)
-                        return message
+                        plan.check_sizes(message.shape, go_on)
+                        return message if go_on() else None
                     case Failure():
                         return message
     finally:

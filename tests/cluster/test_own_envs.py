@@ -9,6 +9,7 @@ from tests.cluster.conftest import edit_manifest, saved_frames, write_sweep
 from tests.envs import toys
 
 
+@pytest.mark.slow
 def test_a_sweep_over_envs_goes_on_from_another_folder(launch, tmp_path, monkeypatch):
     shutil.copy(toys.__file__, "mine.py")
     write_sweep(grid={"env": ["./mine.py:Homing", "gymnasium:CartPole-v1"]}, train_for_env_steps=0)

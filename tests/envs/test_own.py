@@ -186,6 +186,7 @@ def test_faults_are_explained(name, arguments, message):
         sf_brax.make_env(TOYS + name if name[0] == ":" else name, 2, device="cpu", **arguments)
 
 
+@pytest.mark.slow
 def test_training_explains_a_fault_and_writes_nothing(train, tmp_path):
     run = train(env=f"{TOYS}:Branches")
     assert run.wait() == 2 and "jnp.where" in run.log and "Traceback" not in run.log

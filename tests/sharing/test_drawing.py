@@ -211,7 +211,9 @@ def test_the_page_draws_solids_as_the_video_does(tmp_path):
 
 def test_a_robot_without_visible_geoms_is_drawn_as_bones():
     inertial = '<inertial pos="0 0 -.1" mass="1" diaginertia="1 1 1"/>'
-    xml = f"""<mujoco><worldbody><body><freejoint/>{inertial}<body pos="0 0 -.5"><joint/>
+    xml = f"""<mujoco><asset><mesh name="stand_in" vertex="0 0 0 .01 0 0 0 .01 0 0 0 .01"/></asset>
+    <worldbody><body><freejoint/>{inertial}<geom type="mesh" mesh="stand_in"/>
+    <body pos="0 0 -.5"><joint/>
     <geom size=".05" group="3"/></body></body></worldbody></mujoco>"""
     model = mujoco.MjModel.from_xml_string(xml)
     bone, ball, _ = parts_of(model, 1.0, painted=True)

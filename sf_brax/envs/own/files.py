@@ -10,9 +10,7 @@ import importlib
 import importlib.machinery
 import json
 import os
-import site
 import sys
-import sysconfig
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -72,10 +70,15 @@ def fingerprint(files: Iterable[str]) -> list[tuple[str, str | None]]:
     return [(name, _digest(name)) for name in files]
 
 
+def _is_installed(path: str) -> bool:
+    """By the folder's name, since a cluster's modules put many such folders on PYTHONPATH."""
+    is_standard = path.startswith(os.path.join(os.path.dirname(os.__file__), ""))
+    return is_standard or "/site-packages/" in path or "/dist-packages/" in path
+
+
 def _users_modules(package: str) -> dict[str, ModuleType]:
     """Those that are not installed, and those of the env's own package even if it is."""
-    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    installed, found = tuple(os.path.join(root, "") for root in roots), {}
+    found = {}
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
         if top in (*_LIBRARIES, *_MAIN) or not isinstance(module, ModuleType):
@@ -83,7 +86,7 @@ def _users_modules(package: str) -> dict[str, ModuleType]:
         about = object.__getattribute__(module, "__dict__")  # wakes no lazy module
         path = about.get("__file__") or next(iter(about.get("__path__") or ()), "")
         is_python = path.endswith(".py") or os.path.isdir(path)
-        if is_python and (top == package or not path.startswith(installed)):
+        if is_python and (top == package or not _is_installed(path)):
             found[name] = module
     return found
 
