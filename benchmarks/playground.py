@@ -23,7 +23,7 @@ def learn(args: argparse.Namespace) -> None:
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         *earlier, (_, frames, reward) = run.curve()
-        for point in {point[2]: point for point in reversed(earlier)}.values():
+        for point in earlier[:: max(len(earlier) // 12, 1)]:
             print(f"  {point[1]:,} frames: {point[2]:.0f}")
         print_row([args.env, str(seed), frames, seconds, reward])
 
@@ -44,6 +44,7 @@ def step(args: argparse.Namespace) -> None:
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.xla import XlaEnvs
 
+    torch.set_num_threads(1)  # as in a rollout worker
     agent = Agent(resolve({"env": args.env, "domain_randomization": False}).env.spec)
     envs, shape = XlaEnvs(agent, args.agents, 1000, torch.device("cpu")), agent.shape
     sizes = shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows
@@ -95,7 +96,7 @@ def main() -> None:
     for job, env in ((learn, "WalkerWalk"), (step, "WalkerWalk"), (fps, "G1JoystickRoughTerrain")):
         parsers[job].set_defaults(job=job)
         parsers[job].add_argument("--env", default=env)
-    parsers[learn].add_argument("--frames", type=float, default=20e6)
+    parsers[learn].add_argument("--frames", type=float, default=10e6)
     parsers[learn].add_argument("--seeds", nargs="+", type=int, default=[1])
     parsers[step].add_argument("--agents", type=int, default=512)
     parsers[fps].add_argument("--agents", type=int, default=64, help="a multiple of 32; GPU: 8192")

@@ -25,10 +25,8 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
-_ROBOT: dict[str, Any] = {
-    "env_engine": "xla",  # their kernels take minutes to compile, or are refused
-    "heartbeat_reporting_interval": 300.0,  # a CPU takes that long to step thousands of robots
-}
+# The kernel compiler would refuse these, after a wait at every start.
+_TOO_LARGE = ("BerkeleyHumanoidJoystickRoughTerrain", "G1JoystickRoughTerrain", "Go1Getup")
 
 
 def is_env(name: str) -> bool:
@@ -46,8 +44,10 @@ def _task(published: Published) -> dict[str, Any]:
         "action_repeat": published.action_repeat,
         "domain_randomization": published.randomised,
         "clamp_actions": True,  # Playground's own policies end in a tanh
+        "max_stddev": 1.0,  # noise beyond the clamp is free, so an entropy bonus would grow it
     }
-    return values | (_ROBOT if published.assets else {})
+    # On a CPU, one step of thousands of robots takes longer than the usual patience.
+    return values | ({"heartbeat_reporting_interval": 300.0} if published.assets else {})
 
 
 def _learning(published: Published) -> dict[str, Any]:
@@ -79,4 +79,5 @@ def preset_values(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
     if preset == "tuned" and not published.assets:
         return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
-    return _task(published) | _learning(published)
+    engine = {"env_engine": "xla"} if name in _TOO_LARGE else {}
+    return _task(published) | _learning(published) | engine

@@ -1,5 +1,6 @@
 """Loads a Playground env, and names the files that shape its kernel."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +47,23 @@ def stock_env(spec: EnvSpec, impl: str) -> Any:
         return registry.load(spec.name, config, changes)
 
 
-def adapted(spec: EnvSpec) -> Any:
+def _randomiser(name: str) -> Callable[[Any, Any], Any]:
     from mujoco_playground import registry
 
+    if not (theirs := registry.get_domain_randomizer(name)):
+        raise UsageError(f"Playground has no domain randomisation for {name}.")
+
+    def randomise(model: Any, keys: Any) -> Any:
+        with assets.provided(name):  # the hands' randomisers load their env once more
+            return theirs(model, keys)
+
+    return randomise
+
+
+def adapted(spec: EnvSpec) -> Any:
     from sf_brax.envs.playground.adapter import PlaygroundEnv, WarpEnv
 
-    randomiser = registry.get_domain_randomizer(spec.name) if spec.domain_randomization else None
-    if spec.domain_randomization and not randomiser:
-        raise UsageError(f"Playground has no domain randomisation for {spec.name}.")
+    randomiser = _randomiser(spec.name) if spec.domain_randomization else None
     env = PlaygroundEnv(stock_env(spec, "jax"), randomiser)
     if spec.pipeline == "warp":
         return WarpEnv(stock_env(spec, "warp"), randomiser, env.carried)
