@@ -21,7 +21,7 @@ _TUNED_CONTROL: dict[str, Any] = {
     "shuffle_minibatches": True,
     "encoder_mlp_layers": (128, 64),
     "actor_critic_share_weights": False,
-    "continuous_tanh_scale": 1.5,
+    "lr_adaptive_max": 1e-3,
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }

@@ -37,7 +37,7 @@ class PlaygroundEnv:
         # Tracing takes up to a minute, and `jit` remembers traces.
         self._reset, self._step = jax.jit(self._whole_reset), jax.jit(self._whole_step)
         self._template = jax.eval_shape(self._reset, np.zeros(2, np.uint32))
-        action = jax.ShapeDtypeStruct((self.action_size,), jnp.float32)
+        action = np.zeros(self.action_size, np.float32)
         self.carried = carried or carried_arrays(self._step, self._template, action)
 
     def reset(self, key: jax.Array) -> State:
