@@ -6,11 +6,12 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from sf_brax.config import playground
 from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs.old_clip import allow_old_clip
 from sf_brax.envs.own import source as own_source
 from sf_brax.envs.playground import source as playground_source
 from sf_brax.errors import UsageError, suggestion
@@ -40,14 +41,9 @@ def _quiet_mujoco() -> Iterator[None]:
 def import_brax_envs() -> ModuleType:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
     with quiet():
-        import jax.numpy as jnp
         from brax import envs, fluid
 
-    # Swimmer's fluid model calls `clip(x, a_min=...)`, a spelling that JAX 0.10 dropped.
-    def clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
-        return jnp.clip(x, named.get("min", a_min), named.get("max", a_max))
-
-    fluid.jp = SimpleNamespace(**{**vars(jnp), "clip": clip})
+    allow_old_clip(fluid)
     return envs  # type: ignore[no-any-return]
 
 

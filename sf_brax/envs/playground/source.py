@@ -7,6 +7,7 @@ from typing import Any
 from sf_brax import extras
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.config.playground_table import PUBLISHED
+from sf_brax.envs.old_clip import allow_old_clip
 from sf_brax.envs.playground import assets, overrides
 from sf_brax.errors import UsageError
 
@@ -31,7 +32,11 @@ def stock_env(spec: EnvSpec, impl: str) -> Any:
     """Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
     import mujoco
     from mujoco_playground import registry
+    from mujoco_playground._src.manipulation.franka_emika_panda_robotiq import push_cube
+    from mujoco_playground._src.manipulation.leap_hand import reorient
 
+    for module in (push_cube, reorient):
+        allow_old_clip(module)
     # Reacher compares versions as text, so it takes MuJoCo 3.10 and later for older than 3.3.
     if not hasattr(mujoco.MjSpec, "find_body"):
         mujoco.MjSpec.find_body = mujoco.MjSpec.body
