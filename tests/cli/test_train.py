@@ -99,6 +99,7 @@ def test_the_default_learner_makes_walker2d_better_and_enjoy_agrees(train, comma
     assert reward == pytest.approx(trained, rel=0.35)
 
 
+@pytest.mark.slow
 def test_the_xla_engine_trains_with_the_envs_arguments(train, tmp_path):
     flags = {"env": "inverted_pendulum", "pipeline": "spring", "env_engine": "xla"}
     flags |= {"env_kwargs": '{"n_frames": 1}', "episode_length": 6, "action_repeat": 2}

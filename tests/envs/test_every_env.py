@@ -16,6 +16,8 @@ from sf_brax.kernel import graph, preflight
 from sf_brax.kernel.target import CUDA, host_cpu
 from tests.kernel.compare import assemble
 
+LARGE = ("halfcheetah", "humanoid", "humanoidstandup", "pusher")
+
 
 def case(name, pipeline, quick):
     marks = [] if quick else pytest.mark.slow
@@ -25,7 +27,7 @@ def case(name, pipeline, quick):
 def specs():
     for name in ENV_NAMES:
         for pipeline in set(supported_pipelines(name)) - {"mjx"}:
-            yield case(name, pipeline, quick=pipeline == default_pipeline(name))
+            yield case(name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE)
     for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper"):
         yield case(name, "mjx", quick=name == "CartpoleBalance")
 

@@ -191,3 +191,15 @@ def test_training_explains_a_fault_and_writes_nothing(train, tmp_path):
     run = train(env=f"{TOYS}:Branches")
     assert run.wait() == 2 and "jnp.where" in run.log and "Traceback" not in run.log
     assert not list(tmp_path.iterdir())
+
+
+def test_things_that_only_pose_as_modules_are_passed_over(monkeypatch):
+    class Impostor:  # as the libraries of cffi are
+        __slots__ = ()
+        __class__ = type(pytest)
+
+    nameless = type(pytest)("nameless")
+    nameless.__file__ = 3
+    monkeypatch.setitem(sys.modules, "impostor", Impostor())
+    monkeypatch.setitem(sys.modules, "nameless", nameless)
+    assert sf_brax.make_env(TOYS + ":Homing", 2, engine="xla", device="cpu").num_envs == 2

@@ -50,6 +50,13 @@ def test_reacher_loads_whatever_the_version_of_mujoco():
     assert easy.mj_model.geom("target").size[0] > hard.mj_model.geom("target").size[0]
 
 
+def test_an_env_that_spells_clip_the_old_way_runs_on_todays_jax():
+    from mujoco_playground._src.manipulation.leap_hand import reorient
+
+    source.stock_env(EnvSpec("PointMass", "mjx"), "jax")
+    assert reorient.jp.clip(np.array([0.5, 3.0]), a_max=1.0).tolist() == [0.5, 1.0]
+
+
 def test_missing_assets_come_with_the_commands_to_fetch_them(monkeypatch, tmp_path):
     monkeypatch.setattr(assets, "package_folder", lambda: tmp_path)  # hides Playground's own clone
     with pytest.raises(UsageError, match="PandaPickCube needs franka_emika_panda") as caught:

@@ -64,6 +64,7 @@ def test_faults_restart_or_stop_every_rank(ranks, latest):
     assert (latest()["env_steps"] - stopped) % (3 * PER_RANK) == 0
 
 
+@pytest.mark.slow
 def test_a_frozen_first_rank_is_given_up(ranks):
     first, second = ranks(heartbeat_reporting_interval=5, **FOR_EVER)
     first.wait_for("Saving ")
@@ -87,6 +88,7 @@ def test_srun_tasks_with_their_own_experiments_train_alone(ranks, latest):
         assert latest(f"e{number}")["env_steps"] == PER_RANK
 
 
+@pytest.mark.slow
 def test_torchrun_restarts_the_job_after_a_lost_rank(tmp_path, latest):
     flags = SMALL | FOR_EVER | {"train_dir": tmp_path, "serial_mode": True, "train_for_seconds": 3}
     launcher = ["torch.distributed.run", "--nproc_per_node=2", "--max_restarts=1"]

@@ -82,6 +82,7 @@ def test_only_the_dynamics_adapt_to_weaker_motors(data, call, tmp_path, latest):
     assert changed == {"dynamics"}
 
 
+@pytest.mark.slow
 def test_a_sweep_of_world_models(data, tmp_path, capfd, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = "\n".join(f"{k} = {json.dumps(v)}" for k, v in TINY.items() if k != "latent_size")

@@ -81,11 +81,12 @@ def _users_modules(package: str) -> dict[str, ModuleType]:
     found = {}
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
-        if top in (*_LIBRARIES, *_MAIN) or not isinstance(module, ModuleType):
+        # Not `isinstance`, which believes the objects of cffi that only claim to be modules.
+        if top in (*_LIBRARIES, *_MAIN) or not issubclass(type(module), ModuleType):
             continue
         about = object.__getattribute__(module, "__dict__")  # wakes no lazy module
         path = about.get("__file__") or next(iter(about.get("__path__") or ()), "")
-        is_python = path.endswith(".py") or os.path.isdir(path)
+        is_python = isinstance(path, str) and (path.endswith(".py") or os.path.isdir(path))
         if is_python and (top == package or not _is_installed(path)):
             found[name] = module
     return found
