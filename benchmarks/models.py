@@ -34,7 +34,7 @@ def run(**flags):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("speed", "recall"))
-    parser.add_argument("--seconds", type=float, default=12, help="of training, for each speed")
+    parser.add_argument("--seconds", type=float, default=7, help="of training, for each speed")
     parser.add_argument("--frames", type=int, default=100_000, help="for each run of recall")
     args = parser.parse_args()
     print(hardware())

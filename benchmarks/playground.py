@@ -100,7 +100,7 @@ def main() -> None:
     parsers[learn].add_argument("--seeds", nargs="+", type=int, default=[1])
     parsers[step].add_argument("--agents", type=int, default=512)
     parsers[fps].add_argument("--agents", type=int, default=64, help="a multiple of 32; GPU: 8192")
-    parsers[fps].add_argument("--updates", type=int, default=3, help="to time")
+    parsers[fps].add_argument("--updates", type=int, default=2, help="to time")
     parsers[fps].add_argument("--pipeline", choices=("mjx", "warp"), default="mjx")
     args = parser.parse_args()
     print(hardware())

@@ -20,6 +20,11 @@ HEADER = [
     "Collectives",
 ]
 HEADER += ["8 GPUs, estimate", "64 GPUs, estimate"]
+ROWS = {
+    "reference": {"preset": "reference"},
+    "tuned": {"preset": "tuned"},
+    "tuned, serial": {"preset": "tuned", "serial_mode": True, "async_rl": False},
+}
 _OTHER_COLLECTIVES = 6  # a meeting, the valid share, three sets of moments, and the weights
 # Assumed, not measured: one GPU's frames per second, and for each size of job the seconds that a
 # collective takes to start and the bytes per second of its slowest link.
@@ -48,11 +53,11 @@ def namespaces() -> Iterator[list[str]]:
         yield names
 
 
-def measure(hosts: list[str], preset: str, seconds: float) -> tuple[float, float]:
+def measure(hosts: list[str], row: str, seconds: float) -> tuple[float, float]:
     """The total FPS, and the bytes that each rank puts into collectives per update."""
     cores, runs = sorted(os.sched_getaffinity(0)), []
     with tempfile.TemporaryDirectory() as folder:
-        flags = {"env": "walker2d", "preset": preset, "seed": 0, "device": "cpu"}
+        flags = {"env": "walker2d", "seed": 0, "device": "cpu", **ROWS[row]}
         flags |= {"train_dir": folder, "train_for_seconds": seconds}
         for rank, host in enumerate(hosts):
             place = {"RANK": str(rank), "WORLD_SIZE": str(len(hosts))}
@@ -74,19 +79,19 @@ def estimate(ranks: int, frames: int, collectives: int, sent: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=12, help="of training, for each figure")
-    parser.add_argument("--presets", nargs="+", default=["reference", "tuned"])
+    parser.add_argument("--seconds", type=float, default=8, help="of training, for each figure")
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS)
     args = parser.parse_args()
     if os.geteuid() or len(os.sched_getaffinity(0)) < 2:
         parser.error("this needs root, to make network namespaces, and two cores")
     print(hardware(), table(HEADER, []), sep="\n", flush=True)
     with namespaces() as hosts:
-        for preset in args.presets:
-            (one, _), (two, sent) = (measure(hosts[:n], preset, args.seconds) for n in (1, 2))
-            batch = resolve({"env": "walker2d", "preset": preset}).batch
+        for row in args.rows:
+            (one, _), (two, sent) = (measure(hosts[:n], row, args.seconds) for n in (1, 2))
+            batch = resolve({"env": "walker2d", **ROWS[row]}).batch
             count = batch.sgd_steps + _OTHER_COLLECTIVES
             estimates = [f"{estimate(n, batch.samples, count, sent):.0%}" for n in _FABRICS]
-            print_row([preset, one, two, f"{two / one / 2:.0%}", sent, count, *estimates])
+            print_row([row, one, two, f"{two / one / 2:.0%}", sent, count, *estimates])
 
 
 if __name__ == "__main__":

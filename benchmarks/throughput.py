@@ -101,7 +101,7 @@ def first_frames(cache: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=12, help="of training, for each row")
+    parser.add_argument("--seconds", type=float, default=10, help="of training, for each row")
     parser.add_argument("--sample_factory_python", default=".venv-sf/bin/python")
     parser.add_argument("--no_peers", action="store_true")
     args = parser.parse_args()
