@@ -1,11 +1,10 @@
 """Our batches of agents, in the form that Sample Factory's workers step."""
 
 import argparse
+import inspect
 import os
-import signal
-import traceback
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -75,6 +74,20 @@ class SampleFactoryEnv(gymnasium.Env[Any, Any]):
         self._envs.close()
 
 
+def _refuse(text: str) -> NoReturn:
+    raise UsageError(text)
+
+
+class _Refusal:
+    """Raises a `UsageError` in the process that unpickles it."""
+
+    def __init__(self, error: Exception) -> None:
+        self._text = f"The env could not be made: {error}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _refuse, (self._text,)
+
+
 class Factory:
     """Sample Factory passes it to each of its processes, the learners included.
 
@@ -95,12 +108,11 @@ class Factory:
             os.environ.setdefault("JAX_PLATFORMS", "cpu")
         try:
             return SampleFactoryEnv(name, cfg, env_config, render_mode)
-        except Exception:
+        except Exception as error:
             # The runner would wait for ever for the process that takes the env's measure.
-            if any(frame.name == _MEASURER for frame in traceback.extract_stack()):
-                traceback.print_exc()
-                os.kill(os.getppid(), signal.SIGINT)
-                os._exit(1)
+            for caller in inspect.stack(context=0):
+                if caller.function == _MEASURER:
+                    caller.frame.f_locals["res_queue"].put(_Refusal(error))
             raise
 
 

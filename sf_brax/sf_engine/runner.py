@@ -5,8 +5,7 @@ import ctypes
 import logging
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from sample_factory.algo.runners.runner import AlgoObserver
@@ -72,15 +71,6 @@ def sample_factory_values(plan: Plan) -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGINT, previous)
-        yield
-
-
 def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bool:
     """Whether it ended well. `restore_config` is called once it has written its own."""
     values, cfg = sample_factory_values(plan), default_cfg()
@@ -92,11 +82,9 @@ def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bo
     finally:
         logging.disable(logging.NOTSET)
     try:
-        with _interruptible():
+        with deaf_children():
             if runner.init():
                 return False
-    except KeyboardInterrupt:  # the user's, or that of an env that could not be made
-        return False
     finally:
         restore_config()
     with contextlib.ExitStack() as starting:

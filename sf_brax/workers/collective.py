@@ -44,6 +44,21 @@ def _blaming_the_network() -> Iterator[None]:
         raise RankLost(str(error).partition("\n")[0]) from None
 
 
+@contextlib.contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads started inside do not preempt others when they wake.
+
+    gloo's socket thread spins on a lock. On a busy core it would often preempt that lock's holder,
+    and spin for a whole time slice.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 def _wait(done: threading.Event, go_on: Callable[[], bool]) -> bool:
     while not done.wait(_BEAT_SECONDS):
         if not go_on():
@@ -59,7 +74,7 @@ class Collective(Ranks):
         self.meetings = 0
         if interface := _interface_towards(rank.address, rank.port):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-        with _blaming_the_network():
+        with _blaming_the_network(), _starting_patient_threads():
             connection = distributed.TCPStore(rank.address, rank.port, timeout=_TIMEOUT)
             store = distributed.PrefixStore(team.prefix, connection)
             store.add("arrived", 1)

@@ -27,7 +27,9 @@ def case(name, pipeline, quick):
 def specs():
     for name in ENV_NAMES:
         for pipeline in set(supported_pipelines(name)) - {"mjx"}:
-            yield case(name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE)
+            yield case(
+                name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE
+            )
     for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper"):
         yield case(name, "mjx", quick=name == "CartpoleBalance")
 

@@ -109,8 +109,12 @@ def test_a_recurrent_policy_remembers_until_its_row_is_reset(config):
 )
 def test_an_interruption_is_raised_after_the_save(config, latest, callback, raised):
     once = [callback]
-    with pytest.raises(raised):
-        run(config, lambda progress: once and once.pop()(progress))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # `&` makes it ignored
+    try:
+        with pytest.raises(raised):
+            run(config, lambda progress: once and once.pop()(progress))
+    finally:
+        signal.signal(signal.SIGINT, previous)
     assert latest()["env_steps"] > 0
 
 

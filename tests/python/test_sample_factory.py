@@ -70,4 +70,4 @@ def test_the_manuals_script_trains_with_sample_factorys_own_flags(tmp_path, batc
 
 def test_an_env_that_cannot_be_made_ends_the_script(tmp_path):
     done = own_script(tmp_path, "--env=swimmer", "--pipeline=spring")
-    assert done.returncode != 0 and "swimmer has no pipeline 'spring'" in done.stderr
+    assert done.returncode == 1 and "made: swimmer has no pipeline 'spring'" in done.stderr
