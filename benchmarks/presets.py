@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.harness import last_scalar, print_row, table, train
 from sf_brax.config.env_spec import ENV_NAMES
 
-_UNRACED = sorted(set(ENV_NAMES) - {"ant", "humanoid", "walker2d"})
+_UNRACED = sorted(set(ENV_NAMES) - {"ant", "walker2d"})
 
 
 def main() -> None:

@@ -25,10 +25,10 @@ def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     steps = network.forward_steps(0, x, head)
     both = chain(steps + network.backward_steps(0, x, head, gradients, accumulate=False))
     times = []
-    for _ in range(6):
-        started = time.perf_counter()
+    for _ in range(20):
+        started = time.thread_time()
         both()
-        times.append(time.perf_counter() - started)
+        times.append(time.thread_time() - started)
     return min(times) / network.chunk
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from benchmarks.harness import COLLECTED, as_flags, scalars
 from tests.conftest import SMALL
