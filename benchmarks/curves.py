@@ -11,8 +11,8 @@ from typing import Any
 from benchmarks.harness import Command, timed_scalars
 
 RESULTS = Path("train_dir/benchmarks")
-PEER = "brax_ppo"
-_OURS, _THEIRS = "#1f6feb", "#d1570a"
+PEERS = {"sample_factory": "Sample Factory", "brax_ppo": "Brax's PPO"}
+_OURS, _THEIRS = "#1f6feb", ("#d1570a", "#6e7781")
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,13 @@ def _draw(axes: Any, folder: Path) -> None:
     for number, path in enumerate(sorted(folder.glob("sf_brax_*.json"))):
         curve, label = Curve.load(path), None if number else "sf_brax, one line per seed"
         axes.plot(curve.seconds, curve.returns, color=_OURS, lw=1.1, alpha=0.8, label=label)
-    if (path := folder / f"{PEER}.json").exists():
-        curve = Curve.load(path)
-        axes.plot(curve.seconds, curve.returns, "o-", color=_THEIRS, ms=4, label="Brax's PPO")
-        axes.axhline(curve.returns[-1], color=_THEIRS, lw=0.8, ls=":")
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter("{x:.0f}")
+    for (peer, label), colour in zip(PEERS.items(), _THEIRS, strict=True):
+        if (path := folder / f"{peer}.json").exists():
+            curve = Curve.load(path)
+            axes.plot(curve.seconds, curve.returns, "o-", color=colour, ms=4, label=label)
+            axes.axhline(max(curve.returns), color=colour, lw=0.8, ls=":")
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:.0f}")
     axes.set(title=folder.name, xlabel="seconds")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -72,7 +73,7 @@ def main() -> None:
         _draw(axes, folder)
     panels[0].set_ylabel("return")
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
     figure.savefig(args.output)
 

@@ -1,4 +1,4 @@
-"""How soon the default command reaches the return that Brax's PPO has after 15 minutes.
+"""How soon the default command reaches the return that a peer has after 15 minutes.
 
 The peer's curves stay in `--results`, and a later race reuses them. Each of our seeds trains until
 its logged return has passed the peer's, for at least `--seconds` and at most a fifth of the peer's
@@ -6,16 +6,15 @@ time. Its last policy then plays in stock Brax.
 """
 
 import argparse
-import re
 import time
 from pathlib import Path
 
-from benchmarks.curves import PEER, RESULTS, Curve, training_curve
-from benchmarks.harness import Command, hardware, print_row, table, train
-from benchmarks.peers.brax_published import PUBLISHED
+from benchmarks.curves import PEERS, RESULTS, Curve, training_curve
+from benchmarks.harness import hardware, print_row, table, train
+from benchmarks.peer_curves import PEER_SECONDS, brax_ppo, sample_factory
 from benchmarks.stock_play import StockPlayer
 
-PEER_SECONDS = 900
+ENVS = ["ant", "halfcheetah", "hopper", "humanoid"]
 HEADER = [
     "Env",
     "Peer's return",
@@ -26,17 +25,16 @@ HEADER = [
 ]
 
 
-def parse_peer(log: str) -> Curve:
-    points = re.findall(r"PEER_POINT (\S+) (\S+) (\S+)", log)
-    seconds, frames, returns = zip(*points, strict=True)
-    return Curve([*map(float, seconds)], [*map(int, frames)], [*map(float, returns)])
-
-
-def peer_return(env: str, results: Path) -> float:
-    if not (path := Curve.path(results, env, PEER)).exists():
-        run = Command("benchmarks.peers.brax_published", {"env": env, "seconds": PEER_SECONDS})
-        parse_peer(run.succeed().log).save(results, env, PEER)
-    return Curve.load(path).returns[-1]
+def peer_return(env: str, peer: str, results: Path, sample_factory_python: str) -> float:
+    """The best on the peer's curve."""
+    if not (path := Curve.path(results, env, peer)).exists():
+        if peer == "brax_ppo":
+            curve = brax_ppo(env, PEER_SECONDS)
+        else:
+            folder = results / f"{env}_{peer}"
+            curve = sample_factory(env, PEER_SECONDS, sample_factory_python, folder)
+        curve.save(results, env, peer)
+    return max(Curve.load(path).returns)
 
 
 def race(
@@ -62,19 +60,24 @@ def race(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=sorted(PUBLISHED), choices=PUBLISHED)
+    parser.add_argument("--envs", nargs="+", default=ENVS, choices=ENVS)
+    parser.add_argument("--peer", default="sample_factory", choices=PEERS)
+    parser.add_argument("--sample_factory_python", default=".venv-sf/bin/python")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--results", type=Path, default=RESULTS)
     args = parser.parse_args()
-    goals = {env: peer_return(env, args.results) for env in args.envs}
+    goals = {
+        env: peer_return(env, args.peer, args.results, args.sample_factory_python)
+        for env in args.envs
+    }
     folders = {(env, seed): args.results / f"{env}_{seed}" for env in goals for seed in args.seeds}
     times = {key: race(*key, goals[key[0]], args.seconds, path) for key, path in folders.items()}
     print(hardware(), table(HEADER, []), sep="\n", flush=True)
     for env, goal in goals.items():
         player = StockPlayer(env, "positional")
         for seed in args.seeds:
-            play = player.play(folders[env, seed], agents=32)
+            play = player.play(folders[env, seed])
             print_row([env, goal, str(seed), *times[env, seed], play.returns.mean()])
 
 

@@ -11,6 +11,7 @@ import torch
 from sf_brax.envs.brax_source import import_brax_envs, quiet
 
 _STATISTICS = "obs_normalizer.running_mean_std.running_mean_std.obs.running_"
+_BRAX_TIME_LIMIT = 1000  # Sample Factory's config does not name it
 _RETURNS = "returns_normalizer.running_"
 _ACTIVATIONS = {
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
@@ -66,7 +67,7 @@ class StockPlayer:
         returns, lengths, alive = np.zeros(agents), np.zeros(agents), np.ones(agents, bool)
         with quiet():
             state = self._reset(jax.random.split(jax.random.PRNGKey(0), agents))
-            for _ in range(policy.config["episode_length"]):
+            for _ in range(policy.config.get("episode_length", _BRAX_TIME_LIMIT)):
                 mean, _ = policy(np.asarray(state.obs))
                 state = self._step(state, random.normal(mean, policy.std).astype(np.float32))
                 returns += np.where(alive, state.reward, 0)
