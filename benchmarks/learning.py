@@ -5,6 +5,7 @@ runs stay in `--results`, for `benchmarks.curves`.
 """
 
 import argparse
+import json
 import re
 from pathlib import Path
 
@@ -30,12 +31,15 @@ def main() -> None:
     parser.add_argument("--frames", type=float, default=100e6)
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--vel_damping", type=float, help="0 mends walker2d and hopper")
     args = parser.parse_args()
+    kwargs = {} if args.vel_damping is None else {"vel_damping": args.vel_damping}
     config, policies = resolve({"env": args.env}), []
     for seed in args.seeds:
         folder = args.results / f"{args.env}_{seed}"
         run = train(
             env=args.env,
+            env_kwargs=json.dumps(kwargs),
             seed=seed,
             train_dir=args.results,
             experiment=folder.name,
@@ -49,7 +53,7 @@ def main() -> None:
             policies.append((seed, folder, *last_milestone(run, args.seconds)))
         policies.append((seed, folder, curve.frames[-1], curve.seconds[-1], None))
     print(hardware(), table(HEADER, []), sep="\n", flush=True)
-    player = StockPlayer(args.env, config.env.pipeline)
+    player = StockPlayer(args.env, config.env.pipeline, args.vel_damping)
     for seed, folder, frames, seconds, checkpoint in policies:
         play = player.play(folder, checkpoint=checkpoint)
         print_row([str(seed), frames, seconds, play.returns.mean(), play.lengths.mean()])

@@ -53,9 +53,11 @@ class Play:
 
 
 class StockPlayer:
-    def __init__(self, name: str, pipeline: str) -> None:
+    def __init__(self, name: str, pipeline: str, vel_damping: float | None = None) -> None:
         with quiet():
             self.env = import_brax_envs().get_environment(name, backend=pipeline)
+        if vel_damping is not None:
+            self.env.sys = self.env.sys.replace(vel_damping=vel_damping)
         self._reset, self._step = (jax.jit(jax.vmap(f)) for f in (self.env.reset, self.env.step))
 
     def play(
