@@ -1,4 +1,4 @@
-"""Trains with the default command on several seeds, and plays the policies in stock Brax.
+"""Trains with the tuned preset on several seeds, and plays the policies in stock Brax.
 
 Each seed is played as it was when its `--seconds` were up, start-up included, and at its end. The
 runs stay in `--results`, for `benchmarks.curves`.
@@ -27,6 +27,7 @@ def last_milestone(run: Command, seconds: float) -> tuple[int, float, Path]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="walker2d")
+    parser.add_argument("--pipeline", help="default: the env's")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--frames", type=float, default=100e6)
     parser.add_argument("--seconds", type=float, default=300)
@@ -34,11 +35,13 @@ def main() -> None:
     parser.add_argument("--vel_damping", type=float, help="0 mends walker2d and hopper")
     args = parser.parse_args()
     kwargs = {} if args.vel_damping is None else {"vel_damping": args.vel_damping}
-    config, policies = resolve({"env": args.env}), []
+    env = {"env": args.env} | ({"pipeline": args.pipeline} if args.pipeline else {})
+    damping = [f"vel_damping_{x:g}" for x in kwargs.values()]
+    config, name, policies = resolve(env), "_".join([*env.values(), *damping]), []
     for seed in args.seeds:
-        folder = args.results / f"{args.env}_{seed}"
+        folder = args.results / f"{name}_{seed}"
         run = train(
-            env=args.env,
+            **env,
             env_kwargs=json.dumps(kwargs),
             seed=seed,
             train_dir=args.results,
@@ -48,7 +51,7 @@ def main() -> None:
             save_milestones_sec=5,
         ).succeed()
         curve = training_curve(run, folder)
-        curve.save(args.results, args.env, f"sf_brax_{seed}")
+        curve.save(args.results, name, f"sf_brax_{seed}")
         if curve.seconds[-1] > args.seconds:
             policies.append((seed, folder, *last_milestone(run, args.seconds)))
         policies.append((seed, folder, curve.frames[-1], curve.seconds[-1], None))

@@ -63,6 +63,11 @@ def _lead(request: Request, peers: Peers) -> Outcome:
         if request.watcher:
             listener = Listeners([request.watcher, listener])
         log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)
+        if config.env.spec.gains_speed_in_flight:
+            log.info(
+                "Brax's %s gains speed in mid-air. For a true gait, start a run on --pipeline=mjx.",
+                config.env.spec,
+            )
         for path in dict.fromkeys(policy.found.path for policy in plan.policies if policy.found):
             log.info("Loading state from checkpoint %s...", path)
         resumed = [policy.resumed for policy in plan.policies]

@@ -96,6 +96,13 @@ class EnvSpec:
         return env_names.is_gymnasium(self.name)
 
     @property
+    def gains_speed_in_flight(self) -> bool:
+        """Brax's models of these two have a `vel_damping` of the wrong sign."""
+        if self.name not in ("hopper", "walker2d") or self.pipeline not in ("spring", "positional"):
+            return False
+        return "vel_damping" not in self.kwargs  # whoever sets it knows
+
+    @property
     def short_name(self) -> str:
         return env_names.short_name(self.name)
 

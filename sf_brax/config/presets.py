@@ -49,6 +49,17 @@ _TUNED: dict[str, dict[str, Any]] = {
     | {"lr_schedule_kl_threshold": 0.03},
     "walker2d": _LONG,
 }
+# MuJoCo's physics costs more than learning, so fewer agents make more updates from its frames.
+_ON_MJX: dict[str, Any] = _LONG | {
+    "env_agents": 512,
+    "num_epochs": 4,
+    "num_batches_per_epoch": 16,
+    "batch_size": 2048,
+    "gamma": 0.995,
+    "gae_lambda": 0.95,
+    "initial_stddev": 0.7,
+}
+_TUNED_BY_PIPELINE = {("hopper", "mjx"): _ON_MJX, ("walker2d", "mjx"): _ON_MJX}
 # Python steps these one by one, so frames are dear, and each is trained on many times.
 _GYMNASIUM_SIZES: dict[str, Any] = {"env_agents": 16, "episode_length": OWN_TIME_LIMIT}
 _GYMNASIUM: dict[str, Any] = {
@@ -83,11 +94,11 @@ def default_pipeline(env: str) -> str:
     return _PIPELINES.get(env, "positional")
 
 
-def preset_values(preset: str, env: str) -> dict[str, Any]:
+def preset_values(preset: str, env: str, pipeline: str) -> dict[str, Any]:
     if playground.is_env(env):
         return playground.preset_values(preset, env)
     if env_names.is_gymnasium(env):
         return _GYMNASIUM_SIZES | ({} if preset == "reference" else _GYMNASIUM)
-    return dict(
-        _REFERENCE_BY_ENV.get(env, {}) if preset == "reference" else _TUNED.get(env, _SHORT)
-    )
+    if preset == "reference":
+        return dict(_REFERENCE_BY_ENV.get(env, {}))
+    return dict(_TUNED_BY_PIPELINE.get((env, pipeline)) or _TUNED.get(env, _SHORT))

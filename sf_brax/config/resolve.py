@@ -115,8 +115,8 @@ def resolve(typed: Values, saved: Saved | None = None) -> Config:
     env = explicit["env"]
     check_env_name(env)
     values = {name: option.default for name, option in OPTIONS.items()}
-    values["pipeline"] = default_pipeline(env)
-    values |= preset_values(explicit.get("preset", values["preset"]), env) | explicit
+    values["pipeline"] = pipeline = explicit.get("pipeline", default_pipeline(env))
+    values |= preset_values(explicit.get("preset", values["preset"]), env, pipeline) | explicit
     if env_names.names_code(env):
         values.update(env=env_names.anchored(env), env_folder=_env_folder(typed, explicit))
     if values["seed"] is None:

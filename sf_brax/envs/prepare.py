@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sf_brax.config import playground
-from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.env_spec import BRAX_PIPELINES, EnvSpec
 from sf_brax.envs.brax_source import import_brax_envs
 from sf_brax.envs.own import files as own_files
 from sf_brax.envs.playground import source as playground_source
@@ -36,7 +36,7 @@ def _brax_sources() -> list[Path]:
         return []
     root = Path(found.origin).parent
     patterns = ["*.py", "envs/assets/*.xml"]
-    patterns += [f"{part}/*.py" for part in ("envs", "io", "spring", "positional", "generalized")]
+    patterns += [f"{part}/*.py" for part in ("envs", "io", *BRAX_PIPELINES)]
     return [path for pattern in patterns for path in root.glob(pattern)]
 
 

@@ -127,13 +127,13 @@ def make_env(
     except AttributeError:
         raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
     check_env_name(name)
-    preset = preset_values("tuned", name)
+    pipeline = pipeline or default_pipeline(name)
+    preset = preset_values("tuned", name, pipeline)
     length, repeat = (
         _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
         for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
     )
     folder = os.getcwd() if env_names.names_code(name) else ""
-    pipeline = pipeline or default_pipeline(name)
     envs = open_envs(
         EnvSpec(env_names.anchored(name), pipeline, repeat, kwargs_json, folder=folder),
         _checked("engine", "env_engine", engine),
