@@ -37,6 +37,7 @@ def test_a_run_leaves_sample_factorys_log_files_and_tags(train, tmp_path):
         assert re.match(rf"{prefix}|\s*\w+: \d+\.\d{{4}}", line), "noise from elsewhere"
     wanted = [FPS_LINE, r"Avg episode reward: \[\(0, '-?\d+\.\d{3}'\)\]", "Engine: fused"]
     wanted += [r"Collected \{0: \d+\}, FPS: \d+\.\d\n", r"Saving new best policy, reward=-?\d"]
+    wanted += ["walker2d on positional gains speed in mid-air.*--pipeline=mjx"]
     wanted += [f"{title} profile tree view:" for title in ("Batcher 0", "Learner 0", "Runner")]
     for name in COMPONENTS:
         wanted += [

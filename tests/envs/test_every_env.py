@@ -30,7 +30,7 @@ def specs():
             yield case(
                 name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE
             )
-    for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper"):
+    for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper", "walker2d"):
         yield case(name, "mjx", quick=name == "CartpoleBalance")
 
 
