@@ -78,8 +78,10 @@ def gait(model: Any, poses: np.ndarray, dt: float) -> Gait:
 
 
 def played_gait(player: StockPlayer, run: Path) -> Gait:
-    play = player.play(run, agents=1, keep_states=True)
-    poses = np.array([state.q for state in play.states[: int(play.lengths[0])]])
+    """That of the episode with the median return: a single one may end in an early fall."""
+    play = player.play(run)
+    agent = play.returns.argsort()[len(play.returns) // 2]
+    poses = play.poses[: int(play.lengths[agent]), agent]
     return gait(player.env.sys.mj_model, poses, float(player.env.dt))
 
 

@@ -49,7 +49,7 @@ class NumpyPolicy:
 class Play:
     returns: np.ndarray  # of each agent's first episode
     lengths: np.ndarray
-    states: list  # the first agent's physics state at each step
+    poses: np.ndarray  # joint positions, [step, agent, joint]
 
 
 class StockPlayer:
@@ -60,12 +60,10 @@ class StockPlayer:
             self.env.sys = self.env.sys.replace(vel_damping=vel_damping)
         self._reset, self._step = (jax.jit(jax.vmap(f)) for f in (self.env.reset, self.env.step))
 
-    def play(
-        self, run: Path, agents: int = 64, keep_states: bool = False, checkpoint: Path | None = None
-    ) -> Play:
+    def play(self, run: Path, agents: int = 64, checkpoint: Path | None = None) -> Play:
         """The latest checkpoint, unless one is given. Actions are sampled, as in training."""
         policy = NumpyPolicy(run, checkpoint)
-        random, states = np.random.default_rng(0), []
+        random, poses = np.random.default_rng(0), []
         returns, lengths, alive = np.zeros(agents), np.zeros(agents), np.ones(agents, bool)
         with quiet():
             state = self._reset(jax.random.split(jax.random.PRNGKey(0), agents))
@@ -75,6 +73,5 @@ class StockPlayer:
                 returns += np.where(alive, state.reward, 0)
                 lengths += alive
                 alive &= np.asarray(state.done) == 0
-                if keep_states:
-                    states.append(jax.tree.map(lambda x: np.asarray(x)[0], state.pipeline_state))
-        return Play(returns, lengths, states)
+                poses.append(np.asarray(state.pipeline_state.q))
+        return Play(returns, lengths, np.array(poses))
