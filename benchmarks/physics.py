@@ -20,6 +20,7 @@ from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.fuse import build_entries
 from sf_brax.envs.fused import FusedEnvs, step_errors
 from sf_brax.envs.prepare import kernel_key, prepare
+from sf_brax.envs.xla_options import QUICK_TO_COMPILE
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel import cache
@@ -50,7 +51,7 @@ def steps_per_second(step: Callable[[], object], seconds: float) -> float:
 def stock_rate(env, actions: np.ndarray, seconds: float) -> float:
     keys = jax.random.split(jax.random.PRNGKey(0), STARTS)
     reset = jax.jit(jax.vmap(env.reset)).lower(keys)
-    state = reset.compile({"xla_backend_optimization_level": 0})(keys)  # it is not timed
+    state = reset.compile(dict(QUICK_TO_COMPILE))(keys)  # it is not timed
     state = jax.tree.map(lambda x: np.repeat(x, AGENTS // STARTS, 0), jax.device_get(state))
     state = jax.device_put(state)
     step, cycle = jax.jit(jax.vmap(env.step)), itertools.cycle(actions)

@@ -14,6 +14,7 @@ import numpy.typing as npt
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.shape import KEY_FIELDS
+from sf_brax.envs.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten
@@ -64,7 +65,7 @@ def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, li
 
 def _record(lowered: Any, agent: Agent) -> Record:
     """Steps of stock Brax under random actions: falls, contacts, joint limits and resets."""
-    step_batch = lowered.compile({"xla_backend_optimization_level": 0})
+    step_batch = lowered.compile(dict(QUICK_TO_COMPILE))
     random, fields = np.random.default_rng(0), agent.shape.state_fields
     words = np.zeros((len(fields), _RECORDED_AGENTS), np.int32)
     keys = random.integers(-(2**31), 2**31, (2, _RECORDED_AGENTS))
@@ -101,7 +102,7 @@ def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
     sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
     examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
     with quiet(), ThreadPoolExecutor(1) as pool:
-        lowered = jax.jit(agent.step_batch).lower(np.zeros(2, np.int32), *examples)
+        lowered = lower(agent.step_batch, np.zeros(2, np.int32), *examples)
         recording = pool.submit(_record, lowered, agent)
         program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
         binaries = [compile_program(program, target) for target in targets]

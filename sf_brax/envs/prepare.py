@@ -42,7 +42,7 @@ def _brax_sources() -> list[Path]:
 
 def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
     """`read` is the files of a user's env. By default, those that it read when last compiled."""
-    ours = ("agent.py", "brax_source.py", "fuse.py", "old_clip.py", "shape.py")
+    ours = ("agent.py", "brax_source.py", "fuse.py", "old_clip.py", "shape.py", "xla_options.py")
     sources = [*(Path(__file__).with_name(name) for name in ours), *_brax_sources()]
     if playground.is_env(spec.name):
         sources += playground_source.source_files(spec)

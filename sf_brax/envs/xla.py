@@ -16,6 +16,7 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.prepare import announce
+from sf_brax.envs.xla_options import lower
 from sf_brax.kernel.cache import cache_folder
 from sf_brax.kernel.target import host_cpu
 
@@ -56,7 +57,7 @@ class XlaEnvs(EnvBatch):
         announce(f"Compiling {agent.spec} with XLA...")
         examples = (self.controls, self.state, self.rows(agent.shape.action_size))
         with quiet(), cached_on_disk():
-            self._step = jax.jit(agent.step_batch).lower(*map(self._lend, examples)).compile()
+            self._step = lower(agent.step_batch, *map(self._lend, examples)).compile()
 
     def _lend(self, tensor: Tensor) -> Any:
         # A copy, since XLA needs an alignment that a row of a slot may lack.

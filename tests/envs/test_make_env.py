@@ -16,6 +16,7 @@ from sf_brax.envs import create
 from sf_brax.envs.brax_source import import_brax_envs, load_env
 from sf_brax.envs.prepare import prepare
 from sf_brax.kernel import flatten
+from tests.kernel.compare import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -30,8 +31,8 @@ def start_keys(seed, agents, episode):
 def test_walker2d_follows_stock_brax_through_contacts_and_joint_limits():
     agents, env = 33, sf_brax.make_env("walker2d", 33, device="cpu")
     stock = import_brax_envs().get_environment("walker2d", backend="positional")
-    state = jax.jit(jax.vmap(stock.reset))(start_keys(5, agents, 0))
-    step, random = jax.jit(jax.vmap(stock.step)), np.random.default_rng(0)
+    state = oracle(jax.vmap(stock.reset))(start_keys(5, agents, 0))
+    step, random = oracle(jax.vmap(stock.step)), np.random.default_rng(0)
     np.testing.assert_allclose(env.reset(seed=5)[0], state.obs, atol=1e-5)
     lowest, knee = [], []
     for _ in range(16):
@@ -61,7 +62,7 @@ def test_episodes_end_as_in_brax_and_start_afresh(engine):
         n_frames=5,
         **settings,
     )
-    reset, step = jax.jit(jax.vmap(stock.reset)), jax.jit(jax.vmap(stock.step))
+    reset, step = oracle(jax.vmap(stock.reset)), oracle(jax.vmap(stock.step))
     assert isinstance(env, gymnasium.vector.VectorEnv)
     assert env.engine == engine
     assert env.reset(seed=1)[0].numpy() in env.observation_space

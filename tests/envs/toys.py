@@ -29,6 +29,15 @@ class Homing:
         return Spot(place, -jnp.sum(place**2), jnp.abs(place).max() > 1.5)
 
 
+class Factorises(Homing):
+    """Its three calls of LAPACK are independent, so XLA may run them at once. Its reward is 6."""
+
+    def step(self, state, action):
+        mass = (1 + action[0]) * jnp.eye(16)
+        roots = [jnp.linalg.cholesky(mass + k * jnp.eye(16))[0, 0] for k in (0, 3, 8)]
+        return state._replace(reward=sum(roots))
+
+
 def _stepping(change):
     class Broken(Homing):
         def step(self, state, action):

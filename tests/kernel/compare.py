@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
+from sf_brax.envs.xla_options import QUICK_TO_COMPILE
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.flatten import flatten
 from sf_brax.kernel.launch import load
@@ -41,8 +42,12 @@ def in_kernel(f, x, width=None):
     return y[:, :-3].numpy()
 
 
+def oracle(f):
+    return jax.jit(f, compiler_options=dict(QUICK_TO_COMPILE))
+
+
 def in_jax(f, x):
-    return np.asarray(jax.jit(jax.vmap(flat(f), 1, 1))(x))
+    return np.asarray(oracle(jax.vmap(flat(f), 1, 1))(x))
 
 
 def normal(rows, lanes=37, seed=0):

@@ -18,6 +18,7 @@ from sf_brax.envs.playground.adapter import PlaygroundEnv
 from sf_brax.envs.shape import KEY_FIELDS, Outcome
 from sf_brax.envs.xla import XlaEnvs
 from sf_brax.errors import UsageError
+from tests.kernel.compare import oracle
 
 CPU, AGENTS, LENGTH, REPEAT = torch.device("cpu"), 20, 12, 3
 
@@ -87,7 +88,7 @@ def check_an_episode(ours, env, randomiser, length, repeat, tolerance):
         randomiser = functools.partial(randomiser, rng=model_keys)
     theirs = wrapper.wrap_for_brax_training(env, length, repeat, randomiser).env  # no auto-reset
     close = functools.partial(np.testing.assert_allclose, rtol=tolerance, atol=tolerance)
-    state, step = jax.jit(theirs.reset)(keys), jax.jit(theirs.step)
+    state, step = oracle(theirs.reset)(keys), oracle(theirs.step)
     close(obs, joined(state.obs))
     for _ in range(length // repeat):
         actions = random.uniform(-1, 1, size).astype(np.float32)
