@@ -194,7 +194,7 @@ def test_bad_code_is_refused_before_anything_is_written(train, tmp_path):
 def test_a_download_asks_for_the_code_that_it_lacks(train, call, tmp_path):
     train(train_for_env_steps=0, **OWN).succeed()
     config = tmp_path / "walker2d" / "config.json"
-    config.write_text(json.dumps(safe_config(config.read_bytes())))
+    config.write_text(json.dumps(safe_config(config.read_bytes(), {})))
     assert "own class, 'Residual': pass --custom_encoder" in call(enjoy, code=2)
     refused = train(train_for_env_steps=FRAMES)
     assert refused.wait() == 2 and "pass --custom_encoder" in refused.log

@@ -49,15 +49,27 @@ def ends_in_brax(system, x):
     return np.array(ends)
 
 
+def links_at_start(spec, system, state):
+    """A reset's noise leaves a free joint's quaternion off unit length, which stretches the robot
+    in Brax's `x` until the first step. A robot drawn from its joint positions stays rigid.
+    """
+    from brax import kinematics
+
+    if spec.pipeline != "generalized" or system.link_types[0] != "f":
+        return state.x
+    q = np.array(state.q)
+    q[3:7] /= np.linalg.norm(q[3:7])
+    return jax.jit(lambda q: kinematics.forward(system, q, state.qd)[0])(q)
+
+
 def check_start(spec, rows_of):
     agent, key = Agent(spec), np.array([3, 4], np.uint32)
     state = agent._start(key)
     rows = rows_of(agent)
     fields, words = np.array(agent.shape.state_fields)[rows], np.array(agent._pack(state))[rows]
     (pose,) = scene_of(spec).poses(fields, words[None])
-    np.testing.assert_allclose(
-        pose, ends_in_brax(agent.env.sys, state.env.pipeline_state.x), atol=1e-5
-    )
+    links = links_at_start(spec, agent.env.sys, state.env.pipeline_state)
+    np.testing.assert_allclose(pose, ends_in_brax(agent.env.sys, links), atol=1e-5)
     assert np.abs(pose - at_rest(scene_of(spec))).max() > 1e-4
 
 
