@@ -15,8 +15,10 @@ TINY |= {"num_threads": 1, "diagnostics": False}
 def made(tmp_path_factory):
     """A folder with a run that has checkpoints of three ages, and its recording in `data`."""
     folder = tmp_path_factory.mktemp("made")
-    flags = SMALL | {"serial_mode": True, "save_every_sec": 1e-3, "keep_checkpoints": 3}
-    train(**flags, train_dir=folder, train_for_env_steps=1000).succeed()
+    flags = SMALL | {"serial_mode": True, "keep_checkpoints": 3, "train_dir": folder}
+    # Only a run's last checkpoint is certain: a busy writer skips to the newest snapshot.
+    for frames in (300, 700, 1100):  # one update of 384 frames each
+        train(**flags, train_for_env_steps=frames).succeed()
     flags = RECORDING | {"train_dir": folder, "output": folder / "data"}
     Command("sf_brax.world_model record", flags).succeed()
     return folder
