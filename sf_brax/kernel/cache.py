@@ -6,6 +6,7 @@ folder of such files named by the first digest alone.
 """
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import io
@@ -25,6 +26,7 @@ import numpy.typing as npt
 from sf_brax.files import write_atomically
 from sf_brax.kernel.binary import Binary
 from sf_brax.kernel.program import Buffer
+from sf_brax.kernel.sources import digests
 from sf_brax.kernel.target import Target
 
 log = logging.getLogger(__name__)
@@ -59,11 +61,14 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _version(package: str) -> str | None:
+@functools.cache  # a process keeps the library that it has loaded
+def _release(package: str) -> str | None:
+    """A digest of the text that holds its version. Parsing that takes several times longer."""
     try:
-        return importlib.metadata.version(package)
+        found = importlib.metadata.distribution(package)
     except importlib.metadata.PackageNotFoundError:
         return None
+    return hashlib.sha256((found.read_text("METADATA") or found.version).encode()).hexdigest()
 
 
 def cache_folder() -> Path:
@@ -77,7 +82,7 @@ class Key:
     name: str
     identity: object  # its repr says what the kernel computes
     target: Target
-    sources: Iterable[Path]
+    sources: Iterable[Path]  # the modules that build it, and data; our imports are followed
     packages: tuple[str, ...] = ()
 
     def bundle_name(self) -> str:
@@ -86,9 +91,9 @@ class Key:
         )
 
     def path(self) -> Path:
-        files = sorted([*Path(__file__).parent.glob("*.py"), *self.sources])
-        sources = sorted(hashlib.sha256(file.read_bytes()).digest() for file in files)
-        versions = [_version(package) for package in ("llvmlite", *self.packages)]
+        files = digests([Path(__file__), *self.sources])
+        sources = sorted((os.path.basename(name), digest) for name, digest in files.items())
+        versions = [_release(package) for package in ("llvmlite", *self.packages)]
         build = _digest(self.target, sources, versions)
         return cache_folder() / f"{self.name}-{_digest(self.identity)}-{build}.npz"
 

@@ -37,7 +37,8 @@ class Arm(Homing):
             return state._replace(reward=jnp.float32(GAIN * MASS + float(file.read())))
 """,
     "bonus.txt": "0",
-    "models/scene.xml": '<mujoco><compiler meshdir="meshes"/><include file="a/arm.xml"/></mujoco>',
+    "models/scene.xml": """<mujoco><!-- my robot -- v2 -->
+<compiler meshdir="meshes"/><include file="a/arm.xml"/></mujoco>""",
     "models/a/arm.xml": """<mujoco><asset><mesh name="m" file="arm.obj"/></asset>
 <worldbody><body><joint/><geom type="mesh" mesh="m" density="6"/></body></worldbody></mujoco>""",
     "models/meshes/arm.obj": TETRAHEDRON,

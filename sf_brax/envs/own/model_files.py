@@ -1,41 +1,64 @@
 """The files that MuJoCo reads for a model. It opens them from C, where Python cannot see it."""
 
+import codecs
 import contextlib
 import functools
+import html
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
-_FOLDERS = ("assetdir", "meshdir", "texturedir")
-
-
-def _elements(text: str | bytes) -> list[ElementTree.Element]:
-    try:
-        return list(ElementTree.fromstring(text).iter())
-    except ElementTree.ParseError:
-        return []
+_FOLDERS = (b"assetdir", b"meshdir", b"texturedir")
+# MuJoCo loads much that XML parsers refuse, such as `--` in a comment or a bare `&`. So attributes
+# are searched for, and at every position: a stray quote in a comment then hides none.
+_ATTRIBUTE = re.compile(rb"""(?=\b(file\w*|%b)\s*=\s*("[^"]*"|'[^']*'))""" % b"|".join(_FOLDERS))
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);")
 
 
-def named_files(text: str | bytes, folder: Path) -> set[Path]:
+def _attributes(text: bytes) -> set[tuple[bytes, str]]:
+    """Those that name a file or a folder. One in a comment costs at most a needless compile."""
+    found = set()
+    for key, quoted in _ATTRIBUTE.findall(text):
+        value = _ENTITY.sub(lambda entity: html.unescape(entity[0]), os.fsdecode(quoted[1:-1]))
+        found |= {(key, value), (key, value.replace("\\", "/"))}
+    return found
+
+
+def _markup(path: Path) -> bytes:
+    """A file's text if it is XML, whatever its name ends in."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        start = file.read(4096)
+        if start.removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"<", b""):
+            return start + file.read()
+    return b""
+
+
+def named_files(text: bytes, folder: Path) -> set[Path]:
     """Includes, meshes, height fields and textures, wherever MuJoCo might look for each."""
-    elements, bases = _elements(text), {folder}
+    attributes, bases = _attributes(text), {folder.resolve(): folder}
     found: set[Path] = set()
     while True:
-        settings = {e.get(key, "") for e in elements if e.tag == "compiler" for key in _FOLDERS}
-        names = {v for e in elements for key, v in e.items() if key.startswith("file")}
+        settings = {value for key, value in attributes if key in _FOLDERS}
+        names = {value for key, value in attributes if key not in _FOLDERS}
         names |= {os.path.basename(name) for name in names}  # for `strippath`
         places = {
-            base / part / name for base in bases for part in ("", *settings) for name in names
+            base / part / name
+            for base in bases.values()
+            for part in ("", *settings)
+            for name in names
         }
-        if not (new := {path.resolve() for path in places if os.path.isfile(path)} - found):
+        # Links are not resolved, since one may be pointed at another file.
+        paths = {Path(os.path.normpath(place)) for place in places}
+        paths |= {place.resolve() for place in places if ".." in place.parts}
+        if not (new := set(filter(os.path.isfile, paths)) - found):
             return found
         found |= new
         for path in new:
-            if path.suffix.lower() in (".xml", ".mjcf", ".urdf"):
-                elements += _elements(path.read_bytes())
-                bases.add(path.parent)
+            if markup := _markup(path):
+                attributes |= _attributes(markup)
+                bases.setdefault(path.parent.resolve(), path.parent)
 
 
 def _of_path(name: Any) -> set[Path]:
@@ -44,14 +67,16 @@ def _of_path(name: Any) -> set[Path]:
 
 
 def _of_text(text: Any) -> set[Path]:
-    return named_files(text, Path.cwd())
+    return named_files(os.fsencode(text), Path.cwd())
 
 
 def _of_spec(spec: Any) -> set[Path]:
     """Assets that code added to an `MjSpec`."""
     assets = [*spec.meshes, *spec.hfields, *spec.textures, *spec.skins]
+    names = [asset.file for asset in assets]
+    names += [name for texture in spec.textures for name in texture.cubefiles]
     folders = [Path(spec.modelfiledir, part) for part in ("", spec.meshdir, spec.texturedir)]
-    return {(folder / asset.file).absolute() for folder in folders for asset in assets}
+    return {(folder / name).absolute() for folder in folders for name in names}
 
 
 @contextlib.contextmanager
