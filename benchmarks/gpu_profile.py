@@ -37,7 +37,14 @@ def kernel_table(specs: list[EnvSpec], agents: int = 2048) -> str:
                     envs.bind(action, obs, obs.clone(), envs.rows(envs.shape.outcome_rows))
                 )
             )
-        rows.append([spec, *envs.kernel.usage().values(), *(f"{time:.0f}" for time in times)])
+        rows.append(
+            [
+                spec,
+                envs.kernel.local_bytes,
+                envs.kernel.registers,
+                *(f"{time:.0f}" for time in times),
+            ]
+        )
     header = ["Env", "Local bytes", "Registers", *(f"µs, block {size}" for size in BLOCK_SIZES)]
     return table(header, rows)
 

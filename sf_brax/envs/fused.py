@@ -1,5 +1,7 @@
 """The fused engine: a whole step, reset included, is one kernel."""
 
+import logging
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,11 +14,14 @@ from sf_brax.errors import KernelMismatch
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.cache import Entry
-from sf_brax.kernel.launch import Kernel, load
+from sf_brax.kernel.launch import CudaKernel, Kernel, NoLocalMemory, load
+
+log = logging.getLogger(__name__)
 
 # Rounding differences grow through stiff contacts, and now and then flip a branch. So the check
 # bounds the typical step tightly, and lets a few steps differ freely.
 _TOLERANCES = {0.5: 2e-3, 0.9: 5e-2}
+_MIN_TASK_OPERATIONS = 1_000_000  # over all its agents: less is not worth waking a thread for
 
 
 def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
@@ -39,8 +44,15 @@ def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
 def checked_kernel(entry: Entry, device: torch.device) -> Kernel:
     try:
         kernel = load(entry.binary, device)
+    except NoLocalMemory as cause:
+        raise KernelMismatch(
+            f"its kernel needs {cause}. That does not depend on the number of agents. To make "
+            "room, lower --num_workers, stop other programs on the GPU, or take a larger one"
+        ) from cause
     except CudaError as cause:
         raise KernelMismatch(f"the driver refused its kernel: {cause}") from cause
+    if isinstance(kernel, CudaKernel):
+        log.info("The env's kernel has %s", kernel.describe_memory())
     errors = step_errors(kernel, entry)
     for share, tolerance in _TOLERANCES.items():
         if (error := errors.quantile(share).item()) > tolerance:
@@ -73,7 +85,9 @@ class FusedEnvs(EnvBatch):
         tensors = (self.state, action, obs, final_obs, outcome)
         if self.device.type == "cuda" or self._threads.count == 1:
             return self.kernel.bind(self.controls, *tensors)
-        size = 16 * -(-self.agents // (16 * 4 * self._threads.count))  # whole cache lines
+        share = self.agents / (4 * self._threads.count)
+        least = _MIN_TASK_OPERATIONS / self.kernel.binary.operations
+        size = 16 * math.ceil(max(share, least) / 16)  # whole cache lines
         parts = [
             self.kernel.bind(self.controls, *[tensor[:, span] for tensor in tensors])
             for span in spans(self.agents, size)

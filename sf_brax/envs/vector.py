@@ -101,7 +101,8 @@ def _checked(argument: str, setting: str, value: Any) -> Any:
 def _device(device: str | torch.device) -> torch.device:
     kind, _, index = str(device).partition(":")
     number = int(index) if index.isdigit() else 0
-    on_gpu = use_gpu(_checked("device", "device", kind.replace("cuda", "gpu")), (number,))
+    wanted = _checked("device", "device", kind.replace("cuda", "gpu"))
+    on_gpu = use_gpu(wanted, (number,), named_by="device")
     return torch.device("cuda", number) if on_gpu else torch.device("cpu")
 
 

@@ -3,15 +3,46 @@
 Everything runs in the device's primary context, which is the one that torch uses.
 """
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 from sf_brax.errors import UsageError
 
 MIN_DRIVER_VERSION = 12_000  # CUDA 12.0
-_OUT_OF_MEMORY, _NO_DEVICE = 2, 100
+_INVALID_VALUE, _OUT_OF_MEMORY, _DEVICE_UNAVAILABLE, _NO_DEVICE = 1, 2, 46, 100
 _LAZY_PEER_ACCESS = 1
+_STACK_SIZE = 0  # among a context's limits
+_JIT_ERROR_LOG, _JIT_ERROR_LOG_SIZE = 5, 6
+_LOG_BYTES = 4096
 _FUNCTION_ATTRIBUTES = {"local_bytes": 3, "registers": 4}
+
+
+class _Attribute(IntEnum):
+    MULTIPROCESSORS = 16
+    COMPUTE_MODE = 20
+    THREADS_PER_MULTIPROCESSOR = 39
+    MAJOR = 75
+    MINOR = 76
+    MPS_ENABLED = 133  # from CUDA 12.3
+
+
+class Mode(IntEnum):
+    """How many processes may use a GPU at once: any, none or one."""
+
+    SHARED = 0
+    PROHIBITED = 2
+    EXCLUSIVE = 3
+
+
+@dataclass(frozen=True)
+class Card:
+    capability: tuple[int, int]
+    resident_threads: int  # the most that it runs at once
+    mode: Mode
 
 
 class CudaError(RuntimeError):
@@ -33,17 +64,22 @@ class Driver:
         except OSError:
             raise NoGpu("no NVIDIA driver is installed (libcuda.so.1 was not found)") from None
         version = self._get(ctypes.c_int, "cuDriverGetVersion")
+        self.version = version // 1000, version % 1000 // 10  # the newest CUDA that it supports
         if version < MIN_DRIVER_VERSION:
             raise CudaError(
-                f"the NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, and "
-                "CUDA 12.0 is needed: update it to release 525 or newer"
+                f"the NVIDIA driver supports CUDA {self.version[0]}.{self.version[1]}, and "
+                "CUDA 12.0 is the least: update it to release 580 or newer"
             )
         self._call("cuInit", 0)
 
     def _call(self, name: str, *args: Any) -> None:
-        status = getattr(self._library, name)(*args)
+        self._check(name, getattr(self._library, name)(*args))
+
+    def _check(self, name: str, status: int) -> None:
         if status == _OUT_OF_MEMORY:
             raise out_of_memory(name)
+        if status == _DEVICE_UNAVAILABLE:
+            raise unavailable(name)
         if status:
             text = ctypes.c_char_p()
             self._library.cuGetErrorString(status, ctypes.byref(text))
@@ -59,17 +95,68 @@ class Driver:
     def device_count(self) -> int:
         return self._get(ctypes.c_int, "cuDeviceGetCount")
 
-    def use_device(self, index: int) -> None:
-        """Make a device current in this thread. Indices follow CUDA_VISIBLE_DEVICES."""
+    def card(self, index: int) -> Card:
+        """Opens no context, so it leaves a GPU in exclusive mode free."""
         device = self._get(ctypes.c_int, "cuDeviceGet", index)
-        context = self._get(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device)
-        self._call("cuCtxSetCurrent", ctypes.c_void_p(context))
+
+        def ask(attribute: _Attribute) -> int:
+            return self._get(ctypes.c_int, "cuDeviceGetAttribute", int(attribute), device)
+
+        mode = Mode(ask(_Attribute.COMPUTE_MODE))
+        # MPS shares an exclusive GPU out. A driver that cannot tell gets the benefit of the doubt.
+        if mode is Mode.EXCLUSIVE and (self.version < (12, 3) or ask(_Attribute.MPS_ENABLED)):
+            mode = Mode.SHARED
+        threads = ask(_Attribute.MULTIPROCESSORS) * ask(_Attribute.THREADS_PER_MULTIPROCESSOR)
+        return Card((ask(_Attribute.MAJOR), ask(_Attribute.MINOR)), threads, mode)
+
+    def context(self, index: int) -> int:
+        """Indices follow CUDA_VISIBLE_DEVICES."""
+        device = self._get(ctypes.c_int, "cuDeviceGet", index)
+        return self._get(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device)
+
+    def use_device(self, index: int) -> None:
+        """Make a device current in this thread, for torch too."""
+        self._call("cuCtxSetCurrent", ctypes.c_void_p(self.context(index)))
+
+    @contextlib.contextmanager
+    def inside(self, context: int) -> Iterator[None]:
+        """Make a context current in this thread, and then the caller's again."""
+        self._call("cuCtxPushCurrent_v2", ctypes.c_void_p(context))
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
     def load_function(self, ptx: bytes, name: str) -> int:
-        module = self._get(ctypes.c_void_p, "cuModuleLoadData", ptx)
+        """If the driver cannot assemble the PTX, the error quotes its compiler's log."""
+        log = ctypes.create_string_buffer(_LOG_BYTES)
+        options = (ctypes.c_int * 2)(_JIT_ERROR_LOG, _JIT_ERROR_LOG_SIZE)
+        values = (ctypes.c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES)
+        try:
+            module = self._get(ctypes.c_void_p, "cuModuleLoadDataEx", ptx, 2, options, values)
+        except CudaError as error:
+            if lines := log.value.decode(errors="replace").strip().splitlines():
+                raise CudaError(f"{error}: {' | '.join(lines)}") from None
+            raise
         return self._get(
             ctypes.c_void_p, "cuModuleGetFunction", ctypes.c_void_p(module), name.encode()
         )
+
+    def reserve_local(self, size: int) -> bool:
+        """Set `size` bytes aside for every thread that the GPU can hold, if there is room.
+
+        A launch would do the same by itself, but its failure would not name the cause.
+        """
+        if size <= self._get(ctypes.c_size_t, "cuCtxGetLimit", _STACK_SIZE):
+            return True
+        status = self._library.cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(size))
+        if status in (_INVALID_VALUE, _OUT_OF_MEMORY):
+            return False
+        self._check("cuCtxSetLimit", status)
+        return True
+
+    def free_bytes(self) -> int:
+        return self._get(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
 
     def function_usage(self, function: int) -> dict[str, int]:
         """Registers per thread, and bytes of local memory, which is where registers spill."""
@@ -101,5 +188,14 @@ class Driver:
 def out_of_memory(where: str) -> UsageError:
     return UsageError(
         f"The GPU has no memory left ({where}). Lower --env_agents or --batch_size, stop other "
-        "programs on it, or choose another GPU with CUDA_VISIBLE_DEVICES."
+        "programs on it, or choose another GPU with CUDA_VISIBLE_DEVICES. If the log shows that "
+        "the env's kernel reserves much of it, lower --num_workers or pass --env_engine=xla."
+    )
+
+
+def unavailable(where: str) -> UsageError:
+    return UsageError(
+        f"The GPU is busy or unavailable ({where}). In exclusive mode it serves one process: stop "
+        "other programs on it and pass --serial_mode, or choose another GPU with "
+        "CUDA_VISIBLE_DEVICES."
     )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sf_brax.hardware.cuda import Driver
+from sf_brax.hardware.cuda import CudaError, Driver
 from sf_brax.kernel.binary import Binary
 from sf_brax.kernel.native import NativeCall, load_code
 
@@ -68,26 +68,45 @@ class CpuKernel(Kernel):
         return NativeCall(self._address, (ctypes.addressof(words), 0, lanes), (self._owner, words))
 
 
+class NoLocalMemory(CudaError):
+    """The GPU has no room for what a kernel's threads keep outside their registers."""
+
+
 class CudaKernel(Kernel):
-    """Queues work on torch's current stream, so a CUDA graph can capture it."""
+    """Queues work on torch's current stream, so a CUDA graph can capture it.
+
+    It runs on its own GPU whichever is current, and leaves the current one as it is.
+    """
 
     def __init__(self, binary: Binary, device: torch.device) -> None:
         super().__init__(binary, device)
-        self._driver = Driver()
-        self._driver.use_device(device.index)
-        self._function = self._driver.load_function(binary.code, "run")
+        self._driver = driver = Driver()
+        self._context = driver.context(device.index)
+        with driver.inside(self._context):
+            self._function = driver.load_function(binary.code, "run")
+            usage = driver.function_usage(self._function)
+            self.registers = usage["registers"]
+            self.local_bytes = max(usage["local_bytes"], binary.scratch_bytes)  # of one thread
+            self.reserved_bytes = self.local_bytes * driver.card(device.index).resident_threads
+            if not driver.reserve_local(self.local_bytes):
+                free = driver.free_bytes() / 1e9
+                raise NoLocalMemory(f"{self.describe_memory()}, and {free:,.1f} GB is free")
         # A long kernel on few lanes is limited by latency: one warp a block spreads it widest.
         self.block_size = 32 if binary.operations > 2000 else 256
 
-    def usage(self) -> dict[str, int]:
-        return self._driver.function_usage(self._function)
+    def describe_memory(self) -> str:
+        return (
+            f"{self.local_bytes / 1024:,.1f} KB of local memory per thread, for which each "
+            f"process reserves {self.reserved_bytes / 1e9:,.1f} GB of the GPU"
+        )
 
     def _launcher(self, tensors: tuple[Tensor, ...], lanes: int) -> Launch:
         words, threads = _words(tensors, lanes), self.block_size
 
         def launch() -> None:
             stream = torch.cuda.current_stream(self.device).cuda_stream
-            self._driver.launch(self._function, -(-lanes // threads), threads, stream, words)
+            with self._driver.inside(self._context):
+                self._driver.launch(self._function, -(-lanes // threads), threads, stream, words)
 
         return launch
 

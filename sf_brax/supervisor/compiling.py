@@ -28,7 +28,8 @@ def prepared_env(
     seat = Seat("compiler", (entry.COMPILER,))
     generation = Generation([seat], plan.config.report.heartbeat_reporting_interval)
     try:
-        generation.spawn(seat, entry.compile_env, spec, engine, target)
+        _, gpu = plan.share(0)
+        generation.spawn(seat, entry.compile_env, spec, engine, target, gpu)
         while go_on():
             for message in generation.poll():
                 match message:

@@ -17,12 +17,13 @@ from sf_brax.config.settings import Config, ModelSettings
 from sf_brax.config.validate import validate
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
-from sf_brax.hardware.devices import nth_gpu, use_gpu
+from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
 from sf_brax.hardware.limits import usable_cores, usable_memory
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.recorder import Claim
+from sf_brax.supervisor import gpu_sharing
 from sf_brax.supervisor.vetting import model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
@@ -79,11 +80,21 @@ class Plan:
     def share(self, policy: int) -> tuple[int, str | None]:
         """A policy's cores, and its GPU if the machine's are shared out among ranks or policies."""
         cores = self.rank.cores(usable_cores()) if self.rank else usable_cores()
+        index = self._own_gpu(policy)
+        return -(-cores // len(self.policies)), None if index is None else nth_gpu(index)
+
+    def _own_gpu(self, policy: int) -> int | None:
         shared = self.rank is not None or len(self.policies) > 1
-        gpu = None
-        if self.on_gpu and shared and not any(self.config.placement.actor_worker_gpus):
-            gpu = nth_gpu(self.rank.local_index if self.rank else policy)
-        return -(-cores // len(self.policies)), gpu
+        if not (self.on_gpu and shared) or any(self.config.placement.actor_worker_gpus):
+            return None
+        return (self.rank.local_index if self.rank else policy) % gpu_count()
+
+    def check_gpus(self) -> None:
+        if self.rank:
+            gpu_sharing.check_ranks(self.rank)
+        gpu_sharing.check_exclusive(
+            [(each.config.placement, self._own_gpu(each.policy) or 0) for each in self.policies]
+        )
 
 
 def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
@@ -164,6 +175,12 @@ def _policies(typed: Mapping[str, Any], saved: Saved | None) -> tuple[Config, li
 def _on_this_machine(config: Config, rank: Rank | None, policies: list[PolicyPlan]) -> Plan:
     on_gpu = use_gpu(config.placement.device, config.placement.actor_worker_gpus)
     plan = Plan(config, on_gpu, rank, tuple(policies))
+    if on_gpu:
+        plan.check_gpus()
+    elif config.env.pipeline == "warp":
+        raise UsageError(
+            "--pipeline=warp needs an NVIDIA GPU, and this run is on the CPU. Use --pipeline=mjx."
+        )
     plan.check_memory(_SMALLEST_ENV)
     return plan
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from sf_brax.algo.ranks import Ranks
-from sf_brax.errors import RankLost
+from sf_brax.errors import RankLost, UsageError
 from sf_brax.workers.job import Team
 
 _TIMEOUT = timedelta(days=1)  # the supervisors notice a lost rank, and end this process
@@ -66,6 +66,22 @@ def _wait(done: threading.Event, go_on: Callable[[], bool]) -> bool:
     return True
 
 
+def _check_devices(gpus: list[str]) -> None:
+    """Takes the UUID of each rank's GPU, which is empty on the CPU."""
+    if any(gpus) and not all(gpus):
+        raise UsageError(
+            f"Rank {gpus.index('')} runs on the CPU, and others on GPUs. Pass --device=gpu to "
+            "hear why, or --device=cpu."
+        )
+    for index, gpu in enumerate(gpus):
+        if gpu and gpu in gpus[:index]:
+            raise UsageError(
+                f"Ranks {gpus.index(gpu)} and {index} have the same GPU, and NCCL needs one for "
+                "each rank. Start no more tasks on a machine than it has GPUs, leave "
+                "--actor_worker_gpus at 0, or pass --device=cpu."
+            )
+
+
 class Collective(Ranks):
     def __init__(self, team: Team, on_gpu: bool, beat: Callable[[], None]) -> None:
         rank, self.count = team.rank, team.rank.count
@@ -74,13 +90,16 @@ class Collective(Ranks):
         self.meetings = 0
         if interface := _interface_towards(rank.address, rank.port):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        gpu = str(torch.cuda.get_device_properties(0).uuid) if on_gpu else ""
         with _blaming_the_network(), _starting_patient_threads():
             connection = distributed.TCPStore(rank.address, rank.port, timeout=_TIMEOUT)
             store = distributed.PrefixStore(team.prefix, connection)
+            store.set(f"gpu{rank.index}", gpu)
             store.add("arrived", 1)
             while store.add("arrived", 0) < rank.count:
                 beat()  # a rank that never comes is for its own supervisor to report
                 time.sleep(_BEAT_SECONDS)
+            _check_devices([store.get(f"gpu{k}").decode() for k in range(rank.count)])
             distributed.init_process_group(
                 "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
                 store=store,

@@ -20,7 +20,7 @@ from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
-from sf_brax.hardware.cuda import out_of_memory
+from sf_brax.hardware.cuda import out_of_memory, unavailable
 from sf_brax.kernel.target import Target
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Phase, busiest
@@ -40,8 +40,14 @@ _CAUSES = {
 }
 
 
-def compile_env(channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target) -> None:
-    os.environ["JAX_PLATFORMS"] = "cpu"
+def compile_env(
+    channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target, gpu: str | None
+) -> None:
+    """Only Warp needs the GPU to load. `gpu` is this run's share of the visible ones."""
+    if not (spec.pipeline == "warp" and target.is_cuda):
+        os.environ["JAX_PLATFORMS"] = "cpu"
+    elif gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     board.heartbeat(COMPILER).enter(Phase.COMPILING)
     channel.send(prepare(spec, engine, target, channel.send))
 
@@ -108,6 +114,8 @@ def _explain(error: BaseException, who: str) -> Failure:
         "CUBLAS_STATUS_ALLOC_FAILED" in text
     ):
         return Failure(Cause.USAGE, str(out_of_memory(f"in {who}")))
+    if "busy or unavailable" in text:
+        return Failure(Cause.USAGE, str(unavailable(f"in {who}")))
     short = isinstance(error, MemoryError) or "can't allocate memory" in text
     short = short or (isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.ENOSPC))
     what = "ran out of memory (try fewer --env_agents)" if short else "failed"

@@ -29,7 +29,6 @@ from sf_brax.workers.shared_file import SharedFile
 from sf_brax.workers.slots import Arena
 
 _TICK_SECONDS = 0.05
-_MAX_THREADS = 16  # beyond this, threads mostly wait for the GIL between their native calls
 
 
 def connections(roster: Roster) -> list[tuple[str, str, str, str]]:
@@ -101,7 +100,7 @@ class _Clock(EventLoopObject):  # type: ignore[misc]
 def _threads(job: Job, seat: Seat) -> Threads:
     placement = job.config.placement
     shared_by = 1 if job.roster.learner in seat.components else placement.num_workers
-    count = placement.num_threads or min(-(-job.cores // shared_by), _MAX_THREADS)
+    count = placement.num_threads or -(-job.cores // shared_by)
     steady = placement.serial_mode or not placement.async_rl
 
     def setup() -> None:

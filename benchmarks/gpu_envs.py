@@ -1,0 +1,22 @@
+"""The envs that the GPU check covers. This imports neither JAX nor torch."""
+
+import os
+from pathlib import Path
+
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.resolve import resolve
+
+ROBOT = "Go1JoystickFlatTerrain"
+LIST_FILE = "envs.txt"  # beside a bundle's kernels
+
+
+def spec_of(name: str) -> EnvSpec:
+    """`NAME` or `NAME:PIPELINE`, as training with its preset would have it."""
+    env, _, pipeline = name.partition(":")
+    return resolve({"env": env} | ({"pipeline": pipeline} if pipeline else {})).env.spec
+
+
+def bundled() -> list[str]:
+    """The envs with a ready kernel. Outside a bundle, the one that compiles in a moment."""
+    folder = os.environ.get("SF_BRAX_BUNDLE")
+    return Path(folder, LIST_FILE).read_text().split() if folder else ["walker2d"]

@@ -1,0 +1,15 @@
+import ctypes
+
+import pytest
+
+from sf_brax.hardware import devices
+from tests.cuda.driver import StandIn
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """The stand-in driver, beside a torch for CUDA 13."""
+    monkeypatch.setattr(ctypes, "CDLL", (stand_in := StandIn()).opener())
+    monkeypatch.setattr(devices, "torch_cuda", lambda: 13)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return stand_in

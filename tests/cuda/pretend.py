@@ -1,0 +1,36 @@
+"""`sf_brax.train` on the stand-in driver, whose fields the JSON in DRIVER sets.
+
+The supervisor and each process's entry take the GPU for real, and JAX claims one unless
+JAX_PLATFORMS hides it. Past its entry, a worker computes on the CPU.
+"""
+
+import ctypes
+import dataclasses
+import json
+import os
+import sys
+
+from sf_brax.hardware import devices
+from tests.cuda.driver import StandIn
+
+
+def pretend_in_worker():
+    import jax
+
+    from sf_brax.workers import wiring
+
+    run_seat = wiring.run_seat
+    wiring.run_seat = lambda channel, board, job, *rest: run_seat(
+        channel, board, dataclasses.replace(job, on_gpu=False), *rest
+    )
+    jax.default_backend = lambda: "cpu" if os.environ.get("JAX_PLATFORMS") == "cpu" else "gpu"
+
+
+if __name__ == "__main__":
+    from sf_brax.train import main
+
+    ctypes.CDLL = StandIn(**json.loads(os.environ["DRIVER"])).opener()
+    devices.torch_cuda = lambda: 13
+    sys.exit(main())
+elif __name__ == "__mp_main__":
+    pretend_in_worker()
