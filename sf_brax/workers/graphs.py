@@ -1,10 +1,13 @@
 """Runs a function on fixed buffers as one CUDA graph, once it has matched the plain call."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+
+from sf_brax.errors import UsageError
 
 log = logging.getLogger(__name__)
 _TOLERANCE = 0.02  # of the change that the plain call made
@@ -20,6 +23,38 @@ def _matches(got: Tensor, wanted: Tensor, before: Tensor) -> bool:
         return True  # packed floats and counts: whatever they affect is compared
     error, change = ((x - wanted).nan_to_num().norm() for x in (got, before))
     return bool(error <= _TOLERANCE * change) and torch.equal(got.isnan(), wanted.isnan())
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _record(graph: torch.cuda.CUDAGraph, function: Callable[[], None]) -> Exception | None:
+    """Capture the function. If that fails, clean up after torch, and return the first error.
+
+    Ending a broken capture raises an error of its own, which says only that there was an earlier
+    one. That skips torch's own cleaning up: it stays on the capture's stream, and in 2.11 its
+    allocator and its default generator go on as if they were being captured.
+    """
+    device, pool = torch.cuda.current_device(), torch.cuda.graph_pool_handle()
+    generator = torch.cuda.default_generators[device]
+    random_state, side = generator.clone_state(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    first: Exception | None = None
+    try:
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"),
+        ):
+            try:
+                function()
+            except Exception as error:
+                first = error
+    except RuntimeError as error:
+        first = first or error
+        with contextlib.suppress(RuntimeError):  # a newer torch has done it
+            torch._C._cuda_endAllocateToPool(device, pool)
+        generator.graphsafe_set_state(random_state)
+    return first
 
 
 class Graphed:
@@ -43,22 +78,28 @@ class Graphed:
         before = [tensor.clone() for tensor in self._state]
         self._function()
         wanted = [tensor.clone() for tensor in self._state]
-        try:
-            graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()  # type: ignore[no-untyped-call]
-            with (
-                torch.cuda.stream(
-                    torch.cuda.current_stream()
-                ),  # a failed capture does not restore it
-                torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"),
-            ):
-                self._function()
-            _copy(self._state, before)
-            graph.replay()
-            if not all(map(_matches, self._state, wanted, before)):
-                raise RuntimeError("its results differ from those of the plain call")
+
+        def trouble_with(run: Callable[[], None]) -> str | None:
+            try:
+                _copy(self._state, before)
+                run()
+                same = all(map(_matches, self._state, wanted, before))
+            except RuntimeError as error:
+                return _first_line(error)
+            return None if same else "its results differ from those of the plain call"
+
+        # Kept even if it fails, since torch's allocators may still point to it.
+        self._graph = graph = torch.cuda.CUDAGraph()
+        error = _record(graph, self._function)
+        cause = _first_line(error) if error else trouble_with(graph.replay)
+        if error and (damage := trouble_with(self._function)):
+            raise UsageError(
+                f"The {self._name} could not be captured as a CUDA graph ({cause}), and since then "
+                f"it fails without one too ({damage}). Try a newer torch, or --device=cpu."
+            )
+        if cause:
+            log.warning("The %s runs without a CUDA graph, more slowly: %s", self._name, cause)
+        else:
             self._run = graph.replay
             log.info("The %s runs as one CUDA graph", self._name)
-        except RuntimeError as error:
-            cause = str(error).partition("\n")[0]
-            log.warning("The %s runs without a CUDA graph, more slowly: %s", self._name, cause)
         _copy(self._state, wanted)
