@@ -21,10 +21,9 @@ def create_envs(
         from sf_brax.envs.gym.batch import GymnasiumEnvs
 
         return GymnasiumEnvs(env.spec, agents, episode_length, device)
-    from sf_brax.envs.agent import Agent
-    from sf_brax.envs.xla import XlaEnvs
+    from sf_brax.envs.xla import open_xla
 
-    return XlaEnvs(Agent(env.spec), agents, episode_length, device)
+    return open_xla(env.spec, agents, episode_length, device)
 
 
 def open_envs(

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from sf_brax.envs import jax_device
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.brax_source import quiet
 from sf_brax.envs.shape import KEY_FIELDS
@@ -95,14 +96,15 @@ def rare_collections() -> Iterator[None]:
 
 @rare_collections()
 def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
-    """A kernel for each target. XLA compiles the reference meanwhile, in a second thread."""
+    """A kernel for each target. Meanwhile a second thread records the reference, on the CPU."""
     shape, jaxpr = agent.shape, trace_step(agent)
     # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
     flat = flatten_step(agent, jaxpr) if preflight(jaxpr) > MAX_OPERATIONS else None
     sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
     examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
     with quiet(), ThreadPoolExecutor(1) as pool:
-        lowered = lower(agent.step_batch, np.zeros(2, np.int32), *examples)
+        placed = jax.device_put([np.zeros(2, np.int32), *examples], jax_device.cpu())
+        lowered = lower(agent.step_batch, *placed)
         recording = pool.submit(_record, lowered, agent)
         program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
         binaries = [compile_program(program, target) for target in targets]

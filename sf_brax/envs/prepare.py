@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sf_brax.config import playground
-from sf_brax.config.env_spec import BRAX_PIPELINES, EnvSpec
+from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.brax_source import import_brax_envs
 from sf_brax.envs.own import files as own_files
 from sf_brax.envs.playground import source as playground_source
@@ -35,22 +35,24 @@ def _brax_sources() -> list[Path]:
     if not found or not found.origin:
         return []
     root = Path(found.origin).parent
-    patterns = ["*.py", "envs/assets/*.xml"]
-    patterns += [f"{part}/*.py" for part in ("envs", "io", *BRAX_PIPELINES)]
-    return [path for pattern in patterns for path in root.glob(pattern)]
+    unused = ("training", "experimental", "test_data", "visualizer", "v1", "__pycache__")
+    parts = [part for part in root.iterdir() if part.is_dir() and part.name not in unused]
+    paths = [*root.glob("*.py"), *root.glob("envs/assets/*.xml")]
+    paths += [path for part in parts for path in part.rglob("*.py")]
+    return [path for path in paths if not path.stem.endswith("_test")]
 
 
 def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
     """`read` is the files of a user's env. By default, those that it read when last compiled."""
-    ours = ("agent.py", "brax_source.py", "fuse.py", "old_clip.py", "shape.py", "xla_options.py")
-    sources = [*(Path(__file__).with_name(name) for name in ours), *_brax_sources()]
+    sources = [Path(__file__).with_name("fuse.py"), *_brax_sources()]
     if playground.is_env(spec.name):
         sources += playground_source.source_files(spec)
-    packages = ("jax", "jaxopt", "mujoco", "mujoco-mjx")
+    packages = ("brax", "flax", "jax", "jaxlib", "jaxopt", "mujoco", "mujoco-mjx", "numpy")
     identity: object = spec
     if spec.is_own:
-        sources += Path(own_files.__file__).parent.glob("*.py")
-        identity = spec, own_files.fingerprint(own_files.recall(spec) if read is None else read)
+        read = own_files.recall(spec) if read is None else read
+        sources += [Path(name) for name in read if name.endswith(".py")]  # they may import ours
+        identity = spec, own_files.fingerprint(read)
     return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, packages)
 
 
@@ -76,6 +78,17 @@ def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
 
 
 def _build(
+    spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
+) -> PreparedEnv:
+    """On the CPU, so that what is cached does not depend on the GPU of whoever came first."""
+    import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
+    from sf_brax.envs import jax_device
+
+    with jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu()):
+        return _trace(spec, engine, target, on_shape)
+
+
+def _trace(
     spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent

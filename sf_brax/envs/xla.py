@@ -12,11 +12,14 @@ from jax.experimental.compilation_cache import compilation_cache
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
+from sf_brax.config.env_spec import EnvSpec
+from sf_brax.envs import jax_device
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.brax_source import quiet
+from sf_brax.envs.brax_source import import_brax_envs, quiet
 from sf_brax.envs.prepare import announce
 from sf_brax.envs.xla_options import lower
+from sf_brax.hardware.devices import jax_advice
 from sf_brax.kernel.cache import cache_folder
 from sf_brax.kernel.target import host_cpu
 
@@ -50,8 +53,11 @@ class XlaEnvs(EnvBatch):
     ) -> None:
         super().__init__(agent.shape, agents, episode_length, device)
         self._host = device
-        if device.type == "cuda" and jax.default_backend() != "gpu":
-            log.warning("JAX has no CUDA support here (see 'jax[cuda]'): physics runs on the CPU.")
+        if device.type == "cuda" and not jax_device.gpu(device.index):
+            log.warning(
+                "JAX has no CUDA support here: physics runs on the CPU. To change that: %s",
+                jax_advice(),
+            )
             self._host = torch.device("cpu")
         self.description = f"XLA ({self._host.type})"
         announce(f"Compiling {agent.spec} with XLA...")
@@ -62,7 +68,10 @@ class XlaEnvs(EnvBatch):
     def _lend(self, tensor: Tensor) -> Any:
         # A copy, since XLA needs an alignment that a row of a slot may lack.
         aligned = tensor.to(self._host, copy=True, memory_format=torch.contiguous_format)
-        return jax.dlpack.from_dlpack(aligned)
+        if not aligned.is_cuda:
+            return jax.dlpack.from_dlpack(aligned)
+        with torch.cuda.device(self._host):  # torch exports only from the current GPU
+            return jax.dlpack.from_dlpack(aligned)
 
     def bind(
         self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
@@ -76,3 +85,10 @@ class XlaEnvs(EnvBatch):
                 torch.cuda.current_stream(self.device).synchronize()
 
         return step
+
+
+def open_xla(spec: EnvSpec, agents: int, episode_length: int, device: torch.device) -> XlaEnvs:
+    import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
+    gpu = jax_device.gpu(device.index) if device.type == "cuda" else None
+    with jax_device.physics_on(gpu or jax_device.cpu()):
+        return XlaEnvs(Agent(spec), agents, episode_length, device)
