@@ -106,7 +106,8 @@ def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
             folders = (config_file.read(folder) for folder in found.path.absolute().parents[1:3])
             saved = next(filter(None, folders), None)
             values = saved.values if saved else {}
-            return found, {k: values[k] for k in options_of(ModelSettings) if k in values}
+            options = options_of(ModelSettings) if saved else {}
+            return found, {name: values.get(name, x.default) for name, x in options.items()}
     raise UsageError(f"--init_from={name}: there is no checkpoint in {places[0]} or {places[1]}.")
 
 
