@@ -38,12 +38,22 @@ def _quiet_mujoco() -> Iterator[None]:
         mujoco.set_mju_user_warning(previous)
 
 
+def _allow_mujoco_4() -> None:
+    """Brax checks that all geoms have the same `solmix`. From MuJoCo 4 they do, and it is gone."""
+    import mujoco
+    import numpy as np
+
+    if not hasattr(mujoco.MjModel, "geom_solmix"):  # read-only, so that no write to it is lost
+        mujoco.MjModel.geom_solmix = property(lambda model: np.broadcast_to(1.0, model.ngeom))
+
+
 def import_brax_envs() -> ModuleType:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
     with quiet():
         from brax import envs, fluid
 
     allow_old_clip(fluid)
+    _allow_mujoco_4()
     return envs  # type: ignore[no-any-return]
 
 

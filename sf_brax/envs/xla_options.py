@@ -8,9 +8,9 @@ import jax
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
-QUICK_TO_COMPILE = MappingProxyType(
-    {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-)
+# XLA refuses an option that it does not know, and lost its older, quicker emitters during 0.11.
+_OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+QUICK_TO_COMPILE = MappingProxyType({"xla_backend_optimization_level": 0, **_OLD_EMITTERS})
 
 
 def _matrix_by_matrix(primitive: Any, stock_rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,6 +26,12 @@ def _matrix_by_matrix(primitive: Any, stock_rule: Callable[..., Any]) -> Callabl
     return rule
 
 
+def _platform() -> str:
+    """Where a function will run. `jax.default_device` takes a device, or a platform's name."""
+    device = jax.config.values["jax_default_device"]
+    return str(getattr(device, "platform", device) or jax.default_backend())
+
+
 def lower(function: Callable[..., Any], *examples: Any) -> Any:
     """`jit(function).lower(*examples)`, but on the CPU each call of LAPACK takes one matrix.
 
@@ -33,7 +39,7 @@ def lower(function: Callable[..., Any], *examples: Any) -> Any:
     parts. As many calls at once as there are cores wait for ever, and MJX makes two.
     """
     traced = jax.jit(function).trace(*examples)
-    if jax.__version_info__ < (0, 10) or jax.default_backend() != "cpu":
+    if jax.__version_info__ < (0, 10) or _platform() != "cpu":
         return traced.lower()
     rules: Any = tuple(
         (primitive, _matrix_by_matrix(primitive, entry.rule))

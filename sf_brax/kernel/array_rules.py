@@ -49,6 +49,11 @@ def _iota(graph: Graph, eqn: Any) -> Array:
     return lift(graph, numbers.astype(eqn.params["dtype"]))
 
 
+def _zeros(graph: Graph, eqn: Any) -> Array:
+    aval = eqn.outvars[0].aval
+    return np.full(aval.shape, graph.const(0, kind_of(aval.dtype)), object)
+
+
 def _rows(x: Array, axes: Sequence[int]) -> Array:
     """`x` with `axes` merged into one last axis."""
     others = [axis for axis in range(x.ndim) if axis not in axes]
@@ -135,6 +140,7 @@ RULES: dict[str, Rule] = {
     "slice": _slice,
     "pad": _pad,
     "iota": _iota,
+    "empty": _zeros,
     "reduce_sum": _reduce("add", 0),
     "reduce_prod": _reduce("mul", 1),
     "reduce_max": _reduce("max", -math.inf),

@@ -1,8 +1,10 @@
 """Interprets a jaxpr on arrays of scalar nodes, which turns it into a graph."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -19,8 +21,8 @@ from sf_brax.kernel.graph import Graph, Node, Unsupported
 
 _RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rules.RULES
 _RULES |= matrix_rules.RULES | sort_rules.RULES
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"}
-_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"}
+_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "call_hi_primitive"}
 
 
 def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
@@ -40,10 +42,7 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
     for eqn in jaxpr.eqns:
         name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
         if name in _CALLS:
-            inner = next(
-                eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params
-            )
-            outputs = flatten(graph, inner, inputs)
+            outputs = flatten(graph, _callee(eqn), inputs)
         else:
             check_known(name)
             outputs = (_CONTROL.get(name) or _RULES[name])(graph, eqn, *inputs)
@@ -58,8 +57,18 @@ def check_known(name: str) -> None:
         raise Unsupported(f"it uses the JAX primitive '{name}'")
 
 
+def _callee(eqn: Any) -> Any:
+    if eqn.primitive.name != "call_hi_primitive":
+        return next(eqn.params[k] for k in ("jaxpr", "call_jaxpr", "fun_jaxpr") if k in eqn.params)
+    # A high-level primitive has no body until it is asked to write itself in the usual ones.
+    expand = functools.partial(eqn.primitive.to_lojax, **eqn.params)
+    return jax.make_jaxpr(expand)(*[var.aval for var in eqn.invars])
+
+
 def inner_jaxprs(eqn: Any) -> list[Any]:
     """The bodies of a call, a loop or a branch."""
+    if eqn.primitive.name in _CALLS:
+        return [_callee(eqn)]
     if eqn.primitive.name == "custom_linear_solve":
         return [eqn.params["jaxprs"].solve]
     if eqn.primitive.name in _RULES:
@@ -95,6 +104,10 @@ def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
 
 
 def _scan_counts(eqn: Any) -> tuple[int, int]:
+    """How many of a scan's inputs are constants, and how many after those are carried."""
+    if "ft_in" in eqn.params:  # from JAX 0.11
+        consts, carry, _ = eqn.params["ft_in"].unpack()
+        return len(consts), len(carry)
     if "num_consts" not in eqn.params:
         raise Unsupported("this version of JAX describes 'scan' in a way that is not known here")
     return eqn.params["num_consts"], eqn.params["num_carry"]

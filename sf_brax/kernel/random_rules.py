@@ -46,11 +46,20 @@ def _split(graph: Graph, eqn: Any, keys: Array) -> Array:
     return np.array(pairs, object).reshape(*eqn.outvars[0].aval.shape, 2)
 
 
-def _bits(graph: Graph, eqn: Any, keys: Array) -> Array:
+def _bits(graph: Graph, eqn: Any, keys: Array) -> Array | list[Array]:
+    """One stream mixes the cipher's two words. JAX 0.12 can also ask for each as a stream."""
     if eqn.params["bit_width"] != 32:
         raise Unsupported(f"it draws {eqn.params['bit_width']}-bit random numbers")
-    words = [x ^ y for x, y in _streams(keys, eqn.params["shape"])]
-    return np.array(words, object).reshape(eqn.outvars[0].aval.shape)
+    if len(eqn.outvars) > 2:
+        raise Unsupported(f"it draws {len(eqn.outvars)} streams of random numbers at once")
+    pairs = _streams(keys, eqn.params["shape"])
+    words = [(x, y) if len(eqn.outvars) == 2 else (x ^ y,) for x, y in pairs]
+    shape = eqn.outvars[0].aval.shape
+    arrays = [
+        np.array([word[k] for word in words], object).reshape(shape)
+        for k in range(len(eqn.outvars))
+    ]
+    return arrays if eqn.primitive.multiple_results else arrays[0]
 
 
 def _fold_in(graph: Graph, eqn: Any, keys: Array, data: Array) -> Array:

@@ -141,6 +141,11 @@ def _pow(x: Node, y: Node) -> Node:
     return x.call("pow", y if y.kind == "f" else y.call("to_float"))
 
 
+def _polynomial(x: Node, *coefficients: Node) -> Node:
+    """The constant term comes first."""
+    return functools.reduce(lambda total, term: total * x + term, reversed(coefficients))
+
+
 _SAME_NAME = ["add", "sub", "mul", "neg", "and", "or", "xor", "eq", "ne", "sqrt", "floor", "sin"]
 _SAME_NAME += ["cos", "asin", "acos", "atan2", "exp", "expm1", "log", "log1p", "tanh", "erf_inv"]
 
@@ -155,6 +160,12 @@ RULES: dict[str, Rule] = {
     "pow": _plain(_pow),
     "integer_pow": _integer_pow,
     "square": _plain(lambda x: x * x),
+    "one_minus_square": _plain(lambda x: (1 + x) * (1 - x)),
+    "polynomial": _plain(_polynomial),
+    "fmuladd": _plain(lambda x, y, z: x * y + z),
+    "log2": _plain(lambda x: x.call("log") / math.log(2)),
+    "sinpi": _plain(lambda x: (x * math.pi).call("sin")),
+    "cospi": _plain(lambda x: (x * math.pi).call("cos")),
     "rsqrt": _plain(lambda x: 1 / x.call("sqrt")),
     "ceil": _plain(lambda x: -(-x).call("floor")),
     "round": _round,

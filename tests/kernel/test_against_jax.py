@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.scipy.spatial.transform import Rotation
 
 from sf_brax.kernel import emit
 from sf_brax.kernel.binary import compile_program
@@ -139,6 +140,18 @@ CASES = {
         jax.random.randint(key(x), (3,), -4, 100),
         jax.random.bits(key(x), (3,)) >> 8,
     ),
+    "calls": lambda x: (
+        [jax.checkpoint(jnp.sin)(x), jax.nn.relu(x)],
+        jax.grad(lambda v: lax.scan(lambda c, y: (jnp.sin(c) * y, c), 1.0, v)[0])(x),
+    ),
+    # Each of these is written in other primitives from JAX 0.12 on.
+    "rewritten": lambda x: (
+        [jnp.log2(abs(x)), jnp.polyval(x[:4], x), jnp.sinc(x), jnp.empty((2, 0))],
+        [jnp.empty_like(x).at[:].set(x), x.reshape(2, 3)[jnp.triu_indices(2)]],
+        jax.grad(lambda v: (jnp.tanh(v) + jnp.arcsin(v / 9)).sum())(x),
+        Rotation.from_euler("xyz", x[:3] * 90, degrees=True).as_quat(),
+        jax.scipy.special.ndtri(jax.nn.sigmoid(x)),
+    ),
 }
 
 
@@ -269,6 +282,16 @@ def test_a_loop_stays_a_loop():
         return len(live_nodes(program.stores.values()))
 
     assert size(1000) == size(5)
+
+
+@pytest.mark.skipif(not hasattr(lax, "cospi"), reason="this JAX is older than these primitives")
+def test_primitives_of_the_newest_jax():
+    def f(x):
+        streams = jax.random.bits(key(x), (3,), num_streams=2)
+        return [lax.cospi(x), lax.fmuladd(x, x[::-1], x * 2)], [bits >> 8 for bits in streams]
+
+    x = normal(6)
+    np.testing.assert_allclose(in_kernel(f, x), in_jax(f, x), 2e-5, 2e-5)
 
 
 def test_an_unknown_primitive_is_named():

@@ -14,8 +14,7 @@ from sf_brax.errors import UsageError
 
 def source_files(spec: EnvSpec) -> list[Path]:
     """Imports nothing."""
-    here = Path(__file__).parent
-    files = [*here.glob("*.py"), here.with_name("observation.py")]
+    files: list[Path] = []
     if package := assets.package_folder():
         files += [
             path
@@ -82,7 +81,7 @@ def load(spec: EnvSpec) -> Any:
     if spec.pipeline == "warp" and jax.default_backend() != "gpu":
         raise UsageError(
             "--pipeline=warp needs an NVIDIA GPU, and JAX sees none. Use --pipeline=mjx, or on a "
-            "machine with a GPU install 'jax[cuda12]'."
+            "machine with a GPU run: pip install '.[cuda]'"
         )
     try:
         return adapted(spec)
