@@ -1,0 +1,5 @@
+import sys
+
+from sf_brax.command import main
+
+sys.exit(main())
