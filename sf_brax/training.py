@@ -59,7 +59,7 @@ def _lead(request: Request, peers: Peers) -> Outcome:
             sample_factory.check(plan, typed, is_watched=request.watcher is not None)
             return Outcome(sample_factory.train(plan, claim, stop, request.run_log), config)
         peers.offer_config(config)
-        listener = chosen_listeners(config, stop.is_requested)
+        listener = chosen_listeners(config, claim.directory, stop.is_requested)
         if request.watcher:
             listener = Listeners([request.watcher, listener])
         log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)

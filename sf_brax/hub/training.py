@@ -19,6 +19,7 @@ from sf_brax.hub.download import fetch, with_experiment
 from sf_brax.hub.place import MAX_CONFIG_BYTES, VIDEO, furthest, local_files, upload_place
 from sf_brax.hub.repository import Listing, Repository
 from sf_brax.runs import config_file
+from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 
 __all__ = ["fetch", "uploader", "with_experiment"]
@@ -38,7 +39,8 @@ def _whereabouts(config: Config) -> str:
 
 
 class Uploader(Listener):
-    def __init__(self, config: Config, repository: Repository, films: bool) -> None:
+    def __init__(self, config: Config, repository: Repository, films: bool, run: RunFolder) -> None:
+        self._run = run
         self._config, self._repository, self._films = config, repository, films
         self._changed = threading.Condition()
         self._unsent = self._closing = self._is_off = False
@@ -74,7 +76,7 @@ class Uploader(Listener):
     def _upload(self, card: str | None = None, video: Path | None = None) -> bool:
         self._unsent = False
         try:
-            self._repository.upload(self._config.folder, card, video)
+            self._repository.upload(Path(self._run), card, video)
         except (Failed, OSError) as cause:
             self._unsent, self._failures = True, self._failures + 1
             place, rest = self._repository.place, _whereabouts(self._config)
@@ -99,7 +101,8 @@ class Uploader(Listener):
 
     def _showcase(self) -> tuple[Result | None, Path | None]:
         config, result = self._config, None
-        location = {"train_dir": config.run.train_dir, "experiment": config.run.experiment}
+        run = Path(self._run)
+        location = {"train_dir": str(run.parent), "experiment": run.name}
         limits = _SHOWCASE_SECONDS, self._hurried
         log.info("Playing the policy for its model card and video...")
         try:
@@ -110,7 +113,7 @@ class Uploader(Listener):
                 result = Result(returns, best, deterministic=True)
                 if self._films:
                     child.call("film", [location, best], *limits)
-                    return result, config.folder / VIDEO
+                    return result, run / VIDEO
         except Failed as cause:
             log.warning("The upload has no video. %s", cause)
         return result, None
@@ -122,7 +125,7 @@ class Uploader(Listener):
             self._changed.notify()
         with contextlib.closing(self._repository):
             self._thread.join()
-            if (frames := furthest(local_files(self._config.folder))) < 0:
+            if (frames := furthest(local_files(Path(self._run)))) < 0:
                 return
             if self._unsent and not hurried():
                 self._insist()
@@ -158,7 +161,9 @@ def _check(config: Config, repository: Repository) -> None:
         raise Failed("It holds another run. Choose another --hf_repository or --hf_folder.")
 
 
-def uploader(config: Config, stopping: Callable[[], bool] = never) -> Listener | None:
+def uploader(
+    config: Config, stopping: Callable[[], bool] = never, run: RunFolder | None = None
+) -> Listener | None:
     """Checks the credentials. If they fail, the log says why, and training goes on without."""
     if not (place := upload_place(config.hub)):
         return None
@@ -170,4 +175,4 @@ def uploader(config: Config, stopping: Callable[[], bool] = never) -> Listener |
         repository.close()
         log.warning("Uploads to %s are off. %s %s", place, cause, _whereabouts(config))
         return None
-    return Uploader(config, repository, can_film())
+    return Uploader(config, repository, can_film(), run or config.folder)

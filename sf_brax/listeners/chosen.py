@@ -6,14 +6,15 @@ from sf_brax.config.settings import Config
 from sf_brax.hub.training import uploader
 from sf_brax.listeners.diagnostics import Diagnostics
 from sf_brax.listeners.wandb_mirror import WandbMirror
+from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, Listeners
 
 
-def chosen_listeners(config: Config, stopping: Callable[[], bool]) -> Listener:
+def chosen_listeners(config: Config, folder: RunFolder, stopping: Callable[[], bool]) -> Listener:
     """Raises `UsageError` for a missing extra. The slowest to close comes last."""
     chosen = [
-        Diagnostics.of_policies(config) if config.report.diagnostics else None,
+        Diagnostics.of_policies(config, folder) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,
-        uploader(config, stopping),
+        uploader(config, stopping, folder),
     ]
     return Listeners(filter(None, chosen))

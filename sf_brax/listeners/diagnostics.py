@@ -11,6 +11,7 @@ from pathlib import Path
 from sf_brax.config.settings import Config
 from sf_brax.inspection.checkpoints import find_checkpoints
 from sf_brax.listeners.side_process import SideFailure, SideProcess, ends_within
+from sf_brax.runs.folders import RunFolder, make_inside
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class Diagnostics(Listener):
 
     def __init__(
         self,
-        run: Path,
+        run: RunFolder,
         subject: Callable[[int, int], str],
         policies: int = 1,
         plotter: str = _PLOTTER,
@@ -40,13 +41,13 @@ class Diagnostics(Listener):
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     @classmethod
-    def of_policies(cls, config: Config) -> "Diagnostics":
+    def of_policies(cls, config: Config, run: RunFolder | None = None) -> "Diagnostics":
         env, policies = config.env.env, config.population.num_policies
 
         def subject(policy: int, step: int) -> str:
             return f"{f'{env}, policy {policy},' if policies > 1 else env} at {step:,} frames"
 
-        return cls(config.folder, subject, policies)
+        return cls(run or config.folder, subject, policies)
 
     def begin(self) -> None:
         self._thread.start()
@@ -82,10 +83,10 @@ class Diagnostics(Listener):
         self._warned = True
 
     def _folder(self, policy: int) -> Path:
-        return self._run / "diagnostics" / (f"p{policy}" if policy else "")
+        return Path(self._run, "diagnostics", f"p{policy}" if policy else "")
 
     def _kept(self, policy: int) -> set[int]:
-        return {checkpoint.step for checkpoint in find_checkpoints(self._run, policy)}
+        return {checkpoint.step for checkpoint in find_checkpoints(Path(self._run), policy)}
 
     def _work(self) -> None:
         while True:
@@ -115,7 +116,7 @@ class Diagnostics(Listener):
         images = plotter.call("draw", sample, self._subject(policy, step))
         target = self._folder(policy) / f"step_{step}"
         partial = target.with_name(f".{target.name}.partial")
-        partial.mkdir(parents=True, exist_ok=True)
+        make_inside(Path(self._run), partial)
         for name, image in images.items():
             (partial / name).write_bytes(image)
         shutil.rmtree(target, ignore_errors=True)

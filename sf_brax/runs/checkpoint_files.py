@@ -1,6 +1,8 @@
 """Checkpoints' names, and finding the newest one that is whole."""
 
+import itertools
 import logging
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -100,6 +102,9 @@ class Found:
         for path in self.passed_over:
             target = path.parent / SET_ASIDE / path.name
             target.parent.mkdir(exist_ok=True)
+            numbers = itertools.count(2)
+            while os.path.lexists(target):  # from an earlier resume, which came as far
+                target = target.with_stem(f"{path.stem}.{next(numbers)}")
             path.replace(target)
             log.warning("Set %s aside, in %s", path.name, target.parent)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from sf_brax.config.settings import SaveSettings
 from sf_brax.files import write_atomically
 from sf_brax.runs.checkpoint_files import MILESTONES, file_name, listed, policy_folder
+from sf_brax.runs.folders import RunFolder, make_inside
 from sf_brax.runs.formats import Snapshot
 from sf_brax.runs.listener import SavedCheckpoint
 
@@ -19,12 +20,13 @@ _RETRY_SECONDS = 5.0
 class CheckpointWriter:
     def __init__(
         self,
-        run: Path,
+        run: RunFolder,
         settings: SaveSettings,
         policy: int = 0,
         on_saved: Callable[[SavedCheckpoint], None] = lambda saved: None,
     ) -> None:
-        self._folder, self._settings = policy_folder(run, policy), settings
+        self._run, self._settings = run, settings
+        self._folder = policy_folder(Path(run), policy)  # as of the last write
         self._policy, self._on_saved = policy, on_saved
         self._newest: Snapshot | None = None
         self._saved_steps = -1
@@ -47,7 +49,7 @@ class CheckpointWriter:
         self._queue(due)
 
     def save_now(self) -> None:
-        if self._newest and self._newest.env_steps != self._saved_steps:
+        if self._newest:
             self._queue(["latest"])
 
     def _queue(self, kinds: list[str]) -> None:
@@ -86,6 +88,8 @@ class CheckpointWriter:
                     failed[kind] = jobs[kind]
 
     def _write(self, kind: str, snapshot: Snapshot) -> None:
+        run = Path(self._run)
+        self._folder = policy_folder(run, self._policy)
         path, outdated = self._folder / file_name(snapshot), []
         if kind == "milestone":
             path = self._folder / MILESTONES / path.name
@@ -97,13 +101,14 @@ class CheckpointWriter:
                 listed(self._folder, "best"),
             )
             log.info("Saving new best policy, %s=%.3f!", metric, snapshot.new_best)
-        elif snapshot.env_steps == self._saved_steps:
+        elif snapshot.env_steps == self._saved_steps and path.exists():
             return
         else:
+            self._saved_steps = -1
             others = [p for p in listed(self._folder, "checkpoint") if p != path]
             outdated = others[::-1][self._settings.keep_checkpoints - 1 :]
             log.info("Saving %s...", path)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_inside(run, path.parent)
         write_atomically(path, snapshot.data)
         if kind == "latest":
             self._saved_steps = snapshot.env_steps

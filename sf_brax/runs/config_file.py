@@ -1,6 +1,7 @@
 """`config.json`: flat, with Sample Factory's keys, so that either trainer can read the other's."""
 
 import json
+import os
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,12 +13,17 @@ from sf_brax.config.resolve import Saved
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
-from sf_brax.runs.formats import CONFIG_VERSION, OWN_KEY, WORLD_MODEL_KEY
+from sf_brax.runs.formats import CONFIG_VERSION, VERSION_KEY, WORLD_MODEL_KEY
 
 NAME = "config.json"
-_VERSION_KEY = f"{OWN_KEY}_version"
-_RECORDS = (_VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
+_RECORDS = (VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
 _BATCH_SHAPE = frozenset({"batch_size", "num_batches_per_epoch"})
+
+
+def path_in(folder: Path) -> Path:
+    """Sample Factory 2.0 has another name for it."""
+    older = folder / "cfg.json"
+    return older if os.path.exists(older) and not os.path.exists(folder / NAME) else folder / NAME
 
 
 def _git(*args: str) -> str:
@@ -37,7 +43,7 @@ def _their_recurrence(config: Config) -> int:
 def document(config: Config, command_line: str, typed: Iterable[str]) -> dict[str, Any]:
     values = config.to_json_values()
     return {
-        _VERSION_KEY: CONFIG_VERSION,
+        VERSION_KEY: CONFIG_VERSION,
         **values,
         "recurrence": _their_recurrence(config),
         **FIXED,
@@ -83,24 +89,26 @@ def read_object(path: Path) -> dict[str, Any] | None:
 
 def read(folder: Path) -> Saved | None:
     try:
-        stored = read_object(folder / NAME)
+        stored = read_object(path_in(folder))
         if not stored or WORLD_MODEL_KEY not in stored:
             return None if stored is None else _interpret(stored)
     except (ValueError, RecursionError) as error:
         cause = str(error) if str(error).endswith((".", "?")) else f"{error}."
         raise UsageError(
-            f"Cannot use {folder / NAME}: {cause} Correct the file, or pass "
+            f"Cannot use {path_in(folder)}: {cause} Correct the file, or pass "
             "--restart_behavior=restart to set the experiment aside."
         ) from None
     raise UsageError(f"{folder} holds a world model, not a policy. Choose another --experiment.")
 
 
 def _interpret(stored: dict[str, Any]) -> Saved:
-    version = stored.get(_VERSION_KEY)
+    version = stored.get(VERSION_KEY)
     if version is not None and not isinstance(version, int | float):
-        raise ValueError(f"{_VERSION_KEY} must be a number, not {version!r}")
+        raise ValueError(f"{VERSION_KEY} must be a number, not {version!r}")
     if version not in (None, *range(1, CONFIG_VERSION + 1)):
         raise ValueError(f"its format, version {version}, needs a newer sf_brax")
+    if version is None and "env" not in stored:
+        raise ValueError("it names no env, so it is not a run's")
     names, typed = set(OPTIONS), stored.get("cli_args")
     typed = frozenset(typed if isinstance(typed, dict) else ())
     fixed = set(FIXED)

@@ -1,35 +1,47 @@
-"""An experiment's folder: its lock, and what `--restart_behavior` does to it."""
+"""An experiment's folder: who may write to it, and what `--restart_behavior` does to it."""
 
-import errno
-import fcntl
 import itertools
 import logging
 import os
+import re
 import shutil
-import socket
 import tempfile
+import threading
 from pathlib import Path
 
 from sf_brax.errors import UsageError
-from sf_brax.files import TEMPORARY_PATTERN
+from sf_brax.files import TEMPORARY_PATTERN, write_atomically
+from sf_brax.runs import bystanders, checkpoint_files, config_file, lock, recognise
+from sf_brax.runs.lock import Lock
 
 log = logging.getLogger(__name__)
-_LOCK = ".lock"
-_SIGNS_OF_A_RUN = ("config.json", "cfg.json", "checkpoint_p0", _LOCK)
-_SAMPLE_FACTORY_TEMPORARIES = ("checkpoint_p*/checkpoint_temp*", "checkpoint_p*/best_temp*")
+_TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+_POLICY_TEMPORARIES = (
+    *("checkpoint_temp*", "best_temp*"),  # Sample Factory's
+    *(TEMPORARY_PATTERN, f"{checkpoint_files.MILESTONES}/{TEMPORARY_PATTERN}"),
+)
+
+
+def _unused(path: Path, word: str) -> Path:
+    names = (Path(f"{path}_{word}{number:04d}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 class RunDirectory:
-    """The lock is the kernel's, on an open file, so it ends with the process that holds it."""
+    """Writers take `Path(directory)` anew for each write, since a live run's folder can move."""
 
     def __init__(self, path: Path, flag: str | None = None) -> None:
         """`flag` names the folder, if it is not an experiment's."""
         self.path, self._flag = path, flag
-        self._lock: int | None = None
+        self._lock: Lock | None = None
         self._was_empty = True
+        self._config: bytes | None = None  # once the run is live
+        self._finding = threading.RLock()
 
     def _entries(self) -> list[Path]:
-        return [p for p in self.path.iterdir() if p.name != _LOCK] if self.path.is_dir() else []
+        """Without the lock, and without what a kill has left of our own writes."""
+        paths = self.path.iterdir() if self.path.is_dir() else ()
+        return [p for p in paths if p.name != lock.NAME and not _TEMPORARY.fullmatch(p.name)]
 
     def inspect(self, behavior: str) -> None:
         """Refuse now what `claim` would fail on. This writes nothing."""
@@ -39,15 +51,44 @@ class RunDirectory:
             for folder in [self.path.parent] if behavior == "restart" else folders:
                 nearest = next(p for p in (folder, *folder.parents) if os.path.lexists(p))
                 tempfile.TemporaryFile(dir=nearest).close()
-            if (self.path / _LOCK).exists():
+            if (self.path / lock.NAME).exists():
                 self._take_lock()
+            if recognise.is_run(self.path):
+                self._check_run(behavior)
+            else:
+                self._check_other_folder(behavior)
         except OSError as error:
             raise self._unwritable(error) from None
-        is_run = any((self.path / name).exists() for name in _SIGNS_OF_A_RUN)
-        if behavior != "resume" and not self._was_empty and not is_run:
+
+    def _check_run(self, behavior: str) -> None:
+        if behavior == "overwrite" and (other := recognise.other_work(self._doomed())):
+            raise UsageError(
+                f"--restart_behavior=overwrite would also delete {other}, which is a run, a "
+                "dataset or a sweep of its own. Move that away, or pass --restart_behavior=restart."
+            )
+        is_bare = not (self._flag or config_file.path_in(self.path).exists())
+        if behavior == "resume" and is_bare and checkpoint_files.every(self.path):
+            log.warning(
+                "%s has checkpoints but no %s, so the settings and the seed that they were trained "
+                "with are unknown. Those that are not typed are chosen as for a new run.",
+                self.path,
+                config_file.NAME,
+            )
+
+    def _check_other_folder(self, behavior: str) -> None:
+        names = [path.name for path in self._entries()]
+        in_the_way = [] if self._flag else recognise.in_a_runs_way(names)
+        in_the_way += [lock.NAME] if lock.is_foreign(self.path) else []
+        instead = f"Choose another {self._flag or '--experiment or --train_dir'}."
+        if behavior != "resume" and names:
             raise UsageError(
                 f"{self.path} has files but is not an experiment, so --restart_behavior={behavior} "
-                "will not touch it. Choose another --experiment or --train_dir."
+                f"will not touch it. {instead}"
+            )
+        if in_the_way:
+            raise UsageError(
+                f"{self.path} is not an experiment, and its {in_the_way[0]} would be replaced. "
+                f"{instead}"
             )
 
     def _unwritable(self, error: OSError) -> UsageError:
@@ -56,69 +97,105 @@ class RunDirectory:
             f"Choose another {self._flag or '--train_dir'}."
         )
 
-    def _take_lock(self) -> None:
-        descriptor = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    def _take_lock(self) -> Lock:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                holder = os.read(descriptor, 200).decode(errors="replace") or "another process"
-                os.close(descriptor)
-                raise UsageError(
-                    f"{self.path} is being {'written' if self._flag else 'trained'} by {holder}. "
-                    f"Stop that run, or choose another {self._flag or '--experiment'}."
-                ) from None
-            log.warning("This file system has no locks: a second run would not be noticed.")
+            taken = Lock(self.path)
+        except lock.Taken as holder:
+            raise UsageError(
+                f"{self.path} is being {'written' if self._flag else 'trained'} by {holder}. "
+                f"Stop that run, or choose another {self._flag or '--experiment'}."
+            ) from None
         self.close()
-        self._lock = descriptor
+        self._lock = taken
+        return taken
 
     def claim(self, behavior: str) -> None:
         """Make the folder this run's, and ready to be written."""
         try:
+            if self._lock and not self._lock.is_in(self.path):
+                raise UsageError(f"{self.path} was moved or deleted meanwhile. Start again.")
             self.path.mkdir(parents=True, exist_ok=True)
-            if self._lock is None:
-                self._take_lock()
+            held = self._lock or self._take_lock()
             if self._was_empty and self._entries():
                 raise UsageError(
                     f"Another run wrote to {self.path} meanwhile. Start this one again."
                 )
-            if self._entries() and behavior != "resume":
-                self._clear(behavior)
-            for pattern in (f"**/{TEMPORARY_PATTERN}", *_SAMPLE_FACTORY_TEMPORARIES):
-                for stale in self._own_files(pattern):
-                    stale.unlink()
+            if not recognise.is_run(self.path):
+                self._check_other_folder(behavior)
+                if self._entries() and not self._flag:
+                    bystanders.write(self.path, [path.name for path in self._entries()])
+            elif behavior == "restart":
+                held = self._set_aside()
+            elif behavior == "overwrite":
+                self._delete()
+            self._tidy()
         except OSError as error:
             raise self._unwritable(error) from None
-        self._sign()
+        held.sign()
 
-    def _own_files(self, pattern: str) -> list[Path]:
-        """Those of experiments nested in this folder are not this run's to delete."""
-        policies = list(self.path.glob("checkpoint_p[0-9]*"))
-        own = (self.path, *policies, *(folder / "milestones" for folder in policies))
-        return [path for path in self.path.glob(pattern) if path.parent in own]
+    def _tidy(self) -> None:
+        stale = [path for path in self.path.iterdir() if _TEMPORARY.fullmatch(path.name)]
+        for pattern in _POLICY_TEMPORARIES:
+            stale += self.path.glob(f"checkpoint_p[0-9]*/{pattern}")
+        for path in stale:
+            path.unlink()
 
-    def _sign(self) -> None:
-        assert self._lock is not None
-        try:
-            os.ftruncate(self._lock, 0)
-            os.pwrite(self._lock, f"process {os.getpid()} on {socket.gethostname()}".encode(), 0)
-        except OSError:
-            pass  # a full disk: the lock holds without a name in it
+    def _set_aside(self) -> Lock:
+        old = self.path.rename(_unused(self.path, "old"))
+        log.info("Moved the old experiment to %s", old)
+        self.path.mkdir()
+        return self._take_lock()
 
-    def _clear(self, behavior: str) -> None:
-        if behavior == "restart":
-            names = (f"{self.path}_old{number:04d}" for number in itertools.count(1))
-            old = next(name for name in names if not os.path.lexists(name))
-            self.path.rename(old)
-            log.info("Moved the old experiment to %s", old)
-            self.path.mkdir()
-            self._take_lock()
-            return
+    def _doomed(self) -> list[Path]:
+        """The config comes last, so that a folder that is half deleted is still a run."""
+        kept = bystanders.read(self.path)
+        paths = [path for path in self._entries() if path.name not in kept]
+        return sorted(paths, key=lambda path: path.name == config_file.NAME)
+
+    def _delete(self) -> None:
         log.info("Deleting the old experiment in %s", self.path)
-        for path in self._entries():
+        for path in self._doomed():
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
+    def go_live(self) -> None:
+        """The config is written. From now on the run keeps a whole folder, whatever befalls it."""
+        self._config = (self.path / config_file.NAME).read_bytes()
+
+    def log_path(self) -> Path:
+        """Never that of another run. It logs nothing and waits for nothing, as a handler must."""
+        held = self._lock
+        folder = self.path if not held or held.is_in(self.path) else held.folder()
+        if folder is None:
+            raise FileNotFoundError(self.path)
+        return folder / "sf_log.txt"
+
+    def __fspath__(self) -> str:
+        """Raises `OSError` if the folder is gone, and no other can be made."""
+        with self._finding:
+            if self._lock and self._config and not self._lock.is_in(self.path):
+                if moved := self._lock.folder():
+                    earlier, self.path = self.path, moved
+                    log.warning("%s was moved. The run goes on in %s.", earlier, moved)
+                else:
+                    self._rebuild(self._config)
+            return str(self.path)
+
+    def _rebuild(self, config: bytes) -> None:
+        """A move to another file system also ends in a deletion."""
+        earlier, stored = self.path, self.path / config_file.NAME
+        is_anothers = stored.exists() and stored.read_bytes() != config
+        if is_anothers or os.path.lexists(earlier / lock.NAME):
+            self.path = _unused(earlier, "rescued")
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path / config_file.NAME, config)
+        try:
+            self._take_lock().sign()
+        except UsageError as cause:
+            raise OSError(0, str(cause)) from None
+        log.warning("%s, or its lock, was deleted. The run goes on in %s.", earlier, self.path)
+
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        with self._finding:
+            if self._lock:
+                self._lock.close()
+                self._lock = None

@@ -18,7 +18,7 @@ class RunLog(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter(_FORMAT))
-        self._path: Path | None = None
+        self._path: Callable[[], Path] | None = None
         self._early: list[str] | None = []
         self._footer = ""
         self.console_level = logging.INFO  # the file gets every line
@@ -49,13 +49,14 @@ class RunLog(logging.Handler):
         erase, self._footer = _ERASE_LINE if self._footer else "", footer
         print(f"{erase}{lines}{footer}", end="", file=sys.stderr, flush=True)
 
-    def append_to(self, path: Path | None) -> None:
+    def append_to(self, path: Callable[[], Path] | None) -> None:
+        """`path` is asked for each line, since a live run's folder can move."""
         self._path, early, self._early = path, self._early, None
         self._append("".join(early or ()))
 
     def _append(self, text: str) -> None:
         if self._path:
-            with contextlib.suppress(OSError), self._path.open("ab") as file:
+            with contextlib.suppress(OSError), self._path().open("ab") as file:
                 file.write(text.encode(errors="backslashreplace"))
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sf_brax.config.settings import Config
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
+from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.progress import ProgressMeter
 
@@ -16,14 +17,17 @@ if TYPE_CHECKING:
 
 class PolicyRecord:
     def __init__(
-        self, config: Config, policy: int, resumed: Found | None, listener: Listener
+        self,
+        config: Config,
+        folder: RunFolder,
+        policy: int,
+        resumed: Found | None,
+        listener: Listener,
     ) -> None:
-        self._folder, self._policy = config.folder, policy
+        self.folder, self._policy = folder, policy
         self._resumed, self._listener = resumed, listener
         self.progress = ProgressMeter(resumed.contents.env_steps if resumed else 0)
-        self.checkpoints = CheckpointWriter(
-            config.folder, config.save, policy, listener.checkpoint_saved
-        )
+        self.checkpoints = CheckpointWriter(folder, config.save, policy, listener.checkpoint_saved)
         self.constants: Mapping[str, float] = {}  # written with every summary of the learner's
         self._summaries: SummaryWriter | None = None
         self._written: dict[str, int] = {}  # the step at which each tag was last written
@@ -33,7 +37,7 @@ class PolicyRecord:
 
         if self._resumed:
             self._resumed.set_aside_passed_over()
-        self._summaries = SummaryWriter(self._folder, self._policy)
+        self._summaries = SummaryWriter(self.folder, self._policy)
 
     def scalars(self, values: Mapping[str, float]) -> None:
         step = self.progress.last.env_steps

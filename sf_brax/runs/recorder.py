@@ -37,8 +37,9 @@ class Recorder:
         listener: Listener,
     ) -> None:
         self._config, self._claim, self._run_log, self._listener = config, claim, run_log, listener
+        folder = claim.directory if claim else config.folder
         self.policies = [
-            PolicyRecord(config, k, found, listener) for k, found in enumerate(resumed)
+            PolicyRecord(config, folder, k, found, listener) for k, found in enumerate(resumed)
         ]
         self._meters = [policy.progress for policy in self.policies]
         for meter in self._meters:
@@ -59,11 +60,14 @@ class Recorder:
         claim.directory.claim(self._config.run.restart_behavior)
         try:
             config_file.write(path, claim.document)
+            claim.directory.go_live()
             for policy in self.policies:
                 policy.open()
         except OSError as error:
             raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
-        self._run_log.append_to(path / "sf_log.txt" if self._config.report.log_to_file else None)
+        self._run_log.append_to(
+            claim.directory.log_path if self._config.report.log_to_file else None
+        )
 
     def training_seconds(self) -> float:
         return max(meter.training_seconds() for meter in self._meters)

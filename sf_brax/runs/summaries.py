@@ -14,6 +14,8 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from sf_brax.runs.folders import RunFolder, make_inside
+
 log = logging.getLogger(__name__)
 _HEADER, _FOOTER = 12, 4  # a record's length and its checksum; the data's checksum
 _MAX_UNWRITTEN_BYTES = 16 << 20
@@ -38,17 +40,17 @@ def last_step(path: Path) -> int:
 class SummaryWriter:
     """A run that goes back to an earlier checkpoint is silent until it has caught up."""
 
-    def __init__(self, run: Path, policy: int = 0) -> None:
-        folder = run / ".summary" / str(policy)
+    def __init__(self, run: RunFolder, policy: int = 0) -> None:
+        folder = Path(run, ".summary", str(policy))
         self._floor = self._highest = max(map(last_step, folder.glob("*tfevents*")), default=-1)
         name = f"events.out.tfevents.{time.time():.0f}.{socket.gethostname()}.{os.getpid()}"
-        self._path, self._size = folder / name, 0
+        self._run, self._path, self._size = run, folder / name, 0
         self._unwritten = io.BytesIO()
         self._records = RecordWriter(self._unwritten)
         self._records.write(
             Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
         )
-        self._warned = False
+        self._header, self._warned = self._unwritten.getvalue(), False
 
     def rewind(self) -> None:
         self._floor = self._highest
@@ -67,9 +69,14 @@ class SummaryWriter:
     def flush(self) -> None:
         """After a failure, the next flush overwrites the torn record."""
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            run = Path(self._run)
+            self._path = run.joinpath(*self._path.parts[-3:])
+            make_inside(run, self._path.parent)
             self._path.touch()
             with self._path.open("r+b") as file:
+                if file.seek(0, os.SEEK_END) < self._size:  # it was deleted, and starts anew
+                    file.seek(0)
+                    self._size = file.write(self._header)
                 file.seek(self._size)
                 file.write(self._unwritten.getvalue())
         except OSError as error:

@@ -22,7 +22,7 @@ _FLAG = "--engine=sample_factory"
 _NOT_BUILT = ("critic_mlp_layers", "custom_encoder", "extra_loss", "eval_every_steps")
 _IDLE = (
     *("precision", "learner_engine", "separate_inference", "num_threads", "diagnostics"),
-    *("eval_agents", "max_restarts"),
+    *("eval_agents", "max_restarts", "wandb_dir"),
 )
 
 
@@ -59,6 +59,13 @@ def check(plan: Plan, typed: Mapping[str, Any], is_watched: bool) -> None:
         )
     for name in typed.keys() & _IDLE:
         log.warning("--%s has no effect with %s.", name, _FLAG)
+    if bound := plan.config.optimiser.max_stddev:  # Playground's presets set it
+        log.warning(
+            "--max_stddev=%g has no effect with %s, so the actions' noise can grow past it. "
+            "Pass --max_stddev=0, or use --engine=sf_brax.",
+            bound,
+            _FLAG,
+        )
 
 
 def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Ending:
@@ -81,7 +88,7 @@ def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Endin
     for policy in plan.policies:
         if policy.resumed:
             policy.resumed.set_aside_passed_over()
-    run_log.append_to(config.folder / "sf_log.txt" if config.report.log_to_file else None)
+    run_log.append_to(claim.directory.log_path if config.report.log_to_file else None)
     log.info("Training in %s with Sample Factory's runner", config.folder)
     if not run(plan, stop, lambda: config_file.write(config.folder, claim.document)):
         log.error(text := "Sample Factory failed: its log above says why.")

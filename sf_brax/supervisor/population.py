@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Sequence
+from pathlib import Path
 
 from sf_brax.algo.evolution import Genes, genes_of, mutated, parent_of
 from sf_brax.config.settings import Config
@@ -32,7 +33,7 @@ class Population:
         genes = genes_of(trainee.config)
         trainee.record.constants = {f"zz_pbt/cfg_{name}": value for name, value in genes.items()}
         try:
-            policy_files.write(self._config.folder, trainee.policy, genes)
+            policy_files.write(Path(trainee.record.folder), trainee.policy, genes)
         except OSError as error:
             log.warning(
                 "Cannot save the settings of policy %d: %s. Trying again at its next review.",

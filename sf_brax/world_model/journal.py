@@ -9,6 +9,7 @@ from sf_brax.config.settings import SaveSettings
 from sf_brax.listeners.diagnostics import Diagnostics
 from sf_brax.runs import progress_lines
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
+from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.formats import Snapshot
 from sf_brax.runs.listener import Listeners
 from sf_brax.runs.log import RunLog
@@ -21,8 +22,10 @@ _REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
 
 
 class Journal:
-    def __init__(self, config: TrainConfig, env: str, total: int, run_log: RunLog) -> None:
-        folder, self._total, self._run_log = config.folder, total, run_log
+    def __init__(
+        self, config: TrainConfig, folder: RunFolder, env: str, total: int, run_log: RunLog
+    ) -> None:
+        self._total, self._run_log = total, run_log
         plots = Diagnostics(folder, lambda _, step: f"{env} at step {step:,}", plotter=_PLOTTER)
         self._listeners = Listeners([plots] if config.run.diagnostics else [])
         saving = SaveSettings(keep_checkpoints=config.run.keep_checkpoints)

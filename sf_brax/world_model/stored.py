@@ -123,7 +123,13 @@ def _source(values: dict[str, Any], dataset: Dataset) -> Saved:
 def checked(typed: Mapping[str, Any]) -> Request:
     """It changes nothing on disk, and reads no shard."""
     folder = folder_of(typed)
-    saved = read(folder) if typed.get("restart_behavior", "resume") == "resume" else None
+    is_resuming = typed.get("restart_behavior", "resume") == "resume"
+    saved = read(folder) if is_resuming else None
+    if is_resuming and not saved and checkpoint_files.every(folder):
+        raise UsageError(
+            f"{folder} has checkpoints but no {config_file.NAME}, and training would replace them. "
+            "Restore that file, or choose another --experiment."
+        )
     values = {k: v for k, v in (saved.values if saved else {}).items() if k not in _NEVER_INHERITED}
     values |= {**typed, **run_location(typed)}
     if not values.get("dataset"):

@@ -63,10 +63,11 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
             return 128 + stop.signal
         directory.claim(config.run.restart_behavior)
         config_file.write(config.folder, request.document)
+        directory.go_live()
         if resumed:
             resumed.set_aside_passed_over()
-        run_log.append_to(config.folder / "sf_log.txt")
-        journal = Journal(config, request.document["env"], total, run_log)
+        run_log.append_to(directory.log_path)
+        journal = Journal(config, directory, request.document["env"], total, run_log)
         try:
             training.run(journal, stop.is_requested)
         finally:

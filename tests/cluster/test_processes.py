@@ -48,7 +48,7 @@ def test_runs_share_the_machine_and_save_however_they_are_ended(launch, command,
     sweep = tmp_path / "runs" / "walk"
     folders = [sweep / "walk_" / f"0{seed}_walk_see_{seed}" for seed in range(3)]
     folders[0].mkdir(parents=True)
-    (folders[0] / "config.json").write_text("of an older run")
+    (folders[0] / "sf_log.txt").write_text("of an older run")
     flags = {"run": "sweep.toml", "train_dir": "runs", "pause_between": 0, "max_parallel": 3}
     flags |= {"experiments_per_gpu": 1}
     launcher = command("sf_brax.launch", flags, {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"})
@@ -80,7 +80,7 @@ def test_runs_share_the_machine_and_save_however_they_are_ended(launch, command,
         assert shown.states[0] == ("stopped" if number == signal.SIGTERM else "failed")
         assert shown.rows[0][2] == f"{frames:,}"
     (old,) = (sweep / "walk_").glob("*_old*")
-    assert (old / "config.json").read_text() == "of an older run"
+    assert (old / "sf_log.txt").read_text() == "of an older run"
 
 
 def test_a_task_that_never_gets_to_train_stops_requeueing(launch, tmp_path, capsys):

@@ -1,0 +1,43 @@
+"""Tells the folder of a run, ours or Sample Factory's, from one that only looks like it."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from sf_brax.runs import config_file
+from sf_brax.runs.formats import VERSION_KEY, WORLD_MODEL_KEY
+
+_POLICY = re.compile(r"checkpoint_p\d+")
+# What a run, or its upload, would replace or tidy away.
+_WRITTEN = re.compile(r"(config|cfg|policy_\d\d_cfg)\.json|git\.diff|diagnostics|replay\.mp4")
+_MANIFEST = "manifest.json"  # of a dataset, or of a sweep
+
+
+def is_a_runs_config(stored: Mapping[str, Any]) -> bool:
+    is_sample_factorys = stored.get("algo") == "APPO" and {"env", "cli_args"} <= stored.keys()
+    return is_sample_factorys or VERSION_KEY in stored or WORLD_MODEL_KEY in stored
+
+
+def is_run(folder: Path) -> bool:
+    if any(_POLICY.fullmatch(path.name) for path in folder.glob("checkpoint_p*/")):
+        return True
+    try:
+        is_configured = is_a_runs_config(config_file.read_object(config_file.path_in(folder)) or {})
+    except ValueError:
+        is_configured = False
+    return is_configured or (folder / "sf_log.txt").is_file()
+
+
+def in_a_runs_way(names: Collection[str]) -> list[str]:
+    return sorted(filter(_WRITTEN.fullmatch, names))
+
+
+def other_work(folders: Collection[Path]) -> Path | None:
+    """A run, a dataset or a sweep in or under these folders. Links are not followed."""
+    for top in folders:
+        for name, _, files in () if top.is_symlink() else os.walk(top):
+            if _MANIFEST in files or is_run(Path(name)):
+                return Path(name)
+    return None
