@@ -1,4 +1,4 @@
-"""Combines the defaults, a preset, a saved config and the typed flags, in that order."""
+"""Combines the defaults, a preset or a saved config, and the typed flags, in that order."""
 
 import operator
 import os
@@ -55,6 +55,10 @@ def run_location(typed: Values) -> dict[str, str]:
     return {"train_dir": os.path.abspath(train_dir), "experiment": name}
 
 
+def _changes_preset(typed: Values, saved: Saved) -> bool:
+    return "preset" in typed and typed["preset"] != saved.values.get("preset")
+
+
 def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
     for name, is_same in (("env", env_names.continues), ("pipeline", operator.eq)):
         if name in typed and not is_same(saved.values.get(name, typed[name]), typed[name]):
@@ -64,7 +68,7 @@ def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
                 "to keep the weights, or pass --restart_behavior=restart."
             )
     dropped = set(_NEVER_INHERITED)
-    if typed.get("preset", saved.values.get("preset")) != saved.values.get("preset"):
+    if _changes_preset(typed, saved):
         dropped.update(name for group in LEARNING_GROUPS for name in options_of(GROUPS[group]))
     return {name: value for name, value in saved.values.items() if name not in dropped}
 
@@ -116,7 +120,10 @@ def resolve(typed: Values, saved: Saved | None = None) -> Config:
     check_env_name(env)
     values = {name: option.default for name, option in OPTIONS.items()}
     values["pipeline"] = pipeline = explicit.get("pipeline", default_pipeline(env))
-    values |= preset_values(explicit.get("preset", values["preset"]), env, pipeline) | explicit
+    # A run that lacks a setting is older than it, and was trained as the default has it.
+    if not saved or _changes_preset(typed, saved):
+        values |= preset_values(explicit.get("preset", values["preset"]), env, pipeline)
+    values |= explicit
     if env_names.names_code(env):
         values.update(env=env_names.anchored(env), env_folder=_env_folder(typed, explicit))
     if values["seed"] is None:

@@ -9,6 +9,7 @@ from sf_brax.config import env_names
 from sf_brax.config.env_spec import check_env_name
 from sf_brax.config.foreign import FIXED
 from sf_brax.config.option import Option, options_of
+from sf_brax.config.presets import preset_values
 from sf_brax.config.settings import GROUPS, OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.runs.formats import OWN_KEY
@@ -72,5 +73,7 @@ def safe_config(data: bytes, typed: Mapping[str, Any]) -> dict[str, Any]:
     names = {name for name in names if _names_nothing(OPTIONS[name])}
     kept = {k: v for k, v in stored.items() if k in {*names, *FIXED, f"{OWN_KEY}_version"}}
     kept |= env
+    preset = preset_values(str(kept.get("preset")), env["env"], str(kept.get("pipeline")))
+    kept = {name: value for name, value in preset.items() if name in stored} | kept  # for the rest
     given = stored["cli_args"] if isinstance(stored.get("cli_args"), dict) else {}
     return kept | {"cli_args": {name: kept[name] for name in kept if name in given}}

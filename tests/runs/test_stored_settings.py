@@ -1,0 +1,69 @@
+"""What a stored config means, whatever today's presets say."""
+
+import json
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+from sf_brax import extras
+from sf_brax.config.presets import default_pipeline, preset_values
+from sf_brax.config.resolve import resolve
+from sf_brax.config.settings import OPTIONS
+from sf_brax.hub.safe_config import safe_config
+from sf_brax.runs import config_file
+from sf_brax.sf_engine import launch
+
+ENVS = ["walker2d", "humanoid", "CheetahRun", "Go1JoystickFlatTerrain", "gymnasium:CartPole-v1"]
+DERIVED = {"batch_size", "num_batches_per_epoch"}
+
+
+def stored(env):
+    return config_file.document(resolve({"env": env}), "", ["env"])
+
+
+def resumed(folder, document, **typed):
+    (folder / "config.json").write_text(json.dumps(document))
+    return resolve({"experiment": "a", **typed}, config_file.read(folder)).to_json_values()
+
+
+@pytest.mark.parametrize("env", ENVS)
+def test_a_setting_that_the_file_lacks_takes_its_default(tmp_path, env):
+    document, preset = stored(env), preset_values("tuned", env, default_pipeline(env))
+    changed = [name for name in preset.keys() - DERIVED if preset[name] != OPTIONS[name].default]
+    assert changed
+    for name in changed:
+        older = {key: value for key, value in document.items() if key != name}
+        for typed in ({}, {"preset": "tuned"}):
+            assert OPTIONS[name].parse(resumed(tmp_path, older, **typed)[name]) == (
+                OPTIONS[name].default
+            )
+
+
+def test_another_preset_that_is_typed_still_applies(tmp_path):
+    older = config_file.document(resolve({"env": "walker2d", "preset": "reference"}), "", [])
+    del older["gamma"]
+    assert resumed(tmp_path, older, preset="tuned")["gamma"] == stored("walker2d")["gamma"]
+
+
+def test_what_a_download_may_not_set_comes_from_the_preset(tmp_path):
+    document, name = stored("Go1JoystickFlatTerrain"), "heartbeat_reporting_interval"
+    download = safe_config(json.dumps(document | {name: 0.001}).encode(), {})
+    assert resumed(tmp_path, download)[name] == document[name] != OPTIONS[name].default
+
+
+@pytest.mark.parametrize(
+    ("typed", "warns"),
+    [
+        ({"env": "ant"}, False),
+        ({"env": "ant", "max_stddev": 2.0}, True),
+        ({"env": "CheetahRun"}, True),
+        ({"env": "CheetahRun", "max_stddev": 0.0}, False),
+    ],
+)
+def test_sample_factorys_engine_says_that_it_has_no_bound(typed, warns, monkeypatch, caplog):
+    monkeypatch.setattr(extras, "require", lambda *names: None)
+    plan = SimpleNamespace(config=resolve(typed), policies=(), rank=None)
+    with caplog.at_level(logging.WARNING):
+        launch.check(plan, typed, is_watched=False)
+    assert ("--max_stddev" in caplog.text) == warns
