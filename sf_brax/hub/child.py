@@ -22,11 +22,14 @@ _POLL_SECONDS = 0.05
 
 
 class Failed(Exception):
-    """`passing` causes, such as a network that is down, may be gone at the next try."""
+    """`passing` causes, such as a network that is down, may be gone at the next try.
 
-    def __init__(self, text: str, passing: bool = False) -> None:
+    `wait` is the seconds until a rate limit is over, if that is the cause.
+    """
+
+    def __init__(self, text: str, passing: bool = False, wait: float | None = None) -> None:
         super().__init__(text)
-        self.passing = passing
+        self.passing, self.wait = passing, wait
 
 
 class Abandoned(Failed):
@@ -106,5 +109,5 @@ def serve(
             answer = {"value": functions[name](*args)}
         except Exception as error:
             failure = explain(error)
-            answer = {"failed": [str(failure), failure.passing]}
+            answer = {"failed": [str(failure), failure.passing, failure.wait]}
         print(json.dumps(answer), file=answers, flush=True)

@@ -12,10 +12,12 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
 from sf_brax.hub.child import Failed, serve
 from sf_brax.hub.place import without_tokens
+from sf_brax.hub.rate_limits import wait_asked
 
 _REFUSALS = (401, 403, 404)  # the Hub hides what a token may not see
 _CONFLICTS = (409, 412)  # another run of a sweep is committing
 _CONFLICT_TRIES = 4
+_TIMEOUT, _TOO_MANY = 408, 429
 _TOKENS = "https://huggingface.co/settings/tokens"
 _LOG_IN = "set HF_TOKEN, or run `hf auth login`"
 
@@ -35,7 +37,11 @@ def _token() -> str | None:
     return token
 
 
-def _why_unwritable(repository: str, user: dict[str, Any]) -> str:
+def _why_unwritable(repository: str, user: dict[str, Any] | None) -> str:
+    if not user:
+        return f"The token may not write to it. Check the name, and the token at {_TOKENS}."
+    if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+        return f"The token of {user['name']} is read-only. Make a write token at {_TOKENS}."
     (owner, name), me = repository.split("/"), user["name"]
     roles = {org["name"].lower(): org.get("roleInOrg") for org in user.get("orgs", ())}
     if owner.lower() == me.lower():
@@ -54,29 +60,39 @@ def _why_unwritable(repository: str, user: dict[str, Any]) -> str:
     )
 
 
-def check(repository: str) -> str:
-    """The user's name, once the repository exists and can be written."""
-    if not (token := _token()):
-        raise Failed(f"There is no token. Make one with write access at {_TOKENS}; {_LOG_IN}.")
-    api = HfApi(token=token)
+def _user(api: HfApi) -> dict[str, Any] | None:
+    """`None` if the Hub will not say just now. It limits this question far more than others."""
     try:
-        user = api.whoami()
+        return dict(api.whoami())
     except HfHubHTTPError as error:
         if _status(error) != 401:
-            raise
+            return None
         raise Failed(
             f"The Hub does not accept {_token_source()}. Make a new one at {_TOKENS}; {_LOG_IN}."
         ) from None
-    if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
-        raise Failed(f"The token of {user['name']} is read-only. Make a write token at {_TOKENS}.")
+
+
+def _can_write(api: HfApi, repository: str, create: bool) -> bool:
     try:
-        api.create_repo(repository, private=True, exist_ok=True)
+        if create:
+            api.create_repo(repository, private=True, exist_ok=True)
         api.auth_check(repository, write=True)
     except HfHubHTTPError as error:
         if _status(error) not in _REFUSALS:
             raise
-        raise Failed(_why_unwritable(repository, user)) from None
-    return str(user["name"])
+        return False
+    return True
+
+
+def check(repository: str, wants_name: bool) -> str | None:
+    """Returns once the repository exists and can be written, with the user's name if it is had."""
+    if not (token := _token()):
+        raise Failed(f"There is no token. Make one with write access at {_TOKENS}; {_LOG_IN}.")
+    api = HfApi(token=token)
+    if not (_can_write(api, repository, create=False) or _can_write(api, repository, create=True)):
+        raise Failed(_why_unwritable(repository, _user(api)))
+    user = _user(api) if wants_name else None
+    return str(user["name"]) if user else None
 
 
 def look(repository: str) -> dict[str, Any]:
@@ -124,13 +140,18 @@ def download(repository: str, revision: str, names: list[str], folder: str) -> l
 
 
 def _explain(error: Exception) -> Failed:
+    if not _status(error) and isinstance(error.__cause__, HfHubHTTPError):
+        error = error.__cause__  # the client wraps the errors of a large file's transfer
     if isinstance(error, Failed):
         failure = error
     elif isinstance(error, OfflineModeIsEnabled):
         failure = Failed("HF_HUB_OFFLINE is set. Unset it.", passing=True)
-    elif status := _status(error):
+    elif isinstance(error, HfHubHTTPError):
+        status = _status(error)
         said = getattr(error, "server_message", None) or "no reason"
-        failure = Failed(f"The Hub answered {status}: {said}.", status == 429 or status >= 500)
+        wait = wait_asked(error.response.headers, said) if status == _TOO_MANY else None
+        passing = status in (_TIMEOUT, _TOO_MANY, *_CONFLICTS) or status >= 500
+        failure = Failed(f"The Hub answered {status}: {said}.", passing, wait)
     else:
         cause = f"{type(error).__name__}: {error}"
         fix = "Check the network, and HTTPS_PROXY if there is a proxy."
@@ -139,7 +160,7 @@ def _explain(error: Exception) -> Failed:
     with contextlib.suppress(Exception):  # reading the token may be what failed
         text = text.replace(get_token() or "\0", "***")
     text = " ".join(without_tokens(text).split())[:500]
-    return Failed("".join(filter(str.isprintable, text)), failure.passing)
+    return Failed("".join(filter(str.isprintable, text)), failure.passing, failure.wait)
 
 
 if __name__ == "__main__":

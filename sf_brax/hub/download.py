@@ -168,10 +168,11 @@ def fetch(typed: Mapping[str, Any], stopping: Callable[[], bool] = never) -> Non
             f"--restart_behavior other than resume. {_OTHER_EXPERIMENT}"
         )
     extras.require("hub", "--load_from_hub")
+    is_needed = furthest(local_files(run)) < 0
     try:
         with (
             tempfile.TemporaryDirectory(prefix="sf_brax_") as staging,
-            contextlib.closing(Repository(place, stopping)) as repository,
+            contextlib.closing(Repository(place, stopping, patient=is_needed)) as repository,
         ):
             _fetch(repository, typed, run, Path(staging))
     except Failed as cause:

@@ -2,15 +2,20 @@
 
 import contextlib
 import logging
+import math
+import random
+import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from sf_brax.hub.child import Child, never
+from sf_brax.hub.child import Abandoned, Child, Failed, never
 from sf_brax.hub.place import (
     CARD,
+    MAX_CONFIG_BYTES,
     Place,
     furthest,
     is_events,
@@ -18,11 +23,15 @@ from sf_brax.hub.place import (
     local_files,
     travels,
 )
+from sf_brax.hub.rate_limits import LONGEST_WAIT
 from sf_brax.runs import config_file
+from sf_brax.runs.recognise import is_a_runs_config
 
 log = logging.getLogger(__name__)
 _QUESTION_SECONDS, _TRANSFER_SECONDS = 20.0, 60.0
 _SLOWEST_BYTES_PER_SECOND = 100_000
+_POLL_SECONDS = 0.05
+PATIENCE = 1.25 * LONGEST_WAIT
 
 
 def video_name(video: Path) -> str:
@@ -50,16 +59,45 @@ class Listing:
 
 
 class Repository:
-    def __init__(self, place: Place, give_up: Callable[[], bool] = never) -> None:
+    def __init__(
+        self, place: Place, give_up: Callable[[], bool] = never, patient: bool = True
+    ) -> None:
+        """A `patient` one waits until rate limits are over, for about an hour in all."""
         self.place, self.give_up = place, give_up
+        self.patience = PATIENCE if patient else 0.0  # seconds that are left
+        self._limit_ends, self._limit = 0.0, ""
         self._child = Child("sf_brax.hub.client")
         self._sent: dict[str, int] = {}  # when each file that was uploaded had been written
+
+    def seconds_limited(self) -> float:
+        return max(self._limit_ends - time.monotonic(), 0.0)
+
+    def _wait_for_limit(self) -> None:
+        if not (seconds := self.seconds_limited()):
+            return
+        if seconds > self.patience:
+            raise Failed(self._limit, passing=True, wait=seconds)
+        self.patience -= seconds
+        log.info("%s Waiting %.0f s, as it asks. Ctrl-C gives up.", self._limit, seconds)
+        while self.seconds_limited():
+            if self.give_up():
+                raise Abandoned("The run is stopping.", passing=True)
+            time.sleep(_POLL_SECONDS)
 
     def _call(self, name: str, *args: Any, size: int | None = None) -> Any:
         seconds = _QUESTION_SECONDS
         if size is not None:
             seconds = _TRANSFER_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
-        return self._child.call(name, [self.place.repository, *args], seconds, self.give_up)
+        while True:
+            self._wait_for_limit()
+            try:
+                return self._child.call(name, [self.place.repository, *args], seconds, self.give_up)
+            except Failed as cause:
+                if cause.wait is None:
+                    raise
+                # The runs of a sweep must not all come back at one instant.
+                wait = max(cause.wait, 1.0) * random.uniform(1.0, 1.1)
+                self._limit_ends, self._limit = time.monotonic() + wait, str(cause)
 
     def look(self) -> Listing:
         found, prefix = self._call("look"), self.place.path("")
@@ -67,13 +105,29 @@ class Repository:
         url = f"{found['url']}/tree/main/{quote(self.place.folder)}" if prefix else found["url"]
         return Listing(found["revision"], found["private"], url, sizes)
 
+    def stored_config(self, listing: Listing) -> dict[str, Any]:
+        """The `config.json` that is there. It is empty if there is none that can be read."""
+        if listing.sizes.get(config_file.NAME, math.inf) > MAX_CONFIG_BYTES:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="sf_brax_") as folder:
+            (path,) = self.download(listing, [config_file.NAME], Path(folder)).values()
+            try:
+                return config_file.read_object(path) or {}
+            except ValueError:
+                return {}
+
     def check(self) -> Listing:
         """Makes sure that the repository can be written. A new one is private."""
-        user, listing = self._call("check"), self.look()
-        kind = "private" if listing.private else "public"
-        log.info(
-            "Logged in to the Hub as %s. %s is %s, and can be written.", user, self.place, kind
-        )
+        is_alone = not self.place.folder  # many runs may not all ask whose the token is
+        user, listing = self._call("check", is_alone), self.look()
+        only_config = config_file.NAME in listing.sizes and furthest(listing.sizes) < 0
+        if only_config and not is_a_runs_config(self.stored_config(listing)):
+            raise Failed(
+                f"Its {config_file.NAME} is not a run's, and would be replaced. Choose another "
+                "--hf_repository or --hf_folder."
+            )
+        who, kind = f" as {user}" if user else "", "private" if listing.private else "public"
+        log.info("Logged in to the Hub%s. %s is %s, and can be written.", who, self.place, kind)
         return listing
 
     def upload(self, run: Path, card: str | None = None, video: Path | None = None) -> None:

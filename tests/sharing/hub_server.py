@@ -64,6 +64,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.blobs, self.requests = {}, {}, []
         self.commit_statuses = []  # what the next commits fail with
+        self.limits = {}  # by a pattern of paths, the waits that the next requests are told
         self.hangs = None  # a pattern of the paths that get no answer
         self.hanging, self.released = threading.Event(), threading.Event()
 
@@ -109,6 +110,11 @@ class _Handler(BaseHTTPRequestHandler):
             f"(?:GET|HEAD) /{_REPOSITORY}/resolve/[^/]+/(.+)": self.resolve,
         }
         try:
+            for pattern, waits in hub.limits.items():
+                if waits and re.search(pattern, path):
+                    refusal = Refusal(429, "We had to rate limit you")
+                    refusal.answer[2]["RateLimit"] = f'"api";r=0;t={waits.pop(0)}'
+                    raise refusal
             for pattern, route in routes.items():
                 if match := re.fullmatch(pattern, f"{self.command} {path}"):
                     return self._answer(200, *route(*match.groups()))

@@ -57,14 +57,16 @@ def checkpoints_in(run):
         (WRITER, "lab/new", "--hf_repository=someone/new"),
         (WRITER, "someone/ahead", "further on.*--load_from_hub=someone/ahead"),
         (WRITER, "someone/ant", "another run.*--hf_folder"),
+        (WRITER, "someone/bert", "config.json is not a run's.*--hf_folder"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_each_refusal_names_its_fix(hub, run, monkeypatch, caplog, token, target, fix):
     hub.repositories["lab/old"] = Stored()
     hub.repositories["someone/ahead"] = Stored(files={"checkpoint_p0/checkpoint_1_999.pth": b"x"})
     ant = {"checkpoint_p0/checkpoint_1_8.pth": b"x", "config.json": b'{"env": "ant"}'}
     hub.repositories["someone/ant"] = Stored(files=ant)
+    hub.repositories["someone/bert"] = Stored(files={"config.json": b'{"model_type": "bert"}'})
     monkeypatch.setenv("HF_TOKEN", token)
     assert uploader(config_for(run, hf_repository=target)) is None
     (message,) = (r.getMessage() for r in caplog.records if r.levelno == logging.WARNING)
@@ -141,7 +143,7 @@ def test_a_run_goes_up_while_it_trains_and_resumes_on_a_new_machine(train, hub, 
     first.succeed()
     run, stored = tmp_path / "walker2d", hub.repositories[NAME]
     files = {name.removeprefix("sweep/one/"): data for name, data in stored.files.items()}
-    assert hub.count("whoami") == 1 and stored.private and len(stored.commits) > 2
+    assert hub.count("whoami") == 0 and stored.private and len(stored.commits) > 2
     assert {k: v for k, v in files.items() if k.endswith(".pth")} == checkpoints_in(run)
     assert {"sweep/one/README.md", "sweep/one/replay.mp4"} <= set(stored.commits[-1])
     assert frame_count(files["replay.mp4"]) > 0 and score_in(files["README.md"]) > -100
@@ -158,8 +160,8 @@ def test_a_run_goes_up_while_it_trains_and_resumes_on_a_new_machine(train, hub, 
     assert len(stored.commits) == commits
 
 
-def test_three_failures_turn_uploads_off_and_training_goes_on(train, hub):
-    hub.commit_statuses = [500] * 99
+def test_three_refusals_turn_uploads_off_and_training_goes_on(train, hub):
+    hub.commit_statuses = [403] * 99
     run = train(hf_repository=NAME, hf_upload_every_sec=0.1, save_every_sec=0.1, diagnostics=False)
     run.wait_for("are off, after 3 failures in a row.*The checkpoints stay in")
     run.wait_for("Saving /", run.log.count("Saving /") + 3)
