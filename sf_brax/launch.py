@@ -1,5 +1,6 @@
 """Run a sweep: `python -m sf_brax.launch --run SWEEP`, then `status` or `cancel`."""
 
+import io
 import logging
 import signal
 import sys
@@ -52,10 +53,18 @@ def _run(argv: Sequence[str]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these flags, and return its exit code."""
     with logging_to_console():
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+            sys.stdout.reconfigure(errors="backslashreplace")  # names and templates may be accented
         try:
             return _run(sys.argv[1:] if argv is None else argv)
         except UsageError as error:
             log.error("Error: %s", error)
+            return 2
+        except UnicodeEncodeError as error:
+            log.error(
+                "Error: This locale cannot name a file or a flag %a. Set PYTHONUTF8=1.",
+                error.object,
+            )
             return 2
         except (SlurmError, OSError) as error:
             log.error("Error: %s", error)

@@ -7,10 +7,11 @@ from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.config.validate import warn_of_idle_flags
+from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.hub import training as hub
 from sf_brax.listeners.chosen import chosen_listeners
 from sf_brax.runs.listener import Listener, Listeners
-from sf_brax.runs.log import RunLog
+from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.recorder import Recorder
 from sf_brax.sf_engine import launch as sample_factory
 from sf_brax.supervisor.ending import Ending, ExitCode
@@ -90,10 +91,12 @@ def _follow(request: Request, peers: RankPeers) -> Outcome:
 
 def train(request: Request) -> Outcome:
     """Raises `UsageError` only while the disk is still untouched."""
-    with joined(request.typed, request.stop) as peers:
+    with explaining_ulimits(), joined(request.typed, request.stop) as peers:
         if isinstance(peers, RankPeers) and not peers.is_first:
             outcome = _follow(request, peers)
         else:
             outcome = _lead(request, peers)
         peers.announce(Ending(outcome.ending.code))
-        return outcome
+    if outcome.ending.code > 128:
+        log.info(STOPPED)
+    return outcome

@@ -94,13 +94,19 @@ def launch(request: Request) -> int:
             print(status.report(plan.manifest, states), flush=True)
             if stopped_by:
                 return 128 + stopped_by
-            return int(any(states[index].state is not State.FINISHED for index in plan.configs))
-        if plan.backend:
+            if any(states[index].state is not State.FINISHED for index in plan.configs):
+                return 1
+            if not any(state.is_active for state in states):
+                return int(any(state.state is not State.FINISHED for state in states))
+        elif plan.backend:
             plan.backend.submit(plan.active)
         else:
             log.info("Nothing to start: every run is finished, queued or running.")
     if settings.watch and not print_only:
         return int(not status.watch([plan.manifest], settings.watch_interval))
+    if plan.active and settings.backend == "processes" and not print_only:
+        log.warning("Runs of an earlier launch have not finished. Pass --watch to wait for them.")
+        return 1
     return 0
 
 

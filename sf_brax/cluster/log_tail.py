@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from sf_brax.runs.log import STOPPED
+
 _TAIL_BYTES = 1 << 16
 _REPORT = r"Fps is \(.*?60 sec: (\S+), .*?Total num frames: (\d+)\."
 _WORLD_MODEL = r"\] Step (\d+) of (\d+): (\S+) steps/s"
@@ -47,6 +49,11 @@ def read_progress(path: Path) -> Reading | None:
     policies = re.findall(r"'(.*?)'", "".join(re.findall(_REWARD, text)[-1:]))
     rewards = [reward for reward in map(_number, policies) if not math.isnan(reward)]
     return Reading(int(frames), _number(fps), max(rewards, default=math.nan))
+
+
+def has_stopped(path: Path) -> bool:
+    """Whether the trainer saved and exited on a signal, by its own word."""
+    return any(line.endswith(f"] {STOPPED}") for line in _tail(path).splitlines()[-20:])
 
 
 def last_words(path: Path) -> str:

@@ -78,7 +78,9 @@ def read_template(name: str | None) -> Template:
         shebang if "bash" in shebang else Template.shebang, directives, "\n".join(lines)
     )
     text = string.Template(template.body).safe_substitute()
-    syntax = subprocess.run(["/bin/bash", "-n"], input=text, capture_output=True, text=True)
+    syntax = subprocess.run(
+        ["/bin/bash", "-n"], input=text, capture_output=True, encoding="utf-8", errors="replace"
+    )
     if syntax.stderr or "\0" in text:
         raise UsageError(f"{path} is not a valid bash script: {' '.join(syntax.stderr.split())}")
     return template

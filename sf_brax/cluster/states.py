@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from sf_brax.cluster import locks, slurm
 from sf_brax.cluster.ledger import Ledger, Outcome, Submission
+from sf_brax.cluster.log_tail import has_stopped
 from sf_brax.cluster.manifest import Manifest
 from sf_brax.cluster.slurm import Task
 from sf_brax.supervisor.signals import STOP_SIGNALS
@@ -64,6 +65,11 @@ def _ended(submission: Submission, outcome: Outcome | None, task: Task | None) -
     return State.FAILED, verdict or ("no exit code" if outcome else "never started")
 
 
+def _outlived_its_launcher(ledger: Ledger, submission: Submission, index: int) -> bool:
+    """No one then records its exit code."""
+    return submission.backend == "processes" and has_stopped(ledger.log(submission, index))
+
+
 def survey(manifest: Manifest) -> list[RunState]:
     ledger = Ledger(manifest)
     indices = range(len(manifest.sweep.runs))
@@ -104,6 +110,12 @@ def survey(manifest: Manifest) -> list[RunState]:
             state, note = State.RUNNING, ""
         elif submission.number in alive and not outcome and not submission.cancelled:
             state, note = State.QUEUED, ""
+        elif (
+            outcome
+            and outcome.exit_code is None
+            and _outlived_its_launcher(ledger, submission, index)
+        ):
+            state, note = State.STOPPED, "its launcher was killed"
         else:
             if submission.backend == "slurm" and not ledger.exit_file(index).exists():
                 outcome = outcome and replace(outcome, exit_code=None)  # of an earlier start

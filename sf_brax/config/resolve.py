@@ -105,6 +105,13 @@ def _env_folder(typed: Values, explicit: Values) -> str:
     return os.getcwd()
 
 
+def env_place(typed: Values, explicit: Values) -> dict[str, str]:
+    """`env` and `env_folder` as they mean the same from any folder, if the env is a user's code."""
+    if not env_names.names_code(explicit["env"]):
+        return {}
+    return {"env": env_names.anchored(explicit["env"]), "env_folder": _env_folder(typed, explicit)}
+
+
 def _wandb_id(experiment: str) -> str:
     """Sample Factory's form, within the characters and the length that wandb allows."""
     name = re.sub(r"[^\w.-]", "_", experiment, flags=re.ASCII)[-40:]
@@ -124,8 +131,7 @@ def resolve(typed: Values, saved: Saved | None = None) -> Config:
     if not saved or _changes_preset(typed, saved):
         values |= preset_values(explicit.get("preset", values["preset"]), env, pipeline)
     values |= explicit
-    if env_names.names_code(env):
-        values.update(env=env_names.anchored(env), env_folder=_env_folder(typed, explicit))
+    values |= env_place(typed, explicit)
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     if values["with_wandb"] and not values["wandb_unique_id"]:

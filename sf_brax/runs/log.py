@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+STOPPED = "Stopped. Run the same command again to go on."  # the last line, once all is saved
 _FORMAT = "[%(asctime)s][%(process)05d] %(message)s"
 _COLOURS = {logging.WARNING: "\033[33m", logging.ERROR: "\033[1;31m"}
 _ERASE_LINE, _COLUMNS = "\r\033[K", 80
@@ -70,8 +71,19 @@ class RunLog(logging.Handler):
         self._append(f"{line}\n")
 
 
+def _open_closed_streams() -> None:
+    """After `2>&-`, the next file to be opened would take its number, and what is printed to it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", errors="ignore"))  # noqa: SIM115
+
+
 @contextlib.contextmanager
 def logging_to_console() -> Iterator[RunLog]:
+    _open_closed_streams()
     logger, handler = logging.getLogger("sf_brax"), RunLog()
     level, propagate = logger.level, logger.propagate
     logger.setLevel(logging.INFO)

@@ -29,9 +29,9 @@ class ProgressMeter:
         )
 
     def update(self, progress: Progress) -> None:
-        if len(self._history) == 1:  # the first update warms caches and captures graphs
-            self._origin = self._history[0]
         if progress.env_steps > self.last.env_steps:
+            if len(self._history) == 1:  # the first update warms caches and captures graphs
+                self._origin = self._history[0]
             self._history.append(progress)
             self.last = progress
         while len(self._history) > 2 and progress.time - self._history[1].time > WINDOWS[-1]:
@@ -67,6 +67,17 @@ class ProgressMeter:
             self.last.time - self._origin.time,
         )
         return self._earlier_frames + frames, self._earlier_seconds + seconds
+
+    def shown_rates(self, window: float = WINDOWS[0]) -> tuple[float, float]:
+        """Never NaN. Until a second update has ended, they are those of the first, or 0."""
+        rates = self.rates(window)
+        if not math.isnan(rates[0]):
+            return rates
+        if not (self._origin and self._history and self.last.time > self._origin.time):
+            return 0.0, 0.0
+        seconds = self.last.time - self._origin.time
+        frames = self.last.env_steps - self._origin.env_steps
+        return frames / seconds, (self.last.samples - self._origin.samples) / seconds
 
     def rates(self, window: float = WINDOWS[0]) -> tuple[float, float]:
         """Frames trained on, and frames collected, per second."""

@@ -11,14 +11,13 @@ _SHORTEST_BAR, _LONGEST_BAR = 8, 40
 
 
 def _fps(meters: Meters, window: float) -> float:
-    known = [rate for meter in meters if not math.isnan(rate := meter.rates(window)[0])]
-    return sum(known) if known else math.nan
+    return sum(meter.shown_rates(window)[0] for meter in meters)
 
 
 def report(meters: Meters) -> list[str]:
     latest = [meter.last for meter in meters]
     fps = ", ".join(f"{window} sec: {_fps(meters, window):.1f}" for window in WINDOWS)
-    throughput = ", ".join(f"{k}: {meter.rates()[1]:.1f}" for k, meter in enumerate(meters))
+    throughput = ", ".join(f"{k}: {meter.shown_rates()[1]:.1f}" for k, meter in enumerate(meters))
     lag = "(min: {:.1f}, avg: {:.1f}, max: {:.1f})".format(*latest[0].lag)
     lines = [
         f"Fps is ({fps}). Total num frames: {sum(last.env_steps for last in latest)}. Throughput: "
@@ -32,7 +31,7 @@ def report(meters: Meters) -> list[str]:
 
 def collected(meters: Meters) -> str:
     frames, seconds = zip(*(meter.totals() for meter in meters), strict=True)
-    fps = sum(frames) / max(seconds) if max(seconds) > 0 else math.nan
+    fps = sum(frames) / max(seconds) if max(seconds) > 0 else 0.0
     totals = {policy: meter.last.env_steps for policy, meter in enumerate(meters)}
     return f"Collected {totals}, FPS: {fps:.1f}"
 
@@ -60,9 +59,9 @@ def bar(meters: Meters, run: RunSettings, width: int) -> str:
     share = min(max(frames / total, seconds / run.train_for_seconds), 1)
     rewards = [meter.last.reward for meter in meters if meter.last.reward is not None]
     reward = f"{max(rewards):.1f}" if rewards else "?"
+    speed = _short(_fps(meters, WINDOWS[0]) or math.nan)
     text = (
-        f"{_short(frames)}/{_short(total)} frames, {_short(_fps(meters, WINDOWS[0]))} FPS, "
-        f"reward {reward}, {clock(left)} left"
+        f"{_short(frames)}/{_short(total)} frames, {speed} FPS, reward {reward}, {clock(left)} left"
     )
     return drawn(share, text, width)
 

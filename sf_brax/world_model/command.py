@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sf_brax.config.flags import parse_flags
 from sf_brax.errors import NumbersError, UsageError, suggestion
+from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.runs.log import logging_to_console
 from sf_brax.world_model import settings
 
@@ -49,7 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise UsageError(f"The first word must be record, train or evaluate.{hint}")
             usage, description, groups = _COMMANDS[name]
             typed = parse_flags(flags, f"{_PROGRAM} {name}", description, groups, usage=usage)
-            return int(importlib.import_module(f"sf_brax.world_model.{name}").run(typed, run_log))
+            with explaining_ulimits():
+                command = importlib.import_module(f"sf_brax.world_model.{name}")
+                return int(command.run(typed, run_log))
         except (UsageError, NumbersError, OSError) as error:
             log.error("Error: %s", error)
             return 2 if isinstance(error, UsageError) else 1

@@ -1,7 +1,6 @@
 """What a world model's training writes: the log, the bar, summaries, checkpoints and plots."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -23,16 +22,18 @@ _REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
 
 class Journal:
     def __init__(
-        self, config: TrainConfig, folder: RunFolder, env: str, total: int, run_log: RunLog
+        self, config: TrainConfig, folder: RunFolder, env: str, steps: range, run_log: RunLog
     ) -> None:
-        self._total, self._run_log = total, run_log
+        """`steps` are those that are still to be taken."""
+        self._first, self._total, self._run_log = steps.start, steps.stop, run_log
         plots = Diagnostics(folder, lambda _, step: f"{env} at step {step:,}", plotter=_PLOTTER)
         self._listeners = Listeners([plots] if config.run.diagnostics else [])
         saving = SaveSettings(keep_checkpoints=config.run.keep_checkpoints)
         self._checkpoints = CheckpointWriter(folder, saving, 0, self._listeners.checkpoint_saved)
         self._summaries = SummaryWriter(folder)
-        self._speed = self._loss = math.nan
-        self._reported = self._drawn = time.monotonic()
+        self._speed: float | None = None  # these two come with the first summary
+        self._loss: float | None = None
+        self._began = self._reported = self._drawn = time.monotonic()
         self._listeners.begin()
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
@@ -45,17 +46,22 @@ class Journal:
         self._checkpoints.save_now()
         self._summaries.flush()
 
+    def _steps_per_second(self, step: int) -> float:
+        return self._speed or (step - self._first) / max(time.monotonic() - self._began, 1e-9)
+
+    def _loss_text(self) -> str:
+        return "" if self._loss is None else f", loss {self._loss:.4g}"
+
     def _report(self, step: int) -> None:
-        log.info(
-            "Step %d of %d: %.1f steps/s, loss %.4g", step, self._total, self._speed, self._loss
-        )
+        speed = self._steps_per_second(step)
+        log.info("Step %d of %d: %.1f steps/s%s", step, self._total, speed, self._loss_text())
         self._summaries.flush()
 
     def _bar(self, step: int, width: int) -> str:
-        left = progress_lines.clock((self._total - step) / self._speed)
-        text = f"{step:,}/{self._total:,} steps, {self._speed:.0f}/s, "
-        text += f"loss {self._loss:.4g}, {left} left"
-        return progress_lines.drawn(step / self._total, text.replace("nan", "?"), width)
+        speed = self._steps_per_second(step)
+        left = progress_lines.clock((self._total - step) / speed) if speed else "?"
+        text = f"{step:,}/{self._total:,} steps, {speed:.0f}/s{self._loss_text()}, {left} left"
+        return progress_lines.drawn(step / self._total, text, width)
 
     def tick(self, step: int) -> None:
         now = time.monotonic()

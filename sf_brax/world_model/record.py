@@ -16,13 +16,13 @@ from sf_brax.files import TEMPORARY_PATTERN, write_atomically
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.log import RunLog
+from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.supervisor.signals import StopRequest
 from sf_brax.world_model import manifest as manifests
 from sf_brax.world_model.dataset import count_windows
 from sf_brax.world_model.manifest import POLICIES, Manifest
 from sf_brax.world_model.settings import RecordSettings
-from sf_brax.world_model.source import ENV_CHANGES, describe
+from sf_brax.world_model.source import ENV_CHANGES, describe, with_moved_env
 
 log = logging.getLogger(__name__)
 _MAX_EPISODE_BYTES = 200 << 20
@@ -90,7 +90,7 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
         policies: list[Found] = []
         if manifest := manifests.read(folder):
             _check_same_recording(folder, manifest, typed)
-            manifest = _sound(folder, manifest)
+            manifest = _sound(folder, with_moved_env(manifest, typed))
         else:
             _check_unused(folder)
             manifest, policies = describe(typed)
@@ -106,7 +106,7 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
         for part in parts.missing():
             shards = parts.record(part, stop.is_requested)
             if shards is None:
-                log.info("Stopped. Run the same command again to go on.")
+                log.info(STOPPED)
                 return 128 + (stop.signal or 0)
             shards = sorted([*manifest.shards, *shards], key=lambda shard: shard.file)
             manifest = dataclasses.replace(manifest, shards=shards)

@@ -36,6 +36,8 @@ class PhysicsChanges:
     """Changes to the run's env"""
 
     motor_strength: float = option(1.0, "Share of their force that the motors give", low=0, high=1)
+    env: str | None = option(None, "The new path of the run's own env, if its file has moved")
+    env_folder: str | None = option(None, "That env's new working folder")
     pipeline: str | None = option(None, "Brax's physics pipeline", choices=PIPELINES)
     env_kwargs: str | None = option(None, "Arguments of the Brax env, as JSON", is_json=True)
     episode_length: int | None = option(None, "Time limit, in env steps", low=1, high=2**24)

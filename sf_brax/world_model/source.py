@@ -1,5 +1,6 @@
 """Chooses the checkpoints that a new recording plays, and describes it in a manifest."""
 
+import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax.config import env_names
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import options_of
+from sf_brax.config.resolve import env_place
 from sf_brax.config.settings import ModelSettings
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
@@ -57,9 +60,22 @@ def _check_recordable(model: ModelSettings, shape: EnvShape) -> None:
             raise UsageError(f"This run cannot be recorded for a world model: it {reason}.")
 
 
+def with_moved_env(manifest: Manifest, typed: Mapping[str, Any]) -> Manifest:
+    """With the place of the env's code that `--env` and `--env_folder` give, if they do."""
+    given = {name: typed[name] for name in ("env", "env_folder") if typed.get(name) is not None}
+    earlier = manifest.config.env.env
+    if not env_names.continues(earlier, given.get("env", earlier)):
+        raise UsageError(
+            f"This dataset is a recording of {earlier}, not {given['env']}. Choose another "
+            "--output."
+        )
+    place = env_place(given, manifest.source | given) if given else {}
+    return dataclasses.replace(manifest, source=manifest.source | place)
+
+
 def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
     """A manifest without shards, and the checkpoints that it names."""
-    wanted = ("experiment", "train_dir", "policy_index", *ENV_CHANGES)
+    wanted = ("experiment", "train_dir", "policy_index", "env", "env_folder", *ENV_CHANGES)
     trained = find_trained({k: typed[k] for k in wanted if typed.get(k) is not None})
     run, policy = trained.config.folder, trained.policy
     marked = checkpoint_files.listed(checkpoint_files.policy_folder(run, policy), "best")

@@ -10,7 +10,7 @@ from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_memory
 from sf_brax.runs import config_file
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.log import RunLog
+from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.supervisor.signals import StopRequest
 from sf_brax.world_model import loader, stored
 from sf_brax.world_model.settings import TrainConfig
@@ -30,6 +30,11 @@ def _check_memory(config: TrainConfig) -> None:
             f"{available / 1e9:,.1f} GB is available. Lower --batch_size, --horizon or "
             "--hidden_size."
         )
+
+
+def _stopped(number: int) -> int:
+    log.info(STOPPED)
+    return 128 + number
 
 
 def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
@@ -60,14 +65,15 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
 
         training = Training(request, splits, total, on_gpu)
         if stop.signal:
-            return 128 + stop.signal
+            return _stopped(stop.signal)
         directory.claim(config.run.restart_behavior)
         config_file.write(config.folder, request.document)
         directory.go_live()
         if resumed:
             resumed.set_aside_passed_over()
         run_log.append_to(directory.log_path)
-        journal = Journal(config, directory, request.document["env"], total, run_log)
+        steps = range(training.learner.steps, total)
+        journal = Journal(config, directory, request.document["env"], steps, run_log)
         try:
             training.run(journal, stop.is_requested)
         finally:
@@ -76,4 +82,4 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
             raise OSError(
                 "The last checkpoint could not be saved. A resume starts from an earlier one."
             )
-        return 128 + stop.signal if stop.signal and training.learner.steps < total else 0
+        return _stopped(stop.signal) if stop.signal and training.learner.steps < total else 0

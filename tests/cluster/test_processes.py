@@ -61,7 +61,8 @@ def test_runs_share_the_machine_and_save_however_they_are_ended(launch, command,
     maps = Path(f"/proc/{launcher.process.pid}/maps").read_text()
     assert "libtorch" not in maps and "jaxlib" not in maps
     assert launch("status").states == ["running", "running", "queued"]
-    assert "Nothing to start" in launch().err
+    second = launch()
+    assert second.code == 1 and "Nothing to start" in second.err and "--watch" in second.err
 
     assert launch("cancel", run=None).code == 0
     assert launcher.wait(60) == 1
@@ -77,7 +78,7 @@ def test_runs_share_the_machine_and_save_however_they_are_ended(launch, command,
         assert launcher.wait(60) in (128 + signal.SIGTERM, -signal.SIGKILL)
         until(lambda launcher=launcher: not launcher.family())
         shown, frames = launch("status"), saved_frames(folders[0])
-        assert shown.states[0] == ("stopped" if number == signal.SIGTERM else "failed")
+        assert shown.states[0] == "stopped" and shown.code == 0
         assert shown.rows[0][2] == f"{frames:,}"
     (old,) = (sweep / "walk_").glob("*_old*")
     assert (old / "sf_log.txt").read_text() == "of an older run"
