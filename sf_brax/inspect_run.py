@@ -1,5 +1,6 @@
 """Report on a run or a sweep: `python -m sf_brax.inspect_run --latest`."""
 
+import itertools
 import logging
 import os
 import sys
@@ -30,7 +31,7 @@ settings of a sweep. It reads the runs of sf_brax, Sample Factory and rsl_rl, li
 class InspectSettings:
     """Inspecting"""
 
-    run: str = option("", "A run's folder, or a sweep's")
+    run: str = option("", "A run's folder, or a sweep's. Repeat the flag to compare several")
     latest: bool = option(False, "Take the run in --train_dir that was written last")
     experiment: str = option("", "A folder in --train_dir; with --latest, the runs to choose from")
     train_dir: str = option("train_dir", "Folder that holds the experiments")
@@ -41,22 +42,41 @@ class InspectSettings:
     html: str | None = option(None, "Also write a page of curves to this file")
 
 
-def _report(settings: InspectSettings) -> Report:
-    train_dir = Path(os.path.expanduser(settings.train_dir))
+def _every(argv: Sequence[str], flag: str) -> list[str]:
+    """The values of a flag that may be repeated. The parser keeps only the last."""
+    words = [part for x in argv for part in (x.split("=", 1) if x.startswith("--") else [x])]
+    return [value for word, value in itertools.pairwise(words) if word == flag and value]
+
+
+def _places(settings: InspectSettings, argv: Sequence[str]) -> dict[Path, list[Path]]:
+    """Each folder that was named, with its runs."""
+    train_dir, experiments = (
+        Path(os.path.expanduser(settings.train_dir)),
+        _every(argv, "--experiment"),
+    )
     if settings.run and (settings.latest or settings.experiment):
         raise UsageError("--run already names a run. Leave out --latest and --experiment.")
     if settings.latest:
-        paths = [root := locate.latest(train_dir, settings.experiment)]
-    elif settings.run:
-        root, paths = locate.named(Path(os.path.expanduser(settings.run)), train_dir)
-    elif settings.experiment:
-        root, paths = locate.named(train_dir.absolute() / settings.experiment, train_dir)
-    else:
+        latest = [locate.latest(train_dir, name) for name in experiments or [""]]
+        return {run: [run] for run in latest}
+    paths = [Path(os.path.expanduser(name)) for name in _every(argv, "--run")]
+    paths += [train_dir.absolute() / name for name in experiments]
+    if not paths:
         raise UsageError("Say which run: --run PATH, or --latest. See --help.")
+    return dict(locate.named(path, train_dir) for path in paths)
+
+
+def _report(settings: InspectSettings, places: dict[Path, list[Path]]) -> Report:
     request = TagRequest(settings.tags, settings.all_tags)
+    paths = list(dict.fromkeys(path for runs in places.values() for path in runs))
     if len(paths) == 1:
         return run_report(paths[0], settings.policy_index, request)
-    return sweep_report(root, paths, settings.policy_index, request)
+    labels = {}
+    if len(places) > 1:
+        named = dict(zip(places, locate.short_labels([*places]), strict=True))
+        labels = {run: named[place] for place in sorted(places) for run in places[place]}
+    root = Path(os.path.commonpath([*places]))
+    return sweep_report(root, paths, labels, settings.policy_index, request)
 
 
 def _page_path(typed: str) -> Path:
@@ -66,9 +86,9 @@ def _page_path(typed: str) -> Path:
     return path
 
 
-def _inspect(settings: InspectSettings) -> None:
+def _inspect(settings: InspectSettings, argv: Sequence[str]) -> None:
     page = None if settings.html is None else _page_path(settings.html)
-    report = _report(settings)
+    report = _report(settings, _places(settings, argv))
     if page:
         try:
             page.parent.mkdir(parents=True, exist_ok=True)
@@ -93,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             program, usage = "python -m sf_brax.inspect_run", "(--run PATH | --latest) [flags]"
             typed = parse_flags(argv, program, _DESCRIPTION, [InspectSettings], usage=usage)
-            _inspect(InspectSettings(**typed))
+            _inspect(InspectSettings(**typed), argv)
         except UsageError as error:
             log.error("Error: %s", error)
             return 2

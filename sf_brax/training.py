@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sf_brax.config.settings import Config
+from sf_brax.config.resolve import changed_settings
+from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.config.validate import warn_of_idle_flags
 from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.hub import training as hub
 from sf_brax.listeners.chosen import chosen_listeners
+from sf_brax.runs import config_file, env_code
 from sf_brax.runs.listener import Listener, Listeners
 from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.recorder import Recorder
@@ -39,6 +41,15 @@ class Outcome:
     reward: float | None = None  # policy 0's latest average
 
 
+def _announce_changes(config: Config) -> None:
+    """What a resume does differently from the run's last start."""
+    if config.run.restart_behavior == "resume" and (saved := config_file.read(config.folder)):
+        now = {name: OPTIONS[name].parse(x) for name, x in config.to_json_values().items()}
+        if changes := changed_settings(saved.values, now):
+            log.info("Settings that differ from the last start: %s", changes)
+        env_code.warn_of_changes(config.folder, config.env.spec)
+
+
 def _lead(request: Request, peers: Peers) -> Outcome:
     """The part of rank 0, and of a run's only rank."""
     typed, stop = request.typed, request.stop
@@ -56,6 +67,7 @@ def _lead(request: Request, peers: Peers) -> Outcome:
                 *(config.folder, frames),
             )
             return Outcome(Ending(ExitCode.FINISHED), config)
+        _announce_changes(config)
         if config.placement.engine == "sample_factory":
             sample_factory.check(plan, typed, is_watched=request.watcher is not None)
             return Outcome(sample_factory.train(plan, claim, stop, request.run_log), config)

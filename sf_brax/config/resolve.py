@@ -73,6 +73,13 @@ def _inherited(typed: Values, saved: Saved) -> dict[str, Any]:
     return {name: value for name, value in saved.values.items() if name not in dropped}
 
 
+def changed_settings(earlier: Values, now: Values) -> str:
+    """In words, for the log. Those that hold for one start only are left out."""
+    names = [name for name in now if name in earlier and name not in _NEVER_INHERITED]
+    changed = [name for name in names if earlier[name] != now[name]]
+    return ", ".join(f"{name} {earlier[name]} -> {now[name]}" for name in changed)
+
+
 def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -> None:
     """Unless both sizes were chosen, make one update train on one rollout of all agents."""
     chosen = {"batch_size", "num_batches_per_epoch"} & {*typed, *earlier}

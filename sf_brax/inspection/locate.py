@@ -5,6 +5,7 @@ import contextlib
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from sf_brax.errors import UsageError, suggestion
@@ -94,3 +95,13 @@ def latest(train_dir: Path, experiment: str) -> Path:
         return max(runs, key=last_written)
     hint = suggestion(experiment, set().union(*names.values()), "--experiment=")
     raise UsageError(f"{train_dir} has no experiment {experiment!r}.{hint} Check --train_dir.")
+
+
+def short_labels(folders: Sequence[Path]) -> list[str]:
+    """Of several different folders: their paths without the start and the end that all share."""
+    parts = [folder.parts for folder in folders]
+    for end in (0, -1):
+        while all(len(each) > 1 and each[end] == parts[0][end] for each in parts):
+            parts = [each[1:] if end == 0 else each[:-1] for each in parts]
+    names = [each[-1] for each in parts]
+    return names if len(set(names)) == len(names) else ["/".join(each) for each in parts]

@@ -14,6 +14,7 @@ from sf_brax.inspection.events import Events, Series
 from sf_brax.inspection.history import History, read_history
 from sf_brax.inspection.statistics import tail_mean
 from sf_brax.inspection.trainers import Trainer
+from sf_brax.runs import env_record
 from sf_brax.runs.formats import WORLD_MODEL_KEY
 
 
@@ -26,6 +27,7 @@ class Run:
     events: Events
     checkpoints: list[Checkpoint]
     history: History
+    env_code: str | None  # a fingerprint of a user's env, as last trained on
     unreadable: list[str]  # a sentence for each file that could not be used
 
     def tag(self, *candidates: str) -> str | None:
@@ -101,6 +103,15 @@ def _log(path: Path, unreadable: list[str]) -> str:
     return ""
 
 
+def _env_code(path: Path, unreadable: list[str]) -> str | None:
+    try:
+        records = env_record.read(path)
+    except ValueError as error:
+        unreadable.append(f"{env_record.FOLDER}/{env_record.INDEX} cannot be used: {error}")
+        return None
+    return records[-1].fingerprint if records else None
+
+
 def _trainer(path: Path, config: dict[str, Any], tags: set[str]) -> Trainer:
     if WORLD_MODEL_KEY in config:
         return trainers.WORLD_MODEL
@@ -121,4 +132,5 @@ def load_run(path: Path, policy: int) -> Run:
     trainer = _trainer(path, config, set(scalars.series))
     history = read_history(_log(path, unreadable), trainer is trainers.SF_BRAX)
     checkpoints = find_checkpoints(path, policy)
-    return Run(path, policy, trainer, config, scalars, checkpoints, history, unreadable)
+    code = _env_code(path, unreadable)
+    return Run(path, policy, trainer, config, scalars, checkpoints, history, code, unreadable)

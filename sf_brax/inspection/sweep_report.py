@@ -1,6 +1,6 @@
 """The report on a sweep: its settings, compared over their seeds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from sf_brax.inspection.findings import findings
 from sf_brax.inspection.report import Report
 from sf_brax.inspection.run import Run, load_run
 from sf_brax.inspection.statistics import Interval, difference, interval
-from sf_brax.inspection.sweep import Group, grouped
+from sf_brax.inspection.sweep import Group, grouped, shown
 from sf_brax.inspection.tags import TagRequest
 from sf_brax.inspection.wording import counted, number, some
 
@@ -26,11 +26,11 @@ _METHOD = (
 class _Standing:
     group: Group
     reward: Interval | None
-    behind: Interval | None  # its reward less that of the best group on its env
+    behind: Interval | None  # its reward less that of the best group on its task
 
 
 def _ranked(groups: Sequence[Group]) -> list[_Standing]:
-    """Groups of one env, best first."""
+    """Groups of one task, best first."""
     scored = [group for group in groups if group.rewards]
     scored.sort(key=lambda group: -interval(group.rewards).mean)
     standings = [
@@ -125,6 +125,7 @@ def _group_data(standing: _Standing, tags: Sequence[str]) -> dict[str, Any]:
     group = standing.group
     return {
         "name": group.name,
+        "task": group.task,
         "settings": group.settings,
         "reward": standing.reward,
         "difference_from_best": standing.behind,
@@ -156,17 +157,30 @@ def _charts(section: str, groups: Sequence[Group], tags: Sequence[str]) -> Itera
             yield Chart(section, tag, unit, lines, whole_bands=False)
 
 
-def sweep_report(root: Path, paths: Sequence[Path], policy: int, request: TagRequest) -> Report:
+def _differences(groups: Sequence[Group]) -> list[Block]:
+    """For groups that go by their labels, which do not say what was different."""
+    names = dict.fromkeys(name for group in groups for name in group.settings if name != "folder")
+    rows = [[name, *(shown(group.settings.get(name, "-")) for group in groups)] for name in names]
+    header = ["setting", *(group.name for group in groups)]
+    return [Heading("Settings that differ"), Table(header, rows)] if rows else []
+
+
+def sweep_report(
+    root: Path, paths: Sequence[Path], labels: Mapping[Path, str], policy: int, request: TagRequest
+) -> Report:
+    """`labels` has a short name for each run, if the user has named several folders."""
     runs = [load_run(path, policy) for path in paths]
-    groups = grouped(runs, root)
-    envs = sorted({group.env for group in groups})
-    by_env = {env: _ranked([group for group in groups if group.env == env]) for env in envs}
+    groups = grouped(runs, root, labels)
+    envs = sorted({group.task for group in groups})
+    by_env = {env: _ranked([group for group in groups if group.task == env]) for env in envs}
     selection = request.select(
         {tag for run in runs for tag in run.events.series},
         [tag for run in runs for tag in run.trainer.main_tags],
     )
     said = [text for standings in by_env.values() for text in _conclusion(standings)]
     said += _caveats(groups, root)
+    if len(envs) > 1:
+        said.append("Runs whose envs or rewards are defined differently are not ranked together.")
     overview: list[Block] = [
         f"{counted(len(runs), 'run')} with {counted(len(groups), 'setting')}, in {root}. {_METHOD}"
     ]
@@ -175,6 +189,7 @@ def sweep_report(root: Path, paths: Sequence[Path], policy: int, request: TagReq
         overview += [Heading(f"Settings on {env}" if env else "Settings"), _comparison(standings)]
         section = env if len(envs) > 1 else ""
         charts += _charts(section, [s.group for s in standings], selection.tags)
+    overview += _differences(groups) if labels else []
     if said:
         overview += [Heading("Findings"), Bullets(said)]
     data = [_group_data(s, selection.tags) for standings in by_env.values() for s in standings]
@@ -195,4 +210,5 @@ def sweep_report(root: Path, paths: Sequence[Path], policy: int, request: TagReq
         "available_tags": sorted(selection.available),
     }
     bands = "A line is the mean over seeds, and its band the 95% confidence interval."
-    return Report(f"Sweep {root.name}", overview, details, whole, charts, bands)
+    title = some([*dict.fromkeys(labels.values())]) if labels else f"Sweep {root.name}"
+    return Report(title, overview, details, whole, charts, bands)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.errors import UsageError
-from sf_brax.runs import config_file, progress_lines
+from sf_brax.runs import config_file, env_code, progress_lines
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.listener import Listener
@@ -61,6 +61,8 @@ class Recorder:
         try:
             config_file.write(path, claim.document)
             claim.directory.go_live()
+            frames = min(meter.last.env_steps for meter in self._meters)
+            env_code.keep(path, self._config.env.spec, frames)
             for policy in self.policies:
                 policy.open()
         except OSError as error:

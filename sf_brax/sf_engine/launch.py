@@ -9,7 +9,7 @@ from sf_brax.config.option import options_of
 from sf_brax.config.settings import OPTIONS, HubSettings
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.errors import UsageError
-from sf_brax.runs import config_file
+from sf_brax.runs import config_file, env_code
 from sf_brax.runs.log import RunLog
 from sf_brax.runs.recorder import Claim
 from sf_brax.supervisor.compiling import prepared_env
@@ -85,6 +85,7 @@ def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Endin
 
     claim.directory.claim(config.run.restart_behavior)
     config_file.write(config.folder, claim.document)
+    env_code.keep(config.folder, config.env.spec, min(x.env_steps for x in plan.policies))
     for policy in plan.policies:
         if policy.resumed:
             policy.resumed.set_aside_passed_over()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config import env_names
-from sf_brax.config.resolve import run_location
+from sf_brax.config.resolve import changed_settings, run_location
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs import checkpoint_files, config_file
 from sf_brax.runs.checkpoint_files import Found
@@ -93,6 +93,7 @@ class Request:
     document: dict[str, Any]  # the new `config.json`
     resumed: Found | None
     weights: Found | None  # of `--init_from`, unless resuming
+    changes: str  # the settings that differ from the last start, in words
 
 
 def _check_resume(saved: Saved, typed: Mapping[str, Any], dataset: Dataset) -> None:
@@ -154,6 +155,7 @@ def checked(typed: Mapping[str, Any]) -> Request:
         values["seed"] = secrets.randbelow(2**31)
     config = TrainConfig.from_values(values)
     values, ever_typed = config.to_values(), {*typed, *(saved.typed if saved else ())}
+    changes = changed_settings(saved.values, values) if saved else ""
     document = {
         WORLD_MODEL_KEY: WORLD_MODEL_VERSION,
         "env": dataset.manifest.config.env.env,
@@ -161,4 +163,4 @@ def checked(typed: Mapping[str, Any]) -> Request:
         **values,
         "cli_args": {name: values[name] for name in sorted(ever_typed & values.keys())},
     }
-    return Request(config, dataset, document, resumed, weights)
+    return Request(config, dataset, document, resumed, weights, changes)

@@ -58,6 +58,8 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
         log.info(
             "Training in %s on %s windows, with seed %d", config.folder, windows, config.run.seed
         )
+        if request.changes:
+            log.info("Settings that differ from the last start: %s", request.changes)
         if found := resumed or request.weights:
             log.info("Loading state from checkpoint %s...", found.path)
         from sf_brax.world_model.journal import Journal  # these are slow to import

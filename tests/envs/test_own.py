@@ -141,6 +141,9 @@ def test_a_run_goes_on_from_another_folder(project, train, monkeypatch, tmp_path
     assert "Loading state" in second.log and "Compiling" not in second.log
     assert "new episodes" not in second.log and "[(0, '4.000')]" in second.log
     assert json.loads((tmp_path / "Arm/config.json").read_text())["env_folder"] == str(project)
+    kept = {path.name[13:] for path in (tmp_path / "Arm/env_code").iterdir()}
+    assert {"arm.py", "gains.py", "toys.py", "scene.xml", "arm.xml", "arm.obj"} <= kept
+    assert "env has changed" not in second.log
 
 
 def test_a_run_may_follow_its_file_but_not_change_to_another(tmp_path):

@@ -79,3 +79,61 @@ def test_runs_without_a_config_are_grouped_by_their_folders(tmp_path, report):
         write_curves(folder, {"Train/mean_reward": [second] * 3})
     groups = report(tmp_path)["groups"]
     assert {g["name"]: len(g["runs"]) for g in groups} == {"folder=narrow": 1, "folder=wide": 2}
+
+
+@pytest.mark.parametrize(
+    ("names", "groups"),
+    [
+        (
+            ["Go1-20260105-120000", "Go1-20260106-090000-seed2", "G1-20260105-120000"],
+            {"folder=Go1": 2, "folder=G1": 1},
+        ),
+        (
+            ["a1/Jan05_12-00-00_wide", "a1/Feb11_08-30-59_wide", "a1/Jan05_12-00-01_"],
+            {"folder=a1/wide": 2, "folder=a1": 1},
+        ),
+    ],
+)
+def test_playgrounds_and_legged_gyms_seeds_are_grouped(tmp_path, report, names, groups):
+    for name in names:
+        write_curves(tmp_path / name, {"Train/mean_reward": [1] * 3})
+    found = report(tmp_path)["groups"]
+    assert {g["name"]: len(g["runs"]) for g in found} == groups
+    assert any(g["difference_from_best"] for g in found) == ("a1" in names[0])
+
+
+def test_runs_that_are_named_one_by_one_are_compared_under_short_labels(tmp_path, inspect, report):
+    first = make_run(tmp_path / "old,er/td/ant", level(1), seed=1, gamma=0.9)
+    second = make_run(tmp_path / "new/td/ant", level(3), seed=2, gamma=0.9)
+    for gamma in (0.5, 0.6):
+        make_run(tmp_path / f"sweep/td/ant/{gamma}", level(gamma), seed=1, gamma=gamma)
+    others = f"--run={second}", "--run", tmp_path / "sweep/td/ant", "--run", first / "config.json"
+    groups = report(first, *others)["groups"]
+    assert [g["name"] for g in groups] == ["new", "old,er", "sweep: gamma=0.6", "sweep: gamma=0.5"]
+    assert groups[1]["difference_from_best"]["mean"] == pytest.approx(-2)
+    assert "| gamma   | 0.9    | 0.9 | 0.5 " in inspect("--run", first, *others)
+    both = "--train_dir", tmp_path, "--experiment", "new", "--experiment", "old,er"
+    assert inspect(*both).startswith("# new, old,er")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "ranked"),
+    [
+        ({"env_kwargs": {"healthy_reward": 5}}, {}, False),
+        ({"env_kwargs": {"a": 1, "b": 2}}, {"env_kwargs": {"b": 2.0, "a": 1}}, True),
+        ({"episode_length": 100}, {}, False),
+        ({"episode_length": 1000, "gamma": 0.5}, {}, True),
+        ({"pipeline": "mjx"}, {"pipeline": "spring"}, False),
+    ],
+)
+def test_rewards_that_are_defined_differently_are_not_ranked(tmp_path, report, one, other, ranked):
+    runs = make_run(tmp_path / "a", level(1), **one), make_run(tmp_path / "b", level(2), **other)
+    found = report(runs[0], "--run", runs[1])
+    assert any(group["difference_from_best"] for group in found["groups"]) == ranked
+    assert ("not ranked together" in " ".join(found["findings"])) != ranked
+
+
+def test_rsl_rls_runs_with_other_reward_terms_are_not_ranked(tmp_path, report):
+    for name in ("torques", "air_time"):
+        write_curves(tmp_path / name, {"Train/mean_reward": [1], f"Episode/rew_{name}": [1]})
+    assert not any(group["difference_from_best"] for group in report(tmp_path)["groups"])

@@ -26,6 +26,7 @@ from sf_brax.kernel.cache import cache_folder
 
 # These are never imported twice, even from a checkout. The cache knows their versions.
 _LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "torch")
+_FOR_A_KERNEL, _FOR_ANY_ENGINE = "files", "read"  # the two lists that are kept
 _MAIN = ("__main__", "__mp_main__")
 _NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
@@ -36,26 +37,44 @@ def _package(spec: EnvSpec) -> str:
     return "" if place.endswith(".py") else place.partition(".")[0]
 
 
-def _list_path(spec: EnvSpec) -> Path:
+def entry_file(spec: EnvSpec) -> str | None:
+    """The file that the env's name leads to, if it names code that is there. It imports nothing."""
+    place = env_names.parts(spec.name)[0]
+    if place.endswith(".py"):
+        return os.path.abspath(os.path.join(spec.folder, os.path.expanduser(place)))
+    for top in [spec.folder or os.getcwd(), *sys.path] if place else ():
+        stem = os.path.join(top, *place.split("."))
+        for name in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
+            if os.path.isfile(name):
+                return os.path.abspath(name)
+    return None
+
+
+def _list_path(spec: EnvSpec, kind: str) -> Path:
     """Two checkouts of one package have a list each, and so kernels of their own."""
     search = [spec.folder or os.getcwd(), *sys.path]
     found = importlib.machinery.PathFinder.find_spec(_package(spec) or "?", search)
     where = found and (found.origin or next(iter(found.submodule_search_locations or ()), None))
     digest = hashlib.sha256(repr((spec, where)).encode()).hexdigest()[:16]
-    return cache_folder() / f"{spec.short_name}-{digest}-files.json"
+    return cache_folder() / f"{spec.short_name}-{digest}-{kind}.json"
 
 
-def recall(spec: EnvSpec) -> list[str]:
+def recall(spec: EnvSpec, kind: str = _FOR_A_KERNEL) -> list[str]:
     try:
-        return [os.fspath(name) for name in json.loads(_list_path(spec).read_bytes())]
+        return [os.fspath(name) for name in json.loads(_list_path(spec, kind).read_bytes())]
     except (OSError, ValueError, TypeError):
         return []
 
 
-def remember(spec: EnvSpec, files: list[str]) -> None:
+def remember(spec: EnvSpec, files: list[str], kind: str = _FOR_A_KERNEL) -> None:
     with contextlib.suppress(OSError):  # the kernel cannot be kept either, and that is reported
         cache_folder().mkdir(parents=True, exist_ok=True)
-        write_atomically(_list_path(spec), json.dumps(files).encode())
+        write_atomically(_list_path(spec, kind), json.dumps(files).encode())
+
+
+def last_read(spec: EnvSpec) -> list[str]:
+    """What the env read when it was last loaded, whether or not a kernel came of that."""
+    return sorted({*recall(spec), *recall(spec, _FOR_ANY_ENGINE)})
 
 
 def _digest(name: str) -> str | None:
@@ -142,3 +161,4 @@ def watching(spec: EnvSpec) -> Iterator[Watch]:
     data = {name for name in read if not (name.endswith(_NOT_DATA) or name.startswith(foreign))}
     watch.files = sorted(name for name in (code | data) - written if name and os.path.isfile(name))
     watch.edited = any(started <= os.path.getmtime(name) <= time.time() for name in watch.files)
+    remember(spec, watch.files, _FOR_ANY_ENGINE)
