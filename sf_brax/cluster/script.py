@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sf_brax.cluster import directives
 from sf_brax.cluster.ledger import Ledger, Submission
 from sf_brax.cluster.locate import absolute
 from sf_brax.cluster.manifest import Manifest
@@ -69,13 +70,13 @@ def read_template(name: str | None) -> Template:
     shebang = lines.pop(0) if lines[0].startswith("#!") else Template.shebang
     if not re.search(r"\b(ba)?sh\b", shebang):
         raise UsageError(f"{path} must be a bash script, but it starts with {shebang!r}.")
-    directives = tuple(line for line in lines if line.startswith("#SBATCH"))
-    lines = [line for line in lines if line not in directives]
+    sbatch = tuple(line for line in lines if line.startswith("#SBATCH"))
+    lines = [line for line in lines if line not in sbatch]
     code = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
     if "CMD" not in string.Template(code).get_identifiers():
         lines.append("$CMD")
     template = Template(
-        shebang if "bash" in shebang else Template.shebang, directives, "\n".join(lines)
+        shebang if "bash" in shebang else Template.shebang, sbatch, "\n".join(lines)
     )
     text = string.Template(template.body).safe_substitute()
     syntax = subprocess.run(
@@ -140,6 +141,8 @@ def render(
     ledger = Ledger(manifest)
     tasks = ranges([index - submission.offset for index in submission.runs])
     defaults, options = _resources(settings)
+    theirs = [directives.without_rivals(line, options) for line in template.directives]
+    defaults = [option for option in defaults if not directives.has_rival(theirs, option)]
     options += [
         f"--job-name={manifest.tag}",
         f"--array={tasks}%{throttle}" if throttle else f"--array={tasks}",
@@ -160,7 +163,7 @@ def render(
     header = [
         template.shebang,
         *(f"#SBATCH {option}" for option in defaults),
-        *(string.Template(line).safe_substitute(variables) for line in template.directives),
+        *(string.Template(line).safe_substitute(variables) for line in theirs),
         *(f"#SBATCH {shlex.quote(option)}" for option in options),
         "",
         *(

@@ -1,5 +1,6 @@
 """This process's place among the tasks that torchrun or srun started."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -74,12 +75,30 @@ def _by_srun(environ: Mapping[str, str]) -> Rank:
     )
 
 
+def _is_typed_into_a_shell(environ: Mapping[str, str]) -> bool:
+    """As after `srun -n4 --pty bash`, where only task 0 has a terminal and so runs this command.
+
+    A shell that is typed into gives each command a process group of its own. A script does not.
+    """
+    if "SLURM_PTY_PORT" not in environ or environ.get("SLURM_PROCID") != "0":
+        return False
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))  # not in a further step
+    except OSError:
+        return False
+    try:
+        return os.getpgid(_number(environ, "SLURM_TASK_PID", 0)) != os.getpgrp()
+    except OSError:  # a container hides the task
+        return True
+
+
 def find_rank(environ: Mapping[str, str]) -> Rank | None:
     """`None` for a task that is alone. torchrun wins, since srun may have started it."""
     if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= environ.keys():
         rank = _by_torchrun(environ) if _number(environ, "WORLD_SIZE") > 1 else None
     else:
-        rank = _by_srun(environ) if _number(environ, "SLURM_STEP_NUM_TASKS", 1) > 1 else None
+        has_peers = _number(environ, "SLURM_STEP_NUM_TASKS", 1) > 1
+        rank = _by_srun(environ) if has_peers and not _is_typed_into_a_shell(environ) else None
     if rank and not rank.index < rank.count <= MAX_RANKS:
         raise _refuse(f"this is rank {rank.index} of {rank.count}, and the limit is {MAX_RANKS}")
     if rank and not (rank.address and 0 < rank.port < 2**16):
