@@ -82,7 +82,11 @@ def check_name(what: str, name: str) -> None:
     """Refuse what cannot be one folder's name."""
     if name in ("", ".", "..") or "/" in name or not name.isprintable():
         raise UsageError(f"{what} must be a folder's name, printable and without /, not {name!r}.")
-    if len(os.fsencode(name)) > _MAX_NAME_BYTES:
+    try:
+        encoded = os.fsencode(name)
+    except UnicodeEncodeError:
+        raise UsageError(f"{what}, {name!a}, is beyond this locale. Set PYTHONUTF8=1.") from None
+    if len(encoded) > _MAX_NAME_BYTES:
         raise UsageError(f"{what} is too long: the limit is {_MAX_NAME_BYTES} bytes.")
 
 

@@ -23,7 +23,8 @@ def _env(run: Run) -> str:
 
 def _definition(run: Run) -> dict[str, Any]:
     """A setting that a config lacks is from a later release, and so has its default."""
-    defaults = {name: OPTIONS[name].default for name in _DEFINING} | {"env_kwargs": {}}
+    defaults = {name: OPTIONS[name].default for name in _DEFINING}
+    defaults["env_kwargs"] = {}  # the setting holds it as text
     values = {name: run.config.get(name, default) for name, default in defaults.items()}
     terms = sorted(match[1] for match in map(_REWARD_TERM.fullmatch, run.events.series) if match)
     return values | {"env_code": run.env_code, "reward terms": terms or None}

@@ -10,8 +10,8 @@ import time
 import pytest
 
 from benchmarks.harness import as_flags
-from sf_brax import world_model
 from sf_brax.cluster.log_tail import has_stopped
+from sf_brax.config.flags import parse_flags
 from sf_brax.errors import UsageError
 from sf_brax.runs import progress_lines
 from sf_brax.runs.formats import Progress
@@ -19,8 +19,8 @@ from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.progress import ProgressMeter
 from sf_brax.world_model import manifest
 from sf_brax.world_model.journal import Journal
-from sf_brax.world_model.settings import TrainConfig
-from sf_brax.world_model.source import with_moved_env
+from sf_brax.world_model.settings import PhysicsChanges, RecordSettings, TrainConfig
+from sf_brax.world_model.source import describe, with_moved_env
 from tests.conftest import SMALL
 from tests.runs.conftest import DATA
 
@@ -64,14 +64,14 @@ def test_a_dataset_follows_its_envs_file_but_takes_no_other(tmp_path):
         with_moved_env(stored, typed)
 
 
-def test_record_takes_the_new_path_of_a_runs_env(run, tmp_path, capfd):
+def test_record_takes_the_new_path_of_a_runs_env(run, tmp_path):
     config = json.loads((run / "config.json").read_text())
     config |= {"env": f"{tmp_path}/gone/toys.py:Homing", "pipeline": "own"}
     (run / "config.json").write_text(json.dumps(config))
-    flags = ["record", f"--train_dir={tmp_path}", "--experiment=walker2d", "--steps=10"]
-    flags += [f"--output={tmp_path}/data", f"--env={tmp_path}/elsewhere.py:Homing"]
-    assert world_model.main(flags) == 2
-    assert "elsewhere.py" in capfd.readouterr().err.rpartition("Error: ")[2]
+    (path := tmp_path / "toys.py").touch()
+    flags = [f"--train_dir={tmp_path}", "--experiment=walker2d", f"--env={path}:Homing"]
+    recording, _ = describe(parse_flags(flags, "record", "", [RecordSettings, PhysicsChanges]))
+    assert recording.config.env.env == f"{path}:Homing"
 
 
 def test_only_a_clean_stop_counts_as_one(tmp_path):
