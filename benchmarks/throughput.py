@@ -1,13 +1,11 @@
 """Training FPS on walker2d at the reference settings, beside the peers and the matmul limit."""
 
 import argparse
-import functools
 import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +13,8 @@ import psutil
 import torch
 
 from benchmarks.harness import as_flags, hardware, last_scalar, table, train
-from sf_brax.algo import brgemm
-from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
-from sf_brax.hardware.threads import Threads
-from sf_brax.kernel.native import chain
+from benchmarks.limit import matmul_limit
+from sf_brax.hardware.limits import cpu_has_bf16
 
 REFERENCE = {"env": "walker2d", "pipeline": "positional", "preset": "reference", "device": "cpu"}
 FLOP_PER_FRAME = 1.47e6  # one pass to act, and five forwards and backwards to learn
@@ -28,31 +24,6 @@ FLOP_PER_FRAME = 1.47e6  # one pass to act, and five forwards and backwards to l
 class Result:
     fps: float
     megabytes: float
-
-
-def _best_rate(multiply: Callable[[], object], operations: int) -> float:
-    seconds = []
-    for _ in range(30):
-        started = time.perf_counter()
-        multiply()
-        seconds.append(time.perf_counter() - started)
-    return operations / min(seconds)
-
-
-def matmul_limit(dtype: torch.dtype) -> float:
-    """FPS if the best matmul rate of all cores, in either library, went into a frame's sums."""
-    threads = Threads(usable_cores())
-    torch.set_num_threads(threads.count)
-    a, b, out = (torch.randn(2048, 2048).to(dtype) for _ in range(3))
-    rate = _best_rate(lambda: torch.mm(a, b, out=out), 2 * 2048**3)
-    if brgemm.is_available(dtype):  # on matrices that stay in each core's cache
-        products = []
-        for _ in range(threads.count):
-            a, b, out = torch.randn(1024, 128), torch.randn(128, 128), torch.zeros(1024, 128)
-            products.append(chain([brgemm.Brgemm(dtype)(a.to(dtype), b.to(dtype), out)] * 200))
-        everywhere = functools.partial(threads.run, lambda _, k: products[k](), threads.count)
-        rate = max(rate, _best_rate(everywhere, threads.count * 200 * 2 * 1024 * 128**2))
-    return rate / FLOP_PER_FRAME
 
 
 def peer_fps(python: str, module: str, *flags: str) -> float:
@@ -109,7 +80,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = first_frames(cache), first_frames(cache)
     print(f"First frames: {cold:.1f} s on a cold cache, {warm:.1f} s on a warm one", flush=True)
-    limits, peers = {"fp32": matmul_limit(torch.float32)}, {}
+    limits, peers = {"fp32": matmul_limit(torch.float32) / FLOP_PER_FRAME}, {}
     if not args.no_peers:
         peers["Sample Factory"] = peer_fps(args.sample_factory_python, "sample_factory_appo")
         peers["Brax's PPO"] = peer_fps(sys.executable, "brax_ppo")
@@ -122,7 +93,7 @@ def main() -> None:
     }
     if cpu_has_bf16():
         variants["sf_brax, bf16"] = {"precision": "bf16"}
-        limits["bf16"] = matmul_limit(torch.bfloat16)
+        limits["bf16"] = matmul_limit(torch.bfloat16) / FLOP_PER_FRAME
     ours = {
         name: measure(600 if "env_agents" in flags else args.seconds, **flags)
         for name, flags in variants.items()

@@ -58,6 +58,7 @@ class Actor:
     def load(self, params: Tensor, transform: Tensor) -> None:
         self._params.copy_(params)
         self._transform.copy_(transform)
+        self._towers.refresh()
         if self._layout.log_std_size:
             log_std = gaussian.bounded(self._layout.log_std(self._params))
             torch.exp(log_std, out=self._std)

@@ -33,9 +33,8 @@ class Gradients:
     ) -> None:
         self.model, self.settings, self.beat = model, settings, beat
         self._threads, layout = threads or Threads(), model.layout
-        self.gradient = torch.zeros_like(model.params)
-        others = range(self._threads.count - 1)
-        self._sums = [self.gradient, *(torch.zeros_like(self.gradient) for _ in others)]
+        self._sums = model.params.new_zeros(self._threads.count, layout.size)
+        self.gradient = self._sums[0]
         self.old_log_std = layout.log_std(model.params).clone()
         self.head = sample_rows(layout.policy_size + 1, batch_size, model.params.device)
         self.extra = model.params.new_zeros(())  # the user's term, on this rank's samples

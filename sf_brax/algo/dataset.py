@@ -7,8 +7,10 @@ from torch import Tensor
 
 from sf_brax.algo.actor import normalise_obs
 from sf_brax.algo.advantages import gae, standardise, vtrace
+from sf_brax.algo.blocks import in_blocks
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algo.model import Model
+from sf_brax.algo.native.feeding import bind_feed
 from sf_brax.algo.network import sample_rows
 from sf_brax.algo.normaliser import masked_moments
 from sf_brax.algo.passes import Passes, input_rows
@@ -47,6 +49,13 @@ class Dataset:
         self._heads = sample_rows(layout.policy_size + 1, size + ends, device)
         self._table = sample_rows(table_rows(layout.action_size, layout.policy_size), size, device)
         self.x, self.table = self._inputs[:size], self._table
+        self._transform = torch.zeros(2, layout.obs_size, device=device)
+        last = self._inputs[size:].view(-1, config.batch.trajectories, layout.input_size).mT
+        self._feeds = [
+            self._bind_feed(batch.obs[:-1], self._by_time(self.x.T)),
+            self._bind_feed(batch.obs[-1:], last[:1]),
+            self._bind_feed(batch.timeout_obs, last[1:]),
+        ]
         self._memory = self.memory = self._new_memory() if layout.state_size else None
         self._end_states = torch.zeros(layout.state_size, ends, device=device)
         first = 0 if lagged and not self._memory else size
@@ -67,17 +76,26 @@ class Dataset:
         """A view of `[..., sample]` as `[time, ..., agent]`."""
         return rows.view(*rows.shape[:-1], -1, self._config.batch.rollout).movedim(-1, 0)
 
+    def _bind_feed(self, obs: Tensor, inputs: Tensor) -> Callable[[], None]:
+        """From observations to the networks' inputs, both seen as `[time, row, agent]`."""
+        layout, transform = self._model.layout, self._transform
+        if self._passes.crew:
+            return bind_feed(layout, transform, obs, inputs, self._passes.crew)
+
+        def feed() -> None:
+            seen = normalise_obs(layout, transform, obs)
+            for rows, columns in layout.feeds:
+                inputs[:, columns].copy_(seen[:, rows])
+
+        return feed
+
     def _evaluate(self, beat: Callable[[], None]) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
-        model.observe(batch.obs, self._ranks)
-        layout, transform = model.layout, model.input_transform()
-        steps = normalise_obs(layout, transform, batch.obs[:-1])
-        ends = normalise_obs(layout, transform, torch.cat([batch.obs[-1:], batch.timeout_obs]))
-        for rows, columns in layout.feeds:
-            inputs = self._inputs[:, columns].T
-            self._by_time(inputs[:, :size]).copy_(steps[:, rows])
-            inputs[:, size:].copy_(ends[:, rows].transpose(0, 1).flatten(1))
+        model.observe(batch.obs, self._ranks, self._passes.threads)
+        self._transform.copy_(model.input_transform())
+        for feed in self._feeds:
+            feed()
         if self._memory and self._memory.ended is not None:
             self._memory.starts.copy_(batch.states[:-1].permute(1, 2, 0).flatten(1))
             self._by_time(self._memory.ended).copy_(batch.outcomes[:, ENDINGS].amax(1))
@@ -154,8 +172,15 @@ class Dataset:
             steps = self.memory.steps
             order = (order[:, None] * steps + torch.arange(steps, device=order.device)).flatten()
             torch.index_select(self._memory.ended, 0, order, out=self.memory.ended)
-        torch.index_select(self._inputs, 0, order, out=self.x)
-        torch.index_select(self._table, 1, order, out=self.table)
+
+        def take_inputs(span: slice) -> None:
+            torch.index_select(self._inputs, 0, order[span], out=self.x[span])
+
+        def take_table(rows: slice) -> None:
+            torch.index_select(self._table[rows], 1, order, out=self.table[rows])
+
+        in_blocks(self._passes.threads, self.x, 0, take_inputs)
+        in_blocks(self._passes.threads, self.table, 0, take_table)
         self._standardise()
 
     def _standardise(self) -> None:

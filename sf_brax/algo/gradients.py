@@ -10,9 +10,12 @@ from torch import Tensor
 from sf_brax.algo import kernels
 from sf_brax.algo.autograd import Compute, Gradients
 from sf_brax.algo.forward import Forward
-from sf_brax.algo.loss import Terms, split, table_rows
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.loss import Terms, coefficients, loss_terms, split, table_rows
 from sf_brax.algo.model import Model, initial_params
-from sf_brax.algo.network import Network, sample_rows
+from sf_brax.algo.native import elementwise
+from sf_brax.algo.native.network import NativeNetwork
+from sf_brax.algo.network import Network, sample_rows, widest
 from sf_brax.algo.passes import input_rows
 from sf_brax.algo.policies import policy_of, squashed
 from sf_brax.algo.recurrence import Memory
@@ -26,6 +29,7 @@ from sf_brax.kernel.target import CUDA, host_cpu
 __all__ = ["FusedGradients", "Gradients", "checked_gradients", "random_minibatch"]
 log = logging.getLogger(__name__)
 MAX_FUSED_CHOICES = 256  # the kernel grows with each, and so does its time to compile
+_CHECKED_SAMPLES = 512
 
 
 class FusedGradients(Gradients):
@@ -55,7 +59,7 @@ class FusedGradients(Gradients):
         self._constants = torch.tensor(kernels.loss_constants(settings)).to(device)
         self._d_head = sample_rows(len(self.head), batch_size, device)
         self._parts = sample_rows(layout.log_std_size + len(Terms._fields), batch_size, device)
-        # bfloat16 is too coarse to add in, so each chunk's gradient is added to a float32 sum.
+        # torch's bfloat16 is too coarse to add in, so each chunk's gradient joins a float32 sum.
         self._latest = [total.to(networks[0].gradient_dtype) for total in self._sums]
         self._matrices = [[x.matrices(flat) for x in networks] for flat in self._latest]
 
@@ -63,44 +67,59 @@ class FusedGradients(Gradients):
         super().retune(settings)
         self._constants.copy_(torch.tensor(kernels.loss_constants(settings)))
 
+    def _bind_collect(self, others: Tensor) -> Step:
+        """Adds the other threads' sums to the gradient, and leaves them at zero."""
+        network = self._networks[0]
+        if len(others) and isinstance(network, NativeNetwork):
+            kernel = elementwise.Collect(len(others))
+            return elementwise.bind(kernel, network.crew, self._sums[:1], others)
+
+        def collect() -> None:
+            for total in others:
+                self.gradient += total
+                total.zero_()
+
+        return collect
+
     def bind(self, x: Tensor, table: Tensor, memory: Memory | None = None) -> Compute:
-        layout, widest = self.model.layout, min(self._networks, key=lambda network: network.chunk)
+        layout, leader = self.model.layout, widest(self._networks)
         shared = [self._constants]
         if layout.log_std_size:
             shared += [layout.log_std(self.model.params), self.old_log_std]
-        parts = self._parts[:, : len(x)]
+        head, d_head, parts = (y[:, : len(x)] for y in (self.head, self._d_head, self._parts))
+        loss = self._kernel.bind(*shared, head, table, d_head, parts)
 
         def steps(thread: int, span: slice) -> list[Step]:
-            head, d_head = self.head[:, span], self._d_head[:, span]
             total, latest = self._sums[thread], self._latest[thread]
-            in_place = latest is total
+            in_place = latest.dtype == total.dtype
             forwards: list[Step] = []
             backwards: list[Step] = []
             towers = zip(layout.towers, self._networks, self._matrices[thread], strict=True)
             for tower, network, sums in towers:
-                inputs, own = x[span, tower.columns.start :][:, : network.depths[0]], tower.outputs
-                forwards += network.forward_steps(thread, inputs, head[own].T)
-                backwards += network.backward_steps(thread, inputs, d_head[own].T, sums, in_place)
+                inputs, own = network.inputs(x[span]), tower.outputs
+                forwards += network.forward_steps(thread, inputs, head[own, span].T)
+                backwards += network.backward_steps(
+                    thread, inputs, d_head[own, span].T, sums, in_place
+                )
             return [
                 *forwards,
-                self._kernel.bind(*shared, head, table[:, span], d_head, self._parts[:, span]),
+                loss if x.is_cuda else elementwise.on_lanes(loss, span),
                 *backwards,
                 *([] if in_place else [functools.partial(total.add_, latest)]),
             ]
 
-        descend = widest.bind_chunks(len(x), steps)
-        sums_in_use = self._sums[: -(-len(x) // widest.chunk)]
+        descend = leader.bind_chunks(len(x), steps)
+        collect = self._bind_collect(self._sums[1 : -(-len(x) // leader.chunk)])
+        to_log_std = layout.log_std(self.gradient)
 
         def compute() -> Tensor:
             for network in self._networks:
                 network.refresh()
-            for total in sums_in_use:
-                total.zero_()
+            self.gradient.zero_()
             descend(self.beat)
-            for total in sums_in_use[1:]:
-                self.gradient += total
+            collect()
             sums = parts.sum(1)
-            layout.log_std(self.gradient).copy_(sums[: layout.log_std_size])
+            to_log_std.copy_(sums[: layout.log_std_size])
             return sums[layout.log_std_size :]
 
         return compute
@@ -129,19 +148,46 @@ def random_minibatch(model: Model, size: int, dtype: torch.dtype) -> tuple[Tenso
     return x.to(model.params.device), table.to(model.params.device)
 
 
-def _disagreement(fused: FusedGradients, plain: Gradients, dtype: torch.dtype) -> float:
-    """The fused gradient's relative error, on fresh weights so that the check is repeatable."""
-    model = plain.model
+def _trial_params(layout: Layout) -> Tensor:
+    """Fresh ones. A ReLU is held well on or well off, or else rounding would switch a few."""
+    params = initial_params(layout, seed=0)
+    hidden = [layer for tower in layout.towers for layer in tower.layers[:-1]]
+    for layer in hidden if layout.model.nonlinearity == "relu" else ():
+        weight, bias = layer.named(params).values()
+        weight *= 0.1 / weight.norm(dim=1, keepdim=True)
+        bias.fill_(1)[1::2] = -1
+    return params
+
+
+def _disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
+    """The worst relative error of the head, the terms, or any layer's gradient.
+
+    The weights are fresh, so that the check is repeatable. Autograd takes the loss at the fused
+    path's own head, so that rounding puts no sample on the other side of a clip.
+    """
+    model, layout, settings = fused.model, fused.model.layout, fused.settings
     kept = model.params.clone()
-    model.params.copy_(initial_params(model.layout, seed=0))
-    x, table = random_minibatch(model, min(512, plain.head.shape[1]), dtype)
-    results = []
-    for path in (fused, plain):
-        path.old_log_std.copy_(model.layout.log_std(model.params))
-        terms = path.bind(x, table)()
-        results.append((path.gradient, terms))
+    model.params.copy_(_trial_params(layout))
+    fused.old_log_std.copy_(layout.log_std(model.params))
+    x, table = random_minibatch(model, min(_CHECKED_SAMPLES, fused.head.shape[1]), dtype)
+    got_terms, got_head = fused.bind(x, table)(), fused.head[:, : len(x)]
+    forward = Forward(layout, model.params, differentiable=True)
+    with torch.enable_grad():
+        head = forward(x).head
+        as_fused = got_head + (head - head.detach())
+        terms = loss_terms(layout, as_fused, forward.log_std, fused.old_log_std, table, settings)
+        weighted = [x * term for x, term in zip(coefficients(settings), terms, strict=True)]
+    gradient = torch.zeros_like(kept)
+    slopes = torch.autograd.grad(weighted, list(forward.weights.values()))
+    for view, slope in zip(layout.pieces(gradient).values(), slopes, strict=True):
+        view.copy_(slope)
     model.params.copy_(kept)
-    errors = [(a - b).norm() / b.norm().clamp(min=1e-6) for a, b in zip(*results, strict=True)]
+    spans = [slice(x.offset, x.end) for tower in layout.towers for x in tower.layers]
+    pairs = [
+        (fused.gradient[span], gradient[span]) for span in (slice(layout.log_std_size), *spans)
+    ]
+    pairs += [(got_head, head.detach()), (got_terms, torch.stack(terms).detach())]
+    errors = [(got - wanted).norm() / wanted.norm().clamp(min=1e-30) for got, wanted in pairs]
     return float(torch.stack(errors).max())
 
 
@@ -163,10 +209,9 @@ def checked_gradients(
     except (ImportError, CudaError) as cause:
         log.warning("Cannot load the fused loss (%s). Using autograd, which is slower.", cause)
         return plain
-    # In low precision, rounding moves a few samples across the edge of a clip.
+    error = _disagreement(fused, network.dtype)
     exact = network.dtype == torch.float32 and network.device.type == "cpu"
-    error = _disagreement(fused, plain, network.dtype)
-    if error < (1e-3 if exact else 0.15):
+    if error < (1e-3 if exact else 0.02):
         return fused
     log.warning("The fused gradient is off by %.1e of autograd's. Using autograd.", error)
     return plain

@@ -1,7 +1,7 @@
 """One APPO update, as tensor operations on fixed buffers.
 
-Nothing here reads a value back or branches on one, so a whole update can be one CUDA graph. Early
-stopping and skipped steps are masks.
+On a GPU nothing reads a value back or branches on one, so a whole update can be one CUDA graph.
+Early stopping and skipped steps are masks.
 """
 
 from collections.abc import Callable
@@ -70,7 +70,9 @@ class Learner:
             )
             for span in spans(sizes.samples, sizes.batch_size)
         ]
-        self.optimiser = Adam(model.layout, model.params, config.optimiser)
+        self.optimiser = Adam(
+            model.layout, model.params, self.gradients.gradient, config.optimiser, passes.crew
+        )
         self.episodes = EpisodeWindow(config.report.stats_avg, device)
         self.counters = torch.zeros(len(Counter), dtype=torch.int64, device=device)
         epochs = sizes.num_epochs if sizes.shuffle_minibatches else 0
@@ -149,7 +151,7 @@ class Learner:
                 history.append(minibatch())
                 self.ranks.add_up(self.gradients.gradient, history[-1])
                 rate = optimiser.rate * self.valid_share
-                norm, stepped = optimiser.step(self.gradients.gradient, rate, going)
+                norm, stepped = optimiser.step(rate, going)
                 norms.append(norm)
                 taken.append(stepped)
                 if schedule == "kl_adaptive_minibatch":

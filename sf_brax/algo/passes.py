@@ -1,5 +1,7 @@
 """Forward passes on fixed buffers: by `Network` where it can run the towers, else by torch."""
 
+import importlib.util
+import logging
 from collections.abc import Callable
 
 import torch
@@ -7,10 +9,18 @@ from torch import Tensor
 
 from sf_brax.algo.forward import Forward
 from sf_brax.algo.layout import Layout
-from sf_brax.algo.network import Network, Pass
+from sf_brax.algo.native.crew import Crew
+from sf_brax.algo.native.network import NativeNetwork
+from sf_brax.algo.network import Network, Pass, widest
 from sf_brax.algo.recurrence import Memory
+from sf_brax.algo.torch_network import TorchNetwork
+from sf_brax.algo.tower import Tower
+from sf_brax.hardware.limits import cpu_traits
 from sf_brax.hardware.threads import Threads, spans
+from sf_brax.kernel.native import Step
+from sf_brax.kernel.target import host_cpu
 
+log = logging.getLogger(__name__)
 _CPU_CHUNK = 2048  # samples; fewer would leave Python most of the time
 _LEAST_SEQUENCES = 128  # likewise, since each step of a sequence is a call of its own
 
@@ -31,6 +41,25 @@ def chunks_of(x: Tensor, memory: Memory | None) -> list[slice]:
     )
 
 
+def crew_for(threads: Threads, device: torch.device) -> Crew | None:
+    """There is none on a GPU, or without LLVM."""
+    if device.type == "cuda":
+        return None
+    if not importlib.util.find_spec("llvmlite"):
+        log.warning("Cannot generate the networks' code without llvmlite. Using torch's matmuls.")
+        return None
+    return Crew(threads.count, threads.steady)
+
+
+def fastest_network(
+    tower: Tower, params: Tensor, dtype: torch.dtype, threads: Threads, rows: int, crew: Crew | None
+) -> Network:
+    """With a crew it uses our own products, unless torch has matrix units to use."""
+    if not crew or (dtype == torch.bfloat16 and "amx_bf16" in cpu_traits()):
+        return TorchNetwork(tower, params, dtype, threads, rows)
+    return NativeNetwork(tower, params, dtype, threads, rows, host_cpu(), crew)
+
+
 class Passes:
     def __init__(
         self,
@@ -43,10 +72,11 @@ class Passes:
     ) -> None:
         """Without `critic`, a tower that is only the critic's is left out."""
         self.dtype, self.device = dtype, params.device
-        self._threads, self._critic = threads, critic
+        self.threads, self._critic = threads, critic
         self._towers = layout.towers if critic else layout.towers[:1]
+        self.crew = crew_for(threads, self.device)
         self.networks = [
-            Network(tower, params, dtype, threads, rows)
+            fastest_network(tower, params, dtype, threads, rows, self.crew)
             for tower in (self._towers if layout.model.is_plain else ())
         ]
         self._forwards = (
@@ -75,18 +105,16 @@ class Passes:
                     part.starts[: len(output.state)].copy_(output.state)
                 beat()
 
-            self._threads.run(job, len(chunks))
+            self.threads.run(job, len(chunks))
 
         return run
 
     def _bind_networks(self, x: Tensor, head: Tensor) -> Pass:
-        passes = [
-            network.bind_forward(x[:, tower.columns.start :], head[tower.outputs])
-            for tower, network in zip(self._towers, self.networks, strict=True)
-        ]
+        def steps(thread: int, span: slice) -> list[Step]:
+            forwards: list[Step] = []
+            for network in self.networks:
+                outputs = head[network.tower.outputs, span].T
+                forwards += network.forward_steps(thread, network.inputs(x[span]), outputs)
+            return forwards
 
-        def run(beat: Callable[[], None]) -> None:
-            for each in passes:
-                each(beat)
-
-        return run if len(passes) > 1 else passes[0]
+        return widest(self.networks).bind_chunks(len(x), steps)

@@ -6,7 +6,8 @@ import torch
 
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.model import initial_params
-from sf_brax.algo.network import Network, input_matrix
+from sf_brax.algo.network import input_matrix
+from sf_brax.algo.passes import crew_for, fastest_network
 from sf_brax.config.settings import PlacementSettings
 from sf_brax.hardware.limits import cpu_has_bf16
 from sf_brax.hardware.threads import Threads
@@ -18,7 +19,8 @@ _WORTHWHILE_SPEEDUP = 1.15
 def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     params = initial_params(layout, seed=0)
     tower = layout.towers[-1]  # the critic's, which is seldom the smaller
-    network = Network(tower, params, dtype, Threads(), rows=4096)
+    threads = Threads()
+    network = fastest_network(tower, params, dtype, threads, 4096, crew_for(threads, params.device))
     x = input_matrix(network.chunk, tower.layers[0].inputs, dtype, params.device)
     x, head = x[:, : network.depths[0]], torch.zeros(tower.head.outputs, network.chunk).T
     gradients = network.matrices(torch.zeros_like(params, dtype=network.gradient_dtype))

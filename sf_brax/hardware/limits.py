@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,6 +40,8 @@ def usable_memory() -> int:
     for group in _cgroups("memory"):
         words = _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
         limits += [int(word) for word in words if word.isdigit()]
+    if (mapped := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(mapped)  # `ulimit -v`
     return min(limits)
 
 

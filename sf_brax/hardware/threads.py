@@ -18,7 +18,7 @@ class Threads:
     def __init__(
         self, count: int = 1, steady: bool = True, setup: Callable[[], None] = lambda: None
     ) -> None:
-        self.count, self._steady = count, True
+        self.count, self.steady = count, True
         self._inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = []
         self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         for number in range(1, count):
@@ -26,7 +26,7 @@ class Threads:
             args = (number, self._inboxes[-1], self._done)
             threading.Thread(target=_serve, args=args, daemon=True).start()
         self.run(lambda thread, task: setup(), count)
-        self._steady = steady
+        self.steady = steady
 
     def run(self, job: Job, tasks: int) -> None:
         """Call `job` for every task in `range(tasks)`, and wait for all of them."""
@@ -34,7 +34,7 @@ class Threads:
         shares = [collections.deque(range(thread, tasks, used)) for thread in range(used)]
 
         def work(thread: int) -> None:
-            others = () if self._steady else shares
+            others = () if self.steady else shares
             for take in (shares[thread].popleft, *(share.pop for share in others)):
                 while (task := _next(take)) is not None:
                     job(thread, task)

@@ -7,29 +7,49 @@ import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 Step = Callable[[], object]
-_ARGUMENTS = 13  # BLAS's gemm has the most; a function ignores those past its own
+_ARGUMENTS = 12  # a matrix product has the most; a function ignores those past its own
 _WORDS = range(1 + _ARGUMENTS)
+# A call is its words in turn 0, then what each gains per turn.
 _LOADS = "\n".join(
-    f"  %p{k} = getelementptr i64, ptr %call, i64 {k}\n  %w{k} = load i64, ptr %p{k}"
+    f"""  %at{k} = getelementptr i64, ptr %call, i64 {k}
+  %gain.at{k} = getelementptr i64, ptr %call, i64 {len(_WORDS) + k}
+  %base{k} = load i64, ptr %at{k}
+  %gain{k} = load i64, ptr %gain.at{k}
+  %gained{k} = mul i64 %gain{k}, %turn
+  %w{k} = add i64 %base{k}, %gained{k}"""
     for k in _WORDS
 )
 _RUNNER = f"""
-define void @run(ptr %first, i64 %count) {{
+define void @run(ptr %first, i64 %count, i64 %start, i64 %stop, ptr %shared) {{
 entry:
+  br label %again
+again:
+  %turn = phi i64 [%start, %entry], [%next.turn, %chosen]
   br label %next
 next:
-  %call = phi ptr [%first, %entry], [%following, %next]
-  %left = phi i64 [%count, %entry], [%rest, %next]
+  %call = phi ptr [%first, %again], [%following, %next]
+  %left = phi i64 [%count, %again], [%rest, %next]
 {_LOADS}
   %function = inttoptr i64 %w0 to ptr
   call void %function({", ".join(f"i64 %w{k}" for k in _WORDS[1:])})
-  %following = getelementptr i64, ptr %call, i64 {len(_WORDS)}
+  %following = getelementptr i64, ptr %call, i64 {2 * len(_WORDS)}
   %rest = sub i64 %left, 1
   %more = icmp sgt i64 %rest, 0
-  br i1 %more, label %next, label %done
+  br i1 %more, label %next, label %turned
+turned:
+  %own.turn = add i64 %turn, 1
+  %alone = icmp eq ptr %shared, null
+  br i1 %alone, label %chosen, label %claim
+claim:
+  %claimed = atomicrmw add ptr %shared, i64 1 monotonic
+  br label %chosen
+chosen:
+  %next.turn = phi i64 [%own.turn, %turned], [%claimed, %claim]
+  %more.turns = icmp slt i64 %next.turn, %stop
+  br i1 %more.turns, label %again, label %done
 done:
   ret void
 }}
@@ -69,23 +89,50 @@ class NativeCall:
 
 
 @functools.cache
-def _runner() -> tuple[Any, int] | None:
-    try:
-        return load_code(assembly=_RUNNER)
-    except ImportError:  # a bundle, which has no LLVM
-        return None
+def _runner() -> tuple[Any, int]:
+    return load_code(assembly=_RUNNER)
 
 
+def _words(call: NativeCall) -> list[int]:
+    return [call.address, *call.arguments, *[0] * (_ARGUMENTS - len(call.arguments))]
+
+
+class Series:
+    """The same calls, turn after turn, with arguments that move on by a fixed amount.
+
+    So a long pass is bound as cheaply as a short one, given its first two turns.
+    """
+
+    def __init__(self, first: Sequence[NativeCall], second: Sequence[NativeCall]) -> None:
+        numbers = []
+        for call, following in zip(first, second, strict=True):
+            if call.address != following.address:
+                raise ValueError("the turns of a series call different functions")
+            pairs = zip(_words(call), _words(following), strict=True)
+            numbers += [*_words(call), *(later - earlier for earlier, later in pairs)]
+        self._table, self._count = (ctypes.c_int64 * len(numbers))(*numbers), len(first)
+        self._owners = {id(owner): owner for call in first for owner in call.owners}
+
+    def turns(self, start: int, stop: int, shared: ctypes.c_int64 | None = None) -> NativeCall:
+        """One call that makes turn `start`, and then the others before `stop`.
+
+        With `shared`, the others are those that it draws from that counter.
+        """
+        counter = 0 if shared is None else ctypes.addressof(shared)
+        arguments = ctypes.addressof(self._table), self._count, start, stop, counter
+        owner, address = _runner()
+        return NativeCall(address, arguments, (self, owner, shared))
+
+
+@overload
+def chain(steps: Sequence[NativeCall]) -> NativeCall: ...
+@overload
+def chain(steps: Sequence[Step]) -> Step: ...
 def chain(steps: Sequence[Step]) -> Step:
     """One call that makes these in order. It is native if they all are."""
     calls = [step for step in steps if isinstance(step, NativeCall)]
-    if calls and len(calls) == len(steps) and (runner := _runner()):
-        rows = [(c.address, *c.arguments, *[0] * (_ARGUMENTS - len(c.arguments))) for c in calls]
-        table = (ctypes.c_int64 * (len(rows) * len(_WORDS)))(*(x for row in rows for x in row))
-        owners = {id(owner): owner for call in calls for owner in call.owners}
-        return NativeCall(
-            runner[1], (ctypes.addressof(table), len(rows)), (runner, table, *owners.values())
-        )
+    if calls and len(calls) == len(steps):
+        return Series(calls, calls).turns(0, 1)
 
     def run() -> None:
         for step in steps:

@@ -58,8 +58,7 @@ class OnlyOnTheDevice(TorchDispatchMode):
         self.operations = 0
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        has_no_fake = operator is aten._fused_adam_.tensor_lr  # it works in place, on the device
-        result = None if has_no_fake else operator(*args, **(kwargs or {}))
+        result = operator(*args, **(kwargs or {}))
         tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
         assert all(x.is_cuda for x in tensors), f"{operator} touches the host"
         self.operations += 1

@@ -17,11 +17,18 @@ from sf_brax.algo.layout import Layout
 from sf_brax.algo.learner import Counter
 from sf_brax.algo.loss import Terms, split
 from sf_brax.algo.model import Model
+from sf_brax.algo.native.crew import Crew
+from sf_brax.algo.optimiser import Adam
 from sf_brax.algo.passes import Passes
-from sf_brax.config.settings import LossSettings, ModelSettings, PlacementSettings
-from sf_brax.envs.shape import Outcome
+from sf_brax.config.settings import (
+    LossSettings,
+    ModelSettings,
+    OptimiserSettings,
+    PlacementSettings,
+)
+from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.hardware.threads import Threads
-from tests.algo.batches import CPU, collect, make_learner
+from tests.algo.batches import CPU, PRIVILEGED, collect, make_learner
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -166,10 +173,58 @@ def test_shuffling_trains_on_the_same_samples_in_another_order():
     torch.testing.assert_close(*(learner.model.params for learner in learners))
 
 
-def test_a_fused_gradient_that_is_wrong_is_not_used(monkeypatch, caplog):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("nonlinearity", ["elu", "relu"])
+def test_a_fused_gradient_that_is_wrong_is_not_used(monkeypatch, caplog, dtype, nonlinearity):
     monkeypatch.setattr("sf_brax.algo.kernels.loss_constants", lambda settings: [1.2, 1, 1.9, 0, 0])
-    assert make_learner().gradients.name == "autograd"
+    assert make_learner(dtype=dtype, nonlinearity=nonlinearity).gradients.name == "autograd"
     assert "The fused gradient is off" in caplog.text
+
+
+@pytest.mark.parametrize("nonlinearity", ["elu", "relu", "tanh"])
+@pytest.mark.parametrize("initial_stddev", [0.5, 0.001])
+def test_rounding_to_bf16_never_fails_the_check(nonlinearity, initial_stddev):
+    flags = {"encoder_mlp_layers": (128, 128), "env_agents": 256, "ppo_clip_ratio": 0.3}
+    flags |= {"exploration_loss_coeff": 0.012, "initial_stddev": initial_stddev}
+    go1 = EnvShape(171, 12, (), privileged_size=123)
+    learner = make_learner(CPU, torch.bfloat16, shape=go1, nonlinearity=nonlinearity, **flags)
+    assert learner.gradients.name == "fused"
+
+
+@pytest.mark.parametrize("flags", [{}, {"shape": PRIVILEGED, "shuffle_minibatches": True}])
+def test_without_llvm_torch_makes_the_same_update(monkeypatch, flags):
+    flags |= {"threads": 3, "env_agents": 400, "async_rl": True}
+    learners = [make_learner(**flags)]
+    monkeypatch.setattr("sf_brax.algo.passes.crew_for", lambda *arguments: None)
+    learners.append(make_learner(**flags))
+    for learner in learners:
+        assert learner.gradients.name == "fused"
+        collect(learner, 0)
+        learner.draw_orders(0)
+        learner.update()
+    torch.testing.assert_close(*(x.state_tensors() for x in learners), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("max_grad_norm", [0.0, 30.0])
+def test_adam_is_torchs_and_skips_what_it_must(compiled, max_grad_norm):
+    layout, generator = Layout(ModelSettings(), 17, 6), torch.Generator().manual_seed(0)
+    params, gradient = torch.randn(2, layout.size, generator=generator)
+    settings = OptimiserSettings(max_grad_norm=max_grad_norm, adam_beta1=0.8)
+    ours = Adam(layout, params, gradient, settings, Crew(3, steady=False) if compiled else None)
+    wanted = torch.nn.Parameter(params.clone())
+    theirs = torch.optim.Adam([wanted], 0.01, (0.8, settings.adam_beta2), settings.adam_eps)
+    steps = [(1, False), (1, True), (torch.nan, True), (0.01, True), (torch.inf, True), (0, True)]
+    for size, allowed in steps * 2:
+        gradient.normal_(generator=generator).mul_(size)
+        wanted.grad = gradient.clone()
+        _, taken = ours.step(torch.tensor(0.01), torch.tensor(allowed))
+        assert taken == (allowed and np.isfinite(size))
+        if taken:
+            torch.nn.utils.clip_grad_norm_(wanted, max_grad_norm or torch.inf)
+            theirs.step()
+        torch.testing.assert_close(params, wanted.detach(), rtol=1e-6, atol=1e-6)
+    assert ours.steps == 6
 
 
 @pytest.mark.parametrize(

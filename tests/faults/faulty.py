@@ -52,7 +52,7 @@ ACTIONS = {
     "update slowly": long_update,
     "nan in one agent": lambda sampler, slot, t: sampler.envs.state[4:, 0].fill_(0x7FC00000),
     "nan in all agents": lambda sampler, slot, t: sampler.envs.state[4:].fill_(0x7FC00000),
-    "nan gradient": lambda adam, gradient, *args: gradient[0].fill_(float("nan")),
+    "nan gradient": lambda adam, *args: adam.gradient[0].fill_(float("nan")),
     "nan weights": lambda learner: learner.model.params[20].fill_(float("nan")),
 }
 

@@ -1,0 +1,91 @@
+"""The learner and inference alone, at the shape that robots train, beside the matmul limit.
+
+The networks are 128-128, on Go1's observations and actions. One process takes turns to act for a
+rollout and to learn from it, with the asynchronous loss. The observations are random numbers.
+"""
+
+import argparse
+import statistics
+import time
+
+import torch
+
+from benchmarks.harness import hardware, table
+from benchmarks.limit import matmul_limit
+from sf_brax.algo.actor import Actor, draw_noise
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.learner import Counter, Learner
+from sf_brax.algo.model import Model
+from sf_brax.algo.trajectories import Trajectories, trajectory_table
+from sf_brax.config.resolve import resolve
+from sf_brax.config.settings import Config
+from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
+from sf_brax.hardware.threads import Threads
+from sf_brax.workers.slots import carve, zeroed
+
+GO1 = EnvShape(48 + 123, 12, (), privileged_size=123)
+FLAGS = {"env": "Go1JoystickFlatTerrain", "seed": 0, "env_agents": 1024, "rollout": 24}
+FLAGS |= {"num_epochs": 2, "num_batches_per_epoch": 12, "batch_size": 2048}
+FLAGS |= {"encoder_mlp_layers": (128, 128), "critic_mlp_layers": (128, 128)}
+CPU = torch.device("cpu")
+
+
+def flop_per_frame(config: Config, layout: Layout) -> int:
+    """As for the reference settings: one pass to act, and three for each epoch."""
+    weights = sum(x.inputs * x.outputs for tower in layout.towers for x in tower.layers)
+    return 2 * weights * (1 + 3 * config.batch.num_epochs)
+
+
+def _as_in_a_worker() -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+
+
+def measure(config: Config, layout: Layout, dtype: torch.dtype, seconds: float) -> list[float]:
+    """The median seconds of one rollout's inference, and of one update."""
+    threads = Threads(usable_cores(), steady=False, setup=_as_in_a_worker)
+    rows = trajectory_table(config, GO1, config.batch.trajectories)
+    batch, model = Trajectories(**carve(rows, zeroed(rows, CPU))), Model(layout, CPU)
+    learner = Learner(config, model, batch, dtype, threads)
+    actor = Actor(layout, config.env.env_agents, CPU, threads, critic=False)
+    generator = torch.Generator().manual_seed(0)
+    batch.obs.normal_(generator=generator)
+    batch.outcomes[:, Outcome.REWARD].normal_(generator=generator)
+    times, end = [], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        batch.versions.fill_(learner.counters[Counter.SGD_STEPS])
+        started = time.perf_counter()
+        actor.load(model.params, model.input_transform())
+        draw_noise(batch.actions, batch.log_probs, generator)
+        for step in zip(batch.obs, batch.actions, batch.log_probs, batch.heads, strict=False):
+            actor.act(*step)
+        acted = time.perf_counter()
+        learner.draw_orders(len(times))
+        learner.update()
+        times.append((acted - started, time.perf_counter() - acted))
+    if learner.counters[Counter.SKIPPED_STEPS] or learner.gradients.name != "fused":
+        raise RuntimeError("Steps were skipped or not fused, so this run does not count")
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=10, help="for each row")
+    args = parser.parse_args()
+    print(hardware(), flush=True)
+    config = resolve(FLAGS)
+    layout, rows = Layout.of(config.model, GO1), []
+    formats = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if cpu_has_bf16() else {})
+    for name, dtype in formats.items():
+        limit = matmul_limit(dtype) / flop_per_frame(config, layout)
+        acting, learning = measure(config, layout, dtype, args.seconds)
+        fps = config.batch.samples / (acting + learning)
+        times = [f"{1e3 * acting:.1f}", f"{1e3 * learning:.1f}"]
+        rows.append([name, *times, f"{fps:,.0f}", f"{limit:,.0f}", f"{fps / limit:.0%}"])
+    header = ["Format", "Inference, ms", "Update, ms", "FPS", "Limit, FPS", "Of the limit"]
+    print(table(header, rows))
+
+
+if __name__ == "__main__":
+    main()

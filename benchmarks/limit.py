@@ -1,0 +1,85 @@
+"""The matmul limit: the best rate that any routine at hand reaches on all cores at once."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from sf_brax.algo.native.products import Products
+from sf_brax.hardware.limits import cpu_traits, usable_cores
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import NativeCall, Step, chain
+from sf_brax.kernel.target import host_cpu
+
+# (M, N, K, lda, ldb, ldc, add to C, A, B, float *C, B is in pairs). A name holds its signature.
+_BRGEMM = {
+    torch.float32: "_ZN2at6native7cpublas6brgemmEllllllbPKfS3_Pfb",
+    torch.bfloat16: "_ZN2at6native7cpublas6brgemmEllllllbPKN3c108BFloat16ES5_Pfb",
+}
+_SIZE, _ALL_ROWS = 128, 200 * 1024
+_HEIGHTS = (144, 1024)  # of matrices that stay in each core's cache
+
+
+def _best_rate(multiply: Callable[[], object], operations: int) -> float:
+    seconds = []
+    for _ in range(30):
+        started = time.perf_counter()
+        multiply()
+        seconds.append(time.perf_counter() - started)
+    return operations / min(seconds)
+
+
+def _operands(dtype: torch.dtype, rows: int) -> list[torch.Tensor]:
+    a, b = torch.randn(rows, _SIZE).to(dtype), torch.randn(_SIZE, _SIZE).to(dtype)
+    return [a, b, torch.zeros(rows, _SIZE)]
+
+
+def _onednn(dtype: torch.dtype, rows: int) -> Step | None:
+    """oneDNN's micro-kernel, where torch exports it. AMX has rules of its own."""
+    traits = cpu_traits()
+    paired = dtype == torch.bfloat16
+    if ("avx512_bf16" if paired else "avx2") not in traits or (paired and "amx_bf16" in traits):
+        return None
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+    if not hasattr(library, _BRGEMM[dtype]):
+        return None
+    address, matrices = (
+        ctypes.cast(library[_BRGEMM[dtype]], ctypes.c_void_p).value,
+        _operands(dtype, rows),
+    )
+    arguments = rows, *[_SIZE] * 5, 0, *(x.data_ptr() for x in matrices), int(paired)
+    return NativeCall(address or 0, arguments, tuple(matrices))
+
+
+def _generated(dtype: torch.dtype, rows: int) -> Step:
+    products, (a, b, out) = Products(dtype, host_cpu()), _operands(dtype, rows)
+    bands, pack = products.packed(b)
+    pack()
+    return chain(products.multiply(a, bands, out))
+
+
+def matmul_rates(dtype: torch.dtype) -> dict[str, float]:
+    """Operations per second, by routine."""
+    threads = Threads(usable_cores())
+    torch.set_num_threads(threads.count)
+    a, b, out = (torch.randn(2048, 2048).to(dtype) for _ in range(3))
+    rates = {"torch.mm": _best_rate(lambda: torch.mm(a, b, out=out), 2 * 2048**3)}
+    torch.set_num_threads(1)
+    for name, bind in {"oneDNN's brgemm": _onednn, "our product": _generated}.items():
+        for rows in _HEIGHTS:
+            steps, repeats = [bind(dtype, rows) for _ in range(threads.count)], _ALL_ROWS // rows
+            if work := [chain([step] * repeats) for step in steps if step]:
+                everywhere = functools.partial(threads.run, lambda _, k, w=work: w[k](), len(work))
+                rate = _best_rate(everywhere, len(work) * repeats * 2 * rows * _SIZE**2)
+                rates[name] = max(rate, rates.get(name, 0))
+    return rates
+
+
+def matmul_limit(dtype: torch.dtype) -> float:
+    rates = matmul_rates(dtype)
+    each = ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items())
+    print(f"GFLOP/s in {str(dtype).removeprefix('torch.')}: {each}", flush=True)
+    return max(rates.values())

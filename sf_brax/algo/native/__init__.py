@@ -1,0 +1,1 @@
+"""The CPU learner's matrix products, as generated machine code."""

@@ -1,0 +1,102 @@
+"""A network whose every step is generated code, so that a chunk is one native call."""
+
+from collections.abc import Callable
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from sf_brax.algo.native.crew import Crew
+from sf_brax.algo.native.products import Products
+from sf_brax.algo.network import Network, Pass
+from sf_brax.algo.tower import Tower, padded
+from sf_brax.hardware.threads import Threads, spans
+from sf_brax.kernel.native import NativeCall, Step, chain
+from sf_brax.kernel.target import Target
+
+# Samples: whole tiles and whole vectors. With more, a weight gradient's operands overflow L1.
+_CHUNK = 144
+_BEAT_PRODUCTS = 1 << 31  # of weights and samples, for each thread: a fraction of a second
+
+
+class NativeNetwork(Network):
+    gradient_dtype = torch.float32
+
+    def __init__(
+        self,
+        tower: Tower,
+        params: Tensor,
+        dtype: torch.dtype,
+        threads: Threads,
+        rows: int,
+        target: Target,
+        crew: Crew,
+    ) -> None:
+        """`rows` is the most that one pass will take."""
+        super().__init__(tower, dtype, params.device, threads, 4 // dtype.itemsize)
+        self.chunk, self.crew = min(rows, _CHUNK), crew
+        self._products = [
+            Products(dtype, target, tower.model.nonlinearity) for _ in range(threads.count)
+        ]
+        matrices, pack = self.matrices(params), self._products[0].packed
+        pairs = zip(matrices[1:], tower.layers[1:], strict=True)
+        forwards = [pack(matrix) for matrix in matrices]
+        backwards = [pack(matrix[: layer.inputs].T) for matrix, layer in pairs]
+        self._weights = [bands for bands, _ in forwards]
+        self._transposed = [bands for bands, _ in backwards]
+        self._pack = chain([call for _, call in forwards + backwards])
+        self._workspaces: dict[int, list[Tensor]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._pack()
+
+    def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
+        weights = sum(layer.inputs * layer.outputs for layer in self.tower.layers)
+        between_beats = max(_BEAT_PRODUCTS // (weights * self.chunk), 1) * self.chunk
+        calls = cast(Callable[[int, slice], list[NativeCall]], steps)
+        jobs = [
+            self.crew.share(range(rows)[span], self.chunk, calls)
+            for span in spans(rows, between_beats * self.crew.count)
+        ]
+
+        def run(beat: Callable[[], None]) -> None:
+            for job in jobs:
+                job()
+                beat()
+
+        return run
+
+    def _hidden(self, thread: int, rows: int) -> list[tuple[Tensor, Tensor]]:
+        """Each hidden layer's output, and that with its column of ones as the next one's input."""
+        sizes = [layer.outputs for layer in self.tower.layers[:-1]]
+        if thread not in self._workspaces:
+            # Rows a power of two apart would fall in the same cache sets.
+            shapes = [(self.chunk, padded(size + 1) | 16) for size in sizes]
+            self._workspaces[thread] = [torch.zeros(x, dtype=self.dtype) for x in shapes]
+            for values, size in zip(self._workspaces[thread], sizes, strict=True):
+                values[:, size].fill_(1)
+        layers = zip(self._workspaces[thread], sizes, self.depths[1:], strict=True)
+        return [(x[:rows, :size], x[:rows, :depth]) for x, size, depth in layers]
+
+    def forward_steps(self, thread: int, x: Tensor, head: Tensor) -> list[Step]:
+        steps: list[Step] = []
+        multiply = self._products[thread].multiply
+        for weights, (output, wide) in zip(
+            self._weights, self._hidden(thread, len(x)), strict=False
+        ):
+            steps += multiply(x, weights, output, "activate")
+            x = wide
+        return [*steps, *multiply(x, self._weights[-1], head)]
+
+    def backward_steps(
+        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor], accumulate: bool
+    ) -> list[Step]:
+        """A layer's output is overwritten by its gradient. These always accumulate."""
+        steps: list[Step] = []
+        multiply, d_output = self._products[thread].multiply, d_head
+        for k, (output, wide) in reversed(list(enumerate(self._hidden(thread, len(x))))):
+            steps += multiply(wide.T, d_output, gradients[k + 1], "add")
+            steps += multiply(d_output, self._transposed[k], output, "slope")
+            d_output = output
+        return [*steps, *multiply(x.T, d_output, gradients[0], "add")]

@@ -1,0 +1,59 @@
+"""The code that copies a matrix into the bands of 32-bit words that a product reads."""
+
+from dataclasses import dataclass
+
+from sf_brax.algo.native.routine import BYTES, Element, Routine
+from sf_brax.kernel.emit import Module
+from sf_brax.kernel.target import Target
+
+
+@dataclass(frozen=True)
+class Packing:
+    """`run(source, target, source_row, source_column, target_row, target_band, rows, columns,
+    band)`, where `band` is a number of columns, and strides are in bytes.
+
+    A `dense` source is read a vector at a time, and its target is written in whole vectors.
+    """
+
+    source: Element
+    paired: bool  # a word holds the bfloat16 of two successive rows; an odd one out gets a zero
+    dense: bool
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width if self.dense else 1)
+        column_bytes = BYTES[self.source] if self.dense else "%source_column"
+        with code.counting(0, "%columns", "%band") as first:
+            count = code.least("%band", code.minus("%columns", first))
+            source = code.at("%source", code.times(first, column_bytes))
+            band = code.times(code.add(f"udiv i64 {first}, %band"), "%target_band")
+            words = code.variable("ptr", code.at("%target", band))
+            with code.counting(0, "%rows", 1 + self.paired) as row:
+                start = code.get("ptr", words)
+                code.set("ptr", words, code.at(start, "%target_row"))
+                with code.counting(0, count, code.width) as column:
+                    mask = code.first_lanes(code.minus(count, column)) if self.dense else None
+                    top = code.at(source, code.times(column, column_bytes))
+                    code.write(
+                        code.at(start, code.times(column, 4)), self._word(code, top, row, mask)
+                    )
+        strides = ["source_row", "source_column", "target_row", "target_band"]
+        return code.module(["source", "target"], [*strides, "rows", "columns", "band"])
+
+    def _word(self, code: Routine, top: str, row: str, mask: str | None) -> str:
+        """From a row of the columns that start at `top`, and if paired the next."""
+
+        def value(row: str) -> str:
+            return code.read(code.at(top, code.times(row, "%source_row")), self.source, mask)
+
+        def half(row: str) -> str:
+            if self.source == "bfloat16":
+                return code.shifted_down(code.as_words(value(row)))
+            return code.add(f"zext {code.vector('i16')} {code.rounded(value(row))} to {code.words}")
+
+        if not self.paired:
+            return value(row)
+        following = code.plus(row, 1)
+        exists = code.add(f"icmp slt i64 {following}, %rows")
+        upper = code.shifted_up(half(code.least(following, code.minus("%rows", 1))))
+        upper = code.add(f"select i1 {exists}, {code.words} {upper}, {code.words} zeroinitializer")
+        return code.as_floats(code.add(f"or {code.words} {half(row)}, {upper}"))

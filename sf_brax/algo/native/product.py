@@ -1,0 +1,177 @@
+"""The code of a matrix product, with an activation or its slope applied before the store.
+
+A tile of the result, six rows by a few vectors, stays in registers while its terms are summed. For
+each term, an element from each of six rows of `a` is broadcast, and multiplies a row of `b`. So `a`
+may have any strides, and one routine serves a layer's forward pass and both of its backward ones.
+
+Operands are 32-bit words. In bfloat16 a word holds two successive terms of a sum.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sf_brax.algo.kernels import Activation
+from sf_brax.algo.native.routine import BYTES, Element, Routine
+from sf_brax.kernel.emit import Module
+from sf_brax.kernel.graph import Node
+from sf_brax.kernel.optimise import expand
+from sf_brax.kernel.target import Target
+
+# `activate` stores f(sum). `slope` finds f's output in the result, and stores f' * sum over it.
+Finish = Literal["store", "add", "activate", "slope"]
+_ROWS = 6
+_UNROLL = 4
+
+
+def band_vectors(target: Target) -> int:
+    """The most whose tile leaves registers for its operands."""
+    if target.width == 16:
+        return 4
+    return 2 if target.triple.startswith("x86_64") else 3
+
+
+@dataclass(frozen=True)
+class Product:
+    """`run(a, b, c, a_row, a_term, b_term, b_band, c_row, rows, terms, bands, lanes)`.
+
+    It fills `bands` bands of `c`, each `vectors` wide. If `masked`, only `lanes` of a band's last
+    vector exist. The arguments between the addresses and `rows` are strides in bytes.
+    """
+
+    element: Element
+    finish: Finish
+    nonlinearity: str | None
+    vectors: int
+    masked: bool
+    along: bool  # `a_term` is one word, and `b_term` one band, so neither is read
+
+    def module(self, target: Target) -> Module:
+        return _Writer(self, target).module()
+
+
+class _Writer:
+    def __init__(self, product: Product, target: Target) -> None:
+        self.product, self.code = product, Routine(target, target.width)
+        self.band_bytes = 4 * band_vectors(target) * target.width
+        # With other strides, or on ARM, unrolling runs out of registers.
+        self.unrolled = product.along and target.triple.startswith("x86_64")
+        self.result: Element = "float32"
+        if product.nonlinearity:
+            self.result = product.element
+            activation = Activation(product.nonlinearity, "float32", product.finish == "slope")
+            (self.formula,) = expand(activation.program()).stores.values()
+        last = self.code.first_lanes("%lanes") if product.masked else None
+        self.masks = [*[None] * (product.vectors - 1), last]
+
+    def module(self) -> Module:
+        code = self.code
+        result_bytes = self.product.vectors * code.width * BYTES[self.result]
+        last_row = code.minus("%rows", 1)
+        with code.counting(0, "%bands") as band:
+            b = code.at("%b", code.times(band, "%b_band"))
+            c = code.at("%c", code.times(band, result_bytes))
+            with code.counting(0, "%rows", _ROWS) as top:
+                # Past the end, the last row is computed again and stored in the same place.
+                rows = [code.least(code.plus(top, k), last_row) for k in range(_ROWS)]
+                sums = self._sums(rows, b)
+                if self.product.finish == "activate":
+                    self._activate(sums, top, c)
+                else:
+                    self._store(sums, [place for row in rows for place in self._places(c, row)])
+        strides = ["a_row", "a_term", "b_term", "b_band", "c_row"]
+        return code.module(["a", "b", "c"], [*strides, "rows", "terms", "bands", "lanes"])
+
+    def _places(self, c: str, row: str) -> list[tuple[str, str | None]]:
+        """The address and the mask of each vector in a row of a band."""
+        code, step = self.code, self.code.width * BYTES[self.result]
+        start = code.at(c, code.times(row, "%c_row"))
+        return [(code.at(start, k * step), mask) for k, mask in enumerate(self.masks)]
+
+    def _sums(self, rows: list[str], b: str) -> list[str]:
+        code, count = self.code, _ROWS * self.product.vectors
+        a = [code.at("%a", code.times(row, "%a_row")) for row in rows]
+        sums = [code.variable(code.floats, "zeroinitializer") for _ in range(count)]
+        done = "0"
+        if self.unrolled:
+            done = code.add(f"and i64 %terms, {-_UNROLL}")
+            with code.counting(0, done, _UNROLL) as first:
+                for k in range(_UNROLL):
+                    self._add_term(sums, a, b, code.plus(first, k))
+        with code.counting(done, "%terms") as term:
+            self._add_term(sums, a, b, term)
+        return [code.get(code.floats, total) for total in sums]
+
+    def _store(self, sums: list[str], places: list[tuple[str, str | None]]) -> None:
+        code, finish = self.code, self.product.finish
+        if finish != "store":  # every read comes before any write, since rows may repeat
+            for k, (place, mask) in enumerate(places):
+                old = code.read(place, self.result, mask)
+                if finish == "add":
+                    sums[k] = code.add(f"fadd {code.floats} {old}, {sums[k]}")
+                else:
+                    sums[k] = self._evaluate(self.formula, [old, sums[k]], {})
+        for (place, mask), value in zip(places, sums, strict=True):
+            code.write(place, value, self.result, mask)
+
+    def _activate(self, sums: list[str], top: str, c: str) -> None:
+        """A row at a time, from the stack, which frees the registers for the function."""
+        code, vectors = self.code, self.product.vectors
+        tile = code.variable(f"[{len(sums)} x {code.floats}]", "poison")
+        for k, total in enumerate(sums):
+            code.write(code.at(tile, 4 * k * code.width), total)
+        with code.counting(0, code.least(_ROWS, code.minus("%rows", top))) as row:
+            start = code.at(tile, code.times(row, 4 * vectors * code.width))
+            totals = [code.read(code.at(start, 4 * k * code.width)) for k in range(vectors)]
+            values = [self._evaluate(self.formula, [total], {}) for total in totals]
+            for (place, mask), value in zip(
+                self._places(c, code.plus(top, row)), values, strict=True
+            ):
+                code.write(place, value, self.result, mask)
+
+    def _add_term(self, sums: list[str], a: list[str], b: str, term: str) -> None:
+        code, product = self.code, self.product
+        a_term = 4 if product.along else "%a_term"
+        b_term = self.band_bytes if product.along else "%b_term"
+        offset, start = code.times(term, a_term), code.at(b, code.times(term, b_term))
+        rights = [
+            code.read(code.at(start, 4 * k * code.width), mask=mask)
+            for k, mask in enumerate(self.masks)
+        ]
+        for row, pointer in enumerate(a):
+            left = code.splat("float", code.add(f"load float, ptr {code.at(pointer, offset)}"))
+            for k, right in enumerate(rights):
+                total = sums[row * len(rights) + k]
+                added = self._multiply_add(code.get(code.floats, total), left, right)
+                code.set(code.floats, total, added)
+
+    def _multiply_add(self, total: str, left: str, right: str) -> str:
+        code, floats = self.code, self.code.floats
+        if self.product.element == "float32":
+            pairs = [(left, right)]
+        elif code.native_bf16:
+            halves = f"<{2 * code.width} x bfloat>"
+            both = [(halves, code.add(f"bitcast {floats} {x} to {halves}")) for x in (right, left)]
+            return code.call("llvm.x86.avx512bf16.dpbf16ps.512", floats, (floats, total), *both)
+        else:
+            pairs = list(zip(self._halves(left), self._halves(right), strict=True))
+        for x, y in pairs:
+            arguments = [(floats, value) for value in (x, y, total)]
+            total = code.call(f"llvm.fmuladd.v{code.width}f32", floats, *arguments)
+        return total
+
+    def _halves(self, pair: str) -> list[str]:
+        code = self.code
+        words = code.as_words(pair)
+        upper = code.add(f"and {code.words} {words}, {code.const(-(1 << 16), 'i')}")
+        return [code.as_floats(code.shifted_up(words)), code.as_floats(upper)]
+
+    def _evaluate(self, node: Node, buffers: list[str], known: dict[Node, str]) -> str:
+        """Spell out an element-wise program, given the value in each of its buffers."""
+        if node.op == "const":
+            return self.code.const(node.attr, node.kind)
+        if node.op == "load":
+            return buffers[int(node.attr[0])]
+        if node not in known:
+            arguments = [self._evaluate(arg, buffers, known) for arg in node.args]
+            known[node] = self.code.operation(node, arguments)
+        return known[node]

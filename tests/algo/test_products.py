@@ -1,0 +1,178 @@
+"""The generated routines against NumPy and torch, in the shapes of every kind of vector unit."""
+
+import dataclasses
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from sf_brax.algo.actor import normalise_obs
+from sf_brax.algo.layout import Layout
+from sf_brax.algo.native.crew import Crew
+from sf_brax.algo.native.feeding import Feeding, bind_feed
+from sf_brax.algo.native.packing import Packing
+from sf_brax.algo.native.product import Product, band_vectors
+from sf_brax.algo.native.products import Products
+from sf_brax.algo.passes import input_rows
+from sf_brax.config.settings import ModelSettings
+from sf_brax.kernel.native import chain
+from sf_brax.kernel.target import Target, host_cpu
+from tests.algo.batches import CPU
+
+FUNCTIONS = {"elu": functional.elu, "relu": torch.relu, "tanh": torch.tanh}
+SLOPES = {
+    "elu": lambda y: (y + 1).clamp(max=1),
+    "relu": lambda y: y > 0,
+    "tanh": lambda y: 1 - y**2,
+}
+AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma", 8)
+AVX512 = Target("x86_64-unknown-linux-gnu", "znver4", "+avx512f,+avx512bf16", 16)
+NEON = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4)
+
+
+def with_lanes(width):
+    """LLVM splits or narrows the vectors to suit this CPU, so each unit's layout can be run."""
+    return dataclasses.replace(host_cpu(), width=width)
+
+
+def assembly(routine, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    kind = llvm.Target.from_triple(target.triple)
+    machine = kind.create_target_machine(target.cpu, target.features)
+    module = llvm.parse_assembly(routine.module(target).text)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(1)))
+    return machine.emit_assembly(module)
+
+
+def window(random, rows, columns, dtype, flipped=None):
+    """A view with dense rows or columns, and the larger matrix around it, which is NaN."""
+    flipped = random.random() < 0.4 if flipped is None else flipped
+    height, width = (columns, rows) if flipped else (rows, columns)
+    margin = int(random.choice([0, 1, 16]))
+    around = torch.full((height + 2, width + 2 * margin), torch.nan, dtype=dtype)
+    view = around[1:-1, margin : margin + width]
+    view.copy_(torch.from_numpy(random.normal(size=(height, width))))
+    return (view.T if flipped else view), around
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("width", "nonlinearity"), [(4, "tanh"), (8, "relu"), (16, "elu")])
+def test_any_layout_gives_numpys_product_and_touches_nothing_else(dtype, width, nonlinearity):
+    random = np.random.default_rng(width)
+    products = Products(dtype, with_lanes(width), nonlinearity)
+    for _ in range(200):
+        m, k = random.choice([1, 2, 6, 7, 16, 33], 2)
+        n = random.choice([1, 7, 19, 64, 135])
+        finish = str(random.choice(["store", "add", "activate", "slope"]))
+        activated = finish in ("activate", "slope")
+        (a, _), (b, _) = (
+            window(random, *size, dtype if random.random() < 0.6 else torch.float32)
+            for size in ((m, k), (k, n))
+        )
+        out, around = window(random, m, n, *((dtype, False) if activated else (torch.float32,)))
+        before, kept = around.clone(), out.clone()
+        sums = torch.from_numpy(a.to(dtype).double().numpy() @ b.to(dtype).double().numpy())
+        wanted = {
+            "store": sums,
+            "add": sums + kept,
+            "activate": FUNCTIONS[nonlinearity](sums),
+            "slope": sums * SLOPES[nonlinearity](kept.double()),
+        }[finish]
+        if finish != "add" and random.random() < 0.5:
+            b, pack = products.packed(b)
+            pack()
+        chain(products.multiply(a, b, out, finish))()
+        relative = 1e-5 if out.dtype == torch.float32 else 2**-8
+        np.testing.assert_allclose(out.double(), wanted, atol=1e-4, rtol=relative)
+        out.copy_(kept)
+        torch.testing.assert_close(around, before, rtol=0, atol=0, equal_nan=True)
+
+
+def test_elu_is_accurate_everywhere_and_passes_nans():
+    extremes = torch.tensor([-torch.inf, -1e30, -1e-20, 0, 1e30, torch.inf, torch.nan])
+    x = torch.cat([torch.linspace(-100, 5, 100_000), -torch.logspace(-9, 0, 1000), extremes])[
+        :, None
+    ]
+    out, products = torch.zeros_like(x), Products(torch.float32, host_cpu(), "elu")
+    chain(products.multiply(x, torch.ones(1, 1), out, "activate"))()
+    wanted = functional.elu(x.double())
+    torch.testing.assert_close(out.double(), wanted, rtol=0, atol=4e-7, equal_nan=True)
+    torch.testing.assert_close(out.double(), wanted, rtol=2e-6, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("out", "finish", "message"),
+    [
+        (torch.ones(2, 6), "store", "cannot be"),
+        (torch.ones(2, 5, dtype=torch.bfloat16), "store", "into torch.bfloat16"),
+        (torch.ones(5, 2).T, "activate", "into strides"),
+        (torch.ones(2, 10)[:, ::2], "add", "into strides"),
+    ],
+)
+def test_results_that_do_not_fit_never_reach_the_code(out, finish, message):
+    products = Products(torch.float32, host_cpu(), "elu")
+    with pytest.raises(ValueError, match=message):
+        products.multiply(torch.ones(2, 3), torch.ones(3, 5), out, finish)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [4, 8, 16])
+def test_feeding_gives_torchs_inputs(monkeypatch, dtype, width):
+    monkeypatch.setattr("sf_brax.algo.native.feeding.host_cpu", lambda: with_lanes(width))
+    random, generator = np.random.default_rng(width), torch.Generator().manual_seed(0)
+    for _ in range(15):
+        seen, privileged = random.choice([1, 15, 16, 17]), random.choice([0, 8, 31])
+        settings = ModelSettings(normalize_input=width != 4)
+        layout = Layout(settings, int(seen + privileged), 1, int(privileged))
+        steps, agents = random.choice([1, 3]), random.choice([1, 5, 16, 300])
+        obs = 4 * torch.randn(steps, layout.obs_size, agents, generator=generator)
+        obs[0, 0, 0] = torch.nan
+        transform = torch.randn(2, layout.obs_size, generator=generator)
+        got, wanted = (input_rows(layout, (agents + 1) * steps, dtype, CPU) for _ in range(2))
+        views = [x.view(-1, steps, x.shape[1])[:agents].permute(1, 2, 0) for x in (got, wanted)]
+        bind_feed(layout, transform, obs, views[0], Crew(2, steady=False))()
+        for rows, columns in layout.feeds:
+            views[1][:, columns] = normalise_obs(layout, transform, obs)[:, rows]
+        torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "element", "instruction"),
+    [
+        (AVX2, "float32", "vfmadd"),
+        (AVX512, "float32", "vfmadd"),
+        (AVX512, "bfloat16", "vdpbf16ps"),
+        (NEON, "float32", "fmla"),
+    ],
+)
+@pytest.mark.parametrize(("finish", "along"), [("activate", True), ("slope", True), ("add", False)])
+def test_each_units_inner_loop_keeps_its_tile_in_registers(
+    target, element, instruction, finish, along
+):
+    vectors = band_vectors(target)
+    product = Product(element, finish, None if finish == "add" else "elu", vectors, False, along)
+    loops = re.finditer(r"^(\.LBB\w+):[^:]*?\s\1$", assembly(product, target), re.M)
+    inner = max((loop[0] for loop in loops), key=lambda body: body.count(instruction))
+    assert inner.count(instruction) == 6 * vectors * (4 if along and target != NEON else 1)
+    assert not re.search(r"%rsp|\bsp\b", inner), inner
+
+
+@pytest.mark.parametrize(
+    "routine",
+    [
+        Product("bfloat16", "activate", "tanh", 2, masked=True, along=False),
+        Product("bfloat16", "slope", "elu", 1, masked=True, along=True),
+        Packing("float32", paired=True, dense=True),
+        Feeding("bfloat16", clipped=True),
+    ],
+)
+def test_avx512_rounds_to_bf16_by_its_own_instruction_and_calls_no_library(routine):
+    text = assembly(routine, AVX512)
+    assert "vcvtneps2bf16" in text
+    assert "call" not in text
