@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
+from sf_brax.config.presets import default_pipeline, preset_values
 from sf_brax.config.resolve import Saved
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
 from sf_brax.errors import UsageError, suggestion
@@ -125,6 +127,8 @@ def _interpret(stored: dict[str, Any]) -> Saved:
     for name in fixed & stored.keys():
         check_fixed(name, stored[name])
     values = {name: OPTIONS[name].parse(stored[name]) for name in names & stored.keys()}
+    if version is None:
+        values = _env_settings(values) | values
     if "recurrence" not in typed and values.get("recurrence") in (1, values.get("rollout")):
         values.pop("recurrence", None)  # it was derived, and follows the other settings
     if values.get("batch_size", 0) * values.get("num_batches_per_epoch", 0) != _rollout_size(
@@ -132,6 +136,13 @@ def _interpret(stored: dict[str, Any]) -> Saved:
     ):
         typed |= _BATCH_SHAPE  # edited by hand, and no longer a size that was derived
     return Saved(values, typed)
+
+
+def _env_settings(theirs: dict[str, Any]) -> dict[str, Any]:
+    """Sample Factory need not store how many agents an env has, or its time limit."""
+    env = theirs["env"]
+    preset = preset_values("tuned", env, theirs.get("pipeline", default_pipeline(env)))
+    return {name: preset[name] for name in options_of(EnvSettings) if name in preset}
 
 
 def _rollout_size(values: dict[str, Any]) -> int:

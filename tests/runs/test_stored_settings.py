@@ -46,6 +46,14 @@ def test_another_preset_that_is_typed_still_applies(tmp_path):
     assert resumed(tmp_path, older, preset="tuned")["gamma"] == stored("walker2d")["gamma"]
 
 
+def test_sample_factorys_config_takes_only_the_envs_sizes_from_the_preset(tmp_path):
+    env = "gymnasium:CartPole-v1"
+    values, ours = resumed(tmp_path, {"algo": "APPO", "env": env}), stored(env)
+    for name in ("env_agents", "episode_length"):
+        assert values[name] == ours[name] != OPTIONS[name].default
+    assert values["gamma"] == OPTIONS["gamma"].default != ours["gamma"]
+
+
 def test_what_a_download_may_not_set_comes_from_the_preset(tmp_path):
     document, name = stored("Go1JoystickFlatTerrain"), "heartbeat_reporting_interval"
     download = safe_config(json.dumps(document | {name: 0.001}).encode(), {})
