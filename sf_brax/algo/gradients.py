@@ -98,9 +98,7 @@ class FusedGradients(Gradients):
             for tower, network, sums in towers:
                 inputs, own = network.inputs(x[span]), tower.outputs
                 forwards += network.forward_steps(thread, inputs, head[own, span].T)
-                backwards += network.backward_steps(
-                    thread, inputs, d_head[own, span].T, sums, in_place
-                )
+                backwards += network.backward_steps(thread, inputs, d_head[own, span].T, sums)
             return [
                 *forwards,
                 loss if x.is_cuda else elementwise.on_lanes(loss, span),

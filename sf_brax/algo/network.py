@@ -60,9 +60,12 @@ class Network(ABC):
 
     @abstractmethod
     def backward_steps(
-        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor], accumulate: bool
+        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor]
     ) -> list[Step]:
-        """They follow the forward steps in the same thread. `gradients` comes from `matrices`."""
+        """They follow the forward steps in the same thread. `gradients` comes from `matrices`.
+
+        Gradients in float32 are added to, and others are replaced.
+        """
 
     def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
         """A pass over `rows` samples. `steps` gives a thread's for a chunk, when first needed."""

@@ -25,7 +25,7 @@ def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     x, head = x[:, : network.depths[0]], torch.zeros(tower.head.outputs, network.chunk).T
     gradients = network.matrices(torch.zeros_like(params, dtype=network.gradient_dtype))
     steps = network.forward_steps(0, x, head)
-    both = chain(steps + network.backward_steps(0, x, head, gradients, accumulate=False))
+    both = chain(steps + network.backward_steps(0, x, head, gradients))
     times = []
     for _ in range(20):
         started = time.thread_time()

@@ -92,9 +92,10 @@ class TorchNetwork(Network):
         return [*steps, _matmul(x, self._matrices[-1], head)]
 
     def backward_steps(
-        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor], accumulate: bool
+        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor]
     ) -> list[Step]:
         workspace, d_output = self._workspace(thread, len(x)), d_head
+        accumulate = self.gradient_dtype == torch.float32
         steps: list[Step] = []
         if d_head.dtype != self.dtype:
             d_output = torch.empty_like(d_head, dtype=self.dtype)

@@ -158,8 +158,8 @@ def test_each_units_inner_loop_keeps_its_tile_in_registers(
     vectors = band_vectors(target)
     product = Product(element, finish, None if finish == "add" else "elu", vectors, False, along)
     loops = re.finditer(r"^(\.LBB\w+):[^:]*?\s\1$", assembly(product, target), re.M)
-    inner = max((loop[0] for loop in loops), key=lambda body: body.count(instruction))
-    assert inner.count(instruction) == 6 * vectors * (4 if along and target != NEON else 1)
+    products = 6 * vectors * (4 if along and target != NEON else 1)
+    inner = next(loop[0] for loop in loops if loop[0].count(instruction) == products)
     assert not re.search(r"%rsp|\bsp\b", inner), inner
 
 

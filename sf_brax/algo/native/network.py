@@ -82,17 +82,16 @@ class NativeNetwork(Network):
     def forward_steps(self, thread: int, x: Tensor, head: Tensor) -> list[Step]:
         steps: list[Step] = []
         multiply = self._products[thread].multiply
-        for weights, (output, wide) in zip(
-            self._weights, self._hidden(thread, len(x)), strict=False
-        ):
+        hidden = self._hidden(thread, len(x))
+        for weights, (output, wide) in zip(self._weights[:-1], hidden, strict=True):
             steps += multiply(x, weights, output, "activate")
             x = wide
         return [*steps, *multiply(x, self._weights[-1], head)]
 
     def backward_steps(
-        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor], accumulate: bool
+        self, thread: int, x: Tensor, d_head: Tensor, gradients: list[Tensor]
     ) -> list[Step]:
-        """A layer's output is overwritten by its gradient. These always accumulate."""
+        """A layer's output is overwritten by its gradient."""
         steps: list[Step] = []
         multiply, d_output = self._products[thread].multiply, d_head
         for k, (output, wide) in reversed(list(enumerate(self._hidden(thread, len(x))))):
