@@ -19,7 +19,7 @@ from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.gym.batch import GymnasiumEnvs
-from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
+from sf_brax.envs.shape import ENDINGS, METRICS, EnvShape, Outcome
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_cores
@@ -83,7 +83,10 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
             x.T.clone(memory_format=torch.contiguous_format) for x in (self._obs, self._final_obs)
         )
         ended = terminated | truncated | diverged
-        info = {"final_obs": final_obs, "_final_obs": ended, "diverged": diverged}
+        metrics = dict(zip(self._envs.shape.metrics, self._outcome[METRICS].clone(), strict=True))
+        masks = {f"_{name}": ended for name in metrics}
+        info: dict[str, Any] = {"final_obs": final_obs, "_final_obs": ended, "diverged": diverged}
+        info |= {"final_info": metrics | masks, "_final_info": ended}
         return obs, self._outcome[Outcome.REWARD].clone(), terminated | diverged, truncated, info
 
     def close_extras(self, **options: Any) -> None:
@@ -115,14 +118,22 @@ def make_env(
     *,
     episode_length: int | None = None,
     action_repeat: int | None = None,
+    domain_randomization: bool | None = None,
     **env_kwargs: Any,
 ) -> BraxVectorEnv:
     """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
 
     An episode that ends is reset in the same step, and its last observation is that env's row of
-    `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training. Bad
+    `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training,
+    except that Playground's models are randomised only with `domain_randomization=True`. Bad
     arguments raise a `ValueError`.
     """
+    is_foreign = env_names.is_own(name) or env_names.is_gymnasium(name)
+    if domain_randomization is not None and is_foreign:  # the argument is then the env's own
+        env_kwargs["domain_randomization"], domain_randomization = domain_randomization, None
+    randomised = _checked(
+        "domain_randomization", "domain_randomization", domain_randomization or False
+    )
     try:
         kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
     except AttributeError:
@@ -135,8 +146,9 @@ def make_env(
         for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
     )
     folder = os.getcwd() if env_names.names_code(name) else ""
+    source = env_names.anchored(name), pipeline, repeat, kwargs_json
     envs = open_envs(
-        EnvSpec(env_names.anchored(name), pipeline, repeat, kwargs_json, folder=folder),
+        EnvSpec(*source, domain_randomization=randomised, folder=folder),
         _checked("engine", "env_engine", engine),
         _checked("num_envs", "env_agents", num_envs),
         length,
