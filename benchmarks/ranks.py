@@ -19,17 +19,12 @@ HEADER = [
     "Bytes per update",
     "Collectives",
 ]
-HEADER += ["8 GPUs, estimate", "64 GPUs, estimate"]
 ROWS = {
     "reference": {"preset": "reference"},
     "tuned": {"preset": "tuned"},
     "tuned, serial": {"preset": "tuned", "serial_mode": True, "async_rl": False},
 }
 _OTHER_COLLECTIVES = 6  # a meeting, the valid share, three sets of moments, and the weights
-# Assumed, not measured: one GPU's frames per second, and for each size of job the seconds that a
-# collective takes to start and the bytes per second of its slowest link.
-_GPU_FPS = 5e6
-_FABRICS = {8: (30e-6, 100e9), 64: (150e-6, 12.5e9)}
 _ADDRESSES = ("10.213.0.1", "10.213.0.2")
 
 
@@ -70,13 +65,6 @@ def measure(hosts: list[str], row: str, seconds: float) -> tuple[float, float]:
     return runs[0].fps, sent
 
 
-def estimate(ranks: int, frames: int, collectives: int, sent: float) -> float:
-    """The share of linear scaling, if a ring's all-reduces overlap nothing."""
-    latency, bandwidth = _FABRICS[ranks]
-    talking = collectives * latency + 2 * (ranks - 1) / ranks * sent / bandwidth
-    return 1 / (1 + talking * _GPU_FPS / frames)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=8, help="of training, for each figure")
@@ -90,8 +78,7 @@ def main() -> None:
             (one, _), (two, sent) = (measure(hosts[:n], row, args.seconds) for n in (1, 2))
             batch = resolve({"env": "walker2d", **ROWS[row]}).batch
             count = batch.sgd_steps + _OTHER_COLLECTIVES
-            estimates = [f"{estimate(n, batch.samples, count, sent):.0%}" for n in _FABRICS]
-            print_row([row, one, two, f"{two / one / 2:.0%}", sent, count, *estimates])
+            print_row([row, one, two, f"{two / one / 2:.0%}", sent, count])
 
 
 if __name__ == "__main__":
