@@ -1,22 +1,24 @@
 """Packs what `make gpu-check` needs on a node that has only Python, torch and NumPy.
 
-That is the sources, ready kernels with their recorded Brax steps, and a few small wheels. The CPU
-kernels in it are linked here by `cc`, since the node has no LLVM to load object code.
+That is the sources, ready kernels with their recorded Brax steps, and wheels: a few small ones, and
+Brax with MuJoCo for a node that has JAX. The CPU kernels in it are linked here by `cc`, since the
+node may have no LLVM to load object code.
 """
 
 import argparse
 import dataclasses
 import itertools
-import platform
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import gpu_wheels
+from benchmarks.gpu_envs import LIST_FILE, ROBOT, spec_of
 from sf_brax.algo import kernels
 from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.presets import default_pipeline
+from sf_brax.envs import jax_device
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.fuse import build_entries
 from sf_brax.envs.prepare import kernel_key
@@ -25,9 +27,7 @@ from sf_brax.kernel.target import CUDA, portable_cpu
 
 ROOT = Path(__file__).parent.parent
 MAX_BYTES = 60 << 20
-PYTHONS = ("3.11", "3.12", "3.13")
-WHEELS = ["signal-slot-mp", "faster-fifo", "psutil", "tensorboard", "protobuf", "absl-py"]
-WHEELS += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygments"]
+ENVS = ["walker2d", ROBOT, "ant", "halfcheetah", "hopper", "humanoid", "walker2d:generalized"]
 SOURCES = [
     "sf_brax",
     "benchmarks",
@@ -58,7 +58,8 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
         keys = [kernel_key(spec, target) for target in targets]
         built = [cache.find(key) for key in keys]
         if not all(built):
-            built = build_entries(Agent(spec), targets)
+            with jax_device.physics_on(jax_device.cpu()):
+                built = build_entries(Agent(spec), targets)
         for key, entry in zip(keys, built, strict=True):
             entries.append((key, cache.find_or_build(key, lambda entry=entry: entry)))
     sizes = {entry.notes["action_size"] for _, entry in entries}
@@ -72,29 +73,18 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
         (folder / key.bundle_name()).write_bytes(linked(entry).to_bytes())
 
 
-def download_wheels(folder: Path) -> None:
-    tags = [f"manylinux{tag}_{platform.machine()}" for tag in ("2014", "_2_17", "_2_28", "2010")]
-    for python in PYTHONS:
-        command = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "-d", str(folder)]
-        command += ["--only-binary=:all:", "--python-version", python]
-        subprocess.run([*command, *(f"--platform={tag}" for tag in tags), *WHEELS], check=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("dist/gpu-bundle"), help="plus .tar.gz")
-    parser.add_argument(
-        "--envs",
-        nargs="+",
-        default=["walker2d", "ant", "halfcheetah", "hopper", "humanoid", "walker2d:generalized"],
-        help="NAME or NAME:PIPELINE",
-    )
+    parser.add_argument("--envs", nargs="+", default=ENVS, help="NAME or NAME:PIPELINE")
+    parser.add_argument("--python", default="3.12", help="the node's, for MuJoCo's wheel")
     args = parser.parse_args()
-    pairs = [item.partition(":")[::2] for item in args.envs]
+    names = list(dict.fromkeys(["walker2d", *args.envs]))  # most parts train it
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "gpu-bundle")
-        write_kernels(folder / "kernels", [EnvSpec(n, p or default_pipeline(n)) for n, p in pairs])
-        download_wheels(folder / "wheels")
+        write_kernels(folder / "kernels", list(map(spec_of, names)))
+        (folder / "kernels" / LIST_FILE).write_text("\n".join(names))
+        gpu_wheels.download(folder / "wheels", args.python)
         for name in SOURCES:
             (folder / name).parent.mkdir(exist_ok=True)
             if (ROOT / name).is_dir():

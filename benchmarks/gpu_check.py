@@ -1,133 +1,132 @@
-"""Runs the device tests and the GPU benchmark, and writes one report.
+"""Measures and tests a GPU in one short run, and writes one report.
 
-In an unpacked bundle it first installs the bundle's wheels that Python lacks, beside the bundle.
-With `--device=cpu` it rehearses all of that on a machine without a GPU.
+Each part is a process with its own time limit, so one that crashes or hangs costs only itself. The
+report grows with each part, and the most telling ones come first. With `--device=cpu` it rehearses
+all of that on a machine without a GPU.
 """
 
 import argparse
-import importlib.metadata
-import importlib.util
-import os
+import contextlib
 import subprocess
 import sys
 import tempfile
 import time
-import zipfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.gpu_wheels import use_bundle
 
 ROOT = Path(__file__).parent.parent
-TARGET_FPS = 5_000_000
+_GRACE_SECONDS = 3  # for a part that is out of time to print what it has
+_ERROR_LINES = 60
 
 
-def use_bundle() -> None:
-    """Wheels are only unzipped, so neither pip nor a network is needed."""
-    site, python = ROOT / "site", f"cp{sys.version_info.major}{sys.version_info.minor}"
-    installed = {d.name.lower().replace("-", "_") for d in importlib.metadata.distributions()}
-    for wheel in sorted((ROOT / "wheels").glob("*.whl")):
-        name, *_, abi, _ = wheel.name.split("-")
-        if name.lower() not in installed and abi in ("none", "abi3", python):
-            with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(site)
-    sys.path.append(str(site))
-    paths = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")]), str(site)]
-    os.environ.update(SF_BRAX_BUNDLE=str(ROOT / "kernels"), PYTHONPATH=os.pathsep.join(paths))
-    importlib.invalidate_caches()
+class Part(NamedTuple):
+    title: str
+    seconds: float
 
 
-def run_tests(device: str) -> str:
-    marks = "gpu" if device == "gpu" else "not gpu"
-    command = [sys.executable, "-m", "pytest", "tests/device", "-q", "--tb=short", "-m", marks]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    text = f"```\n{result.stdout}{result.stderr}```"
-    if result.returncode:
-        raise RuntimeError(text)
-    return text
+PARTS = {
+    "machine": Part("Machine", 40),
+    "reference": Part("walker2d at the reference settings", 90),
+    "parity": Part("Tests of kernels and graphs", 150),
+    "go1": Part("Go1", 150),
+    "kernels": Part("Env kernels", 90),
+    "default": Part("walker2d, the default command", 45),
+    "serial": Part("walker2d in one process", 45),
+    "bf16": Part("walker2d in bf16", 45),
+    "ungraphed": Part("walker2d without the update's graph, as a rank runs", 45),
+    "threads": Part("walker2d on the CPU, by threads", 150),
+    "training": Part("Tests of training", 240),
+    "jax": Part("Tests with JAX", 150),
+    "peer": Part("Brax's PPO", 150),
+}
 
 
-def run_training(device: str) -> str:
-    from benchmarks.harness import last_scalar, table, train
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Training runs have their own sessions, so a signal to the group would miss them."""
+    import psutil
 
-    frames, rows = 100_000_000 if device == "gpu" else 200_000, []
-    variants = {
-        "--preset=reference": {"preset": "reference"},
-        "--preset=reference --precision=bf16": {"preset": "reference", "precision": "bf16"},
-        "--preset=reference --serial_mode": {"preset": "reference", "serial_mode": True},
-        "(the default command)": {},
-    }
-    for name, flags in variants.items():
-        with tempfile.TemporaryDirectory() as folder:
-            flags = {"env": "walker2d", "device": device, "seed": 101, "train_dir": folder, **flags}
-            run = train(train_for_env_steps=frames, **flags).succeed()
-            skipped = last_scalar(Path(folder, "walker2d"), "train/skipped_sgd_steps")
-        seconds, _, reward = run.curve()[-1]
-        rows.append([f"`{name}`", *(f"{x:,.0f}" for x in (run.fps, seconds, reward, skipped))])
-    header = ["Flags", "FPS", "Seconds in all", "Return", "Skipped SGD steps"]
-    title = f"walker2d for {frames:,} frames. On one H100 the target is {TARGET_FPS:,} FPS."
-    return f"{title}\n\n{table(header, rows)}"
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_SECONDS)
+    process.kill()
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
 
 
-def run_kernels(device: str) -> str:
-    if device != "gpu":
-        return "Not measured: this needs a GPU."
-    from benchmarks.gpu_profile import kernel_table
-    from tests.device.test_parity import bundled
+def run_part(command: Sequence[str], seconds: float) -> tuple[bool, str]:
+    """Whether the command passed, and what it printed. A failure adds the end of its errors."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        started = time.monotonic()
+        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=errors)
+        try:
+            code = process.wait(seconds)
+            failure = f"exit code {code}" if code else ""
+        except subprocess.TimeoutExpired:
+            failure = f"not done in {seconds:.0f} s"
+        finally:
+            if process.poll() is None:
+                _end(process)
+        output.seek(0)
+        errors.seek(0)
+        text, trouble = (file.read().decode(errors="replace").strip() for file in (output, errors))
+    if not failure:
+        return True, f"{text}\n\nTook {time.monotonic() - started:.0f} s."
+    last = "\n".join(trouble.splitlines()[-_ERROR_LINES:])
+    return False, f"**FAILED: {failure}.**\n\n{text}" + (f"\n\n```\n{last}\n```" if last else "")
 
-    return f"One step of 2048 agents.\n\n{kernel_table(bundled())}"
 
+def write_report(parts: Sequence[tuple[Part, Sequence[str]]], path: Path) -> bool:
+    """Runs each part's command. Returns whether all passed."""
+    started, failed = time.monotonic(), []
+    with path.open("w") as report:
 
-def run_peer(device: str) -> str:
-    if device != "gpu" or not importlib.util.find_spec("brax"):
-        return "Not measured: this needs a GPU and Brax."
-    ask = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
-    if "gpu" not in subprocess.run(ask, capture_output=True, text=True).stdout:
-        return "Not measured: JAX has no CUDA support here."
-    from benchmarks.throughput import peer_fps
+        def write(text: str) -> None:
+            for stream in (report, sys.stdout):
+                print(text, file=stream, flush=True)
 
-    fps = peer_fps(sys.executable, "brax_ppo", "--updates=60", "--updates_per_call=20")
-    return f"{fps:,.0f} FPS at the reference settings."
+        write("# GPU check")
+        for part, command in parts:
+            write(f"\n## {part.title}\n")
+            passed, text = run_part(command, part.seconds)
+            write(text)
+            failed += [] if passed else [part.title]
+        verdict = f"FAILED: {'; '.join(failed)}" if failed else "Passed"
+        write(f"\n{verdict}, in {time.monotonic() - started:.0f} s.")
+    return not failed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["gpu", "cpu"], default="gpu")
     parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--patience",
+        type=float,
+        help="multiplies each time limit (default: 1 for a bundle on a GPU, else 4)",
+    )
     args = parser.parse_args()
-    started = time.monotonic()
-    if (ROOT / "kernels").is_dir():
-        use_bundle()
-    import torch
-
-    from benchmarks.harness import hardware
+    if in_bundle := (ROOT / "kernels").is_dir():
+        use_bundle(ROOT)
     from sf_brax.errors import UsageError
     from sf_brax.hardware.devices import use_gpu
 
     try:
-        card = torch.cuda.get_device_name() if use_gpu(args.device) else "no GPU"
+        on_gpu = use_gpu(args.device)
     except UsageError as error:
         sys.exit(f"{error} With make, that is DEVICE=cpu.")
-    text = f"# GPU check\n\n{card}; {hardware()}; torch {torch.__version__}\n"
-    sections: dict[str, Callable[[str], str]] = {
-        "Training": run_training,
-        "Env kernels": run_kernels,
-        "Tests": run_tests,
-        "Brax's PPO": run_peer,
-    }
-    failed = []
-    for title, section in sections.items():
-        print(f"{title}...", flush=True)
-        try:
-            body = section(args.device)
-        except Exception as error:  # GPU time is scarce, so the other sections still run
-            body = f"FAILED: {type(error).__name__}\n\n{error}"
-            failed.append(title)
-        text += f"\n## {title}\n\n{body}\n"
-        args.report.write_text(text)
-    verdict = f"FAILED: {', '.join(failed)}" if failed else "Passed"
-    text += f"\n{verdict}, in {time.monotonic() - started:.0f} s.\n"
-    args.report.write_text(text)
-    print(text)
-    sys.exit(bool(failed))
+    patience = args.patience or (1 if on_gpu and in_bundle else 4)
+    start = [sys.executable, "-u", "-m", "benchmarks.gpu_parts", f"--device={args.device}"]
+    parts = [
+        (Part(PARTS[name].title, PARTS[name].seconds * patience), [*start, name])
+        for name in args.parts
+    ]
+    sys.exit(not write_report(parts, args.report))
 
 
 if __name__ == "__main__":

@@ -16,10 +16,10 @@ from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.target import CUDA, portable_cpu
 
 H100_THREADS = 132 * 2048
-ROBOTS = [
+ENVS = [
     f"{robot}JoystickFlatTerrain" for robot in ("Go1", "G1", "T1", "BerkeleyHumanoid", "Apollo")
 ]
-ROBOTS += ["SpotFlatTerrainJoystick", "H1JoystickGaitTracking", "LeapCubeReorient"]
+ENVS += ["walker2d", "SpotFlatTerrainJoystick", "H1JoystickGaitTracking", "LeapCubeReorient"]
 
 
 @rare_collections()
@@ -37,7 +37,7 @@ def measure(name: str) -> list[str | int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=ROBOTS, help="NAME or NAME:PIPELINE")
+    parser.add_argument("--envs", nargs="+", default=ENVS, help="NAME or NAME:PIPELINE")
     names = parser.parse_args().envs
     print(table(["Env", "Operations", "KB per thread", "GB on an H100"], []), flush=True)
     for name in names:

@@ -78,7 +78,7 @@ class Driver:
     def _check(self, name: str, status: int) -> None:
         if status == _OUT_OF_MEMORY:
             raise out_of_memory(name)
-        if status == _DEVICE_UNAVAILABLE:
+        if status == _DEVICE_UNAVAILABLE and name != "cuInit":  # there, the CPU may yet be chosen
             raise unavailable(name)
         if status:
             text = ctypes.c_char_p()

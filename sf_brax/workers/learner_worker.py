@@ -82,11 +82,14 @@ class LearnerWorker(Component):
         )
         return int(saved["env_steps"])
 
-    def _graphed_update(self) -> Graphed:
+    def _may_capture(self) -> bool:
         # A capture that failed on one rank would leave the others waiting for its collectives.
         # Nor would a graph replay the Python in the user's code.
-        capture = self.host.job.on_gpu and not (self._collective or self.config.own_code)
-        return Graphed("update", self.learner.update, self.learner.state_tensors(), capture)
+        return self.host.job.on_gpu and not (self._collective or self.config.own_code)
+
+    def _graphed_update(self) -> Graphed:
+        state = self.learner.state_tensors()
+        return Graphed("update", self.learner.update, state, self._may_capture())
 
     def _waiting_scalars(self) -> dict[str, float]:
         seconds = {"perf/learner_wait_share": self.seconds_waited}

@@ -1,16 +1,14 @@
 """Each device's kernels against recorded Brax steps, and its gradients against autograd."""
 
-import os
-from pathlib import Path
-
 import pytest
 import torch
 
+from benchmarks.gpu_envs import bundled, spec_of
 from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.model import Model
 from sf_brax.algo.network import Network
-from sf_brax.config.env_spec import ENV_NAMES, EnvSpec
+from sf_brax.config.env_spec import EnvSpec
 from sf_brax.config.settings import LossSettings, ModelSettings
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.fused import step_errors
@@ -19,26 +17,17 @@ from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.target import CUDA, host_cpu
-from sf_brax.workers.graphs import Graphed
 
 WALKER = EnvSpec("walker2d", "positional")
-
-
-def bundled():
-    folder = os.environ.get("SF_BRAX_BUNDLE")
-    names = [path.name.split("-") for path in Path(folder).iterdir()] if folder else []
-    return sorted(
-        {EnvSpec(*name[:2]) for name in names if name[0] in ENV_NAMES} | {WALKER}, key=str
-    )
 
 
 def torch_device(device):
     return torch.device("cuda:0" if device == "gpu" else "cpu")
 
 
-@pytest.mark.parametrize("spec", bundled(), ids=str)
-def test_the_kernel_reproduces_recorded_brax_steps(spec, device):
-    entry = prepare(spec, "fused", CUDA if device == "gpu" else host_cpu()).kernel
+@pytest.mark.parametrize("name", bundled())
+def test_the_kernel_reproduces_recorded_brax_steps(name, device):
+    entry = prepare(spec_of(name), "fused", CUDA if device == "gpu" else host_cpu()).kernel
     assert entry.arrays["outcome"][Outcome.TERMINATED : Outcome.DIVERGED].any(), "no reset recorded"
     errors = step_errors(load(entry.binary, torch_device(device)), entry)
     assert errors.median() < 1e-3
@@ -73,19 +62,3 @@ def test_fused_gradients_match_autograd(device, dtype, tolerance):
         fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10
     )
     assert (fused.gradient - plain.gradient).norm() < tolerance * plain.gradient.norm()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("fault", ["reads back", "differs"])
-def test_a_graph_that_fails_its_check_is_not_used(fault, caplog):
-    total, calls = torch.zeros(4, device="cuda"), []
-
-    def add_one():
-        calls.append(total.sum().item() if fault == "reads back" else 0)
-        total.add_(5 if fault == "differs" and len(calls) == 2 else 1)
-
-    graphed = Graphed("sum", add_one, [total], capture=True)
-    for _ in range(3):
-        graphed()
-    assert total.tolist() == [3] * 4
-    assert "runs without a CUDA graph" in caplog.text

@@ -1,6 +1,5 @@
 """Real training runs on each device."""
 
-import importlib.util
 import os
 import re
 import signal
@@ -107,12 +106,3 @@ def test_what_the_gpu_cannot_do_is_one_message(train, tmp_path):
         assert re.search(message, run.log)
         assert "Traceback" not in run.log
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not importlib.util.find_spec("brax"), reason="Brax is not installed")
-def test_the_xla_engine_shares_the_gpu(train, latest):
-    flags = {"env": "inverted_pendulum", "pipeline": "spring", "env_engine": "xla"}
-    run = train(device="gpu", train_for_env_steps=150_000, **flags).succeed()
-    assert "Engine: XLA" in run.log
-    assert run.curve()[-1][2] > 15  # a random policy lasts under ten steps
