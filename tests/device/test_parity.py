@@ -7,7 +7,7 @@ from benchmarks.gpu_envs import bundled, spec_of
 from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.model import Model
-from sf_brax.algo.network import Network
+from sf_brax.algo.passes import Passes
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.config.settings import LossSettings, ModelSettings
 from sf_brax.envs.create import open_envs
@@ -52,10 +52,8 @@ def test_an_agent_does_not_depend_on_how_many_others_there_are(device):
 def test_fused_gradients_match_autograd(device, dtype, tolerance):
     model = Model(Layout(ModelSettings(), 17, 6), torch_device(device))
     settings = LossSettings(kl_loss_coeff=0.3, exploration_loss_coeff=0.01)
-    network = Network(
-        model.layout.towers[0], model.params, dtype, Threads(1 + (device == "cpu")), 3000
-    )
-    fused = FusedGradients(model, settings, 3000, lambda: None, network)
+    passes = Passes(model.layout, model.params, dtype, Threads(1 + (device == "cpu")), 3000)
+    fused = FusedGradients(model, settings, 3000, lambda: None, *passes.networks)
     plain = Gradients(model, settings, 3000, lambda: None)
     batch = random_minibatch(model, 3000, dtype)
     torch.testing.assert_close(
