@@ -66,15 +66,18 @@ def _finish(run: Command) -> None:
 
 
 def training(device: str, seconds: float, module: str = "sf_brax.train", **flags: Any) -> None:
-    """For 100M frames or `seconds`, whichever comes first. A rehearsal is far shorter."""
+    """For 100M frames or `seconds`, whichever comes first. A rehearsal is for 100,000 frames."""
     flags = {"env": "walker2d", **flags}
     print(f"`{' '.join(as_flags(flags))}`\n")
-    flags |= {"device": device, "seed": 101, "train_for_seconds": seconds}
-    flags["train_for_env_steps"] = 100_000_000 if device == "gpu" else 100_000
+    flags |= {"device": device, "seed": 101, "train_for_env_steps": 100_000}
+    if device == "gpu":
+        flags |= {"train_for_env_steps": 100_000_000, "train_for_seconds": seconds}
     with tempfile.TemporaryDirectory() as folder:
         _finish(run := Command(module, flags | {"train_dir": folder, "experiment": "run"}))
         series = scalars(Path(folder, "run"))
     row = {"FPS": run.fps, "Frames": int(re.findall(r"Collected \{0: (\d+)", run.log)[-1])}
+    if not row["Frames"]:
+        raise RuntimeError(f"No update was finished in {seconds} s:\n{run.log}")
     row["Seconds to start"] = run.seconds_until("Heartbeat connected on Rollout")
     row |= {"Return": curve[-1][2]} if (curve := run.curve()) else {}
     row |= {tag: series[tag][-1][1] for tag in _TAGS if tag in series}
@@ -141,7 +144,7 @@ def threads(device: str) -> None:
     learner = "the tuned one, compiled by llvmlite" if has_llvm else "torch's, for want of llvmlite"
     print(f"The physics is {physics}. The learner's path is {learner}.\n")
     command = [sys.executable, "-u", "-m", "benchmarks.threads"]
-    command.append(f"--seconds={6 if device == 'gpu' else 2}")
+    command += ["--seconds=8"] if device == "gpu" else ["--seconds=15", "--threads=2"]
     subprocess.run(command, env=os.environ | environment, check=True)
 
 
