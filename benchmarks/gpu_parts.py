@@ -149,10 +149,10 @@ def threads(device: str) -> None:
 
 
 def with_jax(device: str) -> None:
-    if importlib.util.find_spec("brax"):
+    if importlib.util.find_spec("brax") and importlib.util.find_spec("llvmlite"):
         tests(device, "with_jax")
     else:
-        print("Not run: this needs JAX, and a bundle made for this Python.")
+        print("Not run: this needs JAX, llvmlite, and a bundle made for this Python.")
 
 
 def peer(device: str) -> None:

@@ -13,7 +13,7 @@ PYTHONS = ("3.11", "3.12", "3.13")
 BASIC = ["signal-slot-mp", "faster-fifo", "psutil", "tensorboard", "protobuf", "absl-py"]
 BASIC += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygments"]
 BASIC += ["gymnasium", "farama-notifications", "cloudpickle"]
-# What Brax needs beyond JAX, SciPy, Flax, Optax and Orbax, which a node with JAX tends to have.
+# Brax also needs SciPy, Flax, Optax, Orbax and Pillow, which a node with JAX tends to have.
 PHYSICS = ["brax", "mujoco", "mujoco-mjx", "jaxopt", "ml-collections", "trimesh"]
 
 

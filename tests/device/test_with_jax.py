@@ -18,7 +18,6 @@ def first_step(env):
 
 
 def test_both_engines_agree_with_the_cpu(device):
-    """In TF32, XLA's steps would be off in the third digit."""
     wanted = first_step(sf_brax.make_env(**PENDULUM, engine="fused", device="cpu"))
     for engine in ("xla", "fused"):
         obs = first_step(sf_brax.make_env(**PENDULUM, engine=engine, device=device))
