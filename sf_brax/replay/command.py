@@ -14,6 +14,7 @@ from sf_brax.config.option import option
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
+from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.hub.child import Failed
 from sf_brax.runs.log import logging_to_console
 
@@ -68,7 +69,8 @@ def run_command(
     with logging_to_console() as run_log:
         run_log.append_to(None)
         try:
-            action(parse_flags(argv, program, description, [PolicyChoice, *groups], OPTIONS))
+            with explaining_ulimits():
+                action(parse_flags(argv, program, description, [PolicyChoice, *groups], OPTIONS))
         except (UsageError, Failed) as error:
             log.error("Error: %s", error)
             return 2 if isinstance(error, UsageError) else 1

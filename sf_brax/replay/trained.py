@@ -19,7 +19,7 @@ from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.hub.download import fetch, with_experiment
 from sf_brax.kernel.target import host_cpu
-from sf_brax.runs import checkpoint_files, config_file
+from sf_brax.runs import checkpoint_files, config_file, env_code
 from sf_brax.runs.checkpoint_files import Found
 
 if TYPE_CHECKING:
@@ -112,5 +112,7 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
     config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
     config = dataclasses.replace(config, env=dataclasses.replace(config.env, **changes))
+    if env_names.names_code(config.env.env):
+        env_code.warn_of_changes(folder, config.env.spec)
     log.info("Loading state from checkpoint %s...", found.path)
     return Trained(config, found, policy)
