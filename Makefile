@@ -6,14 +6,16 @@ DEVICE ?= gpu
 TORCH ?= torch==2.13.0
 TORCH_INDEX ?=
 JOBS ?= 2
+NEWEST_PYTHON ?= 3.13
 
 BIN := .venv/bin
 SF_BIN := .venv-sf/bin
 SF_EXTRAS := .[test,sample-factory]
+NEWEST_BIN := .venv-newest/bin
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train test test-sf test-all lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
+.PHONY: train test test-sf test-newest test-all lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
 
 train: .venv/.ready
 	$(BIN)/python -m sf_brax.train $(ARGS)
@@ -23,12 +25,23 @@ test: .venv/.ready-dev
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow"
 
 # Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
+# That one is also held at MuJoCo 3, which no other would get.
 test-sf: .venv-sf/.ready
 	$(SF_BIN)/python -m pytest -n $(JOBS) $(wildcard tests/*/test_sample_factory.py) \
 		tests/kernel/test_against_jax.py::test_primitives \
 		tests/envs/test_make_env.py::test_episodes_end_as_in_brax_and_start_afresh
 
-test-all: test test-sf
+# The newest releases that pyproject.toml allows, looked up each time. uv does that in seconds.
+test-newest: export PYTHONDONTWRITEBYTECODE :=
+test-newest: $(NEWEST_BIN)/uv
+	$(NEWEST_BIN)/uv pip install --quiet --python $(NEWEST_BIN)/python --upgrade \
+		--editable ".[onnx,playground,test,video]" build "jax>=0.12" "mujoco>=4.2"
+	$(NEWEST_BIN)/uv pip freeze --quiet --python $(NEWEST_BIN)/python | grep -E '^(jax|mujoco|torch)=='
+	$(NEWEST_BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" \
+		tests/envs tests/kernel tests/algo
+	bash .ci/wheel-check $(NEWEST_BIN)/python
+
+test-all: test test-sf test-newest
 	$(BIN)/python -m pytest -n $(JOBS) -m slow
 
 lint: .venv/.ready-dev
@@ -58,7 +71,7 @@ define environment
 		$(PYTHON) -m venv $$($(PYTHON) $(HAS_TORCH) && echo --system-site-packages) $(dir $(1))
 	$(1)/python $(HAS_TORCH) || \
 		$(1)/python $(PIP_INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) "$(TORCH)"
-	$(1)/python $(PIP_INSTALL) --editable "$(2)"
+	$(1)/python $(PIP_INSTALL) --editable "$(2)" $(3)
 	touch $@
 endef
 
@@ -70,4 +83,8 @@ endef
 	touch .venv/.ready
 
 .venv-sf/.ready: pyproject.toml
-	$(call environment,$(SF_BIN),$(SF_EXTRAS))
+	$(call environment,$(SF_BIN),$(SF_EXTRAS),"mujoco<4" "mujoco-mjx<4")
+
+$(NEWEST_BIN)/uv:
+	python="$$(bash .ci/newest-python $(NEWEST_PYTHON))" && "$$python" -m venv $(dir $(NEWEST_BIN))
+	$(NEWEST_BIN)/python $(PIP_INSTALL) uv
