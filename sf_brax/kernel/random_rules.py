@@ -41,6 +41,12 @@ def _wrap(graph: Graph, eqn: Any, words: Array) -> Array:
     return words
 
 
+def _seed(graph: Graph, eqn: Any, seeds: Array) -> Array:
+    """A key is its seed's high word and its low one, and a seed here has only the low one."""
+    high = np.full(seeds.shape, graph.const(0, "i"), object)
+    return _wrap(graph, eqn, np.stack([high, seeds], -1))
+
+
 def _split(graph: Graph, eqn: Any, keys: Array) -> Array:
     pairs = _streams(keys, eqn.params["shape"])
     return np.array(pairs, object).reshape(*eqn.outvars[0].aval.shape, 2)
@@ -69,6 +75,7 @@ def _fold_in(graph: Graph, eqn: Any, keys: Array, data: Array) -> Array:
 
 
 RULES: dict[str, Rule] = {
+    "random_seed": _seed,
     "random_wrap": _wrap,
     "random_unwrap": lambda graph, eqn, keys: keys,
     "random_split": _split,

@@ -140,6 +140,11 @@ CASES = {
         jax.random.randint(key(x), (3,), -4, 100),
         jax.random.bits(key(x), (3,)) >> 8,
     ),
+    "seeds": lambda x: (
+        jax.random.uniform(jax.random.PRNGKey(3), (2,)),
+        jax.random.uniform(jax.random.key(index(x[0], 50) - 20), (2,)),
+        jax.vmap(lambda seed: jax.random.uniform(jax.random.key(seed)))(key(x)),
+    ),
     "calls": lambda x: (
         [jax.checkpoint(jnp.sin)(x), jax.nn.relu(x)],
         jax.grad(lambda v: lax.scan(lambda c, y: (jnp.sin(c) * y, c), 1.0, v)[0])(x),
