@@ -1,6 +1,7 @@
 """A run's record of its own env."""
 
 import hashlib
+import json
 import shutil
 import sys
 
@@ -12,6 +13,7 @@ from sf_brax.envs.own import files
 from sf_brax.hub.place import local_files
 from sf_brax.inspection.run import load_run
 from sf_brax.inspection.tasks import task_names
+from sf_brax.replay.trained import find_trained
 from sf_brax.runs import env_code, env_record
 from tests.runs.conftest import DATA
 
@@ -97,3 +99,12 @@ def test_a_resume_lists_the_settings_that_it_changes(run, capfd):
     assert train.main([*flags, "--gamma=0.5", "--num_epochs=1", "--hf_repository=x"]) == 2
     said = "from the last start: train_for_env_steps 100 -> 200, gamma 0.99 -> 0.5\n"
     assert said in capfd.readouterr().err
+
+
+def test_loading_a_policy_warns_of_a_changed_env(run, spec, tmp_path, caplog):
+    config = json.loads((run / "config.json").read_text()) | {"env": spec.name, "pipeline": "own"}
+    (run / "config.json").write_text(json.dumps(config))
+    env_code.keep(run, spec, 0)
+    (tmp_path / "project/models/arm.xml").unlink()
+    find_trained({"train_dir": str(tmp_path), "experiment": run.name})
+    assert "The env has changed" in caplog.text

@@ -91,6 +91,12 @@ def test_a_run_trains_with_its_console_closed_and_names_a_file_limit(tmp_path):
     assert "Collected {0: 384}" in log and "nan" not in log.replace(str(tmp_path), "")
 
 
+def test_the_memory_check_knows_the_limit_on_a_process(tmp_path):
+    flags = {"env": "walker2d", "device": "cpu", "train_dir": tmp_path}
+    done = shell("ulimit -v 350000; exec {}", "sf_brax.train", flags, OPENBLAS_NUM_THREADS="1")
+    assert done.returncode == 2 and b"and 0.4 GB is available" in done.stderr
+
+
 @pytest.mark.parametrize(("name", "code"), [("walk", 0), ("promenade_é", 2)])
 def test_accents_in_an_ascii_locale(tmp_path, name, code):
     (tmp_path / "job.sh").write_text("echo 'café'\n$CMD\n", encoding="utf-8")
