@@ -39,7 +39,8 @@ class EnvBatch:
         if seed is not None:
             keys = np.random.default_rng(seed).integers(-(2**31), 2**31, (self.agents, 2), np.int32)
             for name, words in zip(KEY_FIELDS, torch.from_numpy(keys).T, strict=True):
-                self.state[self.shape.state_fields.index(name)] = words
+                if name in self.shape.state_fields:  # a kernel drops a key that nothing draws from
+                    self.state[self.shape.state_fields.index(name)] = words
         obs, unused = self.rows(self.shape.obs_size), self.rows(self.shape.obs_size)
         self.controls[1] = 1
         self.bind(

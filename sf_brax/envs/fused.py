@@ -31,7 +31,8 @@ def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
     inputs = {name: record[name] for name in ("controls", "state", "action")}
     tensors = {name: x.to(kernel.device) for name, x in (inputs | got).items()}
     kernel.bind(*tensors.values())()
-    words, is_float = tensors["state"].cpu(), torch.tensor(entry.notes["float_fields"])
+    words = tensors["state"].cpu()
+    is_float = torch.tensor(entry.notes["float_fields"], dtype=torch.bool)
     pairs = [(tensors[name].cpu(), record[name]) for name in got]
     pairs.append(
         (words[is_float].view(torch.float32), record["words"][is_float].view(torch.float32))

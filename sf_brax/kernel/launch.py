@@ -24,7 +24,7 @@ class Kernel:
         lanes = set()
         for buffer, tensor in zip(self.binary.buffers, tensors, strict=True):
             fits = tensor.shape[0] == buffer.rows and tensor.ndim == (1 if buffer.uniform else 2)
-            dense = tensor.stride(-1) == 1 or tensor.shape[-1] == 1
+            dense = tensor.stride(-1) == 1 or tensor.shape[-1] == 1 or not buffer.rows
             typed = tensor.dtype == getattr(torch, buffer.dtype)
             if not (fits and dense and typed and tensor.device == self.device):
                 found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
