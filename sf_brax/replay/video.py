@@ -19,8 +19,9 @@ def as_mp4(footage: Footage) -> bytes:
     """H.264 in 4:2:0, which browsers play. That needs an even size, so an odd one is stretched."""
     with av.open(file := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("libx264", footage.fps, {"crf": "21", "preset": "veryfast"})
-        stream.width, stream.height = (side + side % 2 for side in footage.size)
-        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height = (side + side % 2 for side in footage.size)
+        codec.pix_fmt = "yuv420p"
         for image in footage.images():
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
         container.mux(stream.encode())
