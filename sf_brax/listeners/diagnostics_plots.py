@@ -26,7 +26,8 @@ def _say(text: str, *empty: Axes) -> None:
 
 def _histogram(axes: Axes, values: Numbers) -> None:
     margin = max(1e-6 * np.abs(values).max(), 1e-6) if np.ptp(values) else 0.5 + abs(values[0]) / 20
-    counts, edges = np.histogram(values, 30, (values.min() - margin, values.max() + margin))
+    span = float(values.min() - margin), float(values.max() + margin)
+    counts, edges = np.histogram(values, 30, span)
     axes.stairs(counts, edges, fill=True, color=BLUE)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
 
@@ -38,7 +39,7 @@ def returns_figure(sample: Sample, subject: str) -> Figure:
         _say("No episode has ended yet", spread, by_length)
         return figure
     _histogram(spread, returns)
-    spread.axvline(returns.mean(), color=ORANGE)
+    spread.axvline(float(returns.mean()), color=ORANGE)
     title = f"Latest {len(returns):,}: mean {returns.mean():.5g}, median {np.median(returns):.5g}"
     spread.set(title=title, xlabel="Return", ylabel="Episodes")
     by_length.plot(lengths, returns, ".", color=BLUE, alpha=0.6)
