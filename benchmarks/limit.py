@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from sf_brax.algo.native.products import Products
+from sf_brax.algo.native.network import fastest_products
 from sf_brax.hardware.limits import cpu_traits, usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import NativeCall, Step, chain
@@ -20,7 +20,7 @@ _BRGEMM = {
     torch.bfloat16: "_ZN2at6native7cpublas6brgemmEllllllbPKN3c108BFloat16ES5_Pfb",
 }
 _SIZE, _ALL_ROWS = 128, 200 * 1024
-_HEIGHTS = (144, 1024)  # of matrices that stay in each core's cache
+_HEIGHTS = (144, 256, 1024)  # of matrices that stay in each core's cache
 
 
 def _best_rate(multiply: Callable[[], object], operations: int) -> float:
@@ -55,9 +55,9 @@ def _onednn(dtype: torch.dtype, rows: int) -> Step | None:
 
 
 def _generated(dtype: torch.dtype, rows: int) -> Step:
-    products, (a, b, out) = Products(dtype, host_cpu()), _operands(dtype, rows)
-    bands, pack = products.packed(b)
-    pack()
+    products, (a, b, out) = fastest_products(dtype, host_cpu()), _operands(dtype, rows)
+    bands, packs = products.packed(b)
+    chain(packs)()
     return chain(products.multiply(a, bands, out))
 
 

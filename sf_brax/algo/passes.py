@@ -15,7 +15,6 @@ from sf_brax.algo.network import Network, Pass, widest
 from sf_brax.algo.recurrence import Memory
 from sf_brax.algo.torch_network import TorchNetwork
 from sf_brax.algo.tower import Tower
-from sf_brax.hardware.limits import cpu_traits
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import Step
 from sf_brax.kernel.target import host_cpu
@@ -54,8 +53,8 @@ def crew_for(threads: Threads, device: torch.device) -> Crew | None:
 def fastest_network(
     tower: Tower, params: Tensor, dtype: torch.dtype, threads: Threads, rows: int, crew: Crew | None
 ) -> Network:
-    """With a crew it uses our own products, unless torch has matrix units to use."""
-    if not crew or (dtype == torch.bfloat16 and "amx_bf16" in cpu_traits()):
+    """With a crew it uses our own products."""
+    if not crew:
         return TorchNetwork(tower, params, dtype, threads, rows)
     return NativeNetwork(tower, params, dtype, threads, rows, host_cpu(), crew)
 

@@ -1,4 +1,4 @@
-"""A network on torch's matmuls: for a GPU, for AMX, and for a machine without LLVM."""
+"""A network on torch's matmuls: for a GPU, and for a machine without LLVM."""
 
 import functools
 from dataclasses import dataclass

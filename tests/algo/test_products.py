@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from sf_brax.algo.actor import normalise_obs
 from sf_brax.algo.layout import Layout
+from sf_brax.algo.native import amx
 from sf_brax.algo.native.crew import Crew
 from sf_brax.algo.native.feeding import Feeding, bind_feed
 from sf_brax.algo.native.packing import Packing
@@ -64,10 +65,18 @@ def window(random, rows, columns, dtype, flipped=None):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("width", "nonlinearity"), [(4, "tanh"), (8, "relu"), (16, "elu")])
 def test_any_layout_gives_numpys_product_and_touches_nothing_else(dtype, width, nonlinearity):
-    random = np.random.default_rng(width)
-    products = Products(dtype, with_lanes(width), nonlinearity)
-    for _ in range(200):
-        m, k = random.choice([1, 2, 6, 7, 16, 33], 2)
+    check_products(Products(dtype, with_lanes(width), nonlinearity), dtype, nonlinearity, width)
+
+
+@pytest.mark.skipif(not amx.usable(host_cpu()), reason="this CPU has no AMX")
+def test_so_does_amx():
+    check_products(amx.AmxProducts(host_cpu(), "elu"), torch.bfloat16, "elu", seed=0)
+
+
+def check_products(products, dtype, nonlinearity, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(300):
+        m, k = random.choice([1, 2, 6, 7, 16, 20, 32, 33, 50, 70], 2)
         n = random.choice([1, 7, 19, 64, 135])
         finish = str(random.choice(["store", "add", "activate", "slope"]))
         activated = finish in ("activate", "slope")
@@ -85,8 +94,8 @@ def test_any_layout_gives_numpys_product_and_touches_nothing_else(dtype, width, 
             "slope": sums * SLOPES[nonlinearity](kept.double()),
         }[finish]
         if finish != "add" and random.random() < 0.5:
-            b, pack = products.packed(b)
-            pack()
+            b, packs = products.packed(b)
+            chain(packs)()
         chain(products.multiply(a, b, out, finish))()
         relative = 1e-5 if out.dtype == torch.float32 else 2**-8
         np.testing.assert_allclose(out.double(), wanted, atol=1e-4, rtol=relative)

@@ -44,7 +44,7 @@ class Feeding:
                 code.times(time, "%inputs_time"), code.times(top, BYTES[self.element])
             )
             # Agents past the end go to the last one's place, which is written after them.
-            for k, values in reversed(list(enumerate(_transposed(code, tile)))):
+            for k, values in reversed(list(enumerate(code.transposed(tile)))):
                 row = code.plus(agent, code.least(k, code.minus(left, 1)))
                 place = code.at("%inputs", code.plus(offset, code.times(row, "%inputs_agent")))
                 code.write(place, values, self.element)
@@ -69,22 +69,6 @@ class Feeding:
         return code.add(
             f"select i1 {exists}, {floats} {x}, {floats} {code.splat('float', filling)}"
         )
-
-
-def _transposed(code: Routine, tile: list[str]) -> list[str]:
-    """By perfect shuffles, of which a side of `2 ** n` takes `n`."""
-    half = code.width // 2
-    for _ in range(half.bit_length()):
-        shuffled = []
-        for k in range(code.width):
-            lanes = [half * (k % 2) + i + side for i in range(half) for side in (0, code.width)]
-            order = f"{code.words} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-            a, b = tile[k // 2], tile[k // 2 + half]
-            shuffled.append(
-                code.add(f"shufflevector {code.floats} {a}, {code.floats} {b}, {order}")
-            )
-        tile = shuffled
-    return tile
 
 
 def bind_feed(

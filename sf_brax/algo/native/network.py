@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from sf_brax.algo.native import amx
 from sf_brax.algo.native.crew import Crew
 from sf_brax.algo.native.products import Products
 from sf_brax.algo.network import Network, Pass
@@ -14,9 +15,15 @@ from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import NativeCall, Step, chain
 from sf_brax.kernel.target import Target
 
-# Samples: whole tiles and whole vectors. With more, a weight gradient's operands overflow L1.
-_CHUNK = 144
 _BEAT_PRODUCTS = 1 << 31  # of weights and samples, for each thread: a fraction of a second
+
+
+def fastest_products(
+    dtype: torch.dtype, target: Target, nonlinearity: str | None = None
+) -> Products:
+    if dtype == torch.bfloat16 and amx.usable(target):
+        return amx.AmxProducts(target, nonlinearity)
+    return Products(dtype, target, nonlinearity)
 
 
 class NativeNetwork(Network):
@@ -34,17 +41,17 @@ class NativeNetwork(Network):
     ) -> None:
         """`rows` is the most that one pass will take."""
         super().__init__(tower, dtype, params.device, threads, 4 // dtype.itemsize)
-        self.chunk, self.crew = min(rows, _CHUNK), crew
         self._products = [
-            Products(dtype, target, tower.model.nonlinearity) for _ in range(threads.count)
+            fastest_products(dtype, target, tower.model.nonlinearity) for _ in range(threads.count)
         ]
+        self.chunk, self.crew = min(rows, self._products[0].chunk), crew
         matrices, pack = self.matrices(params), self._products[0].packed
         pairs = zip(matrices[1:], tower.layers[1:], strict=True)
         forwards = [pack(matrix) for matrix in matrices]
         backwards = [pack(matrix[: layer.inputs].T) for matrix, layer in pairs]
         self._weights = [bands for bands, _ in forwards]
         self._transposed = [bands for bands, _ in backwards]
-        self._pack = chain([call for _, call in forwards + backwards])
+        self._pack = chain([call for _, calls in forwards + backwards for call in calls])
         self._workspaces: dict[int, list[Tensor]] = {}
         self.refresh()
 

@@ -7,6 +7,8 @@ may have any strides, and one routine serves a layer's forward pass and both of 
 Operands are 32-bit words. In bfloat16 a word holds two successive terms of a sum.
 """
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,15 +48,15 @@ class Product:
     along: bool  # `a_term` is one word, and `b_term` one band, so neither is read
 
     def module(self, target: Target) -> Module:
-        return _Writer(self, target).module()
+        return _VectorWriter(self, target).module()
 
 
-class _Writer:
+class Writer:
+    """What every product's code has: its arguments, and the way from its sums to the result."""
+
     def __init__(self, product: Product, target: Target) -> None:
         self.product, self.code = product, Routine(target, target.width)
         self.band_bytes = 4 * band_vectors(target) * target.width
-        # With other strides, or on ARM, unrolling runs out of registers.
-        self.unrolled = product.along and target.triple.startswith("x86_64")
         self.result: Element = "float32"
         if product.nonlinearity:
             self.result = product.element
@@ -63,29 +65,80 @@ class _Writer:
         last = self.code.first_lanes("%lanes") if product.masked else None
         self.masks = [*[None] * (product.vectors - 1), last]
 
-    def module(self) -> Module:
+    @contextlib.contextmanager
+    def bands(self) -> Iterator[tuple[str, str]]:
+        """The loop over the bands, which gives the start of each in `b` and in `c`."""
         code = self.code
         result_bytes = self.product.vectors * code.width * BYTES[self.result]
-        last_row = code.minus("%rows", 1)
         with code.counting(0, "%bands") as band:
             b = code.at("%b", code.times(band, "%b_band"))
-            c = code.at("%c", code.times(band, result_bytes))
-            with code.counting(0, "%rows", _ROWS) as top:
-                # Past the end, the last row is computed again and stored in the same place.
-                rows = [code.least(code.plus(top, k), last_row) for k in range(_ROWS)]
-                sums = self._sums(rows, b)
-                if self.product.finish == "activate":
-                    self._activate(sums, top, c)
-                else:
-                    self._store(sums, [place for row in rows for place in self._places(c, row)])
-        strides = ["a_row", "a_term", "b_term", "b_band", "c_row"]
-        return code.module(["a", "b", "c"], [*strides, "rows", "terms", "bands", "lanes"])
+            yield b, code.at("%c", code.times(band, result_bytes))
 
-    def _places(self, c: str, row: str) -> list[tuple[str, str | None]]:
+    def function(self) -> Module:
+        strides = ["a_row", "a_term", "b_term", "b_band", "c_row"]
+        return self.code.module(["a", "b", "c"], [*strides, "rows", "terms", "bands", "lanes"])
+
+    def places(self, c: str, row: str) -> list[tuple[str, str | None]]:
         """The address and the mask of each vector in a row of a band."""
         code, step = self.code, self.code.width * BYTES[self.result]
         start = code.at(c, code.times(row, "%c_row"))
         return [(code.at(start, k * step), mask) for k, mask in enumerate(self.masks)]
+
+    def store(self, sums: list[str], places: list[tuple[str, str | None]]) -> None:
+        """Every read comes before any write, so places may repeat."""
+        code, finish = self.code, self.product.finish
+        for k, (place, mask) in enumerate(places):
+            if finish == "activate":
+                sums[k] = self._evaluate(self.formula, [sums[k]], {})
+            elif finish == "slope":
+                output = code.read(place, self.result, mask)
+                sums[k] = self._evaluate(self.formula, [output, sums[k]], {})
+            elif finish == "add":
+                sums[k] = code.add(f"fadd {code.floats} {code.read(place, mask=mask)}, {sums[k]}")
+        for (place, mask), value in zip(places, sums, strict=True):
+            code.write(place, value, self.result, mask)
+
+    def store_rows(self, stacked: str, height: int, top: str, c: str) -> None:
+        """From sums on the stack, a row at a time, which leaves the registers to the function."""
+        code, vectors = self.code, self.product.vectors
+        with code.counting(0, code.least(height, code.minus("%rows", top))) as row:
+            start = code.at(stacked, code.times(row, 4 * vectors * code.width))
+            sums = [code.read(code.at(start, 4 * k * code.width)) for k in range(vectors)]
+            self.store(sums, self.places(c, code.plus(top, row)))
+
+    def _evaluate(self, node: Node, buffers: list[str], known: dict[Node, str]) -> str:
+        """Spell out an element-wise program, given the value in each of its buffers."""
+        if node.op == "const":
+            return self.code.const(node.attr, node.kind)
+        if node.op == "load":
+            return buffers[int(node.attr[0])]
+        if node not in known:
+            arguments = [self._evaluate(arg, buffers, known) for arg in node.args]
+            known[node] = self.code.operation(node, arguments)
+        return known[node]
+
+
+class _VectorWriter(Writer):
+    def __init__(self, product: Product, target: Target) -> None:
+        super().__init__(product, target)
+        # With other strides, or on ARM, unrolling runs out of registers.
+        self.unrolled = product.along and target.triple.startswith("x86_64")
+
+    def module(self) -> Module:
+        code = self.code
+        last_row = code.minus("%rows", 1)
+        with self.bands() as (b, c), code.counting(0, "%rows", _ROWS) as top:
+            # Past the end, the last row is computed again and stored in the same place.
+            rows = [code.least(code.plus(top, k), last_row) for k in range(_ROWS)]
+            sums = self._sums(rows, b)
+            if self.product.finish == "activate":
+                stacked = code.stack(4 * code.width * len(sums))
+                for k, total in enumerate(sums):
+                    code.write(code.at(stacked, 4 * k * code.width), total)
+                self.store_rows(stacked, _ROWS, top, c)
+            else:
+                self.store(sums, [place for row in rows for place in self.places(c, row)])
+        return self.function()
 
     def _sums(self, rows: list[str], b: str) -> list[str]:
         code, count = self.code, _ROWS * self.product.vectors
@@ -100,33 +153,6 @@ class _Writer:
         with code.counting(done, "%terms") as term:
             self._add_term(sums, a, b, term)
         return [code.get(code.floats, total) for total in sums]
-
-    def _store(self, sums: list[str], places: list[tuple[str, str | None]]) -> None:
-        code, finish = self.code, self.product.finish
-        if finish != "store":  # every read comes before any write, since rows may repeat
-            for k, (place, mask) in enumerate(places):
-                old = code.read(place, self.result, mask)
-                if finish == "add":
-                    sums[k] = code.add(f"fadd {code.floats} {old}, {sums[k]}")
-                else:
-                    sums[k] = self._evaluate(self.formula, [old, sums[k]], {})
-        for (place, mask), value in zip(places, sums, strict=True):
-            code.write(place, value, self.result, mask)
-
-    def _activate(self, sums: list[str], top: str, c: str) -> None:
-        """A row at a time, from the stack, which frees the registers for the function."""
-        code, vectors = self.code, self.product.vectors
-        tile = code.variable(f"[{len(sums)} x {code.floats}]", "poison")
-        for k, total in enumerate(sums):
-            code.write(code.at(tile, 4 * k * code.width), total)
-        with code.counting(0, code.least(_ROWS, code.minus("%rows", top))) as row:
-            start = code.at(tile, code.times(row, 4 * vectors * code.width))
-            totals = [code.read(code.at(start, 4 * k * code.width)) for k in range(vectors)]
-            values = [self._evaluate(self.formula, [total], {}) for total in totals]
-            for (place, mask), value in zip(
-                self._places(c, code.plus(top, row)), values, strict=True
-            ):
-                code.write(place, value, self.result, mask)
 
     def _add_term(self, sums: list[str], a: list[str], b: str, term: str) -> None:
         code, product = self.code, self.product
@@ -164,14 +190,3 @@ class _Writer:
         words = code.as_words(pair)
         upper = code.add(f"and {code.words} {words}, {code.const(-(1 << 16), 'i')}")
         return [code.as_floats(code.shifted_up(words)), code.as_floats(upper)]
-
-    def _evaluate(self, node: Node, buffers: list[str], known: dict[Node, str]) -> str:
-        """Spell out an element-wise program, given the value in each of its buffers."""
-        if node.op == "const":
-            return self.code.const(node.attr, node.kind)
-        if node.op == "load":
-            return buffers[int(node.attr[0])]
-        if node not in known:
-            arguments = [self._evaluate(arg, buffers, known) for arg in node.args]
-            known[node] = self.code.operation(node, arguments)
-        return known[node]

@@ -27,6 +27,11 @@ class Bands:
 class Products:
     """For one thread, since its calls share scratch memory."""
 
+    # The samples to take at once: whole tiles and whole vectors. With more, a weight gradient's
+    # operands overflow L1.
+    chunk = 144
+    _product = Product
+
     def __init__(self, dtype: torch.dtype, target: Target, nonlinearity: str | None = None) -> None:
         self._dtype, self._target, self._nonlinearity = dtype, target, nonlinearity
         self._terms = 4 // dtype.itemsize  # in a word
@@ -58,19 +63,19 @@ class Products:
             words.shape[2],
         )
 
-    def packed(self, b: Tensor, role: str | None = None) -> tuple[Bands, NativeCall]:
-        """A copy of `b` that is quick to read, and the call that brings it up to date."""
+    def packed(self, b: Tensor, role: str | None = None) -> tuple[Bands, list[NativeCall]]:
+        """A copy of `b` that is quick to read, and the calls that bring it up to date."""
         rows, columns = b.shape
         words = self._memory(role, -(-columns // self._band), -(-rows // self._terms), self._band)
-        return Bands(words, (rows, columns)), self._pack(b, words, self._terms > 1)
+        return Bands(words, (rows, columns)), [self._pack(b, words, self._terms > 1)]
 
     def _right(self, b: Tensor, calls: list[NativeCall]) -> Bands:
         rows, columns = b.shape
         if self._dtype == b.dtype == torch.float32 and _has_dense_rows(b):
             shape = -(-columns // self._band), rows, 1  # only where each row of a band starts
             return Bands(b.as_strided(shape, (self._band, b.stride(0), 1)), (rows, columns))
-        bands, pack = self.packed(b, "b")
-        calls.append(pack)
+        bands, packs = self.packed(b, "b")
+        calls += packs
         return bands
 
     def _left(self, a: Tensor, calls: list[NativeCall]) -> Tensor:
@@ -105,7 +110,7 @@ class Products:
         whole, rest = divmod(out.shape[1], self._band)
         for first, bands, columns in [(0, whole, self._band), (whole, 1, rest)]:
             if bands and columns:
-                routine = Product(
+                routine = self._product(
                     ELEMENTS[self._dtype],
                     finish,
                     self._nonlinearity if activated else None,

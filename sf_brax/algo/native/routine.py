@@ -40,6 +40,12 @@ class Routine(Instructions):
         self.set(kind, name, value)
         return name
 
+    def stack(self, size: int) -> str:
+        """The address of that many bytes, at the start of a cache line."""
+        name = f"%variable{len(self._variables)}"
+        self._variables.append(f"{name} = alloca [{size} x i8], align 64")
+        return name
+
     def get(self, kind: str, variable: str) -> str:
         return self.add(f"load {kind}, ptr {variable}")
 
@@ -126,6 +132,21 @@ class Routine(Instructions):
         is_nan = self.add(f"fcmp uno {self.floats} {value}, {value}")  # its carry could end in 0
         safe = self.add(f"select {self.type('b')} {is_nan}, {words} {bits}, {words} {nudged}")
         return self.add(f"trunc {words} {self.shifted_down(safe)} to {shorts}")
+
+    def transposed(self, square: list[str]) -> list[str]:
+        """By perfect shuffles, of which a side of `2 ** n` takes `n`."""
+        half = self.width // 2
+        for _ in range(half.bit_length()):
+            shuffled = []
+            for k in range(self.width):
+                lanes = [half * (k % 2) + i + side for i in range(half) for side in (0, self.width)]
+                order = f"{self.words} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+                a, b = square[k // 2], square[k // 2 + half]
+                shuffled.append(
+                    self.add(f"shufflevector {self.floats} {a}, {self.floats} {b}, {order}")
+                )
+            square = shuffled
+        return square
 
     def shifted_down(self, words: str) -> str:
         return self.add(f"lshr {self.words} {words}, {self.const(16, 'i')}")
