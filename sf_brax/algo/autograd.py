@@ -67,11 +67,16 @@ class Gradients:
         head.copy_(output.head.detach())
         return torch.stack(terms).detach()
 
-    def bind(self, x: Tensor, table: Tensor, memory: Memory | None = None) -> Compute:
-        """For a minibatch that will be in `x`, from `input_rows`, and in `table` and `memory`."""
+    def bind(
+        self, x: Tensor, table: Tensor, memory: Memory | None = None, order: Tensor | None = None
+    ) -> Compute:
+        """For a minibatch that will be in `x`, from `input_rows`, and in `table` and `memory`.
+
+        With `order`, it has only those rows of `x`.
+        """
         layout, params = self.model.layout, self.model.params
         # The user's term may compare samples, so it sees them all at once.
-        chunks = [slice(0, len(x))] if self._extra_loss else chunks_of(x, memory)
+        chunks = [slice(0, table.shape[1])] if self._extra_loss else chunks_of(table.T, memory)
         sums_in_use, terms = (
             self._sums[: len(chunks)],
             params.new_zeros(len(chunks), len(Terms._fields)),
@@ -82,7 +87,8 @@ class Gradients:
         def job(thread: int, task: int) -> None:
             span = chunks[task]
             part, head = memory.part(span) if memory else None, self.head[:, span]
-            terms[task].copy_(self._add_chunk(thread, x[span], table[:, span], part, head))
+            rows = x[span] if order is None else x.index_select(0, order[span])
+            terms[task].copy_(self._add_chunk(thread, rows, table[:, span], part, head))
             self.beat()
 
         def compute() -> Tensor:

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from sf_brax.algo.actor import normalise_obs
 from sf_brax.algo.advantages import gae, standardise, vtrace
-from sf_brax.algo.blocks import in_blocks
 from sf_brax.algo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algo.model import Model
 from sf_brax.algo.native.feeding import bind_feed
+from sf_brax.algo.native.moments import bind_moments
+from sf_brax.algo.native.shuffling import bind_take_columns
 from sf_brax.algo.network import sample_rows
 from sf_brax.algo.normaliser import masked_moments
 from sf_brax.algo.passes import Passes, input_rows
@@ -24,6 +25,8 @@ from sf_brax.envs.shape import ENDINGS, Outcome
 
 class Dataset:
     """Samples are ordered by agent, then by time, and a minibatch is a contiguous run of them.
+
+    A shuffle moves the table's columns. The rows of `x` stay, and `order` has each column's row.
 
     If `lagged`, the proximal policy is evaluated afresh, and so are the values. Otherwise the
     policy that acted is the proximal policy, and its recorded outputs serve.
@@ -63,8 +66,11 @@ class Dataset:
         self._forwards = [passes.bind(self._inputs[first:], self._heads[:, first:], at_ends)]
         if lagged and self._memory:
             self._forwards.append(passes.bind(self.x, self._heads[:, :size], self._memory))
+        self._measure = self._bind_measure()
+        self.order: Tensor | None = None
         if config.batch.shuffle_minibatches:
-            self.x, self.table = self.x.clone(), self.table.clone()
+            self.order, self.table = torch.arange(size, device=device), self.table.clone()
+            self._take_table = self._bind_take_table(self.order)
             self.memory = self._memory and self._new_memory()
 
     def _new_memory(self) -> Memory:
@@ -89,10 +95,33 @@ class Dataset:
 
         return feed
 
+    def _bind_measure(self) -> Callable[[], None]:
+        """Updates the observations' statistics."""
+        obs, crew = self._batch.obs, self._passes.crew
+        mean, var = obs.new_zeros(2, obs.shape[1])
+        native = bind_moments(obs, mean, var, crew) if crew else None
+        count = obs.shape[0] * obs.shape[2]
+
+        def measure() -> None:
+            if native:
+                native()
+            else:
+                torch.mean(obs, (0, 2), out=mean)
+                torch.div((obs - mean[:, None]).square_().sum((0, 2)), count - 1, out=var)
+            self._model.observe(mean, var, count, self._ranks)
+
+        return measure
+
+    def _bind_take_table(self, order: Tensor) -> Callable[[], object]:
+        if self._passes.crew:
+            return bind_take_columns(self._table, order, self.table, self._passes.crew)
+        return lambda: torch.index_select(self._table, 1, order, out=self.table)
+
     def _evaluate(self, beat: Callable[[], None]) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
-        model.observe(batch.obs, self._ranks, self._passes.threads)
+        if model.layout.model.normalize_input:
+            self._measure()
         self._transform.copy_(model.input_transform())
         for feed in self._feeds:
             feed()
@@ -165,6 +194,13 @@ class Dataset:
         if self.table is self._table:
             self._standardise()
 
+    def minibatch(self, span: slice) -> tuple[Tensor, Tensor, Memory | None, Tensor | None]:
+        """What `Gradients.bind` takes."""
+        table, memory = self.table[:, span], self.memory and self.memory.part(span)
+        if self.order is None:
+            return self.x[span], table, memory, None
+        return self.x, table, memory, self.order[span]
+
     def shuffle(self, order: Tensor) -> None:
         """`order` is of whole sequences."""
         if self.memory and self._memory and self._memory.ended is not None:
@@ -172,15 +208,9 @@ class Dataset:
             steps = self.memory.steps
             order = (order[:, None] * steps + torch.arange(steps, device=order.device)).flatten()
             torch.index_select(self._memory.ended, 0, order, out=self.memory.ended)
-
-        def take_inputs(span: slice) -> None:
-            torch.index_select(self._inputs, 0, order[span], out=self.x[span])
-
-        def take_table(rows: slice) -> None:
-            torch.index_select(self._table[rows], 1, order, out=self.table[rows])
-
-        in_blocks(self._passes.threads, self.x, 0, take_inputs)
-        in_blocks(self._passes.threads, self.table, 0, take_table)
+        assert self.order is not None
+        self.order.copy_(order)
+        self._take_table()
         self._standardise()
 
     def _standardise(self) -> None:

@@ -81,22 +81,24 @@ class FusedGradients(Gradients):
 
         return collect
 
-    def bind(self, x: Tensor, table: Tensor, memory: Memory | None = None) -> Compute:
+    def bind(
+        self, x: Tensor, table: Tensor, memory: Memory | None = None, order: Tensor | None = None
+    ) -> Compute:
         layout, leader = self.model.layout, widest(self._networks)
-        shared = [self._constants]
+        shared, size = [self._constants], table.shape[1]
         if layout.log_std_size:
             shared += [layout.log_std(self.model.params), self.old_log_std]
-        head, d_head, parts = (y[:, : len(x)] for y in (self.head, self._d_head, self._parts))
+        head, d_head, parts = (y[:, :size] for y in (self.head, self._d_head, self._parts))
         loss = self._kernel.bind(*shared, head, table, d_head, parts)
 
         def steps(thread: int, span: slice) -> list[Step]:
             total, latest = self._sums[thread], self._latest[thread]
             in_place = latest.dtype == total.dtype
-            forwards: list[Step] = []
+            rows, forwards = (x[span], []) if order is None else leader.take(thread, x, order[span])
             backwards: list[Step] = []
             towers = zip(layout.towers, self._networks, self._matrices[thread], strict=True)
             for tower, network, sums in towers:
-                inputs, own = network.inputs(x[span]), tower.outputs
+                inputs, own = network.inputs(rows), tower.outputs
                 forwards += network.forward_steps(thread, inputs, head[own, span].T)
                 backwards += network.backward_steps(thread, inputs, d_head[own, span].T, sums)
             return [
@@ -106,8 +108,8 @@ class FusedGradients(Gradients):
                 *([] if in_place else [functools.partial(total.add_, latest)]),
             ]
 
-        descend = leader.bind_chunks(len(x), steps)
-        collect = self._bind_collect(self._sums[1 : -(-len(x) // leader.chunk)])
+        descend = leader.bind_chunks(size, steps)
+        collect = self._bind_collect(self._sums[1 : -(-size // leader.chunk)])
         to_log_std = layout.log_std(self.gradient)
 
         def compute() -> Tensor:

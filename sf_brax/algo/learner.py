@@ -65,9 +65,7 @@ class Learner:
         lagged = config.placement.async_rl or dtype != torch.float32
         self.dataset = data = Dataset(config, model, passes, batch, lagged, self.ranks)
         self._minibatches = [
-            self.gradients.bind(
-                data.x[span], data.table[:, span], data.memory and data.memory.part(span)
-            )
+            self.gradients.bind(*data.minibatch(span))
             for span in spans(sizes.samples, sizes.batch_size)
         ]
         self.optimiser = Adam(

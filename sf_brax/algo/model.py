@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.nn import init
 
 from sf_brax.algo import encoder
-from sf_brax.algo.blocks import in_blocks
 from sf_brax.algo.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
 from sf_brax.algo.normaliser import Normaliser
 from sf_brax.algo.ranks import Ranks
 from sf_brax.config.settings import ModelSettings
-from sf_brax.hardware.threads import Threads
 
 
 def _initial_weight(shape: torch.Size, settings: ModelSettings, luck: torch.Generator) -> Tensor:
@@ -66,21 +64,12 @@ class Model:
         for name, view in self.named().items():
             view.copy_(saved[name])
 
-    def observe(self, obs: Tensor, ranks: Ranks, threads: Threads) -> None:
-        """Update the statistics with observations `[time, obs, agent]`."""
-        settings, count = self.layout.model, obs.shape[0] * obs.shape[2]
-        if settings.normalize_input:
-            mean, var = obs.new_empty(2, obs.shape[1])
-
-            def measure(rows: slice) -> None:
-                torch.mean(obs[:, rows], (0, 2), out=mean[rows])
-                squares = (obs[:, rows] - mean[rows, None]).square_()
-                torch.div(squares.sum((0, 2)), count - 1, out=var[rows])
-
-            in_blocks(threads, obs, 1, measure)
-            centre = (mean - settings.obs_subtract_mean) / settings.obs_scale
-            counted = torch.full((1,), count, dtype=torch.float64, device=obs.device)
-            self.obs_statistics.merge(*ranks.pooled(centre, var / settings.obs_scale**2, counted))
+    def observe(self, mean: Tensor, var: Tensor, count: int, ranks: Ranks) -> None:
+        """Update the statistics with the moments of this rank's raw observations."""
+        settings = self.layout.model
+        centre = (mean - settings.obs_subtract_mean) / settings.obs_scale
+        counted = torch.full((1,), count, dtype=torch.float64, device=mean.device)
+        self.obs_statistics.merge(*ranks.pooled(centre, var / settings.obs_scale**2, counted))
 
     def input_transform(self) -> Tensor:
         """`[2, obs]`: the network sees `(obs - first row) * second row`, clipped if normalised."""

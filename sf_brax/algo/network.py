@@ -40,6 +40,7 @@ class Network(ABC):
         """The terms of a layer's sums are its inputs, a 1, and zeros up to a multiple of `tile`."""
         self.tower, self.dtype, self.device, self.threads = tower, dtype, device, threads
         self.depths = [-(-(x.inputs + 1) // tile) * tile for x in tower.layers]
+        self._taken: dict[int, Tensor] = {}  # by thread
 
     def matrices(self, flat: Tensor) -> list[Tensor]:
         """Each layer's part of a vector that is laid out like the parameters."""
@@ -49,6 +50,16 @@ class Network(ABC):
     def inputs(self, x: Tensor) -> Tensor:
         """The tower's own columns of `input_rows`."""
         return x[:, self.tower.columns.start :][:, : self.depths[0]]
+
+    def take(self, thread: int, x: Tensor, order: Tensor) -> tuple[Tensor, list[Step]]:
+        """A place for a chunk of `x`'s rows, and the steps that copy them there."""
+        if thread not in self._taken:
+            self._taken[thread] = x.new_zeros(self.chunk, x.shape[1])
+        rows = self._taken[thread][: len(order)]
+        return rows, [self._take_step(x, order, rows)]
+
+    @abstractmethod
+    def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step: ...
 
     @abstractmethod
     def refresh(self) -> None:

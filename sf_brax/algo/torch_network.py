@@ -61,6 +61,9 @@ class TorchNetwork(Network):
         )
         self._workspaces: dict[tuple[int, int], list[_Hidden]] = {}
 
+    def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step:
+        return lambda: torch.index_select(x, 0, order, out=rows)
+
     def refresh(self) -> None:
         if self._weights is not self._params:
             self._weights.copy_(self._params)

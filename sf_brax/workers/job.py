@@ -102,5 +102,6 @@ def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
     slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers
     batch = byte_ranges(trajectory_table(config, shape, config.batch.trajectories))[1]
     per_sample = layout.input_size + shape.obs_size + 5 * layout.policy_size + 16
-    copies = 2 if config.batch.shuffle_minibatches else 1
-    return needed + slots + batch + 4 * per_sample * config.batch.samples * copies
+    if config.batch.shuffle_minibatches:  # a second table, and each epoch's order
+        per_sample += 2 * layout.policy_size + 8 + 2 * config.batch.num_epochs
+    return needed + slots + batch + 4 * per_sample * config.batch.samples

@@ -169,7 +169,7 @@ def test_shuffling_trains_on_the_same_samples_in_another_order():
         collect(learner, 0)
         learner.draw_orders(0)
         learner.update()
-    assert not torch.equal(learners[0].dataset.x, learners[1].dataset.x)
+    assert not torch.equal(learners[0].dataset.table, learners[1].dataset.table)
     torch.testing.assert_close(*(learner.model.params for learner in learners))
 
 

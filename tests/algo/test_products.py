@@ -14,9 +14,11 @@ from sf_brax.algo.layout import Layout
 from sf_brax.algo.native import amx
 from sf_brax.algo.native.crew import Crew
 from sf_brax.algo.native.feeding import Feeding, bind_feed
+from sf_brax.algo.native.moments import bind_moments
 from sf_brax.algo.native.packing import Packing
 from sf_brax.algo.native.product import Product, band_vectors
 from sf_brax.algo.native.products import Products
+from sf_brax.algo.native.shuffling import bind_take_columns, take_rows
 from sf_brax.algo.passes import input_rows
 from sf_brax.config.settings import ModelSettings
 from sf_brax.kernel.native import chain
@@ -149,6 +151,31 @@ def test_feeding_gives_torchs_inputs(monkeypatch, dtype, width):
         for rows, columns in layout.feeds:
             views[1][:, columns] = normalise_obs(layout, transform, obs)[:, rows]
         torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("shape", [(2, 1, 1), (3, 5, 17), (25, 4, 3000)])
+def test_moments_are_numpys_even_far_from_zero(monkeypatch, width, shape):
+    monkeypatch.setattr("sf_brax.algo.native.moments.host_cpu", lambda: with_lanes(width))
+    obs = 1000 + torch.randn(shape, generator=torch.Generator().manual_seed(width))
+    mean, var = torch.zeros(2, shape[1])
+    bind_moments(obs, mean, var, Crew(2, steady=False))()
+    exact = obs.double().numpy()
+    np.testing.assert_allclose(mean, exact.mean((0, 2)), rtol=1e-7)
+    np.testing.assert_allclose(var, exact.var((0, 2), ddof=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("count", [1, 5, 200])
+def test_shuffled_copies_are_torchs(dtype, count):
+    generator = torch.Generator().manual_seed(count)
+    x, table = torch.randn(200, 48, generator=generator).to(dtype), torch.rand(7, 200)
+    order = torch.randperm(200, generator=generator)[:count]
+    rows, columns = torch.zeros(count + 1, 48, dtype=dtype), torch.zeros(7, count + 1)
+    take_rows(x, order, rows[:-1], host_cpu())()
+    bind_take_columns(table, order, columns[:, :-1], Crew(2, steady=False))()
+    assert torch.equal(rows, functional.pad(x[order], (0, 0, 0, 1)))
+    assert torch.equal(columns, functional.pad(table[:, order], (0, 1)))
 
 
 @pytest.mark.parametrize(

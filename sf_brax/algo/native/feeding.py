@@ -48,6 +48,7 @@ class Feeding:
                 row = code.plus(agent, code.least(k, code.minus(left, 1)))
                 place = code.at("%inputs", code.plus(offset, code.times(row, "%inputs_agent")))
                 code.write(place, values, self.element)
+                code.prefetch(code.at(place, 64))  # the next tile of that row
         steps = ["obs_time", "obs_row", "inputs_time", "inputs_agent", "transform_row"]
         return code.module(["obs", "inputs", "transform"], [*steps, "steps", "rows", "agents"])
 

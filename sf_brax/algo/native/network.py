@@ -9,6 +9,7 @@ from torch import Tensor
 from sf_brax.algo.native import amx
 from sf_brax.algo.native.crew import Crew
 from sf_brax.algo.native.products import Products
+from sf_brax.algo.native.shuffling import take_rows
 from sf_brax.algo.network import Network, Pass
 from sf_brax.algo.tower import Tower, padded
 from sf_brax.hardware.threads import Threads, spans
@@ -44,7 +45,7 @@ class NativeNetwork(Network):
         self._products = [
             fastest_products(dtype, target, tower.model.nonlinearity) for _ in range(threads.count)
         ]
-        self.chunk, self.crew = min(rows, self._products[0].chunk), crew
+        self.chunk, self.crew, self._target = min(rows, self._products[0].chunk), crew, target
         matrices, pack = self.matrices(params), self._products[0].packed
         pairs = zip(matrices[1:], tower.layers[1:], strict=True)
         forwards = [pack(matrix) for matrix in matrices]
@@ -54,6 +55,9 @@ class NativeNetwork(Network):
         self._pack = chain([call for _, calls in forwards + backwards for call in calls])
         self._workspaces: dict[int, list[Tensor]] = {}
         self.refresh()
+
+    def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step:
+        return take_rows(x, order, rows, self._target)
 
     def refresh(self) -> None:
         self._pack()

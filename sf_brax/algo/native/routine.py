@@ -86,6 +86,10 @@ class Routine(Instructions):
     def at(self, pointer: str, offset: str | int) -> str:
         return self.add(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
+    def prefetch(self, pointer: str) -> None:
+        for_reading, to_keep, as_data = ("i32", "0"), ("i32", "3"), ("i32", "1")
+        self.call("llvm.prefetch.p0", "void", ("ptr", pointer), for_reading, to_keep, as_data)
+
     def first_lanes(self, count: str) -> str:
         """A mask."""
         short = self.add(f"trunc i64 {count} to i32")
