@@ -9,11 +9,13 @@ from sf_brax.listeners.wandb_mirror import WandbMirror
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, Listeners
 
+_PLOT_REST = 30.0  # seconds; without it, plots of best checkpoints take 4% of two cores
+
 
 def chosen_listeners(config: Config, folder: RunFolder, stopping: Callable[[], bool]) -> Listener:
     """Raises `UsageError` for a missing extra. The slowest to close comes last."""
     chosen = [
-        Diagnostics.of_policies(config, folder) if config.report.diagnostics else None,
+        Diagnostics.of_policies(config, folder, _PLOT_REST) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,
         uploader(config, stopping, folder),
     ]

@@ -31,8 +31,13 @@ class Diagnostics(Listener):
         subject: Callable[[int, int], str],
         policies: int = 1,
         plotter: str = _PLOTTER,
+        rest: float = 0,
     ) -> None:
-        """`subject` titles the plots of a policy at a step. `plotter` names the drawing class."""
+        """`subject` titles the plots of a policy at a step. `plotter` names the drawing class.
+
+        It waits `rest` seconds after each drawing. Many best checkpoints are replaced by then.
+        """
+        self._rest = rest
         self._run, self._subject, self._policies, self._drawer = run, subject, policies, plotter
         self._plotter = SideProcess(plotter, _LOWEST_PRIORITY)
         self._pending: dict[_Key, object] = {}
@@ -41,13 +46,15 @@ class Diagnostics(Listener):
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     @classmethod
-    def of_policies(cls, config: Config, run: RunFolder | None = None) -> "Diagnostics":
+    def of_policies(
+        cls, config: Config, run: RunFolder | None = None, rest: float = 0
+    ) -> "Diagnostics":
         env, policies = config.env.env, config.population.num_policies
 
         def subject(policy: int, step: int) -> str:
             return f"{f'{env}, policy {policy},' if policies > 1 else env} at {step:,} frames"
 
-        return cls(run or config.folder, subject, policies)
+        return cls(run or config.folder, subject, policies, rest=rest / policies)
 
     def begin(self) -> None:
         self._thread.start()
@@ -107,6 +114,7 @@ class Diagnostics(Listener):
                 self._warn(str(error.strerror))
             with self._changed:
                 self._pending.pop(key, None)
+                self._changed.wait_for(lambda: self._closing, self._rest)
         self._prune()
 
     def _draw(self, plotter: SideProcess, key: _Key, sample: object) -> None:

@@ -56,10 +56,10 @@ def steps_in(folder):
 class Listening:
     """A `Diagnostics`, told of checkpoints as the checkpoint writer would."""
 
-    def __init__(self, train_dir, **flags):
+    def __init__(self, train_dir, rest=0, **flags):
         config = resolve({"env": "ant", "train_dir": str(train_dir), **flags})
         self.run, self.folder = config.folder, config.folder / "diagnostics"
-        self.listener = Diagnostics.of_policies(config)
+        self.listener = Diagnostics.of_policies(config, rest=rest)
 
     def save(self, name, step, policy=0):
         path = write_checkpoint(self.run / f"checkpoint_p{policy}" / name.format(step))
@@ -110,6 +110,24 @@ def test_folders_come_and_go_with_their_checkpoints(tmp_path, patient):
     run.listener.close(lambda: False)
     assert steps_in(run.folder) == ["step_2", "step_20"] and (run.folder / "mine").exists()
     assert steps_in(run.folder / "p1") == ["step_30"] and not own_plotters()
+
+
+def test_checkpoints_that_are_replaced_during_a_rest_are_never_drawn(
+    tmp_path, patient, monkeypatch
+):
+    drawn, draw = [], Diagnostics._draw
+    monkeypatch.setattr(Diagnostics, "_draw", lambda *args: drawn.append(args[2]) or draw(*args))
+    run = Listening(tmp_path, rest=3600)
+    run.listener.begin()
+    run.save("checkpoint_1_{}.pth", 1)
+    eventually((run.folder / "step_1").exists)
+    replaced = run.save("best_1_{}_reward_1.000.pth", 2)
+    time.sleep(0.3)
+    replaced.unlink()
+    run.save("best_1_{}_reward_2.000.pth", 3)
+    run.listener.close(lambda: False)
+    assert drawn == [(0, 1), (0, 3)]
+    assert steps_in(run.folder) == ["step_1", "step_3"]
 
 
 def test_a_full_disk_and_a_dead_plotter_cost_one_warning(tmp_path, patient, caplog, monkeypatch):
