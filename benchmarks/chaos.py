@@ -11,6 +11,7 @@ import random
 import re
 import signal
 import statistics
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -42,6 +43,10 @@ class Chaos:
         self.seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
         self.run: Command = train(train_dir=folder, **FLAGS)
         self.run.wait_for(SAVED)
+
+    @property
+    def faults(self) -> int:
+        return sum(len(s) for (_, event), s in self.seconds.items() if event != "running again")
 
     def check_disk(self) -> None:
         found = checkpoint_files.newest(self.folder / "walker2d")
@@ -121,17 +126,15 @@ class Wait:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         chaos = Chaos(Path(folder), args.seed)
         try:
-            while (
-                sum(len(s) for (_, event), s in chaos.seconds.items() if event != "running again")
-                < args.faults
-            ):
+            while chaos.faults < args.faults:
                 chaos.strike()
+                print(f"{chaos.faults} faults", end="\r", file=sys.stderr, flush=True)
             chaos.finish()
         finally:
             chaos.run.kill()

@@ -11,7 +11,7 @@ import time
 import torch
 
 from benchmarks.harness import hardware, table
-from benchmarks.limit import matmul_limit
+from benchmarks.limit import Gauge, matmul_limit
 from sf_brax.algo.actor import Actor, draw_noise
 from sf_brax.algo.layout import Layout
 from sf_brax.algo.learner import Counter, Learner
@@ -43,7 +43,8 @@ def _as_in_a_worker() -> None:
 
 
 def measure(config: Config, layout: Layout, dtype: torch.dtype, seconds: float) -> list[float]:
-    """The median seconds of one rollout's inference, and of one update."""
+    """The medians of one rollout's seconds of inference, one update's, and the gauge after it."""
+    gauge = Gauge(dtype)
     threads = Threads(usable_cores(), steady=False, setup=_as_in_a_worker)
     rows = trajectory_table(config, GO1, config.batch.trajectories)
     batch, model = Trajectories(**carve(rows, zeroed(rows, CPU))), Model(layout, CPU)
@@ -63,7 +64,7 @@ def measure(config: Config, layout: Layout, dtype: torch.dtype, seconds: float) 
         acted = time.perf_counter()
         learner.draw_orders(len(times))
         learner.update()
-        times.append((acted - started, time.perf_counter() - acted))
+        times.append((acted - started, time.perf_counter() - acted, gauge.rate()))
     if learner.counters[Counter.SKIPPED_STEPS] or learner.gradients.name != "fused":
         raise RuntimeError("Steps were skipped or not fused, so this run does not count")
     return [statistics.median(column) for column in zip(*times, strict=True)]
@@ -77,13 +78,16 @@ def main() -> None:
     config = resolve(FLAGS)
     layout, rows = Layout.of(config.model, GO1), []
     formats = {"fp32": torch.float32} | ({"bf16": torch.bfloat16} if cpu_has_bf16() else {})
+    flop = flop_per_frame(config, layout)
     for name, dtype in formats.items():
-        limit = matmul_limit(dtype) / flop_per_frame(config, layout)
-        acting, learning = measure(config, layout, dtype, args.seconds)
+        limit = matmul_limit(dtype) / flop
+        acting, learning, sustained = measure(config, layout, dtype, args.seconds)
         fps = config.batch.samples / (acting + learning)
         times = [f"{1e3 * acting:.1f}", f"{1e3 * learning:.1f}"]
-        rows.append([name, *times, f"{fps:,.0f}", f"{limit:,.0f}", f"{fps / limit:.0%}"])
+        shares = [f"{fps / limit:.0%}", f"{fps * flop / sustained:.0%}"]
+        rows.append([name, *times, f"{fps:,.0f}", f"{limit:,.0f}", *shares])
     header = ["Format", "Inference, ms", "Update, ms", "FPS", "Limit, FPS", "Of the limit"]
+    header.append("Of the sustained rate")
     print(table(header, rows))
 
 

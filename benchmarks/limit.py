@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -76,6 +77,31 @@ def matmul_rates(dtype: torch.dtype) -> dict[str, float]:
                 rate = _best_rate(everywhere, len(work) * repeats * 2 * rows * _SIZE**2)
                 rates[name] = max(rate, rates.get(name, 0))
     return rates
+
+
+class Gauge:
+    """The rate of our bare product on all cores at this moment, in 20 ms or so.
+
+    On a shared host the cores' speed changes from second to second, and the limit is their best.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._threads = Threads(usable_cores())
+        rows = fastest_products(dtype, host_cpu()).chunk
+        repeats = 80_000 // rows
+        self._work = [chain([_generated(dtype, rows)] * repeats) for _ in range(usable_cores())]
+        self._operations = len(self._work) * repeats * 2 * rows * _SIZE**2
+
+    def rate(self) -> float:
+        started = time.perf_counter()
+        self._threads.run(lambda _, k: self._work[k](), len(self._work))
+        return self._operations / (time.perf_counter() - started)
+
+    def sustained(self, seconds: float) -> float:
+        rates, end = [], time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            rates.append(self.rate())
+        return statistics.harmonic_mean(rates)
 
 
 def matmul_limit(dtype: torch.dtype) -> float:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import psutil
 import torch
 
 from benchmarks.harness import as_flags, hardware, last_scalar, table, train
-from benchmarks.limit import matmul_limit
+from benchmarks.limit import Gauge, matmul_limit
 from sf_brax.hardware.limits import cpu_has_bf16
 
 REFERENCE = {"env": "walker2d", "pipeline": "positional", "preset": "reference", "device": "cpu"}
@@ -94,10 +95,10 @@ def main() -> None:
     if cpu_has_bf16():
         variants["sf_brax, bf16"] = {"precision": "bf16"}
         limits["bf16"] = matmul_limit(torch.bfloat16) / FLOP_PER_FRAME
-    ours = {
-        name: measure(600 if "env_agents" in flags else args.seconds, **flags)
-        for name, flags in variants.items()
-    }
+    gauge, ours, sustained = Gauge(torch.float32), {}, []
+    for name, flags in variants.items():
+        ours[name] = measure(600 if "env_agents" in flags else args.seconds, **flags)
+        sustained.append(gauge.sustained(2) / FLOP_PER_FRAME)
     best_peer = max(peers.values(), default=float("nan"))
 
     def row(name: str, fps: float, memory: str = "") -> list[str]:
@@ -109,6 +110,7 @@ def main() -> None:
         *(row("Sample Factory on our fused env", fps) for fps in hosted),
         *(row(name, result.fps, f"{result.megabytes:,.0f}") for name, result in ours.items()),
         *(row(f"Matmul limit, {precision}", fps) for precision, fps in limits.items()),
+        row("Sustained matmul rate, fp32", statistics.mean(sustained)),
     ]
     print(table(["Trainer", "FPS", "Over the faster peer", "Of the limit", "Memory, MB"], rows))
 
