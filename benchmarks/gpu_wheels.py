@@ -28,9 +28,9 @@ def download(folder: Path, python: str) -> None:
     """MuJoCo is too large to carry for more than one `python`."""
     for each in sorted({*PYTHONS, python}):
         _download(folder, each, BASIC)
-    _download(
-        folder / "physics", python, [f"{x}=={importlib.metadata.version(x)}" for x in PHYSICS]
-    )
+    version = importlib.metadata.version
+    bindings = [] if version("mujoco").startswith("3.") else ["mujoco-core"]
+    _download(folder / "physics", python, [f"{x}=={version(x)}" for x in PHYSICS + bindings])
 
 
 def _fits(wheel: Path) -> bool:
