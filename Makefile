@@ -22,7 +22,7 @@ train: .venv/.ready
 
 test: .venv/.ready-dev
 	$(BIN)/python -m compileall -q sf_brax  # for the hundreds of processes that the tests start
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" --durations=15
 
 # Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
 # That one is also held at MuJoCo 3, which no other would get.
@@ -42,7 +42,7 @@ test-newest: $(NEWEST_BIN)/uv
 	bash .ci/wheel-check $(NEWEST_BIN)/python
 
 test-all: test test-sf test-newest
-	$(BIN)/python -m pytest -n $(JOBS) -m slow
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m slow
 
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .
