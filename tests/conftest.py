@@ -80,13 +80,6 @@ def latest(tmp_path):
 @pytest.fixture
 def differences():
     """Lists the paths at which two nested checkpoints are not the same bit for bit."""
-    import torch
+    from benchmarks import compare
 
-    def compare(a, b, path=""):
-        if isinstance(a, dict) and a.keys() == b.keys():
-            return [found for k in a for found in compare(a[k], b[k], f"{path}/{k}")]
-        if isinstance(a, list) and len(a) == len(b):
-            return compare(dict(enumerate(a)), dict(enumerate(b)), path)
-        return [] if (torch.equal(a, b) if torch.is_tensor(a) else a == b) else [path]
-
-    return compare
+    return compare.differences

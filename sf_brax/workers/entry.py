@@ -75,7 +75,7 @@ def train(
     queues: Mapping[str, Any],
     file: SharedFile,
 ) -> None:
-    for library in ("OMP", "MKL", "OPENBLAS"):  # their pools spin; ours sleeps
+    for library in ("OMP", "MKL", "OPENBLAS"):  # their pools would hold on to the cores
         os.environ[f"{library}_NUM_THREADS"] = "1"
     _keep_freed_memory()
     if not job.on_gpu:
