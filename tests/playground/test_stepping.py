@@ -4,9 +4,11 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 import torch
+from mujoco import mjx
 from mujoco_playground import registry, wrapper
 from mujoco_playground._src.dm_control_suite import cartpole
 
@@ -181,3 +183,16 @@ def test_warp_steps_as_in_playground():
     spec = EnvSpec("HopperHop", "warp", kwargs_json='{"naconmax": 256}')
     ours = Stepper(Agent(spec, source.adapted(spec)), 4)
     check_an_episode(ours, source.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
+    # The reward needs this sensor, whose kind is past the 32nd.
+    env = source.stock_env(spec, "warp")
+    state = jax.jit(env.step)(jax.jit(env.reset)(jax.random.PRNGKey(0)), jnp.ones(4))
+    moving = jax.jit(mjx.forward)(env.mjx_model, state.data)
+    data = mujoco.MjData(env.mj_model)
+    data.qpos, data.qvel = moving.qpos, moving.qvel
+    mujoco.mj_forward(env.mj_model, data)
+    wanted, sensor = (
+        data.sensor("torso_subtreelinvel").data,
+        env.mj_model.sensor("torso_subtreelinvel"),
+    )
+    assert np.abs(wanted).max() > 0.01
+    np.testing.assert_allclose(moving.sensordata[sensor.adr[0] :][:3], wanted, atol=1e-4)

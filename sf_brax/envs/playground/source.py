@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sf_brax import extras
 from sf_brax.config.env_spec import EnvSpec
 from sf_brax.config.playground_table import PUBLISHED
@@ -48,7 +50,17 @@ def stock_env(spec: EnvSpec, impl: str) -> Any:
     with config.ignore_type():  # or a weight written as 8 could not become 0.5
         config.update_from_flattened_dict(changes)
     with assets.provided(spec.name):  # some envs write to their config, and then apply overrides
-        return registry.load(spec.name, config, changes)
+        env = registry.load(spec.name, config, changes)
+    if impl == "warp":
+        env._mjx_model = _with_typed_masks(env._mjx_model)
+    return env
+
+
+def _with_typed_masks(model: Any) -> Any:
+    """MuJoCo 4.2 keeps its kinds of sensor as bits of a Python int, which JAX refuses past 31."""
+    fields = vars(model._impl).items()
+    wide = {name: np.int64(x) for name, x in fields if isinstance(x, int) and x >= 2**31}
+    return model.replace(_impl=model._impl.replace(**wide))
 
 
 def _randomiser(name: str) -> Callable[[Any, Any], Any]:
