@@ -66,7 +66,7 @@ class Dataset:
         self._forwards = [passes.bind(self._inputs[first:], self._heads[:, first:], at_ends)]
         if lagged and self._memory:
             self._forwards.append(passes.bind(self.x, self._heads[:, :size], self._memory))
-        self._measure = self._bind_measure()
+        self._measure = self._bind_measure() if layout.model.normalize_input else None
         self.order: Tensor | None = None
         if config.batch.shuffle_minibatches:
             self.order, self.table = torch.arange(size, device=device), self.table.clone()
@@ -120,7 +120,7 @@ class Dataset:
     def _evaluate(self, beat: Callable[[], None]) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
-        if model.layout.model.normalize_input:
+        if self._measure:
             self._measure()
         self._transform.copy_(model.input_transform())
         for feed in self._feeds:

@@ -41,9 +41,8 @@ class RowMoments:
             if mean:
                 x = code.add(f"fsub {floats} {x}, {mean}")
                 x = code.add(f"fmul {floats} {x}, {x}")
-                x = code.add(
-                    f"select {code.type('b')} {mask}, {floats} {x}, {floats} splat (float 0.0)"
-                )
+                zero = code.const(0.0, "f")
+                x = code.add(f"select {code.type('b')} {mask}, {floats} {x}, {floats} {zero}")
             wide = code.add(f"fpext {floats} {x} to {doubles}")
             code.set(doubles, total, code.add(f"fadd {doubles} {code.get(doubles, total)}, {wide}"))
         lanes = doubles, code.get(doubles, total)
