@@ -38,7 +38,7 @@ test-newest: $(NEWEST_BIN)/uv
 		--editable ".[onnx,playground,test,video]" build "jax>=0.12" "mujoco>=4.2"
 	$(NEWEST_BIN)/uv pip freeze --quiet --python $(NEWEST_BIN)/python | grep -E '^(jax|mujoco|torch)=='
 	$(NEWEST_BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" \
-		tests/envs tests/kernel tests/algo
+		tests/envs tests/kernel tests/learning
 	bash .ci/wheel-check $(NEWEST_BIN)/python
 
 test-all: test test-sf test-newest
@@ -47,6 +47,7 @@ test-all: test test-sf test-newest
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: .venv/.ready-dev

@@ -59,6 +59,7 @@ class Chaos:
 
     def strike_worker(self, number: signal.Signals) -> None:
         workers = [p for p in self.run.family() if "--multiprocessing-fork" in p.cmdline()]
+        workers = [p for p in workers if p.name() != "Plotter"]
         if not workers:  # between two generations
             return
         noticed = self.next_match("was killed by|No heartbeat for")

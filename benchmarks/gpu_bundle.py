@@ -16,14 +16,17 @@ from pathlib import Path
 
 from benchmarks import gpu_wheels
 from benchmarks.gpu_envs import LIST_FILE, ROBOT, spec_of
-from sf_brax.algo import kernels
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs import jax_device
+from sf_brax.algorithms.ppo.loss_kernel import LossGradient
+from sf_brax.config.registry import ACTIVATIONS, chosen
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.fuse import build_entries
+from sf_brax.envs.engines import jax_device
+from sf_brax.envs.engines.fuse import build_entries
 from sf_brax.envs.prepare import kernel_key
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import cache
 from sf_brax.kernel.target import CUDA, portable_cpu
+from sf_brax.nn import kernels
+from sf_brax.nn.activations import ActivationKernel
 
 ROOT = Path(__file__).parent.parent
 MAX_BYTES = 60 << 20
@@ -63,9 +66,10 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
         for key, entry in zip(keys, built, strict=True):
             entries.append((key, cache.find_or_build(key, lambda entry=entry: entry)))
     sizes = {entry.notes["action_size"] for _, entry in entries}
-    wanted = [(kernels.LossGradient(n, 0.0), target) for n in sizes for target in targets]
-    variants = itertools.product(("elu", "relu", "tanh"), ("float32", "bfloat16"), (False, True))
-    wanted += [(kernels.Activation(*variant), portable_cpu()) for variant in variants]
+    wanted = [(LossGradient(n, 0.0), target) for n in sizes for target in targets]
+    activations = [chosen(ACTIVATIONS, name)() for name in ACTIVATIONS]
+    variants = itertools.product(activations, ("float32", "bfloat16"), (False, True))
+    wanted += [(ActivationKernel(*variant), portable_cpu()) for variant in variants]
     entries += [
         (kernels.kernel_key(*pair), cache.Entry(kernels.compiled(*pair))) for pair in wanted
     ]

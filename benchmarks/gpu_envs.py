@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.resolve import resolve
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.runs.resolve import resolve
 
 ROBOT = "Go1JoystickFlatTerrain"
 LIST_FILE = "envs.txt"  # beside a bundle's kernels
@@ -13,7 +13,7 @@ LIST_FILE = "envs.txt"  # beside a bundle's kernels
 def spec_of(name: str) -> EnvSpec:
     """`NAME` or `NAME:PIPELINE`, as training with its preset would have it."""
     env, _, pipeline = name.partition(":")
-    return resolve({"env": env} | ({"pipeline": pipeline} if pipeline else {})).env.spec
+    return EnvSpec.of(resolve({"env": env} | ({"pipeline": pipeline} if pipeline else {})).env)
 
 
 def bundled() -> list[str]:

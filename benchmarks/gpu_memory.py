@@ -9,7 +9,7 @@ import argparse
 from benchmarks.gpu_envs import spec_of
 from benchmarks.harness import print_row, table
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.fuse import rare_collections, step_program
+from sf_brax.envs.engines.fuse import rare_collections, step_program
 from sf_brax.kernel.binary import scratch_bytes
 from sf_brax.kernel.emit import emit
 from sf_brax.kernel.graph import Unsupported

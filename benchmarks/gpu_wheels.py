@@ -11,6 +11,7 @@ from pathlib import Path
 
 PYTHONS = ("3.11", "3.12", "3.13")
 BASIC = ["signal-slot-mp", "faster-fifo", "psutil", "tensorboard", "protobuf", "absl-py"]
+BASIC += ["google-crc32c"]
 BASIC += ["pytest", "pytest-timeout", "pluggy", "iniconfig", "packaging", "pygments"]
 BASIC += ["gymnasium", "farama-notifications", "cloudpickle"]
 # Brax also needs SciPy, Flax, Optax, Orbax and Pillow, which a node with JAX tends to have.

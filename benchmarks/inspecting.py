@@ -1,5 +1,9 @@
-"""How long `inspect_run --all-tags` takes on a million points, start-up included."""
+"""How long `inspect_run --all-tags` takes on a million points, start-up included.
 
+Also how long the events of an hour's run take to read, with our reader and with TensorBoard's.
+"""
+
+import itertools
 import json
 import resource
 import struct
@@ -12,10 +16,12 @@ from pathlib import Path
 
 import google_crc32c
 import numpy as np
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.types_pb2 import DT_FLOAT
 
 from benchmarks.harness import hardware, table
+from sf_brax.tools.inspection.events import read_events
 
 POINTS, TAGS, REPEATS, LIMIT_SECONDS = 1_000_000, 50, 3, 3.0
 LAYOUTS = {
@@ -68,6 +74,23 @@ def measure(per_event: int, as_tensors: bool) -> tuple[float, list[float]]:
         return path.stat().st_size / 1e6, seconds
 
 
+def both_readers() -> str:
+    with tempfile.TemporaryDirectory() as run:
+        path, an_hour = (
+            Path(run, "events.out.tfevents.0"),
+            itertools.islice(events(TAGS, False), 1200),
+        )
+        path.write_bytes(b"".join(framed(event.SerializeToString()) for event in an_hour))
+        started = time.perf_counter()
+        ours = sum(map(len, read_events([path]).series.values()))
+        middle = time.perf_counter()
+        loaded = LegacyEventFileLoader(str(path)).Load()
+        theirs = [(x.tag, x.simple_value) for event in loaded for x in event.summary.value]
+        seconds = middle - started, time.perf_counter() - middle
+    assert ours == len(theirs)
+    return f"{ours:,} points: {seconds[0]:.3f} s, and {seconds[1]:.3f} s in TensorBoard"
+
+
 if __name__ == "__main__":
     results = {name: measure(*layout) for name, layout in LAYOUTS.items()}
     rows = [
@@ -75,5 +98,6 @@ if __name__ == "__main__":
         for name, (size, seconds) in results.items()
     ]
     print(hardware(), table(["Layout", "MB", "Median, s", "Slowest, s"], rows), sep="\n")
+    print(both_readers())
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3:.0f} MB")
     sys.exit(any(np.median(seconds) > LIMIT_SECONDS for _, seconds in results.values()))

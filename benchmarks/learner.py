@@ -12,17 +12,17 @@ import torch
 
 from benchmarks.harness import hardware, table
 from benchmarks.limit import Gauge, matmul_limit
-from sf_brax.algo.actor import Actor, draw_noise
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.learner import Counter, Learner
-from sf_brax.algo.model import Model
-from sf_brax.algo.trajectories import Trajectories, trajectory_table
-from sf_brax.config.resolve import resolve
+from sf_brax.algorithms.descent import Counter
+from sf_brax.algorithms.ppo.algorithm import PPO
+from sf_brax.algorithms.protocol import Setup
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
 from sf_brax.hardware.threads import Threads
-from sf_brax.workers.slots import carve, zeroed
+from sf_brax.nn.actor import Actor
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.randomness import draw_noise
+from sf_brax.runs.resolve import resolve
 
 GO1 = EnvShape(48 + 123, 12, (), privileged_size=123)
 FLAGS = {"env": "Go1JoystickFlatTerrain", "seed": 0, "env_agents": 1024, "rollout": 24}
@@ -46,9 +46,9 @@ def measure(config: Config, layout: Layout, dtype: torch.dtype, seconds: float) 
     """The medians of one rollout's seconds of inference, one update's, and the gauge after it."""
     gauge = Gauge(dtype)
     threads = Threads(usable_cores(), steady=False, setup=_as_in_a_worker)
-    rows = trajectory_table(config, GO1, config.batch.trajectories)
-    batch, model = Trajectories(**carve(rows, zeroed(rows, CPU))), Model(layout, CPU)
-    learner = Learner(config, model, batch, dtype, threads)
+    precision = "bf16" if dtype == torch.bfloat16 else "fp32"
+    learner = PPO(Setup(config.with_values({"precision": precision}), GO1, CPU, threads))
+    batch, model = learner.batch, learner.model
     actor = Actor(layout, config.env.env_agents, CPU, threads, critic=False)
     generator = torch.Generator().manual_seed(0)
     batch.obs.normal_(generator=generator)
@@ -62,7 +62,7 @@ def measure(config: Config, layout: Layout, dtype: torch.dtype, seconds: float) 
         for step in zip(batch.obs, batch.actions, batch.log_probs, batch.heads, strict=False):
             actor.act(*step)
         acted = time.perf_counter()
-        learner.draw_orders(len(times))
+        learner.prepare(len(times))
         learner.update()
         times.append((acted - started, time.perf_counter() - acted, gauge.rate()))
     if learner.counters[Counter.SKIPPED_STEPS] or learner.gradients.name != "fused":

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.curves import RESULTS, training_curve
 from benchmarks.harness import Command, hardware, print_row, table, train
 from benchmarks.stock_play import StockPlayer
-from sf_brax.config.resolve import resolve
+from sf_brax.runs.resolve import resolve
 
 HEADER = ["Seed", "Frames", "Seconds", "Return in stock Brax", "Episode length"]
 _MILESTONE = r"Saving a milestone (.*_(\d+)\.pth)"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import torch
 
-from sf_brax.algo.native.network import fastest_products
 from sf_brax.hardware.limits import cpu_traits, usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import NativeCall, Step, chain
 from sf_brax.kernel.target import host_cpu
+from sf_brax.nn.native.network import fastest_products
 
 # (M, N, K, lda, ldb, ldc, add to C, A, B, float *C, B is in pairs). A name holds its signature.
 _BRGEMM = {

@@ -13,14 +13,16 @@ import numpy as np
 import torch
 
 from benchmarks.harness import hardware, table
-from sf_brax.config import playground
-from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.brax_source import quiet
-from sf_brax.envs.fuse import build_entries
-from sf_brax.envs.fused import FusedEnvs, step_errors
+from sf_brax.envs.engines.fuse import build_entries
+from sf_brax.envs.engines.fused import FusedEnvs, step_errors
+from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE
+from sf_brax.envs.libraries import quiet
 from sf_brax.envs.prepare import kernel_key, prepare
-from sf_brax.envs.xla_options import QUICK_TO_COMPILE
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.sources.brax.source import ENV_NAMES
+from sf_brax.envs.sources.playground.source import Playground
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel import cache
@@ -71,7 +73,7 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
     cycle = itertools.cycle([envs.bind(torch.from_numpy(a.T.copy()), *outputs) for a in actions])
     fused = steps_per_second(lambda: next(cycle)(), seconds)
     with quiet():
-        env = agent.env.unwrapped if playground.is_env(spec.name) else agent.env
+        env = agent.env.unwrapped if spec.name in Playground.names else agent.env
         stock = stock_rate(env, actions, seconds)
     errors = step_errors(envs.kernel, entry).quantile(torch.tensor([0.5, 0.99]))
     rates = [f"{stock:,.0f}", f"{fused:,.0f}", f"{fused / stock:.0f}"]
@@ -87,7 +89,7 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--envs", nargs="+", default=ENV_NAMES, choices=[*ENV_NAMES, *playground.NAMES]
+        "--envs", nargs="+", default=ENV_NAMES, choices=[*ENV_NAMES, *Playground.names]
     )
     parser.add_argument("--pipelines", nargs="+", default=["spring", "positional", "generalized"])
     parser.add_argument("--seconds", type=float, default=1.5)
@@ -95,8 +97,8 @@ def main() -> None:
     torch.set_num_threads(1)
     print(hardware(), table(HEADER, []), sep="\n")
     for name in args.envs:
-        wanted = ["mjx"] if playground.is_env(name) else args.pipelines
-        for pipeline in [kind for kind in wanted if kind in supported_pipelines(name)]:
+        wanted = ["mjx"] if name in Playground.names else args.pipelines
+        for pipeline in [kind for kind in wanted if kind in source_of(name).pipelines(name)]:
             row = measure(EnvSpec(name, pipeline), args.seconds)
             print(table(HEADER, [row]).splitlines()[-1], flush=True)
             jax.clear_caches()

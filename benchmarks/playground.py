@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable
 
 from benchmarks.harness import Command, hardware, print_row, table, timed_scalars, train
-from sf_brax.config.resolve import resolve
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.runs.resolve import resolve
 
 
 def learn(args: argparse.Namespace) -> None:
@@ -42,10 +43,10 @@ def step(args: argparse.Namespace) -> None:
     import torch
 
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.xla import XlaEnvs
+    from sf_brax.envs.engines.xla import XlaEnvs
 
     torch.set_num_threads(1)  # as in a rollout worker
-    agent = Agent(resolve({"env": args.env, "domain_randomization": False}).env.spec)
+    agent = Agent(EnvSpec.of(resolve({"env": args.env, "domain_randomization": False}).env))
     envs, shape = XlaEnvs(agent, args.agents, 1000, torch.device("cpu")), agent.shape
     sizes = shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows
     action, *results = map(envs.rows, sizes)

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import last_scalar, print_row, table, train
-from sf_brax.config.env_spec import ENV_NAMES
+from sf_brax.envs.sources.brax.source import ENV_NAMES
 
 _UNRACED = sorted(set(ENV_NAMES) - {"ant", "walker2d"})
 

@@ -9,25 +9,24 @@ import time
 import torch
 
 from benchmarks.harness import hardware, table
-from sf_brax.algo import checkpoint
-from sf_brax.algo.learner import Learner
-from sf_brax.algo.model import Model
-from sf_brax.algo.trajectories import Trajectories, trajectory_table
-from sf_brax.config.resolve import resolve
+from sf_brax.algorithms.checkpoint import capture
+from sf_brax.algorithms.episodes import Episodes
+from sf_brax.algorithms.ppo.algorithm import PPO
+from sf_brax.algorithms.protocol import Setup
 from sf_brax.envs.prepare import prepare
-from sf_brax.hardware.threads import Threads
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel.target import host_cpu
+from sf_brax.runs import checkpoint_bytes
+from sf_brax.runs.resolve import resolve
 from sf_brax.workers.job import Job, Start
-from sf_brax.workers.slots import carve, zeroed
 
 
 def measure(env: str) -> list[str]:
     config, cpu = resolve({"env": env, "preset": "reference"}), torch.device("cpu")
-    job = Job(config, prepare(config.env.spec, "fused", host_cpu()), False, Start(), 1)
+    job = Job(config, prepare(EnvSpec.of(config.env), "fused", host_cpu()), False, Start(), 1)
     shape, agents = job.env.shape, config.env.env_agents
-    tensors = trajectory_table(config, shape, agents)
-    batch = Trajectories(**carve(tensors, zeroed(tensors, cpu)))
-    learner = Learner(config, Model(job.layout, cpu), batch, torch.float32, Threads())
+    learner = PPO(Setup(config, shape, cpu))
+    episodes = Episodes(learner.batch.outcomes, config.report.stats_avg, learner.ranks)
     sampler = {
         "fields": list(shape.state_fields),
         "state": torch.zeros(len(shape.state_fields), agents, dtype=torch.int32),
@@ -36,9 +35,9 @@ def measure(env: str) -> list[str]:
     copying, serialising = [], []
     for _ in range(30):
         started = time.perf_counter()
-        state = checkpoint.capture(learner, 0, 0.0, [sampler])
+        state = capture(config, learner, episodes, 0, 0.0, [sampler])
         copying.append(time.perf_counter() - started)
-        size = checkpoint.is_finite(state) and len(checkpoint.to_bytes(state))
+        size = checkpoint_bytes.is_finite(state) and len(checkpoint_bytes.to_bytes(state))
         serialising.append(time.perf_counter() - started - copying[-1])
     return [env, f"{size / 1e6:.1f}", *(f"{1000 * max(x):.0f}" for x in (copying, serialising))]
 

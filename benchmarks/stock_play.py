@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import torch
 
-from sf_brax.envs.brax_source import import_brax_envs, quiet
+from sf_brax.envs.libraries import import_brax_envs, quiet
 
 _STATISTICS = "obs_normalizer.running_mean_std.running_mean_std.obs.running_"
 _BRAX_TIME_LIMIT = 1000  # Sample Factory's config does not name it

@@ -12,11 +12,11 @@ import jax
 import torch
 
 from benchmarks.harness import hardware, print_row, table
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.playground_table import PUBLISHED
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.fuse import build_entries, flatten_step, rare_collections, trace_step
-from sf_brax.envs.fused import checked_kernel, step_errors
+from sf_brax.envs.engines.fuse import build_entries, flatten_step, rare_collections, trace_step
+from sf_brax.envs.engines.fused import checked_kernel, step_errors
+from sf_brax.envs.sources.playground.table import PUBLISHED
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes

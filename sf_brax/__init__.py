@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from sf_brax.errors import TrainingError, UsageError
 
 if TYPE_CHECKING:
+    from sf_brax.api.envs import make_env
     from sf_brax.api.policy import Policy, load_policy
-    from sf_brax.envs.vector import make_env
-    from sf_brax.sf_engine.envs import register_sample_factory_envs
+    from sf_brax.tools.sample_factory.envs import register_sample_factory_envs
 
 __all__ = [
     "Policy",
@@ -26,8 +26,8 @@ __all__ = [
 _HOMES = {
     "Policy": "api.policy",
     "load_policy": "api.policy",
-    "make_env": "envs.vector",
-    "register_sample_factory_envs": "sf_engine.envs",
+    "make_env": "api.envs",
+    "register_sample_factory_envs": "tools.sample_factory.envs",
 }
 
 

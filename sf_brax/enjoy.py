@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 from sf_brax import extras
 from sf_brax.config.option import option, settings_of
-from sf_brax.errors import UsageError
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.source import PythonSource
+from sf_brax.errors import Failed, UsageError
 from sf_brax.hardware.devices import use_gpu
-from sf_brax.hub.card import CardSettings, Result, can_film, model_card
-from sf_brax.hub.child import Failed
-from sf_brax.hub.place import VIDEO, upload_place
-from sf_brax.hub.repository import Repository
-from sf_brax.replay.command import output_path, run_command, write_output
-from sf_brax.replay.trained import Trained, find_trained
+from sf_brax.policy.trained import Trained
+from sf_brax.tools.hub.card import CardSettings, Score, can_film, model_card
+from sf_brax.tools.hub.place import VIDEO, upload_place
+from sf_brax.tools.hub.repository import Repository
+from sf_brax.tools.policy_command import chosen_policy, output_path, run_command, write_output
 
 if TYPE_CHECKING:
-    from sf_brax.replay.studio import Studio
+    from sf_brax.tools.viewing.studio import Studio
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.enjoy")
@@ -85,7 +86,7 @@ class PushSettings:
 
 
 def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> list[float]:
-    from sf_brax.evaluation import play
+    from sf_brax.policy.evaluation import play
 
     agents = min(settings.env_agents, settings.max_num_episodes)
     limits = settings.max_num_episodes, settings.max_num_frames
@@ -102,9 +103,9 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
 
 def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio | None":
     """`None` if the env cannot be drawn, and only the upload would have liked a video."""
-    from sf_brax.replay.recording import Length, Take
-    from sf_brax.replay.scene import NothingToDraw
-    from sf_brax.replay.studio import Studio
+    from sf_brax.tools.viewing.recording import Length, Take
+    from sf_brax.tools.viewing.scene import NothingToDraw
+    from sf_brax.tools.viewing.studio import Studio
 
     playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     length = Length(steps=playing.max_num_frames)
@@ -129,7 +130,7 @@ def _save_replays(
         write_output(page, studio.page())
         log.info("Replay page saved to %s", page)
     if video:
-        from sf_brax.replay.video import as_gif, as_mp4
+        from sf_brax.tools.viewing.video import as_gif, as_mp4
 
         frames = settings.video_frames if settings.video_frames > 0 else None
         footage = studio.footage(settings.rate, settings.brax_render_res, frames)
@@ -166,8 +167,8 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
     page = video = None
     if replays.html is not None:
         page = output_path(Path(os.path.expanduser(replays.html)), "--html", (".html", ".htm"))
-    on_gpu, trained = use_gpu(playing.device), find_trained(typed)
-    if page and trained.config.env.spec.is_gymnasium:
+    on_gpu, trained = use_gpu(playing.device), chosen_policy(typed)
+    if page and isinstance(source_of(trained.config.env.env), PythonSource):
         extras.require("video", "--html for a Gymnasium env")
     if films:
         video = _video_path(trained.config.folder, replays.video_name)
@@ -186,7 +187,7 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
         elif not returns:
             raise UsageError("No episode ended within --max_num_frames. Raise it.")
         if repository:
-            result = Result(returns, trained.policy, playing.eval_deterministic)
+            result = Score(returns, trained.policy, playing.eval_deterministic)
             frames = trained.found.contents.env_steps
             text = model_card(trained.config, repository.place, frames, result, video, card)
             repository.upload(trained.config.folder, text, video)

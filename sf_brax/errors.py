@@ -29,3 +29,25 @@ class RankLost(ConnectionError):
 
 class KernelMismatch(Exception):
     """An env's kernel did not load, or does not reproduce Brax on this machine."""
+
+
+class Failed(Exception):
+    """Something beside the run did not work. Its text is a whole sentence.
+
+    `passing` causes, such as a network that is down, may be gone at the next try.
+    `wait` is the seconds until a rate limit is over, if that is the cause.
+    """
+
+    def __init__(self, text: str, passing: bool = False, wait: float | None = None) -> None:
+        super().__init__(text)
+        self.passing, self.wait = passing, wait
+
+    @property
+    def clause(self) -> str:
+        """Its text, to follow a colon."""
+        text = str(self).rstrip(".")
+        return f"i{text[1:]}" if text.startswith(("It ", "Its ")) else text
+
+
+class Abandoned(Failed):
+    """There was no answer in time."""

@@ -10,8 +10,7 @@ from typing import Any
 
 from sf_brax import extras
 from sf_brax.config.option import option, settings_of
-from sf_brax.replay.command import output_path, run_command, write_output
-from sf_brax.replay.trained import find_trained
+from sf_brax.tools.policy_command import chosen_policy, output_path, run_command, write_output
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.export")
@@ -37,9 +36,9 @@ def _export(typed: Mapping[str, Any]) -> None:
     extras.require("onnx", "sf_brax.export")
     name = settings_of(ExportSettings, typed).output
     path = None if name is None else _checked(Path(os.path.expanduser(name)))
-    trained = find_trained(typed)
+    trained = chosen_policy(typed)
     path = path or _checked(trained.config.folder / "policy.onnx")
-    from sf_brax.exporting import as_onnx  # imports torch, which bad input should not wait for
+    from sf_brax.policy.export import as_onnx  # imports torch, which bad input should not wait for
 
     write_output(path, as_onnx(trained))
     log.info("Exported the policy to %s", path)

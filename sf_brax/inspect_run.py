@@ -12,14 +12,14 @@ from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import option
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
-from sf_brax.inspection import locate
-from sf_brax.inspection.document import Heading, as_markdown
-from sf_brax.inspection.page import as_page
-from sf_brax.inspection.report import Report
-from sf_brax.inspection.run_report import run_report
-from sf_brax.inspection.sweep_report import sweep_report
-from sf_brax.inspection.tags import TagRequest
 from sf_brax.runs.log import logging_to_console
+from sf_brax.tools.inspection import locate
+from sf_brax.tools.inspection.document import Heading, as_markdown
+from sf_brax.tools.inspection.page import as_page
+from sf_brax.tools.inspection.report import Report
+from sf_brax.tools.inspection.run_report import run_report
+from sf_brax.tools.inspection.sweep_report import sweep_report
+from sf_brax.tools.inspection.tags import TagRequest
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.inspect_run")

@@ -6,15 +6,14 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from sf_brax.cluster import commands, locate, status
-from sf_brax.cluster.settings import GROUPS, Request, SlurmSettings
-from sf_brax.cluster.slurm import SlurmError
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import options_of
-from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs.log import logging_to_console
-from sf_brax.world_model.settings import TRAIN_OPTIONS
+from sf_brax.tools.cluster import commands, locate, status
+from sf_brax.tools.cluster.settings import GROUPS, LaunchRequest, SlurmSettings
+from sf_brax.tools.cluster.slurm import SlurmError
+from sf_brax.tools.cluster.trainers import trainers_options
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.launch")
@@ -32,9 +31,9 @@ def _run(argv: Sequence[str]) -> int:
         raise UsageError(f"Unknown command {command!r}.{hint}")
     flags = argv[1:] if command else argv
     typed = parse_flags(
-        flags, "python -m sf_brax.launch", _DESCRIPTION, GROUPS, TRAIN_OPTIONS | OPTIONS, _USAGE
+        flags, "python -m sf_brax.launch", _DESCRIPTION, GROUPS, trainers_options(), _USAGE
     )
-    request = Request.from_typed(typed)
+    request = LaunchRequest.from_typed(typed)
     if not command:
         for_slurm = typed.keys() & options_of(SlurmSettings)
         if for_slurm and request.sweep.backend != "slurm":

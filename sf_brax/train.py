@@ -5,14 +5,14 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from sf_brax.api.training import Progress, Result, run
+from sf_brax.api.run import Progress, Result, run
+from sf_brax.api.training import TrainingRequest, train
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.settings import GROUPS
 from sf_brax.errors import UsageError
+from sf_brax.processes.signals import StopRequest
 from sf_brax.runs.log import logging_to_console
 from sf_brax.supervisor.ending import ExitCode
-from sf_brax.supervisor.signals import StopRequest
-from sf_brax.training import Request, train
 
 __all__ = ["Progress", "Result", "main", "run"]
 log = logging.getLogger("sf_brax.train")
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with logging_to_console() as run_log, StopRequest().listening() as stop:
         try:
             typed = parse_flags(argv, "python -m sf_brax.train", _DESCRIPTION, [*GROUPS.values()])
-            return int(train(Request(typed, shlex.join(argv), stop, run_log)).ending.code)
+            return int(train(TrainingRequest(typed, shlex.join(argv), stop, run_log)).ending.code)
         except UsageError as error:
             log.error("Error: %s", error)
             return int(ExitCode.BAD_INPUT)

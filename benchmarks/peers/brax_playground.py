@@ -13,10 +13,10 @@ from typing import Any
 import jax
 
 from benchmarks.peers import brax_shim
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs.brax_source import quiet
-from sf_brax.envs.playground.source import stock_env
-from sf_brax.envs.xla import cached_on_disk
+from sf_brax.envs.engines.xla import cached_on_disk
+from sf_brax.envs.libraries import quiet
+from sf_brax.envs.sources.playground.loading import stock_env
+from sf_brax.envs.spec import EnvSpec
 
 
 def published(name: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from benchmarks.peers import brax_shim
-from sf_brax.envs.brax_source import import_brax_envs
+from sf_brax.envs.libraries import import_brax_envs
 
 FRAMES_PER_UPDATE = 2048 * 32
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.clock import RunningClock
 from benchmarks.peers import brax_shim
-from sf_brax.envs.brax_source import import_brax_envs
+from sf_brax.envs.libraries import import_brax_envs
 
 _COLUMNS = (
     "reward_scaling", "unroll_length", "num_updates_per_batch", "discounting", "entropy_cost",

@@ -16,7 +16,7 @@ from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 
-from sf_brax.envs.brax_source import import_brax_envs
+from sf_brax.envs.libraries import import_brax_envs
 
 BRAX_DEFAULTS = """--batched_sampling=True --num_workers=1 --num_envs_per_worker=1
 --worker_num_splits=1 --serial_mode=True --async_rl=False --use_rnn=False --adaptive_stddev=False

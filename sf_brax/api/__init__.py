@@ -1,1 +1,1 @@
-"""What a Python program calls to train, and to load a policy."""
+"""What a Python program calls to train, to load a policy and to make an env."""

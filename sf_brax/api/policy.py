@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.algo.actor import Actor
-from sf_brax.algo.model import Model
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.hardware.threads import Threads
-from sf_brax.replay.trained import find_trained
+from sf_brax.nn.actor import Actor
+from sf_brax.nn.model import Model
+from sf_brax.policy.trained import find_trained
 
 _CPU = torch.device("cpu")
 

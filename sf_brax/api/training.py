@@ -1,125 +1,113 @@
-"""Training as a function call."""
+"""One training job, from checked settings to its ending. The command and `train.run` share it."""
 
-from __future__ import annotations
-
-import contextlib
-import inspect
 import logging
-import signal
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from sf_brax.api.settings import checked_settings, command_line
-from sf_brax.config import reference
-from sf_brax.errors import TrainingError, UsageError
-from sf_brax.runs import checkpoint_files
-from sf_brax.runs.listener import Listener
-from sf_brax.runs.log import logging_to_console
-from sf_brax.supervisor.ending import ExitCode
-from sf_brax.supervisor.signals import StopRequest
-from sf_brax.training import Request, train
+from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.hardware.ulimits import explaining_ulimits
+from sf_brax.processes.signals import StopRequest
+from sf_brax.runs import config_file, env_code
+from sf_brax.runs.listener import Listener, Listeners
+from sf_brax.runs.log import STOPPED, RunLog
+from sf_brax.runs.recorder import Recorder
+from sf_brax.runs.resolve import changed_settings
+from sf_brax.runs.validate import warn_of_idle_flags
+from sf_brax.supervisor.ending import Ending, ExitCode
+from sf_brax.supervisor.peers import Peers, RankPeers, joined
+from sf_brax.supervisor.plan import following, planned
+from sf_brax.supervisor.runner import Runner
+from sf_brax.tools.hub.download import fetch, with_experiment
+from sf_brax.tools.listeners.chosen import chosen_listeners
+from sf_brax.tools.sample_factory import launch as sample_factory
 
-if TYPE_CHECKING:
-    from sf_brax.api.policy import Policy
-
-
-@dataclass(frozen=True)
-class Progress:
-    """`summaries` holds the latest value of every tag. `stop()` saves and ends the run."""
-
-    policy_index: int
-    env_steps: int
-    fps: float | None  # none until two updates have been timed
-    reward: float | None  # none until `stats_avg` episodes have ended
-    summaries: Mapping[str, float] = field(repr=False)
-    stop: Callable[[], None] = field(repr=False)
+log = logging.getLogger("sf_brax.train")
 
 
 @dataclass(frozen=True)
-class Result:
-    """`env_steps` and `reward` are policy 0's. `reward` is none if this call has not seen one."""
-
-    folder: Path
-    env_steps: int
-    reward: float | None
-    stopped: bool  # by the callback
-
-    def load_policy(self, checkpoint: str = "latest", policy_index: int = 0) -> Policy:
-        from sf_brax.api.policy import load_policy
-
-        return load_policy(self.folder, checkpoint, policy_index)
+class TrainingRequest:
+    typed: Mapping[str, Any]
+    command_line: str
+    stop: StopRequest
+    run_log: RunLog
+    watcher: Listener | None = None
 
 
-@contextlib.contextmanager
-def _as_main(module: ModuleType) -> Iterator[None]:
-    previous, sys.modules["__main__"] = sys.modules["__main__"], module
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = previous
+@dataclass(frozen=True)
+class Conclusion:
+    ending: Ending
+    config: Config | None = None  # none if the job ended before its settings were known
+    reward: float | None = None  # policy 0's latest average
 
 
-class _Watcher(Listener):
-    """An error in the callback is kept until the run has been saved."""
-
-    def __init__(self, callback: Callable[[Progress], object], stop: StopRequest) -> None:
-        self._callback, self._stop, self._main = callback, stop, sys.modules["__main__"]
-        self._latest: dict[int, dict[str, float]] = {}
-        self.error: BaseException | None = None
-
-    def scalars(self, policy: int, step: int, values: Mapping[str, float]) -> None:
-        latest = self._latest[policy] = {**self._latest.get(policy, {}), **values}
-        if "train/lr" not in values or self._stop.had_enough:
-            return
-        figures = latest.get("perf/_fps"), latest.get("reward/reward")
-        try:
-            with _as_main(self._main):
-                self._callback(Progress(policy, step, *figures, latest, self._stop.finish_early))
-        except BaseException as error:
-            self.error = error
-            self._stop.finish_early()
+def _announce_changes(config: Config) -> None:
+    """What a resume does differently from the run's last start."""
+    if config.run.restart_behavior == "resume" and (saved := config_file.read(config.folder)):
+        now = {name: OPTIONS[name].parse(x) for name, x in config.to_json_values().items()}
+        if changes := changed_settings(saved.values, now):
+            log.info("Settings that differ from the last start: %s", changes)
+        env_code.warn_of_changes(config.folder, EnvSpec.of(config.env))
 
 
-def _refuse_while_imported() -> None:
-    if any(frame.filename == reference.__file__ for frame in inspect.stack(context=0)):
-        raise UsageError(
-            "This file starts training whenever it is imported, and the run imports it for its "
-            'classes. Put the call under `if __name__ == "__main__":`'
-        )
-
-
-def run(
-    config: Mapping[str, Any],
-    on_progress: Callable[[Progress], object] | None = None,
-    *,
-    quiet: bool = False,
-) -> Result:
-    """Train as the command does. `config` maps the names of flags to their values.
-
-    `on_progress` is called in this thread with every summary. Bad settings raise `UsageError`, and
-    a failed run raises `TrainingError`. Ctrl-C saves, and then raises `KeyboardInterrupt`. With
-    `quiet`, only warnings and errors reach the console.
-    """
-    _refuse_while_imported()
-    if on_progress is not None and not callable(on_progress):
-        raise UsageError(f"on_progress must be a function, not {on_progress!r}.")
-    with logging_to_console() as run_log, StopRequest().listening() as stop:
-        run_log.console_level = logging.WARNING if quiet else logging.INFO
-        typed = checked_settings(config)
-        watcher = _Watcher(on_progress, stop) if on_progress else None
-        # A spawned process runs its parent's main script again. Ours need nothing from it.
-        with _as_main(ModuleType("__main__")):
-            outcome = train(Request(typed, command_line(typed), stop, run_log, watcher))
+def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
+    """The part of rank 0, and of a run's only rank."""
+    typed, stop = request.typed, request.stop
+    if typed.get("load_from_hub"):
+        typed = with_experiment(typed)
+        fetch(typed, stop.is_requested)
     if stop.signal:
-        signal.raise_signal(stop.signal)
-    if watcher and watcher.error:
-        raise watcher.error
-    if outcome.ending.code != ExitCode.FINISHED or not outcome.config:
-        raise TrainingError(outcome.ending.text or "A signal ended the run.")
-    found = checkpoint_files.newest(outcome.config.folder)
-    frames = found.contents.env_steps if found else 0
-    return Result(outcome.config.folder, frames, outcome.reward, stop.had_enough)
+        return Conclusion(Ending(128 + stop.signal))
+    with planned(typed, request.command_line, peers.rank) as (plan, claim):
+        config, run = plan.config, plan.config.run
+        warn_of_idle_flags(config, typed)
+        if (frames := min(policy.env_steps for policy in plan.policies)) > run.train_for_env_steps:
+            log.info(
+                "%s is finished, at %d frames. Raise --train_for_env_steps to go on.",
+                *(config.folder, frames),
+            )
+            return Conclusion(Ending(ExitCode.FINISHED), config)
+        _announce_changes(config)
+        if config.placement.engine == "sample_factory":
+            sample_factory.check(plan, typed, is_watched=request.watcher is not None)
+            return Conclusion(sample_factory.train(plan, claim, stop, request.run_log), config)
+        peers.offer_config(config)
+        listener = chosen_listeners(config, claim.directory, stop.is_requested)
+        if request.watcher:
+            listener = Listeners([request.watcher, listener])
+        log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)
+        spec = EnvSpec.of(config.env)
+        if advice := spec.source.advice(spec):
+            log.info("%s", advice)
+        for path in dict.fromkeys(policy.found.path for policy in plan.policies if policy.found):
+            log.info("Loading state from checkpoint %s...", path)
+        resumed = [policy.resumed for policy in plan.policies]
+        recorder = Recorder(config, claim, resumed, request.run_log, listener)
+        ending = Runner(plan, stop, recorder, peers).run()
+        return Conclusion(ending, config, recorder.policies[0].progress.last.reward)
+
+
+def _follow(request: TrainingRequest, peers: RankPeers) -> Conclusion:
+    request.run_log.become_secondary(peers.rank.index)
+    config = peers.await_config()
+    if isinstance(config, Ending):
+        if config.is_failure:
+            log.error("Error: %s", config.text)
+        return Conclusion(config)
+    recorder = Recorder(config, None, [None], request.run_log, Listener())
+    runner = Runner(following(config, peers.rank), request.stop, recorder, peers)
+    return Conclusion(runner.run(), config)
+
+
+def train(request: TrainingRequest) -> Conclusion:
+    """Raises `UsageError` only while the disk is still untouched."""
+    with explaining_ulimits(), joined(request.typed, request.stop) as peers:
+        if isinstance(peers, RankPeers) and not peers.is_first:
+            outcome = _follow(request, peers)
+        else:
+            outcome = _lead(request, peers)
+        peers.announce(Ending(outcome.ending.code))
+    if outcome.ending.code > 128:
+        log.info(STOPPED)
+    return outcome

@@ -1,1 +1,1 @@
-"""Sweeps, on Slurm or on one machine. Nothing here imports torch or JAX."""
+"""Holds `task`, under the name that batch scripts know it by."""

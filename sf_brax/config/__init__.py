@@ -1,1 +1,1 @@
-"""Typed, frozen settings, the flags derived from them, presets and validation."""
+"""Typed, frozen settings, and the flags that follow from them."""

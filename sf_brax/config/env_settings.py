@@ -1,18 +1,22 @@
 """The settings that choose an env."""
 
-import json
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from sf_brax.config import playground
-from sf_brax.config.env_spec import ENGINES, PIPELINES, EnvSpec
 from sf_brax.config.option import option
-from sf_brax.config.playground_table import PUBLISHED
-from sf_brax.errors import UsageError
+
+BRAX_PIPELINES = ("spring", "positional", "generalized", "mjx")
+OWN_PIPELINE = "own"  # whatever physics a user's or a Gymnasium env chooses itself
+PIPELINES = (*BRAX_PIPELINES, "warp", OWN_PIPELINE)
+OWN_TIME_LIMIT = 2**24  # as an episode's length: leave the limit to a Gymnasium env
+ENGINES = ("auto", "fused", "xla")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnvSettings:
     """Env"""
+
+    TRAITS: ClassVar[dict[str, Any]] = {"shareable": True}
 
     env: str = option(
         "",
@@ -39,24 +43,11 @@ class EnvSettings:
     domain_randomization: bool = option(
         False, "Draw a model for each episode, with Playground's randomiser for the env"
     )
-
-    @property
-    def spec(self) -> EnvSpec:
-        switches = self.clamp_actions, self.clamp_rew_obs, self.domain_randomization
-        kwargs = self._playground_kwargs() if playground.is_env(self.env) else self.env_kwargs
-        return EnvSpec(
-            self.env, self.pipeline, self.action_repeat, kwargs, *switches, folder=self.env_folder
-        )
-
-    def _playground_kwargs(self) -> str:
-        kwargs = json.loads(self.env_kwargs)
-        if "episode_length" in kwargs:
-            raise UsageError("Set the time limit with --episode_length, not in --env_kwargs.")
-        if self.domain_randomization and not PUBLISHED[self.env].randomised:
-            raise UsageError(
-                f"Playground has no domain randomisation for {self.env}. It has for "
-                f"{', '.join(name for name, env in PUBLISHED.items() if env.randomised)}."
-            )
-        if self.env in playground.READ_EPISODE_LENGTH:
-            return json.dumps(kwargs | {"episode_length": self.episode_length}, sort_keys=True)
-        return self.env_kwargs
+    actor_obs: tuple[str, ...] = option(
+        (),
+        "The groups of observations that the actor reads (default: all but privileged_state)",
+        is_name=True,
+    )
+    critic_obs: tuple[str, ...] = option(
+        (), "Those that the critic reads (default: privileged_state, or the actor's)", is_name=True
+    )

@@ -7,7 +7,6 @@ from sf_brax.errors import UsageError
 # Features that are not built. Each flag is accepted with the value that turns its feature off.
 # `config.json` records those values, so that Sample Factory builds the same model from it.
 FIXED: dict[str, Any] = {
-    "algo": "APPO",
     "optimizer": "adam",
     "exploration_loss": "entropy",
     "env_frameskip": 1,

@@ -1,4 +1,4 @@
-"""Declares a setting once: its type, default, range and help. Flags and checks follow from it."""
+"""Declares a setting once. Its flag, its checks and its place in a resume all follow from that."""
 
 import dataclasses
 import json
@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from sf_brax.errors import UsageError, suggestion
 
@@ -17,9 +17,12 @@ _LARGEST_INTEGER = 2**63 - 1
 _LARGEST_NUMBER = 1e30  # stays finite in 32 bits
 
 
-def option(default: T, help: str, **limits: Any) -> T:
-    """A dataclass field. `limits` are the `Option` attributes after `help`."""
-    return dataclasses.field(default=default, metadata={"help": help, **limits})
+def option(default: T, help: str, **traits: Any) -> T:
+    """A dataclass field. `traits` are the `Option` attributes after `help`.
+
+    A class of settings may give all its options the same ones, as its attribute `TRAITS`.
+    """
+    return dataclasses.field(default=default, metadata={"help": help, **traits})
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Option:
     below: float | None = None
     choices: tuple[str, ...] = ()
     is_json: bool = False  # a JSON object, held as text so that settings stay hashable
+    is_name: bool = False  # text that the product only ever looks up among its own names
+    needs: str | None = None  # the switch without which it has no effect
+    once: bool = False  # it says what to do this once, so a resume does not inherit it
+    learning: bool = False  # a change of `--preset` sets it anew
+    shareable: bool = False  # it says how to learn, and never where: see `is_safe_from_hub`
+    in_sample_factory: Literal["works", "ignored", "refused"] = "works"
+
+    @property
+    def is_safe_from_hub(self) -> bool:
+        """Free text could be a path, a module or an address, so it never is."""
+        is_free_text = self.scalar_type is str and not (self.choices or self.is_name)
+        return self.shareable and not is_free_text
 
     @property
     def is_list(self) -> bool:
@@ -78,6 +93,8 @@ class Option:
             return self._number(value)
         if not isinstance(value, str):
             raise self._refuse(value, "text")
+        if self.choices and value.upper() in self.choices:  # an acronym
+            return value.upper()
         if self.choices and value not in self.choices:
             wanted = f"one of {', '.join(self.choices)}"
             raise self._refuse(value, wanted, suggestion(value, self.choices))
@@ -107,8 +124,9 @@ class Option:
 
 def options_of(group: Any) -> dict[str, Option]:
     """The options of a dataclass whose fields were declared with `option`."""
+    shared = getattr(group, "TRAITS", {})
     return {
-        field.name: Option(field.name, field.type, field.default, **field.metadata)
+        field.name: Option(field.name, field.type, field.default, **{**shared, **field.metadata})
         for field in dataclasses.fields(group)
     }
 

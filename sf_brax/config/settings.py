@@ -1,7 +1,7 @@
 """Every setting of a training run. Each field is also a flag, and a key of `config.json`.
 
-The defaults here are the reference settings. Unless `--preset=reference` is given, the env's
-tuned preset replaces some of them.
+The defaults are the reference settings. Unless `--preset=reference` is given, the env's tuned
+preset replaces some of them.
 """
 
 import dataclasses
@@ -9,40 +9,46 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from sf_brax.config.env_settings import EnvSettings
+from sf_brax.config.learning import (
+    BatchSettings,
+    LossSettings,
+    ModelSettings,
+    OptimiserSettings,
+    ReturnSettings,
+)
 from sf_brax.config.option import Option, option, options_of, settings_of
-from sf_brax.config.reference import anchored
-
-
-def _anchor(settings: object, name: str) -> None:
-    """Make a setting that names the user's code mean the same from any folder. Empty is none."""
-    value = getattr(settings, name)
-    object.__setattr__(settings, name, anchored(f"--{name}", value) if value else None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     """Run"""
 
-    experiment: str = option("", "Name of the run's folder (default: the env's name)")
-    train_dir: str = option("train_dir", "Folder that holds the experiments")
+    experiment: str = option("", "Name of the run's folder (default: the env's name)", once=True)
+    train_dir: str = option("train_dir", "Folder that holds the experiments", once=True)
     preset: str = option(
         "tuned",
         "Learning settings: the env's own, or Sample Factory's Brax defaults",
         choices=("tuned", "reference"),
+        shareable=True,
     )
-    seed: int | None = option(None, "Seeds weights, actions and envs (default: random)", low=0)
+    seed: int | None = option(
+        None, "Seeds weights, actions and envs (default: random)", low=0, shareable=True
+    )
     restart_behavior: str = option(
         "resume",
         "If the experiment exists: go on, move it to NAME_old0001, or delete it",
         choices=("resume", "restart", "overwrite"),
+        once=True,
     )
     init_from: str | None = option(
         None, "Start a new experiment from the weights of an experiment, folder or checkpoint"
     )
-    train_for_env_steps: int = option(100_000_000, "Stop once past this many frames", low=0)
+    train_for_env_steps: int = option(
+        100_000_000, "Stop once past this many frames", low=0, shareable=True
+    )
     train_for_seconds: float = option(1e10, "Stop after this long, start-up left out", above=0)
 
 
@@ -60,152 +66,46 @@ class PlacementSettings:
         "auto",
         "Of the learner's matmuls. auto is TF32 on a GPU, and bf16 on a CPU where that is faster",
         choices=("auto", "fp32", "bf16"),
+        in_sample_factory="ignored",
     )
     learner_engine: str = option(
-        "fused", "Hand-derived gradients, or plain autograd", choices=("fused", "autograd")
+        "fused",
+        "Hand-derived gradients, or plain autograd",
+        choices=("fused", "autograd"),
+        in_sample_factory="ignored",
     )
-    async_rl: bool = option(True, "Sample the next batch while learning from this one")
+    async_rl: bool = option(
+        True, "Sample the next batch while learning from this one", shareable=True
+    )
     serial_mode: bool = option(False, "Run every component in one process")
     num_workers: int = option(
-        1, "Rollout workers, of all policies (at least one each)", low=1, high=256
+        1, "Rollout workers, of all policies (at least one each)", low=1, high=256, shareable=True
     )
-    separate_inference: bool = option(False, "Run inference in its own processes, for slow envs")
+    separate_inference: bool = option(
+        False, "Run inference in its own processes, for slow envs", in_sample_factory="ignored"
+    )
     policy_workers_per_policy: int = option(
         1, "Inference processes, with --separate_inference", low=1, high=256
     )
     actor_worker_gpus: tuple[int, ...] = option(
         (0,), "GPUs of the rollout workers, in turn. The learner is on GPU 0", low=0
     )
-    num_threads: int = option(0, "Threads per process (0: by the usable cores)", low=0, high=256)
+    num_threads: int = option(
+        0,
+        "Threads per process (0: by the usable cores)",
+        low=0,
+        high=256,
+        in_sample_factory="ignored",
+    )
     num_batches_to_accumulate: int = option(
-        2, "Batches in flight, the one being trained on included", low=1, high=64
+        2, "Batches in flight, the one being trained on included", low=1, high=64, shareable=True
     )
-    max_policy_lag: int = option(1000, "Ignore samples this many SGD steps old", low=1)
-    distributed: bool = option(True, "Under torchrun or srun, make the tasks ranks of one run")
-
-
-@dataclass(frozen=True, kw_only=True)
-class BatchSettings:
-    """Batches"""
-
-    rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
-    batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
-    num_batches_per_epoch: int = option(2, "Minibatches per update", low=1, high=4096)
-    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000)
-    shuffle_minibatches: bool = option(False, "Shuffle the samples before each epoch")
-    recurrence: int = option(
-        -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
+    max_policy_lag: int = option(
+        1000, "Ignore samples this many SGD steps old", low=1, shareable=True
     )
-
-    @property
-    def samples(self) -> int:
-        """Frames per update."""
-        return self.batch_size * self.num_batches_per_epoch
-
-    @property
-    def trajectories(self) -> int:
-        return self.samples // self.rollout
-
-    @property
-    def sgd_steps(self) -> int:
-        return self.num_epochs * self.num_batches_per_epoch
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReturnSettings:
-    """Returns"""
-
-    gamma: float = option(0.99, "Discount", low=0, high=1)
-    gae_lambda: float = option(0.95, "Decay of generalised advantage estimation", low=0, high=1)
-    reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
-    reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
-    value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
-    with_vtrace: bool = option(False, "Correct returns for policy lag by V-trace, in place of GAE")
-    vtrace_rho: float = option(1.0, "V-trace's bound on the ratios that weight errors", above=0)
-    vtrace_c: float = option(1.0, "V-trace's bound on the ratios that pass errors back", low=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LossSettings:
-    """Loss"""
-
-    ppo_clip_ratio: float = option(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
-    ppo_clip_value: float = option(1.0, "Bound on a value's change in one update", above=0)
-    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0)
-    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0)
-    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0)
-    extra_loss: str | None = option(None, "Your own term: file.py:function or module:function")
-
-    def __post_init__(self) -> None:
-        _anchor(self, "extra_loss")
-
-
-@dataclass(frozen=True, kw_only=True)
-class OptimiserSettings:
-    """Optimiser"""
-
-    learning_rate: float = option(3e-4, "Adam's rate, or its first value", low=0, high=10)
-    lr_schedule: str = option(
-        "kl_adaptive_epoch",
-        "When the rate adapts to the KL divergence",
-        choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
+    distributed: bool = option(
+        True, "Under torchrun or srun, make the tasks ranks of one run", once=True
     )
-    lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
-    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
-    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
-    adam_beta1: float = option(0.9, "Decay of Adam's first moment", low=0, below=1)
-    adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
-    adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
-    max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
-    max_stddev: float = option(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings:
-    """Model"""
-
-    encoder_mlp_layers: tuple[int, ...] = option((256, 128, 64), "Widths", low=1, high=16384)
-    decoder_mlp_layers: tuple[int, ...] = option((), "Further widths", low=1, high=16384)
-    nonlinearity: str = option("elu", "Activation", choices=("elu", "relu", "tanh", "swish"))
-    actor_critic_share_weights: bool = option(True, "One network, unless the critic sees more")
-    critic_mlp_layers: tuple[int, ...] = option(
-        (), "Widths of an encoder of the critic's own (default: the actor's)", low=1, high=16384
-    )
-    custom_encoder: str | None = option(None, "Your own encoder: file.py:Class or module:Class")
-    use_rnn: bool = option(False, "Put a recurrent core between the encoder and the decoder")
-    rnn_type: str = option("gru", "Of the core", choices=("gru", "lstm"))
-    rnn_size: int = option(512, "Width of the core", low=1, high=16384)
-    rnn_num_layers: int = option(1, "Layers of the core", low=1, high=16)
-    adaptive_stddev: bool = option(False, "Let the actions' deviations depend on the observation")
-    normalize_input: bool = option(True, "Standardise observations by running statistics")
-    normalize_returns: bool = option(True, "Standardise returns by running statistics")
-    obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
-    obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
-    initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
-    continuous_tanh_scale: float = option(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
-    policy_initialization: str = option(
-        "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
-    )
-    policy_init_gain: float = option(1.0, "Gain of orthogonal and xavier_uniform", above=0)
-
-    def __post_init__(self) -> None:
-        _anchor(self, "custom_encoder")
-
-    def towers(self, privileged_size: int) -> int:
-        """1 if the actor and the critic share their weights, else 2."""
-        apart = privileged_size or self.critic_mlp_layers or not self.actor_critic_share_weights
-        return 2 if apart else 1
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the fused learner can run it. That keeps too little for swish's derivative."""
-        return not (self.use_rnn or self.custom_encoder or self.nonlinearity == "swish")
-
-    @property
-    def state_size(self) -> int:
-        """Of one tower's recurrent core."""
-        parts = self.rnn_num_layers * (2 if self.rnn_type == "lstm" else 1)
-        return self.rnn_size * parts if self.use_rnn else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,9 +118,15 @@ class SaveSettings:
         -1.0, "Seconds between checkpoints kept for ever (-1: none)"
     )
     save_best_every_sec: float = option(5.0, "Seconds between looks for a new best", above=0)
-    save_best_metric: str = option("reward", "What the best maximises", choices=("reward", "len"))
-    save_best_after: int = option(5_000_000, "Frames before the first best is saved", low=0)
-    load_checkpoint_kind: str = option("latest", "Which to load", choices=("latest", "best"))
+    save_best_metric: str = option(
+        "reward", "What the best maximises", choices=("reward", "len"), shareable=True
+    )
+    save_best_after: int = option(
+        5_000_000, "Frames before the first best is saved", low=0, shareable=True
+    )
+    load_checkpoint_kind: str = option(
+        "latest", "Which to load", choices=("latest", "best"), once=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,23 +135,44 @@ class ReportSettings:
 
     experiment_summaries_interval: float = option(3.0, "Seconds between summaries", above=0)
     flush_summaries_interval: float = option(30.0, "Seconds between writes of them", above=0)
-    stats_avg: int = option(100, "Episodes in the average reward", low=1, high=1_000_000)
-    eval_every_steps: int = option(
-        0, "Frames between evaluations of the deterministic policy (0: none)", low=0
+    stats_avg: int = option(
+        100, "Episodes in the average reward", low=1, high=1_000_000, shareable=True
     )
-    eval_agents: int = option(128, "Episodes in an evaluation", low=1, high=65536)
-    diagnostics: bool = option(True, "Plot each kept checkpoint in diagnostics/step_N")
+    eval_every_steps: int = option(
+        0,
+        "Frames between evaluations of the deterministic policy (0: none)",
+        low=0,
+        shareable=True,
+        in_sample_factory="refused",
+    )
+    eval_agents: int = option(
+        128,
+        "Episodes in an evaluation",
+        low=1,
+        high=65536,
+        shareable=True,
+        in_sample_factory="ignored",
+    )
+    diagnostics: bool = option(
+        True, "Plot each kept checkpoint in diagnostics/step_N", in_sample_factory="ignored"
+    )
     log_to_file: bool = option(True, "Append the log to sf_log.txt")
     heartbeat_reporting_interval: float = option(30.0, "Seconds of silence that are a hang", low=1)
-    max_restarts: int = option(3, "Restarts allowed since the last progress", low=0)
+    max_restarts: int = option(
+        3, "Restarts allowed since the last progress", low=0, in_sample_factory="ignored"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class PopulationSettings:
     """Populations"""
 
-    num_policies: int = option(1, "Policies that train side by side", low=1, high=64)
-    with_pbt: bool = option(False, "Let the worst policies copy the best, and mutate settings")
+    TRAITS: ClassVar[dict[str, Any]] = {"shareable": True, "needs": "with_pbt"}
+
+    num_policies: int = option(1, "Policies that train side by side", low=1, high=64, needs=None)
+    with_pbt: bool = option(
+        False, "Let the worst policies copy the best, and mutate settings", needs=None
+    )
     pbt_period_env_steps: int = option(5_000_000, "A policy's frames between its reviews", low=1)
     pbt_start_mutation: int = option(20_000_000, "A policy's frames before its first review", low=0)
     pbt_replace_fraction: float = option(
@@ -268,13 +195,17 @@ class PopulationSettings:
 class WandbSettings:
     """Weights & Biases"""
 
-    with_wandb: bool = option(False, "Mirror the summaries to wandb")
+    TRAITS: ClassVar[dict[str, Any]] = {"needs": "with_wandb"}
+
+    with_wandb: bool = option(False, "Mirror the summaries to wandb", needs=None)
     wandb_user: str | None = option(None, "User or team (default: the login's own)")
     wandb_project: str = option("sample_factory", "Project")
     wandb_group: str | None = option(None, "Group (default: the env's name)")
     wandb_job_type: str = option("SF", "Job type")
     wandb_tags: tuple[str, ...] = option((), "Tags")
-    wandb_dir: str | None = option(None, "Folder for wandb's own files (default: the run's)")
+    wandb_dir: str | None = option(
+        None, "Folder for wandb's own files (default: the run's)", in_sample_factory="ignored"
+    )
     wandb_unique_id: str | None = option(None, "The wandb run to go on with (default: this run's)")
 
 
@@ -282,12 +213,21 @@ class WandbSettings:
 class HubSettings:
     """Hugging Face Hub"""
 
-    hf_repository: str | None = option(None, "OWNER/NAME to upload to (default: $HF_REPO)")
-    hf_folder: str | None = option(None, "This run's folder in the repository (default: its top)")
-    hf_upload_every_sec: float = option(
-        120.0, "Least seconds between uploads (the Hub limits commits)", above=0
+    hf_repository: str | None = option(
+        None, "OWNER/NAME to upload to (default: $HF_REPO)", in_sample_factory="refused"
     )
-    load_from_hub: str | None = option(None, "OWNER/NAME[/FOLDER] of a run to go on with")
+    hf_folder: str | None = option(
+        None, "This run's folder in the repository (default: its top)", in_sample_factory="refused"
+    )
+    hf_upload_every_sec: float = option(
+        120.0,
+        "Least seconds between uploads (the Hub limits commits)",
+        above=0,
+        in_sample_factory="refused",
+    )
+    load_from_hub: str | None = option(
+        None, "OWNER/NAME[/FOLDER] of a run to go on with", once=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""Batched Brax envs over torch tensors, stepped by a fused kernel or by XLA."""
+"""Batches of agents over torch tensors. A source provides an env, and an engine steps it."""

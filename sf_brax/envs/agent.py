@@ -1,7 +1,7 @@
 """One agent's episodes as pure JAX functions around an env's own `step` and `reset`.
 
-Both engines run these. An agent's whole state is packed into 32-bit words, so that it can be
-stored, shared and restored without knowing what the words mean.
+The fused engine and XLA both run these. An agent's whole state is packed into 32-bit words, so that
+it can be stored, shared and restored without knowing what the words mean.
 """
 
 import math
@@ -11,23 +11,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs import observation
-from sf_brax.envs.brax_source import load_env, quiet
-from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.libraries import quiet
+from sf_brax.envs.loading import load_env
+from sf_brax.envs.shape import BLOW_UP, CLAMP, EnvShape
+from sf_brax.envs.spec import EnvSpec
 
-BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
-class State(NamedTuple):
+class AgentState(NamedTuple):
     key: jax.Array  # draws the next episode's start
     steps: jax.Array
     episode_return: jax.Array
     env: Any
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     words: jax.Array
     obs: jax.Array  # the next episode's first, if this one ended
     final_obs: jax.Array  # before any reset; zeros if the physics blew up
@@ -50,7 +50,7 @@ class Agent:
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
         with quiet():
             self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32))
-        obs_size, privileged = observation.sizes(self._template.env.obs, spec)
+        actor, critic = observation.described(self._template.env.obs, spec)
         fields = {
             jax.tree_util.keystr(path).lstrip(".") + (f"[{i}]" if leaf.shape else ""): leaf.dtype
             for path, leaf in jax.tree_util.tree_leaves_with_path(self._template)
@@ -59,9 +59,16 @@ class Agent:
         self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
         first = self._template.env
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
-        self.shape = EnvShape(obs_size, self.env.action_size, tuple(fields), metrics, privileged)
+        self.shape = EnvShape(
+            obs_size=sum(entry.size for entry in (*actor, *critic)),
+            action_size=self.env.action_size,
+            state_fields=tuple(fields),
+            metrics=metrics,
+            privileged_size=sum(entry.size for entry in critic),
+            observed=(*actor, *critic),
+        )
 
-    def _pack(self, state: State) -> jax.Array:
+    def _pack(self, state: AgentState) -> jax.Array:
         def words(x: jax.Array) -> jax.Array:
             if x.dtype in (jnp.float32, jnp.uint32):
                 return jax.lax.bitcast_convert_type(x, jnp.int32).ravel()
@@ -69,7 +76,7 @@ class Agent:
 
         return jnp.concatenate([words(leaf) for leaf in jax.tree.leaves(state)])
 
-    def _unpack(self, words: jax.Array) -> State:
+    def _unpack(self, words: jax.Array) -> AgentState:
         def value(part: jax.Array, like: Any) -> jax.Array:
             if like.dtype in (jnp.float32, jnp.uint32):
                 return jax.lax.bitcast_convert_type(part, like.dtype).reshape(like.shape)
@@ -80,13 +87,16 @@ class Agent:
         return jax.tree.unflatten(tree, map(value, parts, leaves))  # type: ignore[no-any-return]
 
     def _clamp(self, x: jax.Array) -> jax.Array:
-        return jnp.clip(x, -100, 100) if self.spec.clamp_rew_obs else x
+        return jnp.clip(x, -CLAMP, CLAMP) if self.spec.clamp_rew_obs else x
 
-    def _first_state(self, key: jax.Array) -> State:
+    def _observation(self, state: AgentState) -> jax.Array:
+        return observation.flat(state.env.obs, self.shape.observed)
+
+    def _first_state(self, key: jax.Array) -> AgentState:
         key, start = jax.random.split(key)
-        return State(key, jnp.int32(0), jnp.float32(0), self.env.reset(start))
+        return AgentState(key, jnp.int32(0), jnp.float32(0), self.env.reset(start))
 
-    def _next_state(self, state: State, action: jax.Array) -> tuple[State, jax.Array]:
+    def _next_state(self, state: AgentState, action: jax.Array) -> tuple[AgentState, jax.Array]:
         """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
 
@@ -103,14 +113,14 @@ class Agent:
     def begin(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The packed state and the observation at the start of a fresh episode."""
         state = self._start(key)
-        return self._pack(state), self._clamp(observation.flat(state.env.obs))
+        return self._pack(state), self._clamp(self._observation(state))
 
     def _transition(
         self, controls: jax.Array, words: jax.Array, action: jax.Array
-    ) -> tuple[Step, jax.Array, jax.Array]:
+    ) -> tuple[Transition, jax.Array, jax.Array]:
         """A step without the reset, whether the episode ended, and the key for the next one."""
         state, earned = self._advance(self._unpack(words), action)
-        obs, reward, metrics = observation.flat(state.env.obs), earned[0], earned[1:]
+        obs, reward, metrics = self._observation(state), earned[0], earned[1:]
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
         terminated = sane & (state.env.done != 0)
@@ -121,14 +131,14 @@ class Agent:
         outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])
         outcome = jnp.concatenate([outcome, jnp.where(sane, metrics, 0)])
         ended = terminated | truncated | ~sane | (controls[1] != 0)
-        return Step(self._pack(state), obs, obs, outcome), ended, state.key
+        return Transition(self._pack(state), obs, obs, outcome), ended, state.key
 
-    def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Step:
+    def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
         step, ended, key = self._transition(controls, words, action)
         words, obs = jax.lax.cond(ended, lambda: self.begin(key), lambda: (step.words, step.obs))
         return step._replace(words=words, obs=obs)
 
-    def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Step:
+    def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
         """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
         step, ended, keys = jax.vmap(self._transition, (None, 1, 1))(controls, words, actions)
 
@@ -143,4 +153,4 @@ class Agent:
 
         turns = -(-ended.sum() // group)
         words, obs = jax.lax.fori_loop(0, turns, renew, (step.words, step.obs))
-        return Step(words.T, obs.T, step.final_obs.T, step.outcome.T)
+        return Transition(words.T, obs.T, step.final_obs.T, step.outcome.T)

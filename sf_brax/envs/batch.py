@@ -31,6 +31,9 @@ class EnvBatch:
         """A call that steps every agent with `action`, and fills the other three."""
         raise NotImplementedError
 
+    def close(self) -> None:
+        """Give back what the envs hold outside this process."""
+
     def rows(self, count: int) -> Tensor:
         return torch.zeros(count, self.agents, device=self.device)
 

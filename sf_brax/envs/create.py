@@ -2,10 +2,11 @@
 
 import torch
 
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.fused import FusedEnvs
+from sf_brax.envs.engines.fused import FusedEnvs
 from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
+from sf_brax.envs.source import PythonSource
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.target import CUDA, host_cpu
@@ -17,11 +18,9 @@ def create_envs(
     """Raises `KernelMismatch` if there is a kernel and it fails its check."""
     if env.kernel:
         return FusedEnvs(env.shape, env.kernel, agents, episode_length, device, threads)
-    if env.spec.is_gymnasium:
-        from sf_brax.envs.gym.batch import GymnasiumEnvs
-
-        return GymnasiumEnvs(env.spec, agents, episode_length, device)
-    from sf_brax.envs.xla import open_xla
+    if isinstance(env.spec.source, PythonSource):
+        return env.spec.source.open(env.spec, agents, episode_length, device)
+    from sf_brax.envs.engines.xla import open_xla
 
     return open_xla(env.spec, agents, episode_length, device)
 

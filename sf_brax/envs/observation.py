@@ -1,44 +1,58 @@
-"""An env's observation, an array or a dictionary of arrays, as one flat array."""
+"""A JAX env's observation as one flat array.
 
-from collections.abc import Mapping
+It is one array, or a dictionary of groups. A group is one array, or a dictionary of entries.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from sf_brax.envs import groups
+from sf_brax.envs.shape import Observed
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
-PRIVILEGED = "privileged_state"
+
+def _groups(obs: Any) -> Mapping[str, Any]:
+    return obs if isinstance(obs, Mapping) else {groups.STATE: obs}
 
 
-def _parts(obs: Any) -> list[Any]:
-    """The actor's entries in the order of their names, and then the critic's."""
-    if not isinstance(obs, Mapping):
-        return [obs]
-    return [obs[name] for name in sorted(obs, key=lambda name: (name == PRIVILEGED, name))]
+def _entries(group: Any) -> Mapping[str, Any]:
+    return group if isinstance(group, Mapping) else {"": group}
 
 
-def flat(obs: Any) -> jax.Array:
-    parts = [jnp.ravel(part).astype(jnp.float32) for part in _parts(obs)]
+def flat(obs: Any, observed: tuple[Observed, ...]) -> jax.Array:
+    arrays = [_entries(_groups(obs)[entry.group])[entry.name] for entry in observed]
+    parts = [jnp.ravel(array).astype(jnp.float32) for array in arrays]
     return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 
-def sizes(obs: Any, env: object) -> tuple[int, int]:
-    """The flat size, and how much of it is the critic's alone. Shapes will do."""
-    named = obs if isinstance(obs, Mapping) else {"": obs}
-    for name, part in named.items():
-        shape = getattr(part, "shape", None)
-        if shape is None or len(shape) > 1 or not (name or shape):
+def _described(obs: Any, group: str, spec: EnvSpec) -> Iterator[Observed]:
+    """JAX keeps a dictionary in the order of its keys, and so are a group's entries."""
+    for name, part in sorted(_entries(_groups(obs)[group]).items()):
+        entry, shape = Observed(group, name, 0), getattr(part, "shape", None)
+        is_whole = not isinstance(obs, Mapping)
+        if shape is None or len(shape) > 1 or (is_whole and not shape):
             found = f"a {type(part).__name__}" if shape is None else f"of shape {shape}"
-            what = f"its entry {name!r}" if name else "it"
+            what = "it" if is_whole else f"its entry {str(entry)!r}"
             raise UsageError(
-                f"{env}: the observation must be one flat array, or a dictionary of them, but "
+                f"{spec}: the observation must be one flat array, or a dictionary of them, but "
                 f"{what} is {found}."
             )
-    total = sum(part.size for part in named.values())
-    privileged = named[PRIVILEGED].size if PRIVILEGED in named else 0
-    if total == privileged:
+        yield entry._replace(size=part.size)
+
+
+def described(obs: Any, spec: EnvSpec) -> tuple[list[Observed], list[Observed]]:
+    """The actor's entries, and those that the critic reads instead. Shapes will do."""
+    actor, critic = (
+        [entry for group in names for entry in _described(obs, group, spec)]
+        for names in groups.readers(spec, sorted(_groups(obs)))
+    )
+    if not sum(entry.size for entry in actor):
         raise UsageError(
-            f"{env}: the actor observes nothing. It sees every entry but {PRIVILEGED!r}."
+            f"{spec}: the actor observes nothing. It sees every entry but {groups.PRIVILEGED!r}, "
+            "or those that --actor_obs names."
         )
-    return total, privileged
+    return actor, critic

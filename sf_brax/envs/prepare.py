@@ -7,12 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sf_brax.config import playground
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs.brax_source import import_brax_envs
-from sf_brax.envs.own import files as own_files
-from sf_brax.envs.playground import source as playground_source
+from sf_brax.envs import watched_files
+from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.envs.source import JaxSource, PythonSource
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.kernel import cache
 from sf_brax.kernel.graph import Unsupported
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PreparedEnv:
-    """All that a process needs to make the env. Without a kernel, XLA or Gymnasium steps it."""
+    """All that a process needs to make the env. Without a kernel, XLA or Python steps it."""
 
     spec: EnvSpec
     shape: EnvShape
@@ -44,15 +43,15 @@ def _brax_sources() -> list[Path]:
 
 def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
     """`read` is the files of a user's env. By default, those that it read when last compiled."""
-    sources = [Path(__file__).with_name("fuse.py"), *_brax_sources()]
-    if playground.is_env(spec.name):
-        sources += playground_source.source_files(spec)
+    source = spec.source
+    assert isinstance(source, JaxSource)
+    sources = [Path(__file__).parent / "engines" / "fuse.py", *_brax_sources(), *source.files(spec)]
     packages = ("brax", "flax", "jax", "jaxlib", "jaxopt", "mujoco", "mujoco-mjx", "numpy")
     identity: object = spec
-    if spec.is_own:
-        read = own_files.recall(spec) if read is None else read
+    if source.reads_users_files:
+        read = watched_files.recall(spec) if read is None else read
         sources += [Path(name) for name in read if name.endswith(".py")]  # they may import ours
-        identity = spec, own_files.fingerprint(read)
+        identity = spec, watched_files.fingerprint(read)
     return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, packages)
 
 
@@ -61,7 +60,9 @@ def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
-    entry = None if engine == "xla" or spec.is_gymnasium else cache.find(kernel_key(spec, target))
+    if engine == "xla" or not isinstance(spec.source, JaxSource):
+        return None
+    entry = cache.find(kernel_key(spec, target))
     return _fused(spec, entry) if entry else None
 
 
@@ -82,7 +83,7 @@ def _build(
 ) -> PreparedEnv:
     """On the CPU, so that what is cached does not depend on the GPU of whoever came first."""
     import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
-    from sf_brax.envs import jax_device
+    from sf_brax.envs.engines import jax_device
 
     with jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu()):
         return _trace(spec, engine, target, on_shape)
@@ -92,7 +93,7 @@ def _trace(
     spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.fuse import build_entries
+    from sf_brax.envs.engines.fuse import build_entries
 
     agent = Agent(spec)
     on_shape(agent.shape)
@@ -122,14 +123,6 @@ def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:
         )
 
 
-def _gymnasium(spec: EnvSpec, engine: str) -> PreparedEnv:
-    from sf_brax.envs.gym.source import examined
-
-    if engine != "auto":
-        raise UsageError(f"Gymnasium steps {spec} itself, so the engine cannot be {engine!r}.")
-    return PreparedEnv(spec, examined(spec).shape, None)
-
-
 def prepare(
     spec: EnvSpec,
     engine: str,
@@ -137,21 +130,25 @@ def prepare(
     on_shape: Callable[[EnvShape], None] = lambda shape: None,
 ) -> PreparedEnv:
     """Compile if need be. `on_shape` hears the sizes before the slow part starts."""
-    if spec.is_gymnasium:
-        return _gymnasium(spec, engine)
+    source = spec.source
+    if isinstance(source, PythonSource):
+        if engine != "auto":
+            raise UsageError(f"Gymnasium steps {spec} itself, so the engine cannot be {engine!r}.")
+        return PreparedEnv(spec, source.shape(spec), None)
+    assert isinstance(source, JaxSource)
     if found := find_prepared(spec, engine, target):
         return found
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
-    if spec.is_own:
+    if source.reads_users_files:
         import_brax_envs()  # what that reads is not the env's
-        with own_files.watching(spec) as watch:
+        with watched_files.watching(spec) as watch:
             env = _build(spec, engine, target, on_shape)
         if env.kernel:
             _refuse_blow_ups(spec, env.kernel)
         key = None if watch.edited else kernel_key(spec, target, watch.files)
         if env.kernel and key:
-            own_files.remember(spec, watch.files)
+            watched_files.remember(spec, watch.files)
     else:
         key = kernel_key(spec, target)
         env = _build(spec, engine, target, on_shape)

@@ -1,10 +1,16 @@
-"""The sizes and row names that both engines share. Tensors are `[row, agent]`."""
+"""The sizes and row names that all engines share. Tensors are `[row, agent]`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import numpy.typing as npt
+
+Floats = npt.NDArray[np.floating[Any]]
+CLAMP = 100.0  # of rewards and observations, with `--clamp_rew_obs`
+BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 KEY_FIELDS = ("key[0]", "key[1]")
 
 
@@ -25,6 +31,30 @@ METRICS = slice(len(Outcome), None)
 
 
 @dataclass(frozen=True)
+class ActionMap:
+    """The env's action is `clip(shift + scale * action, low, high)`, row by row."""
+
+    scale: Floats
+    shift: Floats
+    low: Floats
+    high: Floats
+
+    def __call__(self, actions: Floats) -> Floats:
+        return np.asarray(np.clip(self.shift + self.scale * actions, self.low, self.high))
+
+
+class Observed(NamedTuple):
+    """One entry of a group of observations."""
+
+    group: str
+    name: str  # empty if the group is one array
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.group}/{self.name}" if self.name else self.group
+
+
+@dataclass(frozen=True)
 class EnvShape:
     obs_size: int
     action_size: int
@@ -34,13 +64,23 @@ class EnvShape:
     privileged_size: int = 0
     # If not empty, each row of an action is a whole number below its entry here, held as a float.
     choices: tuple[int, ...] = ()
+    observed: tuple[Observed, ...] = ()  # what the rows of an observation are, in their order
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
         """From its fields as JSON holds them. Other keys are left out."""
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
-        return cls(**tupled)
+        return cls(**tupled | {"observed": tuple(Observed(*x) for x in values["observed"])})
+
+    def groups(self) -> tuple[list[str], list[str]]:
+        """Those that the actor reads, and those that the critic reads instead, if any."""
+        sides: tuple[dict[str, None], ...] = ({}, {})
+        row = 0
+        for entry in self.observed:
+            sides[row >= self.actor_obs_size][entry.group] = None
+            row += entry.size
+        return list(sides[0]), list(sides[1])
 
     @property
     def actor_obs_size(self) -> int:

@@ -1,8 +1,6 @@
 """A batch of agents as a Gymnasium vector env over torch tensors."""
 
-import json
 import operator
-import os
 import secrets
 from typing import Any
 
@@ -12,18 +10,9 @@ import torch
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from sf_brax.config import env_names
-from sf_brax.config.env_spec import EnvSpec, check_env_name
-from sf_brax.config.presets import default_pipeline, preset_values
-from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.create import open_envs
-from sf_brax.envs.gym.batch import GymnasiumEnvs
 from sf_brax.envs.shape import ENDINGS, METRICS, EnvShape, Outcome
 from sf_brax.errors import UsageError
-from sf_brax.hardware.devices import use_gpu
-from sf_brax.hardware.limits import usable_cores
-from sf_brax.hardware.threads import Threads
 
 
 def _action_space(shape: EnvShape) -> gymnasium.Space[Any]:
@@ -90,69 +79,4 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         return obs, self._outcome[Outcome.REWARD].clone(), terminated | diverged, truncated, info
 
     def close_extras(self, **options: Any) -> None:
-        if isinstance(self._envs, GymnasiumEnvs):
-            self._envs.close()
-
-
-def _checked(argument: str, setting: str, value: Any) -> Any:
-    try:
-        return OPTIONS[setting].parse(value)
-    except UsageError as error:
-        raise UsageError(str(error).replace(f"--{setting}", argument)) from None
-
-
-def _device(device: str | torch.device) -> torch.device:
-    kind, _, index = str(device).partition(":")
-    number = int(index) if index.isdigit() else 0
-    wanted = _checked("device", "device", kind.replace("cuda", "gpu"))
-    on_gpu = use_gpu(wanted, (number,), named_by="device")
-    return torch.device("cuda", number) if on_gpu else torch.device("cpu")
-
-
-def make_env(
-    name: str,
-    num_envs: int,
-    pipeline: str | None = None,
-    engine: str = "auto",
-    device: str | torch.device = "auto",
-    *,
-    episode_length: int | None = None,
-    action_repeat: int | None = None,
-    domain_randomization: bool | None = None,
-    **env_kwargs: Any,
-) -> BraxVectorEnv:
-    """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
-
-    An episode that ends is reset in the same step, and its last observation is that env's row of
-    `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training,
-    except that Playground's models are randomised only with `domain_randomization=True`. Bad
-    arguments raise a `ValueError`.
-    """
-    is_foreign = env_names.is_own(name) or env_names.is_gymnasium(name)
-    if domain_randomization is not None and is_foreign:  # the argument is then the env's own
-        env_kwargs["domain_randomization"], domain_randomization = domain_randomization, None
-    randomised = _checked(
-        "domain_randomization", "domain_randomization", domain_randomization or False
-    )
-    try:
-        kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
-    except AttributeError:
-        raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
-    check_env_name(name)
-    pipeline = pipeline or default_pipeline(name)
-    preset = preset_values("tuned", name, pipeline)
-    length, repeat = (
-        _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
-        for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
-    )
-    folder = os.getcwd() if env_names.names_code(name) else ""
-    source = env_names.anchored(name), pipeline, repeat, kwargs_json
-    envs = open_envs(
-        EnvSpec(*source, domain_randomization=randomised, folder=folder),
-        _checked("engine", "env_engine", engine),
-        _checked("num_envs", "env_agents", num_envs),
-        length,
-        _device(device),
-        Threads(usable_cores(), steady=False),
-    )
-    return BraxVectorEnv(envs)
+        self._envs.close()

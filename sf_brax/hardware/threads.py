@@ -5,7 +5,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-Job = Callable[[int, int], None]  # called with the thread's number and the task's
+Work = Callable[[int, int], object]  # called with the thread's number and the task's
 
 
 class Threads:
@@ -13,12 +13,15 @@ class Threads:
 
     Otherwise a thread that is done takes over the others' last tasks, which absorbs other
     processes' use of the same cores. The calling thread is thread 0. All call `setup` first.
+
+    Whoever owns them may set `on_task_done`, to hear that long work is moving on.
     """
 
     def __init__(
         self, count: int = 1, steady: bool = True, setup: Callable[[], None] = lambda: None
     ) -> None:
         self.count, self.steady = count, True
+        self.on_task_done: Callable[[], None] = lambda: None
         self._inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = []
         self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         for number in range(1, count):
@@ -28,7 +31,7 @@ class Threads:
         self.run(lambda thread, task: setup(), count)
         self.steady = steady
 
-    def run(self, job: Job, tasks: int) -> None:
+    def run(self, job: Work, tasks: int) -> None:
         """Call `job` for every task in `range(tasks)`, and wait for all of them."""
         used = max(min(self.count, tasks), 1)
         shares = [collections.deque(range(thread, tasks, used)) for thread in range(used)]
@@ -38,6 +41,7 @@ class Threads:
             for take in (shares[thread].popleft, *(share.pop for share in others)):
                 while (task := _next(take)) is not None:
                     job(thread, task)
+                    self.on_task_done()
 
         for inbox in self._inboxes[: used - 1]:
             inbox.put(work)

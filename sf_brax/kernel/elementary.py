@@ -15,6 +15,9 @@ from sf_brax.kernel.graph import Node
 
 _LN2_HIGH = 0.693359375  # few bits, so that its product with an exponent is exact
 _PI_PARTS = (3.140625, 0.0009675025939941406, 1.5099579909783765e-07)
+_ROUNDER = 1.5 * 2**23 + 127  # a sum with this is whole, and its low bits are a float's exponent
+# (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2, lowest power first: a minimax fit.
+_QUICK_EXP_TAIL = (0.49999177, 0.16666481, 0.041895395, 0.0083724895)
 
 
 @functools.cache
@@ -99,6 +102,15 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
     r = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
     scale = (n.call("to_int") + 127).call("shl", 23).call("as_float")
     return scale, r + r * r * _poly(r, _exp_tail, -0.35, 0.35, 4)
+
+
+def quick_exp_parts(x: Node) -> tuple[Node, Node]:
+    """As `_exp_parts`, to 4e-7 near zero, in a few steps that wait little for each other."""
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    scale = rounded.call("as_int").call("shl", 23).call("as_float")
+    r = x + (rounded - _ROUNDER) * -math.log(2)
+    square, (c0, c1, c2, c3) = r * r, _QUICK_EXP_TAIL
+    return scale, r + square * ((c0 + r * c1) + square * (c2 + r * c3))
 
 
 def exp(x: Node) -> Node:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 Step = Callable[[], object]
-_ARGUMENTS = 12  # a matrix product has the most; a function ignores those past its own
+_ARGUMENTS = 13  # a matrix product has the most; a function ignores those past its own
 _WORDS = range(1 + _ARGUMENTS)
 # A call is its words in turn 0, then what each gains per turn.
 _LOADS = "\n".join(
@@ -97,7 +97,7 @@ def _words(call: NativeCall) -> list[int]:
     return [call.address, *call.arguments, *[0] * (_ARGUMENTS - len(call.arguments))]
 
 
-class Series:
+class Turns:
     """The same calls, turn after turn, with arguments that move on by a fixed amount.
 
     So a long pass is bound as cheaply as a short one, given its first two turns.
@@ -132,7 +132,7 @@ def chain(steps: Sequence[Step]) -> Step:
     """One call that makes these in order. It is native if they all are."""
     calls = [step for step in steps if isinstance(step, NativeCall)]
     if calls and len(calls) == len(steps):
-        return Series(calls, calls).turns(0, 1)
+        return Turns(calls, calls).turns(0, 1)
 
     def run() -> None:
         for step in steps:

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sf_brax.config import env_names
+from sf_brax.envs import names as env_names
 from sf_brax.errors import UsageError
 from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
 from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot

@@ -10,12 +10,12 @@ from typing import Any
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
-from sf_brax.config.presets import default_pipeline, preset_values
-from sf_brax.config.resolve import Saved
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
+from sf_brax.envs.registry import default_pipeline, preset_values
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.formats import CONFIG_VERSION, VERSION_KEY, WORLD_MODEL_KEY
+from sf_brax.runs.resolve import SavedConfig
 
 NAME = "config.json"
 _RECORDS = (VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
@@ -89,7 +89,7 @@ def read_object(path: Path) -> dict[str, Any] | None:
     return stored
 
 
-def read(folder: Path) -> Saved | None:
+def read(folder: Path) -> SavedConfig | None:
     try:
         stored = read_object(path_in(folder))
         if not stored or WORLD_MODEL_KEY not in stored:
@@ -103,7 +103,7 @@ def read(folder: Path) -> Saved | None:
     raise UsageError(f"{folder} holds a world model, not a policy. Choose another --experiment.")
 
 
-def _interpret(stored: dict[str, Any]) -> Saved:
+def _interpret(stored: dict[str, Any]) -> SavedConfig:
     version = stored.get(VERSION_KEY)
     if version is not None and not isinstance(version, int | float):
         raise ValueError(f"{VERSION_KEY} must be a number, not {version!r}")
@@ -135,7 +135,7 @@ def _interpret(stored: dict[str, Any]) -> Saved:
         values
     ):
         typed |= _BATCH_SHAPE  # edited by hand, and no longer a size that was derived
-    return Saved(values, typed)
+    return SavedConfig(values, typed)
 
 
 def _env_settings(theirs: dict[str, Any]) -> dict[str, Any]:

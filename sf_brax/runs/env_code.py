@@ -7,8 +7,8 @@ import logging
 import os
 from pathlib import Path
 
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs.own import files as own_files
+from sf_brax.envs import watched_files
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.files import write_atomically
 from sf_brax.runs import env_record
 from sf_brax.runs.env_record import FOLDER, INDEX, Record
@@ -26,7 +26,7 @@ def _place_now(name: str, record: Record, entry: str) -> str:
 
 def warn_of_changes(run: Path, spec: EnvSpec) -> None:
     """Against the files that the run was last trained on. It imports none of them."""
-    if not (entry := own_files.entry_file(spec)):
+    if not (entry := watched_files.entry_file(spec)):
         return
     try:
         records = env_record.read(run)
@@ -35,7 +35,7 @@ def warn_of_changes(run: Path, spec: EnvSpec) -> None:
         return
     for last in records[-1:]:
         places = {name: _place_now(name, last, entry) for name in last.files}
-        now = dict(own_files.fingerprint(places.values()))
+        now = dict(watched_files.fingerprint(places.values()))
         changed = [place for name, place in places.items() if now[place] != last.files[name]]
         if changed:
             more = f", and {len(changed) - _NAMED} more" if len(changed) > _NAMED else ""
@@ -62,9 +62,9 @@ def _copy(record: Record, folder: Path) -> None:
 
 def keep(run: Path, spec: EnvSpec, frames: int) -> None:
     """Once the env has been loaded. A failure costs only a warning."""
-    if not (entry := own_files.entry_file(spec)):
+    if not (entry := watched_files.entry_file(spec)):
         return
-    digests = own_files.fingerprint(sorted({entry, *own_files.last_read(spec)}))
+    digests = watched_files.fingerprint(sorted({entry, *watched_files.last_read(spec)}))
     record = Record(frames, entry, {name: digest for name, digest in digests if digest})
     try:
         records = env_record.read(run)

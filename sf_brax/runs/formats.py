@@ -9,7 +9,7 @@ import numpy.typing as npt
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 VERSION_KEY = f"{OWN_KEY}_version"  # of a `config.json`
 CHECKPOINT_VERSION = 1
-CONFIG_VERSION = 3
+CONFIG_VERSION = 4
 ENV_SIZES = ("obs_size", "action_size", "privileged_size", "choices")  # a checkpoint records them
 WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of its `config.json`
 
@@ -38,7 +38,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Progress:
+class UpdateReport:
     time: float  # `time.monotonic()` at the end of an update
     env_steps: int  # frames that have been trained on for all their epochs
     samples: int  # frames collected

@@ -3,11 +3,21 @@
 import json
 from pathlib import Path
 
-from sf_brax.algo.evolution import GENES, Genes
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.config_file import read_object
+
+Genes = dict[str, float]  # settings, by flag name
+GENES = (
+    "learning_rate",
+    "exploration_loss_coeff",
+    "value_loss_coeff",
+    "max_grad_norm",
+    "ppo_clip_ratio",
+    "ppo_clip_value",
+    "gamma",
+)
 
 
 def _path(run: Path, policy: int) -> Path:

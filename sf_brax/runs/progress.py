@@ -5,7 +5,7 @@ import dataclasses
 import math
 import time
 
-from sf_brax.runs.formats import Progress
+from sf_brax.runs.formats import UpdateReport
 
 WINDOWS = (10, 60, 300)
 
@@ -14,9 +14,9 @@ class ProgressMeter:
     """Rates are measured between the ends of updates, so they do not jitter with the batch size."""
 
     def __init__(self, env_steps: int) -> None:
-        self.last = Progress(math.nan, env_steps, env_steps, (-1.0, -1.0, -1.0), None)
-        self._history: collections.deque[Progress] = collections.deque()
-        self._origin: Progress | None = None  # where the current generation's clock starts
+        self.last = UpdateReport(math.nan, env_steps, env_steps, (-1.0, -1.0, -1.0), None)
+        self._history: collections.deque[UpdateReport] = collections.deque()
+        self._origin: UpdateReport | None = None  # where the current generation's clock starts
         self._began: float | None = None
         self._ended = False
         self._earlier_frames, self._earlier_seconds, self._seconds_before = 0, 0.0, 0.0
@@ -24,11 +24,11 @@ class ProgressMeter:
     def begin(self) -> None:
         """All workers are ready."""
         self._began = time.monotonic()
-        self._origin = Progress(
+        self._origin = UpdateReport(
             self._began, self.last.env_steps, self.last.samples, self.last.lag, None
         )
 
-    def update(self, progress: Progress) -> None:
+    def update(self, progress: UpdateReport) -> None:
         if progress.env_steps > self.last.env_steps:
             if len(self._history) == 1:  # the first update warms caches and captures graphs
                 self._origin = self._history[0]

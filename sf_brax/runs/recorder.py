@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sf_brax.config.settings import Config
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file, env_code, progress_lines
 from sf_brax.runs.checkpoint_files import Found
@@ -62,7 +63,7 @@ class Recorder:
             config_file.write(path, claim.document)
             claim.directory.go_live()
             frames = min(meter.last.env_steps for meter in self._meters)
-            env_code.keep(path, self._config.env.spec, frames)
+            env_code.keep(path, EnvSpec.of(self._config.env), frames)
             for policy in self.policies:
                 policy.open()
         except OSError as error:

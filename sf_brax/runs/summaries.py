@@ -1,40 +1,31 @@
 """TensorBoard event files whose steps never run backwards, across restarts and resumes."""
 
-import contextlib
 import io
 import logging
 import os
 import socket
-import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from sf_brax.runs import wire
+from sf_brax.runs.event_records import STEP, RecordFile
 from sf_brax.runs.folders import RunFolder, make_inside
 
 log = logging.getLogger(__name__)
-_HEADER, _FOOTER = 12, 4  # a record's length and its checksum; the data's checksum
 _MAX_UNWRITTEN_BYTES = 16 << 20
 
 
 def last_step(path: Path) -> int:
-    """The step of a file's last whole record that has one, or -1."""
-    data, offset, records = path.read_bytes(), 0, []
-    while offset + _HEADER <= len(data):
-        end = offset + _HEADER + struct.unpack_from("<Q", data, offset)[0]
-        if end + _FOOTER > len(data):
-            break
-        records.append((offset + _HEADER, end))
-        offset = end + _FOOTER
-    for start, end in reversed(records):
-        with contextlib.suppress(DecodeError):
-            if step := Event.FromString(data[start:end]).step:
-                return int(step)
-    return -1
+    """The step of a file's last sound record that has one, or -1."""
+    last = -1
+    for data, records in RecordFile(path).blocks():
+        (steps,) = wire.fields(data, records, STEP)
+        last = int(wire.varints(data, steps.start[-1:])[0][0]) if len(steps) else last
+    return last
 
 
 class SummaryWriter:

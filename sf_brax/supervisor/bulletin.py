@@ -20,7 +20,7 @@ from torch.distributed import PrefixStore, Store, TCPStore
 
 from sf_brax.config.rank import Rank
 from sf_brax.errors import UsageError
-from sf_brax.supervisor.signals import deaf_children
+from sf_brax.processes.signals import deaf_children
 
 log = logging.getLogger(__name__)
 JOIN_SECONDS = 300.0

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sf_brax.supervisor.child import Child
 from sf_brax.supervisor.watchdog import Hang, StallWatch, Watchdog
+from sf_brax.supervisor.worker_process import WorkerProcess
 from sf_brax.workers.heartbeat import Board, Order
 from sf_brax.workers.messages import Cause, Failure, Message
 from sf_brax.workers.placement import Seat
@@ -20,14 +20,14 @@ class Generation:
     def __init__(self, seats: Sequence[Seat], interval: float) -> None:
         patience = max(interval - 0.5, 0.8 * interval)  # so that a hang is reported within it
         self.board = Board([name for seat in seats for name in seat.components])
-        self.children: list[Child] = []
+        self.children: list[WorkerProcess] = []
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._watchdogs = {seat: Watchdog(patience) for seat in seats}
         self._stall = StallWatch(patience)
         self._checked = time.monotonic()
 
     def spawn(self, seat: Seat, work: Callable[..., None], *args: Any) -> None:
-        self.children.append(Child(seat, self.board, self._inbox, work, args))
+        self.children.append(WorkerProcess(seat, self.board, self._inbox.put, work, args))
 
     def _received(self, wait: float = 0) -> Iterator[Message]:
         with contextlib.suppress(queue.Empty):
@@ -84,6 +84,6 @@ class Generation:
         return list(self._received())
 
 
-def _hang_failure(hang: Hang, child: Child) -> Failure:
+def _hang_failure(hang: Hang, child: WorkerProcess) -> Failure:
     heading = f"No heartbeat for components: {', '.join(hang.components)} ({hang.reason})."
     return Failure(Cause.CRASH, f"{heading} The stack of process {child.pid}:\n{child.stack()}")

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from sf_brax.config.rank import Rank, find_rank
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.errors import UsageError
+from sf_brax.processes.signals import StopRequest
 from sf_brax.supervisor.ending import Ending, ExitCode
-from sf_brax.supervisor.signals import StopRequest
 from sf_brax.workers.job import Start, Team
 from sf_brax.workers.messages import Cause, Failure
 

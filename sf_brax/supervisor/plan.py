@@ -8,22 +8,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from sf_brax.algo.evolution import Genes, genes_of, mutated
-from sf_brax.algo.tower import Shapes
+from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
-from sf_brax.config.resolve import Saved, resolve, run_location
-from sf_brax.config.settings import Config, ModelSettings
-from sf_brax.config.validate import validate
+from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
 from sf_brax.hardware.limits import usable_cores, usable_memory
+from sf_brax.nn.layers.layer import Shapes
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
+from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
+from sf_brax.runs.resolve import SavedConfig, resolve, run_location
+from sf_brax.runs.validate import validate
 from sf_brax.supervisor import gpu_sharing
+from sf_brax.supervisor.evolution import genes_of, mutated
 from sf_brax.supervisor.vetting import model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
@@ -111,7 +113,7 @@ def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
     raise UsageError(f"--init_from={name}: there is no checkpoint in {places[0]} or {places[1]}.")
 
 
-def _genes(config: Config, policy: int, saved: Saved | None) -> Genes:
+def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
     """A policy's own settings go on, except those that this command has changed."""
     initial = genes_of(config)
     if stored := saved and policy_files.read(config.folder, policy):
@@ -142,7 +144,9 @@ def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str
     )
 
 
-def _policies(typed: Mapping[str, Any], saved: Saved | None) -> tuple[Config, list[PolicyPlan]]:
+def _policies(
+    typed: Mapping[str, Any], saved: SavedConfig | None
+) -> tuple[Config, list[PolicyPlan]]:
     config = resolve(typed, saved)
     folder, numbers = config.folder, range(config.population.num_policies)
     resuming, kind = config.run.restart_behavior == "resume", config.save.load_checkpoint_kind

@@ -5,9 +5,10 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from sf_brax.algo.evolution import Genes, genes_of, mutated, parent_of
 from sf_brax.config.settings import Config
 from sf_brax.runs import policy_files
+from sf_brax.runs.policy_files import Genes
+from sf_brax.supervisor.evolution import genes_of, mutated, parent_of
 from sf_brax.supervisor.trainee import Trainee
 
 log = logging.getLogger(__name__)

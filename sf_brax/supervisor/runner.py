@@ -4,7 +4,9 @@ import logging
 import time
 
 from sf_brax.envs.prepare import PreparedEnv, fall_back
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
+from sf_brax.processes.signals import StopRequest
 from sf_brax.runs.profile import Profile
 from sf_brax.runs.recorder import Recorder
 from sf_brax.supervisor.compiling import prepared_env
@@ -12,7 +14,6 @@ from sf_brax.supervisor.ending import Ending, ExitCode
 from sf_brax.supervisor.peers import Peers
 from sf_brax.supervisor.plan import Plan
 from sf_brax.supervisor.population import Population
-from sf_brax.supervisor.signals import StopRequest
 from sf_brax.supervisor.trainee import Trainee
 from sf_brax.workers.job import Job
 from sf_brax.workers.messages import Cause, Failure
@@ -138,7 +139,7 @@ class Runner:
     def _recover(self, trainee: Trainee, failure: Failure) -> None:
         """Prepare for the next generation of workers, or end the run."""
         if failure.cause is Cause.KERNEL:
-            fall_back(self._config.env.spec, self._engine, failure.text)
+            fall_back(EnvSpec.of(self._config.env), self._engine, failure.text)
             self._engine, self._env = "xla", None
             for other in self._trainees:  # their kernel is the same
                 other.kill()

@@ -9,7 +9,8 @@ import psutil
 from signal_slot.queue_utils import get_mp_queue
 
 from sf_brax.config.settings import Config
-from sf_brax.runs.formats import Progress, Snapshot
+from sf_brax.processes.shared_file import SharedFile
+from sf_brax.runs.formats import Snapshot, UpdateReport
 from sf_brax.runs.policy_record import PolicyRecord
 from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.plan import PolicyPlan
@@ -26,7 +27,6 @@ from sf_brax.workers.messages import (
     Started,
     Stopped,
 )
-from sf_brax.workers.shared_file import SharedFile
 
 log = logging.getLogger(__name__)
 _QUEUE_BYTES = 1 << 20  # thousands of signals, and the slots bound how many are in flight
@@ -78,7 +78,7 @@ class Trainee:
 
     def retune(self, config: Config, donor: bytes | None) -> None:
         self.config = config
-        self._generation.children[0].tell(Retune(config, donor))
+        self._generation.children[0].send(Retune(config, donor))
 
     def order_stop(self) -> None:
         self._generation.board.give(Order.STOP)
@@ -93,7 +93,7 @@ class Trainee:
     def kill(self) -> None:
         if self._workers:
             (generation, memory), self._workers = self._workers, None
-            self._handle(m for m in generation.kill() if isinstance(m, Progress | Snapshot))
+            self._handle(m for m in generation.kill() if isinstance(m, UpdateReport | Snapshot))
             memory.close()
 
     def _handle(self, messages: Iterable[Message]) -> Failure | None:
@@ -104,7 +104,7 @@ class Trainee:
                 case Started(component):
                     log.info("Heartbeat connected on %s", component)
                     self._starting.remove(component)
-                case Progress():
+                case UpdateReport():
                     self.record.progress.update(message)
                 case Scalars(values):
                     self.record.scalars(values)

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.tower import Shapes
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
+from sf_brax.nn.layers.layer import Shapes
+from sf_brax.nn.layout import Layout
 from sf_brax.supervisor.generation import Generation
 from sf_brax.workers import entry
 from sf_brax.workers.messages import Failure, Vetted

@@ -2,34 +2,13 @@
 
 import collections
 import dataclasses
+from typing import Any
 
-from sf_brax.algo.learner import Counter, Learner
-from sf_brax.algo.trajectories import Trajectories
+from sf_brax.algorithms.protocol import Algorithm
+from sf_brax.algorithms.trajectories import Trajectories
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.heartbeat import Order
 from sf_brax.workers.slots import Slot, settle
-
-
-class Intake:
-    """What the batcher has taken in: a count, and each sampler's state after its last rollout."""
-
-    def __init__(self, host: Host) -> None:
-        workers = host.job.config.placement.num_workers
-        self.samples = host.resumed["env_steps"] if host.resumed else 0
-        self.samplers = [host.saved_sampler(worker) for worker in range(workers)]
-        self._fields = list(host.job.env.shape.state_fields)
-
-    def note(self, worker: int, slot: Slot) -> None:
-        tensors = {
-            "state": slot.env_state,
-            "obs": slot.trajectories.obs[-1],
-            "rollouts": slot.rollouts,
-        }
-        if slot.trajectories.states.numel():
-            tensors["memory"] = slot.trajectories.states[-1]
-        self.samplers[worker] = {"fields": self._fields} | {
-            k: x.clone() for k, x in tensors.items()
-        }
 
 
 class Batcher(Component):
@@ -39,14 +18,16 @@ class Batcher(Component):
     update. Otherwise slots wait for the update's weights.
     """
 
-    def __init__(self, host: Host, learner: Learner, intake: Intake) -> None:
+    def __init__(self, host: Host, algorithm: Algorithm) -> None:
         super().__init__(host, host.job.roster.batcher, f"Batcher {host.job.policy}")
-        self._learner, self._intake = learner, intake
+        self._algorithm, self._intake = algorithm, algorithm.batch.intake
+        placement = self.config.placement
+        self._intake.frames = host.resumed["env_steps"] if host.resumed else 0
+        self._intake.samplers = [host.saved_sampler(k) for k in range(placement.num_workers)]
         self._handle, self._began = host.arena.create(), False
         self._filled: collections.deque[tuple[int, int]] = collections.deque()
         self._copied: list[tuple[int, int]] = []
         self._read = self._written = 0  # trajectories: of the oldest filled slot, and of the batch
-        placement = self.config.placement
         self._overlap = placement.async_rl and placement.num_batches_to_accumulate > 1
 
     def on_tick(self) -> None:
@@ -60,7 +41,7 @@ class Batcher(Component):
 
     def on_slot_filled(self, worker: int, index: int) -> None:
         collected = self.config.env.env_agents * self.config.batch.rollout
-        self._intake.samples += collected * self._learner.ranks.count  # the ranks keep in step
+        self._intake.frames += collected * self.host.job.ranks  # the ranks keep in step
         self._filled.append((worker, index))
         self._assemble()
 
@@ -80,29 +61,37 @@ class Batcher(Component):
                 count = min(agents - self._read, size - self._written)
                 for field in dataclasses.fields(Trajectories):
                     source = getattr(slot.trajectories, field.name).narrow(-1, self._read, count)
-                    target = getattr(self._learner.batch, field.name)
+                    target = getattr(self._algorithm.batch, field.name)
                     target.narrow(-1, self._written, count).copy_(source)
                 self._read, self._written = (self._read + count) % agents, self._written + count
                 if self._read == 0:
-                    self._intake.note(worker, slot)
+                    self._intake.samplers[worker] = self._sampler_state(slot)
                     self._copied.append(self._filled.popleft())
         if self._overlap or (self.config.placement.async_rl and self._written < size):
             self._free_copied()
         if self._written == size:
             self.emit("batch_ready")
 
+    def _sampler_state(self, slot: Slot) -> dict[str, Any]:
+        """After the rollout in this slot."""
+        tensors = {
+            "state": slot.env_state,
+            "obs": slot.trajectories.obs[-1],
+            "rollouts": slot.rollouts,
+        }
+        if slot.trajectories.states.numel():
+            tensors["memory"] = slot.trajectories.states[-1]
+        fields = list(self.host.job.env.shape.state_fields)
+        return {"fields": fields} | {name: x.clone() for name, x in tensors.items()}
+
     def _free_copied(self) -> None:
         if not self._copied:
             return
-        model = self._learner.model
         with self.working("releasing_batches"):
-            transform = model.input_transform()
             for worker, index in self._copied:
                 slot = self.host.arena.slots[worker][index]
-                slot.params.copy_(model.params)
-                slot.transform.copy_(transform)
-                slot.trajectories.versions.copy_(self._learner.counters[Counter.SGD_STEPS])
-            settle(model.params.device)
+                self._algorithm.publish(slot.params, slot.transform, slot.trajectories.versions)
+            settle(self.host.device())
         for worker, index in self._copied:
             self.emit(f"slot_free/{worker}", index)
         self._copied = []

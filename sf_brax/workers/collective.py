@@ -13,8 +13,8 @@ import psutil
 import torch
 from torch import Tensor, distributed
 
-from sf_brax.algo.ranks import Ranks
 from sf_brax.errors import RankLost, UsageError
+from sf_brax.nn.ranks import Ranks
 from sf_brax.workers.job import Team
 
 _TIMEOUT = timedelta(days=1)  # the supervisors notice a lost rank, and end this process

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from signal_slot.signal_slot import EventLoop, EventLoopObject
 
-from sf_brax.algo.checkpoint import Checkpoint
 from sf_brax.hardware.threads import Threads
+from sf_brax.runs.checkpoint_bytes import Checkpoint
 from sf_brax.runs.formats import OWN_KEY
 from sf_brax.runs.profile import Profile
 from sf_brax.workers.channel import Channel
@@ -71,6 +71,7 @@ class Component(EventLoopObject):  # type: ignore[misc]
         if self._idle_since is not None:
             self.profile.add(self.waiting_label, time.perf_counter() - self._idle_since)
         phase = Phase.COMPILING if compiling else Phase.WORKING
+        self.host.threads.on_task_done = self.heartbeat.beat
         with self.heartbeat.during(phase), self.profile.time(label):
             yield
         self._idle_since = time.perf_counter()

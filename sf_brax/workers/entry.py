@@ -2,11 +2,9 @@
 
 import ctypes
 import errno
-import faulthandler
 import logging
 import os
 import pickle
-import signal
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -14,24 +12,24 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
-from sf_brax.algo.layout import Layout
-from sf_brax.config.env_spec import EnvSpec
+from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
 from sf_brax.hardware.cuda import out_of_memory, unavailable
 from sf_brax.kernel.target import Target
+from sf_brax.nn.layout import Layout
+from sf_brax.processes.shared_file import SharedFile
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Phase, busiest
 from sf_brax.workers.job import Job
 from sf_brax.workers.messages import Cause, Failure, Vetted
 from sf_brax.workers.placement import Seat
-from sf_brax.workers.shared_file import SharedFile
 
 COMPILER, VETTER = "Compiler", "Vetter"
-DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
-_PR_SET_PDEATHSIG, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CAUSES = {
     UsageError: Cause.USAGE,
     NumbersError: Cause.NUMBERS,
@@ -54,10 +52,8 @@ def compile_env(
 
 def vet_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
     board.heartbeat(VETTER).enter(Phase.COMPILING)
-    from sf_brax.algo.trial import try_own_code
-
-    try_own_code(config, layout := Layout.of(config.model, shape))
-    channel.send(Vetted(layout.shapes()))
+    chosen(ALGORITHMS, config.loss.algo).try_own_code(config, shape)
+    channel.send(Vetted(Layout.of(config.model, shape).shapes()))
 
 
 def _keep_freed_memory() -> None:
@@ -123,20 +119,13 @@ def _explain(error: BaseException, who: str) -> Failure:
 
 
 def main(
-    supervisor: int,
     connection: Connection,
-    stack_file: SharedFile,
     board: Board,
     seat: Seat,
     work: Callable[..., None],
     args: Arguments,
 ) -> NoReturn:
-    """Calls `work(channel, board, *args)`, and dies with the supervisor, however that ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != supervisor:
-        os._exit(1)
-    faulthandler.enable(stack_file.descriptor, all_threads=False)
-    faulthandler.register(DUMP_STACK, stack_file.descriptor)
+    """Calls `work(channel, board, *args)`, and reports how that fails."""
     channel = Channel(connection)
     logger = logging.getLogger("sf_brax")
     logger.handlers, logger.propagate = [channel.log_handler()], False

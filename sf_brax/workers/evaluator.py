@@ -5,9 +5,9 @@ import statistics
 import time
 from collections.abc import Callable
 
-from sf_brax.algo.model import Model
-from sf_brax.algo.player import Player
 from sf_brax.envs.create import create_envs
+from sf_brax.nn.model import Model
+from sf_brax.policy.player import Player
 from sf_brax.workers.component import Host
 
 log = logging.getLogger(__name__)

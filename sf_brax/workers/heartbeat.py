@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from sf_brax.workers.shared_file import SharedFile
+from sf_brax.processes.shared_file import SharedFile
 
 
 class Phase(IntEnum):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from sf_brax.algo.actor import Actor
+from sf_brax.nn.actor import Actor
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.gpu_stats import allocator_scalars
 from sf_brax.workers.messages import Scalars
@@ -45,12 +45,12 @@ class InferenceWorker(Component):
         ]
         with self.working("step_policy"):
             if len(views) == 1:
-                self._actor.act(*views[0], self.heartbeat.beat)
+                self._actor.act(*views[0])
             else:
                 columns = list(zip(*views, strict=True))
                 obs, *results = (torch.cat(column, -1) for column in columns)
                 actions, log_probs, head, state = results
-                self._actor.act(obs, actions, log_probs, head, state, self.heartbeat.beat)
+                self._actor.act(obs, actions, log_probs, head, state)
                 for column, result in zip(columns[1:], results, strict=True):
                     for view, part in zip(column, result.chunk(len(views), -1), strict=True):
                         view.copy_(part)

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.trajectories import Table, trajectory_table
+from sf_brax.algorithms.trajectories import Table, trajectory_table
 from sf_brax.config.rank import Rank
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
+from sf_brax.nn.layout import Layout
 from sf_brax.workers.placement import Roster
 
 _ITEM_BYTES = {"float32": 4, "int32": 4, "int64": 8}
@@ -43,13 +43,15 @@ class Job:
     cores: int
     policy: int = 0
     team: Team | None = None
-    gpu: str | None = (
-        None  # the one GPU that its processes see, if it shares a machine's with others
-    )
+    gpu: str | None = None  # the only one that its processes see, if a machine's are shared out
 
     @property
     def rank(self) -> int:
         return self.team.rank.index if self.team else 0
+
+    @property
+    def ranks(self) -> int:
+        return self.team.rank.count if self.team else 1
 
     @property
     def roster(self) -> Roster:

@@ -5,15 +5,12 @@ import time
 
 import torch
 
-from sf_brax.algo import checkpoint
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.learner import Learner
-from sf_brax.algo.model import Model
-from sf_brax.algo.precision import matmul_dtype
-from sf_brax.algo.trajectories import Trajectories, trajectory_table
-from sf_brax.config.settings import Config
+from sf_brax.algorithms.episodes import Episodes
+from sf_brax.algorithms.protocol import Algorithm, Setup
+from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.errors import RankLost
-from sf_brax.workers.batcher import Intake
+from sf_brax.nn.ranks import Ranks
+from sf_brax.runs.checkpoint_bytes import from_bytes
 from sf_brax.workers.collective import Collective
 from sf_brax.workers.component import Component, Host
 from sf_brax.workers.evaluator import Evaluator
@@ -22,17 +19,10 @@ from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.messages import Finished, Retune
 from sf_brax.workers.reporter import Reporter
 from sf_brax.workers.shares import ShareMeter
-from sf_brax.workers.slots import carve, settle, zeroed
+from sf_brax.workers.slots import settle
 
 log = logging.getLogger(__name__)
 _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has obeyed its own
-
-
-def _dtype(config: Config, layout: Layout, on_gpu: bool) -> torch.dtype:
-    """Autograd has no bfloat16."""
-    if config.loss.extra_loss or not layout.model.is_plain:
-        return torch.float32
-    return matmul_dtype(config.placement, layout, on_gpu)
 
 
 class LearnerWorker(Component):
@@ -43,28 +33,29 @@ class LearnerWorker(Component):
     def __init__(self, host: Host) -> None:
         config, job, self._device = host.job.config, host.job, host.device()
         super().__init__(host, job.roster.learner, f"Learner {job.policy}")
-        table = trajectory_table(config, job.env.shape, config.batch.trajectories)
-        batch = Trajectories(**carve(table, zeroed(table, self._device)))
-        model = Model(job.layout, self._device, config.run.seed or 0)
-        dtype = _dtype(config, model.layout, job.on_gpu)
         beat = self.heartbeat.beat
         self._collective = Collective(job.team, job.on_gpu, beat) if job.team else None
-        self.learner = Learner(config, model, batch, dtype, host.threads, beat, self._collective)
+        setup = Setup(
+            config, job.env.shape, self._device, host.threads, self._collective or Ranks()
+        )
+        self.algorithm: Algorithm = chosen(ALGORITHMS, config.loss.algo)(setup)
+        outcomes = self.algorithm.batch.outcomes
+        self._episodes = Episodes(outcomes, config.report.stats_avg, setup.ranks)
         self._env_steps = self._reported_steps = self._restore()
-        self.intake, self._shares = Intake(host), ShareMeter()
-        self._reporter = Reporter(host, self.learner, self.intake, self._waiting_scalars)
+        self._shares = ShareMeter()
+        self._reporter = Reporter(host, self.algorithm, self._episodes, self._waiting_scalars)
         self._evaluator: Evaluator | None = None
         if config.report.eval_every_steps and job.rank == 0:
             self.heartbeat.enter(Phase.COMPILING)
-            self._evaluator = Evaluator(host, model)
+            self._evaluator = Evaluator(host, self.algorithm.model)
         self._update = self._graphed_update()
         tf32 = job.on_gpu and torch.backends.cuda.matmul.allow_tf32
         log.info(
             "%s learns on %s in %s, with %s gradients",
             self.object_id,
             torch.cuda.get_device_name() if job.on_gpu else f"{host.threads.count} CPU threads",
-            "bf16" if dtype == torch.bfloat16 else "TF32" if tf32 else "fp32",
-            self.learner.gradients.name,
+            "bf16" if self.algorithm.dtype == torch.bfloat16 else "TF32" if tf32 else "fp32",
+            self.algorithm.gradients_by,
         )
 
     def _restore(self) -> int:
@@ -73,9 +64,10 @@ class LearnerWorker(Component):
         if not saved:
             return 0
         if start.weights_only:
-            self.learner.model.load(saved["model"])
+            self.algorithm.model.load(saved["model"])
             return 0
-        checkpoint.restore(self.learner, saved, start.rate_was_typed)
+        self.algorithm.restore(saved, start.rate_was_typed)
+        self._episodes.restore(saved)
         log.info(
             "Loaded experiment state at self.train_step=%d, self.env_steps=%d",
             *(saved["train_step"], saved["env_steps"]),
@@ -88,8 +80,12 @@ class LearnerWorker(Component):
         return self.host.job.on_gpu and not (self._collective or self.config.own_code)
 
     def _graphed_update(self) -> Graphed:
-        state = self.learner.state_tensors()
-        return Graphed("update", self.learner.update, state, self._may_capture())
+        def update() -> None:
+            self._episodes.record()
+            self.algorithm.update()
+
+        state = [*self.algorithm.state_tensors(), *self._episodes.state_tensors()]
+        return Graphed("update", update, state, self._may_capture())
 
     def _waiting_scalars(self) -> dict[str, float]:
         seconds = {"perf/learner_wait_share": self.seconds_waited}
@@ -118,9 +114,11 @@ class LearnerWorker(Component):
             return False
 
     def _retune(self, order: Retune) -> None:
-        self.learner.retune(order.config)
+        self.algorithm.retune(order.config)
         if order.donor:
-            checkpoint.adopt(self.learner, checkpoint.from_bytes(order.donor))
+            donor = from_bytes(order.donor)
+            self.algorithm.adopt(donor)
+            self._episodes.adopt(donor)
         self._update = self._graphed_update()
 
     def on_batch_ready(self) -> None:
@@ -141,11 +139,11 @@ class LearnerWorker(Component):
     def _train(self) -> bool:
         """Returns whether that was the last update."""
         with self.profile.time("update"):
-            self.learner.draw_orders(self._env_steps)
+            self.algorithm.prepare(self._env_steps)
             self._update()
             settle(self._device)
         before = self._env_steps
-        self._env_steps += self.config.batch.samples * self.learner.ranks.count
+        self._env_steps += self.config.batch.samples * self.host.job.ranks
         finished = self._env_steps > self.config.run.train_for_env_steps
         results: dict[str, float] = {}
         if self._evaluator and self._evaluator.is_due(before, self._env_steps):

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
-from sf_brax.runs.formats import Progress, Snapshot
+from sf_brax.runs.formats import Snapshot, UpdateReport
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ Message = (
     | PreparedEnv
     | Vetted
     | Started
-    | Progress
+    | UpdateReport
     | Scalars
     | Snapshot
     | Finished

@@ -5,12 +5,13 @@ import math
 import time
 from collections.abc import Callable
 
-from sf_brax.algo import checkpoint
-from sf_brax.algo.learner import Counter, Learner
-from sf_brax.algo.summaries import sample, training_scalars
+from sf_brax.algorithms.checkpoint import capture
+from sf_brax.algorithms.episodes import Episodes
+from sf_brax.algorithms.protocol import Algorithm, Health
+from sf_brax.algorithms.summaries import as_floats
 from sf_brax.errors import NumbersError
-from sf_brax.runs.formats import Progress, Snapshot
-from sf_brax.workers.batcher import Intake
+from sf_brax.runs.checkpoint_bytes import is_finite, to_bytes
+from sf_brax.runs.formats import Sample, Snapshot, UpdateReport
 from sf_brax.workers.component import Host
 from sf_brax.workers.gpu_stats import GpuMonitor
 from sf_brax.workers.messages import Cause, Failure, Message, Scalars
@@ -24,13 +25,17 @@ _BEST_MARGIN = 1e-3
 
 class Reporter:
     def __init__(
-        self, host: Host, learner: Learner, intake: Intake, timings: Callable[[], dict[str, float]]
+        self,
+        host: Host,
+        algorithm: Algorithm,
+        episodes: Episodes,
+        timings: Callable[[], dict[str, float]],
     ) -> None:
-        self._channel, self._learner, self._intake = host.channel, learner, intake
+        self._channel, self._algorithm, self._episodes = host.channel, algorithm, episodes
         self._job, self._best, self._timings = host.job, host.job.start.best, timings
         self._captured = int(host.resumed["env_steps"]) if host.resumed else 0
-        self._gpu = GpuMonitor(learner.model.params.device)
-        config, now = learner.config, time.monotonic()
+        self._gpu = GpuMonitor(host.device())
+        config, now = host.job.config, time.monotonic()
         save = config.save
         self._periods = {
             "progress": min(_PROGRESS_SECONDS, config.report.experiment_summaries_interval),
@@ -40,8 +45,8 @@ class Reporter:
             "warning": 30.0,
         }
         self._last = dict.fromkeys(self._periods, -math.inf) | {"snapshot": now}
-        self._warned = learner.counters.tolist()
-        self._updated, self._samplers = now, list(intake.samplers)
+        self._warned = self._mishaps(algorithm.health())
+        self._updated, self._samplers = now, list(algorithm.batch.intake.samplers)
 
     def _due(self, name: str, now: float, final: bool) -> bool:
         due = final or now - self._last[name] >= self._periods[name]
@@ -54,7 +59,7 @@ class Reporter:
     ) -> None:
         """`results` are an evaluation's."""
         self._updated = time.monotonic()
-        self._samplers = list(self._intake.samplers)
+        self._samplers = list(self._algorithm.batch.intake.samplers)
         if results:
             self._progress(env_steps, self._updated)
             self._channel.send(Scalars(results))
@@ -73,45 +78,58 @@ class Reporter:
         if self._job.rank:
             return
         if summaries:
-            scalars = training_scalars(self._learner, self._job.env.shape.metrics)
-            self._channel.send(Scalars(scalars | self._gpu.scalars() | self._timings()))
+            self._channel.send(Scalars(self._scalars() | self._gpu.scalars() | self._timings()))
         if self._due("snapshot", now, final or review):
             self._snapshot(env_steps, self._due("best", now, final))
 
     def _review_is_near(self, env_steps: int) -> bool:
         """A population ranks and copies its policies as they were when they crossed a period."""
-        settings = self._learner.config.population
+        settings = self._job.config.population
         period = settings.pbt_period_env_steps
         return settings.with_pbt and env_steps // period > self._captured // period
 
+    def _scalars(self) -> dict[str, float]:
+        learnt = {f"train/{name}": value for name, value in self._algorithm.scalars().items()}
+        return as_floats(learnt | self._episodes.scalars(self._job.env.shape.metrics))
+
     def _progress(self, env_steps: int, now: float) -> None:
-        lags, episodes = self._learner.lags.float().cpu(), self._learner.episodes.latest()
-        lag = (float(lags.min()), float(lags.mean()), float(lags.max()))
-        reward, length = episodes.mean(1).tolist() if episodes.numel() else (None, None)
-        self._channel.send(Progress(now, env_steps, self._intake.samples, lag, reward, length))
+        latest, frames = self._episodes.window.latest(), self._algorithm.batch.intake.frames
+        reward, length = latest.mean(1).tolist() if latest.numel() else (None, None)
+        lag = self._algorithm.health().lag
+        self._channel.send(UpdateReport(now, env_steps, frames, lag, reward, length))
+
+    def _mishaps(self, health: Health) -> dict[str, int]:
+        return {
+            "Agents reset because their physics blew up": int(self._episodes.diverged),
+            "SGD steps skipped because their gradient was not finite": health.non_finite_steps,
+        }
 
     def _check_numbers(self, now: float, final: bool) -> None:
-        counts = self._learner.counters.tolist()
-        if counts[Counter.BAD_GRADIENT_STREAK] >= _MAX_BAD_UPDATES:
+        health = self._algorithm.health()
+        if health.failed_updates >= _MAX_BAD_UPDATES:
             raise NumbersError(
                 f"Every gradient of the last {_MAX_BAD_UPDATES} updates was NaN or infinite. Try a "
                 "lower --learning_rate, --reward_scale or loss coefficient."
             )
-        if counts[Counter.BAD_PHYSICS_STREAK] >= _MAX_BAD_UPDATES:
+        if self._episodes.failed_batches >= _MAX_BAD_UPDATES:
             raise NumbersError(
                 f"The physics blew up in most steps of the last {_MAX_BAD_UPDATES} updates. Check "
                 "--env_kwargs, or try --clamp_actions=True or another --pipeline."
             )
-        for counter, text in [
-            (Counter.DIVERGED_AGENTS, "Agents reset because their physics blew up"),
-            (Counter.NON_FINITE_STEPS, "SGD steps skipped because their gradient was not finite"),
-        ]:
-            if counts[counter] > self._warned[counter] and self._due("warning", now, final):
-                log.warning("%s: %d so far", text, counts[counter])
-                self._warned[counter] = counts[counter]
+        for text, count in self._mishaps(health).items():
+            if count > self._warned[text] and self._due("warning", now, final):
+                log.warning("%s: %d so far", text, count)
+                self._warned[text] = count
+
+    def _sample(self) -> Sample | None:
+        if not (glimpse := self._algorithm.glimpse()):
+            return None
+        tensors = *self._episodes.window.latest(), *glimpse
+        totals, lengths, values, returns, actions = (x.cpu().numpy().copy() for x in tensors)
+        return Sample(totals, lengths, values, returns, actions, self._job.env.shape.choices)
 
     def _new_best(self, env_steps: int) -> float | None:
-        settings, episodes = self._learner.config.save, self._learner.episodes.latest()
+        settings, episodes = self._job.config.save, self._episodes.window.latest()
         if env_steps <= settings.save_best_after or not episodes.numel():
             return None
         metric = float(episodes[0 if settings.save_best_metric == "reward" else 1].mean())
@@ -122,14 +140,16 @@ class Reporter:
 
     def _snapshot(self, env_steps: int, consider_best: bool) -> None:
         new_best = self._new_best(env_steps) if consider_best else None
-        state = checkpoint.capture(self._learner, env_steps, self._best, self._samplers)
-        seen = sample(self._learner) if self._learner.config.report.diagnostics else None
+        state = capture(
+            self._job.config, self._algorithm, self._episodes, env_steps, self._best, self._samplers
+        )
+        seen = self._sample() if self._job.config.report.diagnostics else None
         self._captured = env_steps
 
         def serialise() -> Message:
-            if not checkpoint.is_finite(state):
+            if not is_finite(state):
                 return Failure(Cause.NUMBERS, "The learner's state has turned NaN or infinite.")
-            data = checkpoint.to_bytes(state)
+            data = to_bytes(state)
             return Snapshot(data, state["train_step"], env_steps, new_best, seen)
 
         self._channel.send(serialise)

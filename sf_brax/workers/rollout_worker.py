@@ -46,8 +46,11 @@ class RolloutWorker(Component):
         self._shares, self._reported = ShareMeter(), -math.inf
         log.info(
             "%s steps %d agents of %s. Engine: %s",
-            *(self.object_id, envs.agents, settings.spec, envs.description),
+            *(self.object_id, envs.agents, host.job.env.spec, envs.description),
         )
+        actor, critic = (", ".join(groups) for groups in envs.shape.groups())
+        if critic and worker == 0:
+            log.info("The actor observes %s, and the critic %s", actor, critic)
         saved = host.saved_sampler(worker)
         if resumed and not (saved and self.sampler.restore(saved)):
             log.info("%s starts new episodes: no saved state fits its agents", self.object_id)

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from sf_brax.algo.actor import draw_noise
-from sf_brax.algo.learner import seeded
-from sf_brax.algo.trajectories import Trajectories, timeout_window
+from sf_brax.algorithms.trajectories import Trajectories, timeout_window
 from sf_brax.config.settings import Config
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import ENDINGS, Outcome
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.randomness import draw_noise, seeded
 from sf_brax.workers.slots import Slot
 
 
@@ -23,11 +23,8 @@ class Sampler:
         self._rollouts = env_steps
         self.obs = envs.reset((*self._seed, env_steps))
         self._final_obs = torch.zeros_like(self.obs)
-        self._sequence, towers = (
-            config.sequence_length,
-            config.model.towers(envs.shape.privileged_size),
-        )
-        self.memory = envs.rows(towers * config.model.state_size)  # the recurrent cores' state
+        self._sequence = config.sequence_length
+        self.memory = envs.rows(Layout.of(config.model, envs.shape).state_size)  # of the cores
         self._steps: dict[int, list[Callable[[], None]]] = {}
 
     def restore(self, saved: Mapping[str, Any]) -> bool:

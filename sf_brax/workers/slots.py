@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
-from sf_brax.algo.trajectories import Table, Trajectories
+from sf_brax.algorithms.trajectories import Table, Trajectories
 from sf_brax.hardware.cuda import CudaError, Driver
+from sf_brax.processes.shared_file import SharedFile
 from sf_brax.workers.job import Job, byte_ranges, slot_table, slots_per_worker
-from sf_brax.workers.shared_file import SharedFile
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from signal_slot.signal_slot import EventLoop, EventLoopObject, Timer, configure_logger
 
-from sf_brax.algo import checkpoint
 from sf_brax.errors import UsageError
 from sf_brax.hardware.threads import Threads
+from sf_brax.processes.shared_file import SharedFile
+from sf_brax.runs import checkpoint_bytes
 from sf_brax.workers.batcher import Batcher
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.component import Component, Host
@@ -25,7 +26,6 @@ from sf_brax.workers.learner_worker import LearnerWorker
 from sf_brax.workers.messages import Started
 from sf_brax.workers.placement import Roster, Seat
 from sf_brax.workers.rollout_worker import LocalRolloutWorker, RemoteRolloutWorker
-from sf_brax.workers.shared_file import SharedFile
 from sf_brax.workers.slots import Arena
 
 _TICK_SECONDS = 0.05
@@ -66,7 +66,7 @@ def _build(host: Host, seat: Seat) -> dict[str, Component]:
 
     if roster.learner in seat.components:
         add(learner := LearnerWorker(host))
-        add(Batcher(host, learner.learner, learner.intake))
+        add(Batcher(host, learner.algorithm))
     for index in range(placement.num_workers):
         if roster.inference(index) in seat.components:
             add(InferenceWorker(host, index))
@@ -110,11 +110,11 @@ def _threads(job: Job, seat: Seat) -> Threads:
     return Threads(1 if job.on_gpu else count, steady, setup)
 
 
-def _load_checkpoint(job: Job) -> checkpoint.Checkpoint | None:
+def _load_checkpoint(job: Job) -> checkpoint_bytes.Checkpoint | None:
     if job.start.checkpoint is None:
         return None
-    loaded = checkpoint.from_bytes(job.start.checkpoint)
-    if not checkpoint.is_finite(loaded):
+    loaded = checkpoint_bytes.from_bytes(job.start.checkpoint)
+    if not checkpoint_bytes.is_finite(loaded):
         raise UsageError("The checkpoint holds NaNs. Move it away, to start from an earlier one.")
     return loaded
 

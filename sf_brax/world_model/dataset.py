@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from sf_brax.errors import UsageError
 from sf_brax.world_model import manifest as manifests
-from sf_brax.world_model.manifest import SPLITS, Manifest, Shard
+from sf_brax.world_model.manifest import SPLITS, DatasetManifest, Shard
 
 Array = npt.NDArray[Any]
 BLOCK_ROWS = 1024
@@ -36,7 +36,7 @@ def _damaged(folder: Path, shard: Shard, cause: str) -> UsageError:
     )
 
 
-def _mapped(folder: Path, manifest: Manifest, shard: Shard) -> Array:
+def _mapped(folder: Path, manifest: DatasetManifest, shard: Shard) -> Array:
     """Its pages count as this process's memory only until the result is dropped."""
     try:
         rows: Array = np.lib.format.open_memmap(folder / shard.file, "r")
@@ -49,7 +49,7 @@ def _mapped(folder: Path, manifest: Manifest, shard: Shard) -> Array:
     return rows
 
 
-def count_windows(folder: Path, manifest: Manifest, shard: Shard, horizon: int) -> Array:
+def count_windows(folder: Path, manifest: DatasetManifest, shard: Shard, horizon: int) -> Array:
     """How many windows start in each block of a shard. This verifies all of its bytes."""
     checksum, counts = 0, []
     for start in range(0, max(shard.steps, 1), _SCAN_ROWS):
@@ -63,7 +63,7 @@ def count_windows(folder: Path, manifest: Manifest, shard: Shard, horizon: int) 
 
 
 @dataclass(frozen=True)
-class Buffer:
+class LoadedBlocks:
     """Some blocks, in memory."""
 
     rows: Array
@@ -106,7 +106,7 @@ class Split:
                 "Record more --steps, or lower --horizon."
             )
 
-    def load(self, blocks: Sequence[int] | Array) -> Buffer:
+    def load(self, blocks: Sequence[int] | Array) -> LoadedBlocks:
         """Each block comes with the rows that its windows reach beyond it."""
         before, size = self._history - 1, self._history - 1 + BLOCK_ROWS + self._horizon
         rows, starts = np.zeros(len(blocks) * size, self._manifest.row_type), []
@@ -117,13 +117,13 @@ class Split:
             rows[origin - (first - low) :].view(np.uint8)[: len(piece)] = piece
             left = source["steps_left"][first : first + BLOCK_ROWS]
             starts.append(origin + np.flatnonzero(left >= self._horizon))
-        return Buffer(rows, np.concatenate(starts), self._history, self._horizon)
+        return LoadedBlocks(rows, np.concatenate(starts), self._history, self._horizon)
 
 
 @dataclass(frozen=True)
 class Dataset:
     folder: Path
-    manifest: Manifest
+    manifest: DatasetManifest
 
     @classmethod
     def open(cls, name: str) -> "Dataset":

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.algo import checkpoint
-from sf_brax.algo.actor import normalise_obs
-from sf_brax.algo.forward import Forward
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.model import Model
-from sf_brax.algo.policies import Gaussian, policy_of, squashed
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.shape import ENDINGS, Outcome
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads, spans
-from sf_brax.runs import checkpoint_files
+from sf_brax.nn.actor import normalise_obs
+from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
+from sf_brax.nn.forward import Forward
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.model import Model
+from sf_brax.runs import checkpoint_bytes, checkpoint_files
 from sf_brax.world_model.dataset import Array
-from sf_brax.world_model.manifest import POLICIES, Manifest
+from sf_brax.world_model.manifest import POLICIES, DatasetManifest
 
 _LABEL_ROWS = 4096
 
@@ -26,12 +26,14 @@ _LABEL_ROWS = 4096
 class SourcePolicy:
     """One of a dataset's checkpoints. Tensors are `[row, agent]`."""
 
-    def __init__(self, folder: Path, manifest: Manifest, name: str, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, manifest: DatasetManifest, name: str, device: torch.device
+    ) -> None:
         config, found = manifest.config, checkpoint_files.load(folder / POLICIES / name)
         self._layout = Layout(config.model, manifest.obs_size, manifest.action_size)
         found.check_shapes(self._layout.shapes())
         self._model, self._reward_scale = Model(self._layout, device), config.returns.reward_scale
-        self._model.load(checkpoint.from_bytes(found.data)["model"])
+        self._model.load(checkpoint_bytes.from_bytes(found.data)["model"])
         self._transform = self._model.input_transform()
         self._forward, self.device = Forward(self._layout, self._model.params), device
 
@@ -39,7 +41,7 @@ class SourcePolicy:
         """The actions' means and deviations, and the value in the env's units."""
         layout, settings = self._layout, self._layout.model
         head = self._forward(normalise_obs(layout, self._transform, obs).T).head
-        policy = policy_of(layout, squashed(layout, head), self._forward.log_std)
+        policy = distribution_of(layout, squashed(layout, head), self._forward.log_std)
         assert isinstance(policy, Gaussian)
         value = head[-1]
         if settings.normalize_returns:
@@ -50,9 +52,9 @@ class SourcePolicy:
 class World:
     """A batch of agents in a dataset's env, of which each plays one episode."""
 
-    def __init__(self, manifest: Manifest, agents: int, device: torch.device) -> None:
+    def __init__(self, manifest: DatasetManifest, agents: int, device: torch.device) -> None:
         env, threads = manifest.config.env, Threads(usable_cores() if agents >= 512 else 1, False)
-        self._envs = open_envs(env.spec, "auto", agents, env.episode_length, device, threads)
+        self._envs = open_envs(EnvSpec.of(env), "auto", agents, env.episode_length, device, threads)
         self._strength, shape = manifest.recording["motor_strength"], self._envs.shape
         self.agents, self.max_steps = agents, -(-env.episode_length // env.action_repeat)
         self.obs, self.outcome = map(self._envs.rows, (shape.obs_size, shape.outcome_rows))
@@ -85,7 +87,7 @@ def bursts(
     return np.take_along_axis(pushes, slot[:, None], 0)
 
 
-def play(world: World, policy: SourcePolicy, manifest: Manifest, *seed: int) -> Array:
+def play(world: World, policy: SourcePolicy, manifest: DatasetManifest, *seed: int) -> Array:
     """One episode of each agent, as rows without the best policy's. Blown-up ones are left out."""
     settings, device, random = manifest.recording, world.obs.device, np.random.default_rng(seed)
     shape = world.max_steps, manifest.action_size, world.agents

@@ -9,6 +9,7 @@ from typing import Any
 from sf_brax.config.option import settings_of
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.runs.log import RunLog
+from sf_brax.tools.inspection.collapse import collapse
 from sf_brax.world_model import metrics, stored
 from sf_brax.world_model.dataset import Dataset
 from sf_brax.world_model.settings import EvaluateSettings, PlannerSettings, TrainConfig
@@ -40,7 +41,7 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
     comparison = Comparison(config, saved.found, dataset, on_gpu)
     parts = [comparison.of_predictions(*splits, settings.seed)]
     variances = (parts[0][f"latent_variance/{kind}"]["model"] for kind in ("encoded", "predicted"))
-    if warning := metrics.collapse(*variances):
+    if warning := collapse(*variances):
         log.warning("%s", warning)
     if settings.episodes:
         parts.append(comparison.of_control(settings.episodes, planner, settings.seed))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 
 from sf_brax.config.settings import SaveSettings
-from sf_brax.listeners.diagnostics import Diagnostics
 from sf_brax.runs import progress_lines
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
 from sf_brax.runs.folders import RunFolder
@@ -13,10 +12,11 @@ from sf_brax.runs.formats import Snapshot
 from sf_brax.runs.listener import Listeners
 from sf_brax.runs.log import RunLog
 from sf_brax.runs.summaries import SummaryWriter
+from sf_brax.tools.listeners.diagnostics import Diagnostics
 from sf_brax.world_model.settings import TrainConfig
 
 log = logging.getLogger(__name__)
-_PLOTTER = "sf_brax.world_model.plots:Plotter"
+_PLOTTER = "sf_brax.world_model.plots:WorldModelPlotter"
 _REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
 
 

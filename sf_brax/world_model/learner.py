@@ -5,25 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sf_brax.algo import checkpoint
+from sf_brax.runs import checkpoint_bytes
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.formats import CHECKPOINT_VERSION, OWN_KEY
 from sf_brax.world_model.dataset import Windows
-from sf_brax.world_model.manifest import Manifest
+from sf_brax.world_model.manifest import DatasetManifest
 from sf_brax.world_model.network import WorldModel, on_device
 from sf_brax.world_model.objective import loss_terms, weights
 from sf_brax.world_model.settings import ShapeSettings, TrainConfig
 
 
-def new_model(shape: ShapeSettings, manifest: Manifest, seed: int = 0) -> WorldModel:
+def new_model(shape: ShapeSettings, manifest: DatasetManifest, seed: int = 0) -> WorldModel:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return WorldModel(shape, manifest.obs_size, manifest.action_size)
 
 
-def load_weights(model: WorldModel, found: Found) -> checkpoint.Checkpoint:
+def load_weights(model: WorldModel, found: Found) -> checkpoint_bytes.Checkpoint:
     found.check_shapes({name: tuple(x.shape) for name, x in model.state_dict().items()})
-    saved = checkpoint.from_bytes(found.data)
+    saved = checkpoint_bytes.from_bytes(found.data)
     model.load_state_dict(saved["model"])
     return saved
 
@@ -54,7 +54,7 @@ class Learner:
         self.steps += 1
         return {name: term.detach() for name, term in terms.items()} | {"grad_norm": norm}
 
-    def state(self) -> checkpoint.Checkpoint:
+    def state(self) -> checkpoint_bytes.Checkpoint:
         """In the form of a policy's checkpoint, whose frames are here the steps."""
         state: dict[str, Any] = {
             "train_step": self.steps,
@@ -63,7 +63,7 @@ class Learner:
             "optimizer": self._optimiser.state_dict(),
             OWN_KEY: {"version": CHECKPOINT_VERSION, "first_scores": self.first_scores},
         }
-        return dict(checkpoint.on_host(state))
+        return dict(checkpoint_bytes.on_host(state))
 
     def restore(self, found: Found) -> None:
         saved = load_weights(self.model, found)

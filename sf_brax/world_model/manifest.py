@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
 from sf_brax.runs.config_file import read_object
@@ -51,7 +52,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class DatasetManifest:
     obs_size: int
     action_size: int
     source: dict[str, Any]  # the run's settings of env, model and returns, with any changes
@@ -95,11 +96,11 @@ def _build(kind: Any, values: Any) -> Any:
     return kind(**values)
 
 
-def _interpret(stored: dict[str, Any]) -> Manifest:
+def _interpret(stored: dict[str, Any]) -> DatasetManifest:
     if (version := stored.pop("version", None)) != VERSION:
         newer = isinstance(version, int) and version > VERSION
         raise ValueError("it needs a newer sf_brax." if newer else "it has no known version.")
-    manifest: Manifest = _build(Manifest, stored)
+    manifest: DatasetManifest = _build(DatasetManifest, stored)
     manifest = dataclasses.replace(manifest, shards=[_build(Shard, x) for x in manifest.shards])
     for name in [*manifest.checkpoints, manifest.best, *(shard.file for shard in manifest.shards)]:
         if not _FILE_NAME.fullmatch(str(name)):
@@ -112,11 +113,11 @@ def _interpret(stored: dict[str, Any]) -> Manifest:
         raise ValueError(f"the keys of its recording are wrong, at {name!r}.")
     recording = {k: RECORDING_OPTIONS[k].parse(v) for k, v in manifest.recording.items()}
     manifest = dataclasses.replace(manifest, recording=recording)
-    _ = manifest.config.env.spec, manifest.row_type
+    _ = EnvSpec.of(manifest.config.env), manifest.row_type
     return manifest
 
 
-def read(folder: Path) -> Manifest | None:
+def read(folder: Path) -> DatasetManifest | None:
     try:
         stored = read_object(folder / NAME)
         return None if stored is None else _interpret(stored)

@@ -8,7 +8,6 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 Scores = dict[str, dict[str, float]]  # by metric, then by who earned it
-_COLLAPSED, _SHRUNK = 0.01, 0.1  # of the most that latents can vary, and of the encoded ones'
 
 
 def _flat(*arrays: Array) -> list[Array]:
@@ -57,18 +56,3 @@ def latent_metrics(encoded: Array, predicted: Array) -> dict[str, float]:
 
 def fit_metrics(name: str, truth: Array, guess: Array) -> dict[str, float]:
     return {f"{name}_{f.__name__}": f(truth, guess) for f in (r2, explained_variance, pearson_r)}
-
-
-def collapse(encoded: float, predicted: float) -> str | None:
-    """A warning, from the latents' variances."""
-    if encoded < _COLLAPSED:
-        return (
-            f"The latents have collapsed: their variance is {encoded:.2g}, of at most 1, so a low "
-            "rollout error means nothing. Lower --latent_dynamics_weight or --learning_rate."
-        )
-    if predicted < _SHRUNK * encoded:
-        return (
-            f"The predicted latents have collapsed: their variance is {predicted:.2g}, and that of "
-            f"the encoded ones {encoded:.2g}. Train for longer, or lower --horizon."
-        )
-    return None

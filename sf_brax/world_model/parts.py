@@ -12,7 +12,7 @@ from sf_brax.errors import NumbersError, UsageError
 from sf_brax.files import write_atomically
 from sf_brax.world_model.dataset import Array
 from sf_brax.world_model.episodes import SourcePolicy, World, label, play
-from sf_brax.world_model.manifest import SPLITS, Manifest, Shard
+from sf_brax.world_model.manifest import SPLITS, DatasetManifest, Shard
 
 _PART_BYTES = 64 << 20
 _MIN_AGENTS, _MAX_AGENTS = 16, 512
@@ -20,7 +20,7 @@ _MAX_EMPTY_ROUNDS = 3
 
 
 class Parts:
-    def __init__(self, folder: Path, manifest: Manifest, on_gpu: bool) -> None:
+    def __init__(self, folder: Path, manifest: DatasetManifest, on_gpu: bool) -> None:
         self._folder, self._manifest, self.steps = folder, manifest, manifest.recording["steps"]
         self._device = torch.device("cuda:0" if on_gpu else "cpu")
         env, players = manifest.config.env, len(manifest.checkpoints)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sf_brax.listeners.figures import BLUE, GREY, ORANGE, as_pngs, panels
+from sf_brax.tools.listeners.figures import BLUE, GREY, ORANGE, as_pngs, panels
 from sf_brax.world_model.metrics import Array, r2
 
 
@@ -37,6 +37,6 @@ def heads_figure(sample: Mapping[str, Array], subject: str) -> Figure:
     return figure
 
 
-class Plotter:
+class WorldModelPlotter:
     def draw(self, sample: Mapping[str, Array], subject: str) -> dict[str, bytes]:
         return as_pngs({"latents.png": latent_figure, "heads.png": heads_figure}, sample, subject)

@@ -14,13 +14,13 @@ from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.files import TEMPORARY_PATTERN, write_atomically
 from sf_brax.hardware.devices import use_gpu
+from sf_brax.processes.signals import StopRequest
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.log import STOPPED, RunLog
-from sf_brax.supervisor.signals import StopRequest
 from sf_brax.world_model import manifest as manifests
 from sf_brax.world_model.dataset import count_windows
-from sf_brax.world_model.manifest import POLICIES, Manifest
+from sf_brax.world_model.manifest import POLICIES, DatasetManifest
 from sf_brax.world_model.settings import RecordSettings
 from sf_brax.world_model.source import ENV_CHANGES, describe, with_moved_env
 
@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 _MAX_EPISODE_BYTES = 200 << 20
 
 
-def _check_same_recording(folder: Path, manifest: Manifest, typed: Mapping[str, Any]) -> None:
+def _check_same_recording(
+    folder: Path, manifest: DatasetManifest, typed: Mapping[str, Any]
+) -> None:
     earlier = manifest.recording | {k: OPTIONS[k].parse(manifest.source[k]) for k in ENV_CHANGES}
     for name in sorted(typed.keys() & earlier.keys()):
         if typed[name] != earlier[name]:
@@ -38,7 +40,7 @@ def _check_same_recording(folder: Path, manifest: Manifest, typed: Mapping[str, 
             )
 
 
-def _sound(folder: Path, manifest: Manifest) -> Manifest:
+def _sound(folder: Path, manifest: DatasetManifest) -> DatasetManifest:
     """Without the parts that have a damaged shard."""
     damaged = set()
     for shard in manifest.shards:
@@ -52,7 +54,7 @@ def _sound(folder: Path, manifest: Manifest) -> Manifest:
     )
 
 
-def _check_room(folder: Path, manifest: Manifest) -> None:
+def _check_room(folder: Path, manifest: DatasetManifest) -> None:
     size, env = manifest.row_type.itemsize, manifest.config.env
     if env.episode_length // env.action_repeat * size > _MAX_EPISODE_BYTES:
         raise UsageError(

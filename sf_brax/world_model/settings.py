@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config.env_spec import PIPELINES
+from sf_brax.config.env_settings import PIPELINES
 from sf_brax.config.option import Option, option, options_of, settings_of
 
 _DEVICES = ("auto", "cpu", "gpu")
@@ -55,7 +55,7 @@ RECORDING_OPTIONS: dict[str, Option] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings:
+class FitSettings:
     """Run"""
 
     dataset: str = option("", "Folder of a recording")
@@ -105,7 +105,7 @@ class LearningSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    run: RunSettings
+    run: FitSettings
     shape: ShapeSettings
     learning: LearningSettings
 

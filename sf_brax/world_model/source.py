@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from sf_brax.config import env_names
 from sf_brax.config.env_settings import EnvSettings
+from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
-from sf_brax.config.resolve import env_place
-from sf_brax.config.settings import ModelSettings
+from sf_brax.envs import names as env_names
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.replay.trained import find_trained
+from sf_brax.policy.trained import find_trained
 from sf_brax.runs import checkpoint_files
 from sf_brax.runs.checkpoint_files import Found
-from sf_brax.world_model.manifest import Manifest
+from sf_brax.runs.resolve import env_place
+from sf_brax.world_model.manifest import DatasetManifest
 from sf_brax.world_model.settings import RECORDING_OPTIONS
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def _check_recordable(model: ModelSettings, shape: EnvShape) -> None:
             raise UsageError(f"This run cannot be recorded for a world model: it {reason}.")
 
 
-def with_moved_env(manifest: Manifest, typed: Mapping[str, Any]) -> Manifest:
+def with_moved_env(manifest: DatasetManifest, typed: Mapping[str, Any]) -> DatasetManifest:
     """With the place of the env's code that `--env` and `--env_folder` give, if they do."""
     given = {name: typed[name] for name in ("env", "env_folder") if typed.get(name) is not None}
     earlier = manifest.config.env.env
@@ -73,7 +74,7 @@ def with_moved_env(manifest: Manifest, typed: Mapping[str, Any]) -> Manifest:
     return dataclasses.replace(manifest, source=manifest.source | place)
 
 
-def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
+def describe(typed: Mapping[str, Any]) -> tuple[DatasetManifest, list[Found]]:
     """A manifest without shards, and the checkpoints that it names."""
     wanted = ("experiment", "train_dir", "policy_index", "env", "env_folder", *ENV_CHANGES)
     trained = find_trained({k: typed[k] for k in wanted if typed.get(k) is not None})
@@ -86,8 +87,8 @@ def describe(typed: Mapping[str, Any]) -> tuple[Manifest, list[Found]]:
     _check_recordable(trained.config.model, shape)
     source = {name: values[name] for name in _SOURCE_SETTINGS}
     names = [found.path.name for found in players]
-    manifest = Manifest(
+    manifest = DatasetManifest(
         shape.obs_size, shape.action_size, source, recording, names, best.path.name, []
     )
-    _ = manifest.config.env.spec
+    EnvSpec.of(manifest.config.env)
     return manifest, [*players, best]

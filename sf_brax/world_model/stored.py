@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sf_brax.config import env_names
-from sf_brax.config.resolve import changed_settings, run_location
+from sf_brax.envs import names as env_names
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs import checkpoint_files, config_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.formats import WORLD_MODEL_KEY, WORLD_MODEL_VERSION
+from sf_brax.runs.resolve import changed_settings, run_location
 from sf_brax.world_model.dataset import Dataset
 from sf_brax.world_model.settings import TRAIN_OPTIONS, TrainConfig
 
@@ -25,7 +25,7 @@ _FRESH = "Choose another --experiment, with --init_from to keep the weights."
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedModel:
     folder: Path
     values: dict[str, Any]
     env: str
@@ -47,7 +47,7 @@ class Saved:
             )
 
 
-def _interpret(folder: Path, stored: dict[str, Any]) -> Saved:
+def _interpret(folder: Path, stored: dict[str, Any]) -> SavedModel:
     if WORLD_MODEL_KEY not in stored:
         raise ValueError("it is not a world model's. Choose another --experiment.")
     if stored[WORLD_MODEL_KEY] != WORLD_MODEL_VERSION:
@@ -57,10 +57,10 @@ def _interpret(folder: Path, stored: dict[str, Any]) -> Saved:
     values = {k: TRAIN_OPTIONS[k].parse(v) for k, v in stored.items() if k in TRAIN_OPTIONS}
     typed = stored["cli_args"] if isinstance(stored.get("cli_args"), dict) else {}
     env, dataset_id = (str(stored.get(name)) for name in ("env", "dataset_id"))
-    return Saved(folder, values, env, dataset_id, frozenset(typed), None)
+    return SavedModel(folder, values, env, dataset_id, frozenset(typed), None)
 
 
-def read(folder: Path) -> Saved | None:
+def read(folder: Path) -> SavedModel | None:
     try:
         stored = config_file.read_object(folder / config_file.NAME)
         saved = None if stored is None else _interpret(folder, stored)
@@ -69,7 +69,7 @@ def read(folder: Path) -> Saved | None:
     return saved and dataclasses.replace(saved, found=checkpoint_files.newest(folder))
 
 
-def trained(*folders: Path) -> Saved:
+def trained(*folders: Path) -> SavedModel:
     """The first of these that holds a world model with a checkpoint."""
     for folder in folders:
         if (saved := read(folder)) and saved.found:
@@ -87,7 +87,7 @@ def folder_of(typed: Mapping[str, Any]) -> Path:
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckedFit:
     config: TrainConfig
     dataset: Dataset
     document: dict[str, Any]  # the new `config.json`
@@ -96,7 +96,7 @@ class Request:
     changes: str  # the settings that differ from the last start, in words
 
 
-def _check_resume(saved: Saved, typed: Mapping[str, Any], dataset: Dataset) -> None:
+def _check_resume(saved: SavedModel, typed: Mapping[str, Any], dataset: Dataset) -> None:
     saved.check_env(dataset)
     if dataset.manifest.fingerprint != saved.dataset_id:
         raise UsageError(
@@ -109,7 +109,7 @@ def _check_resume(saved: Saved, typed: Mapping[str, Any], dataset: Dataset) -> N
             )
 
 
-def _source(values: dict[str, Any], dataset: Dataset) -> Saved:
+def _source(values: dict[str, Any], dataset: Dataset) -> SavedModel:
     name = values["init_from"]
     source = trained(Path(values["train_dir"], name), Path(name).expanduser())
     source.check_env(dataset)
@@ -121,7 +121,7 @@ def _source(values: dict[str, Any], dataset: Dataset) -> Saved:
     return source
 
 
-def checked(typed: Mapping[str, Any]) -> Request:
+def checked(typed: Mapping[str, Any]) -> CheckedFit:
     """It changes nothing on disk, and reads no shard."""
     folder = folder_of(typed)
     is_resuming = typed.get("restart_behavior", "resume") == "resume"
@@ -163,4 +163,4 @@ def checked(typed: Mapping[str, Any]) -> Request:
         **values,
         "cli_args": {name: values[name] for name in sorted(ever_typed & values.keys())},
     }
-    return Request(config, dataset, document, resumed, weights, changes)
+    return CheckedFit(config, dataset, document, resumed, weights, changes)

@@ -8,10 +8,10 @@ from typing import Any
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_memory
+from sf_brax.processes.signals import StopRequest
 from sf_brax.runs import config_file
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.log import STOPPED, RunLog
-from sf_brax.supervisor.signals import StopRequest
 from sf_brax.world_model import loader, stored
 from sf_brax.world_model.settings import TrainConfig
 

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from sf_brax.algo import checkpoint
 from sf_brax.errors import NumbersError
 from sf_brax.hardware.limits import usable_cores
+from sf_brax.runs import checkpoint_bytes
 from sf_brax.runs.formats import Snapshot
+from sf_brax.tools.inspection.collapse import collapse
 from sf_brax.workers.gpu_stats import GpuMonitor
-from sf_brax.world_model import loader, metrics
+from sf_brax.world_model import loader
 from sf_brax.world_model.assessment import assess
 from sf_brax.world_model.dataset import Split, Windows
 from sf_brax.world_model.journal import Journal
 from sf_brax.world_model.learner import Learner, load_weights, new_model
 from sf_brax.world_model.network import on_device
 from sf_brax.world_model.objective import learning_rate, loss_scalars
-from sf_brax.world_model.stored import Request
+from sf_brax.world_model.stored import CheckedFit
 
 log = logging.getLogger(__name__)
 _SCALE_WINDOWS, _TEST_WINDOWS = 16384, 4096
@@ -28,7 +29,7 @@ _MAX_THREADS = 8  # the matrices are too small for more
 
 class Training:
     def __init__(
-        self, request: Request, splits: tuple[Split, Split], total: int, on_gpu: bool
+        self, request: CheckedFit, splits: tuple[Split, Split], total: int, on_gpu: bool
     ) -> None:
         config = self._config = request.config
         (self._train, test), self._total, self._seed = splits, total, config.run.seed or 0
@@ -98,7 +99,7 @@ class Training:
 
     def _evaluate_and_save(self, journal: Journal) -> None:
         learner, state = self.learner, self.learner.state()
-        if not checkpoint.is_finite([state["model"], state["optimizer"]]):
+        if not checkpoint_bytes.is_finite([state["model"], state["optimizer"]]):
             raise NumbersError(
                 "The weights have turned NaN or infinite. Try a lower --learning_rate."
             )
@@ -106,7 +107,7 @@ class Training:
         scores, scalars = seen.scores(), loss_scalars("test", seen.losses, self._config.learning)
         defined = {f"eval/{name}": score for name, score in scores.items() if not math.isnan(score)}
         journal.scalars(step, scalars | defined)
-        journal.save(Snapshot(checkpoint.to_bytes(state), step, step, None, seen.for_plots()))
+        journal.save(Snapshot(checkpoint_bytes.to_bytes(state), step, step, None, seen.for_plots()))
         horizon = self._config.learning.horizon
         furthest = f"latent_rollout_error/h{horizon}"
         log.info(
@@ -121,7 +122,7 @@ class Training:
             ),
         )
         variances = (scores[f"latent_variance/{kind}"] for kind in ("encoded", "predicted"))
-        if warning := metrics.collapse(*variances):
+        if warning := collapse(*variances):
             log.warning("%s", warning)
         if learner.first_scores and step == self._total:
             log.info(

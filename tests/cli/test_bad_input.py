@@ -10,10 +10,10 @@ import torch
 
 from sf_brax import enjoy, train
 from sf_brax.config.flags import parse_flags
-from sf_brax.config.resolve import resolve
 from sf_brax.config.settings import GROUPS, OPTIONS
 from sf_brax.hardware import cuda
 from sf_brax.runs import config_file
+from sf_brax.runs.resolve import resolve
 
 STORED = Path(__file__).parent.parent / "data" / "format_1"
 

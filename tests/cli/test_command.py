@@ -9,8 +9,8 @@ import pytest
 
 from sf_brax import extras
 from sf_brax.command import main
-from sf_brax.config import playground
-from sf_brax.config.env_spec import ENV_NAMES
+from sf_brax.envs.sources.brax.source import ENV_NAMES
+from sf_brax.envs.sources.playground.source import Playground
 
 MODULES = ("train", "enjoy", "export", "inspect_run", "launch", "world_model")
 
@@ -57,7 +57,7 @@ def test_envs_names_each_env_once_without_loading_jax_or_torch():
     command = [sys.executable, "-X", "importtime", "-m", "sf_brax", "envs"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     words = done.stdout.split()
-    assert {words.count(name) for name in (*ENV_NAMES, *playground.NAMES)} == {1}
+    assert {words.count(name) for name in (*ENV_NAMES, *Playground.names)} == {1}
     assert re.search(r"walker2d +positional, spring, generalized, mjx\n", done.stdout)
     assert re.search(r"swimmer +generalized\n", done.stdout)
     without_files, _, with_files = done.stdout.partition("SF_BRAX_MENAGERIE")

@@ -11,12 +11,12 @@ import pytest
 
 from benchmarks.harness import free_port, scalars
 from sf_brax import enjoy, export
-from sf_brax.config.resolve import resolve
-from sf_brax.config.validate import warn_of_idle_flags
-from sf_brax.hub.safe_config import safe_config
-from sf_brax.listeners.diagnostics_plots import saturation_figure
 from sf_brax.runs import config_file
 from sf_brax.runs.formats import Sample
+from sf_brax.runs.resolve import resolve
+from sf_brax.runs.validate import warn_of_idle_flags
+from sf_brax.tools.hub.safe_config import safe_config
+from sf_brax.tools.listeners.diagnostics_plots import saturation_figure
 from sf_brax.world_model import command as world_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -172,7 +172,7 @@ def test_a_recurrence_that_was_not_typed_follows_the_rollout(tmp_path):
 )
 def test_a_flag_that_does_nothing_is_pointed_out(idle, others):
     typed = {"env": "walker2d", **idle, **others}
-    with mock.patch("sf_brax.config.validate.log") as log:
+    with mock.patch("sf_brax.runs.validate.log") as log:
         warn_of_idle_flags(resolve(typed), typed)
     assert [call.args[1] for call in log.warning.call_args_list] == list(idle)
 
@@ -184,7 +184,7 @@ def test_code_is_named_by_its_absolute_path_and_an_empty_name_is_none(monkeypatc
 
 
 def test_bad_code_is_refused_before_anything_is_written(train, tmp_path):
-    run = train(custom_encoder="tests.algo.own_code:one_feature")
+    run = train(custom_encoder="tests.learning.own_code:one_feature")
     assert run.wait() == 2
     assert "Error: --custom_encoder: for observations of shape [5, 17]" in run.log
     assert not list(tmp_path.iterdir())

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from benchmarks.harness import scalars
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.create import create_envs
 from sf_brax.envs.prepare import prepare
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.target import host_cpu
 
@@ -113,7 +113,7 @@ def test_resuming_from_the_best_keeps_the_later_checkpoints(train, latest, tmp_p
     assert list((tmp_path / "walker2d/checkpoint_p0/set_aside").glob(f"*_{later}.pth"))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_stored_run_resumes_whole(train, latest, command, tmp_path, version):
     shutil.copytree(DATA / f"format_{version}", tmp_path / "walker2d")
     before = latest()

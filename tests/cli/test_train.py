@@ -114,8 +114,8 @@ def test_the_xla_engine_trains_with_the_envs_arguments(train, tmp_path):
 
 
 def test_a_kernel_that_fails_its_check_is_replaced_by_xla(train, tmp_path):
-    from sf_brax.config.env_spec import EnvSpec
     from sf_brax.envs.prepare import kernel_key, prepare
+    from sf_brax.envs.spec import EnvSpec
     from sf_brax.kernel.target import host_cpu
 
     spec = EnvSpec("inverted_pendulum", "spring")

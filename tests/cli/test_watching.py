@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.harness import as_flags, scalars
 from sf_brax.config.settings import RunSettings
-from sf_brax.runs.formats import Progress
+from sf_brax.runs.formats import UpdateReport
 from sf_brax.runs.listener import Listener, Listeners
 from sf_brax.runs.progress import ProgressMeter
 from sf_brax.runs.progress_lines import bar
@@ -51,7 +51,7 @@ def test_the_bar_does_its_sums_and_fits(width):
     meter, now = ProgressMeter(0), time.monotonic()
     meter.begin()
     for seconds, frames in ((now - 10, 22_500_000), (now, 25_000_000)):
-        meter.update(Progress(seconds, frames, frames, (0, 0, 0), 1234.56))
+        meter.update(UpdateReport(seconds, frames, frames, (0, 0, 0), 1234.56))
     line = bar([meter], RunSettings(), width)
     assert len(line) <= width
     assert line.startswith(" 25% ")

@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sf_brax.cluster import task
-from sf_brax.cluster.attempt import MAX_STALLS
-from sf_brax.cluster.seats import share_cores
+from sf_brax.tools.cluster import task
+from sf_brax.tools.cluster.allotments import share_cores
+from sf_brax.tools.cluster.attempt import MAX_STALLS
 from tests.cluster.conftest import (
     ENDLESS,
     LAUNCHERS,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sf_brax.cluster.sweep import run_name
 from sf_brax.config.settings import OPTIONS
+from sf_brax.tools.cluster.sweep import run_name
 from tests.cluster.conftest import TINY
 from tests.cluster.test_sweeps import PRINT, commands
 

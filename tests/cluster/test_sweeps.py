@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from sf_brax.cluster.log_tail import read_progress
-from sf_brax.cluster.status import seconds_left
-from sf_brax.cluster.sweep import Run
 from sf_brax.extras import missing
+from sf_brax.tools.cluster.log_tail import read_progress
+from sf_brax.tools.cluster.status import seconds_left
+from sf_brax.tools.cluster.sweep import SweepRun
 from tests.cluster.conftest import LAUNCHERS, edit_manifest
 
 STORED = Path(__file__).parents[1] / "data" / "manifest_1"
@@ -178,6 +178,6 @@ def test_progress_of_a_population(tmp_path):
     reading = read_progress(tmp_path / "log")
     assert (reading.frames, reading.fps, reading.reward) == (500, 10, -2)
     flags = {"train_for_env_steps": "1e3", "num_policies": "3"}
-    assert seconds_left(Run("g", "n", flags), reading, 0) == 250
-    assert seconds_left(Run("g", "n", flags | {"train_for_seconds": "100"}), reading, 40) == 60
-    assert math.isnan(seconds_left(Run("g", "n", flags), type(reading)(0, math.nan, 0), 0))
+    assert seconds_left(SweepRun("g", "n", flags), reading, 0) == 250
+    assert seconds_left(SweepRun("g", "n", flags | {"train_for_seconds": "100"}), reading, 40) == 60
+    assert math.isnan(seconds_left(SweepRun("g", "n", flags), type(reading)(0, math.nan, 0), 0))

@@ -7,7 +7,7 @@ import sys
 import jax
 import pytest
 
-from sf_brax.envs import jax_device
+from sf_brax.envs.engines import jax_device
 from sf_brax.errors import UsageError
 
 PROGRAM = """

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sf_brax.envs.fused import checked_kernel
+from sf_brax.envs.engines.fused import checked_kernel
 from sf_brax.errors import KernelMismatch, UsageError
 from sf_brax.hardware import cuda
 from sf_brax.kernel import binary, emit
@@ -110,7 +110,7 @@ def test_local_memory_that_the_gpu_lacks_gets_advice_that_helps(driver, small):
 
 
 def test_the_log_reports_local_memory(driver, small, monkeypatch, caplog):
-    monkeypatch.setattr("sf_brax.envs.fused.step_errors", lambda *_: torch.zeros(4))
+    monkeypatch.setattr("sf_brax.envs.engines.fused.step_errors", lambda *_: torch.zeros(4))
     caplog.set_level("INFO", "sf_brax")
     checked_kernel(Entry(dataclasses.replace(small, scratch_bytes=5 << 10)), GPU)
     assert "5.0 KB of local memory per thread, for which each process reserves 1.4" in caplog.text

@@ -4,19 +4,20 @@ import pytest
 import torch
 
 from benchmarks.gpu_envs import bundled, spec_of
-from sf_brax.algo.gradients import FusedGradients, Gradients, random_minibatch
-from sf_brax.algo.layout import Layout
-from sf_brax.algo.model import Model
-from sf_brax.algo.passes import Passes
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.settings import LossSettings, ModelSettings
+from sf_brax.algorithms.ppo.autograd import Gradients
+from sf_brax.algorithms.ppo.gradients import FusedGradients, random_minibatch
+from sf_brax.config.learning import LossSettings, ModelSettings
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.fused import step_errors
+from sf_brax.envs.engines.fused import step_errors
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import Outcome
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.model import Model
+from sf_brax.nn.passes import Passes
 
 WALKER = EnvSpec("walker2d", "positional")
 
@@ -53,8 +54,8 @@ def test_fused_gradients_match_autograd(device, dtype, tolerance):
     model = Model(Layout(ModelSettings(), 17, 6), torch_device(device))
     settings = LossSettings(kl_loss_coeff=0.3, exploration_loss_coeff=0.01)
     passes = Passes(model.layout, model.params, dtype, Threads(1 + (device == "cpu")), 3000)
-    fused = FusedGradients(model, settings, 3000, lambda: None, *passes.networks)
-    plain = Gradients(model, settings, 3000, lambda: None)
+    fused = FusedGradients(model, settings, 3000, *passes.networks)
+    plain = Gradients(model, settings, 3000)
     batch = random_minibatch(model, 3000, dtype)
     torch.testing.assert_close(
         fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10

@@ -5,11 +5,11 @@ import torch
 
 from benchmarks.survey import preset_spec
 from sf_brax import extras
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.fuse import build_entries
-from sf_brax.envs.fused import checked_kernel, step_errors
+from sf_brax.envs.engines.fuse import build_entries
+from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.shape import Outcome
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel.target import host_cpu
 
 NEEDS_PLAYGROUND = pytest.mark.skipif(bool(extras.missing("playground")), reason="no Playground")

@@ -5,13 +5,14 @@ import dataclasses
 import pytest
 import torch
 
-from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
-from sf_brax.config.presets import default_pipeline
-from sf_brax.envs import fuse
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.fuse import build_entries
-from sf_brax.envs.fused import checked_kernel, step_errors
+from sf_brax.envs.engines import fuse
+from sf_brax.envs.engines.fuse import build_entries
+from sf_brax.envs.engines.fused import checked_kernel, step_errors
+from sf_brax.envs.registry import default_pipeline, source_of
 from sf_brax.envs.shape import Outcome
+from sf_brax.envs.sources.brax.source import ENV_NAMES
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import graph, preflight
 from sf_brax.kernel.target import CUDA, host_cpu
 from tests.kernel.compare import assemble
@@ -26,7 +27,7 @@ def case(name, pipeline, quick):
 
 def specs():
     for name in ENV_NAMES:
-        for pipeline in set(supported_pipelines(name)) - {"mjx"}:
+        for pipeline in set(source_of(name).pipelines(name)) - {"mjx"}:
             yield case(
                 name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE
             )

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 import sf_brax
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs import create
-from sf_brax.envs.brax_source import import_brax_envs, load_env
+from sf_brax.envs.libraries import import_brax_envs
+from sf_brax.envs.loading import load_env
 from sf_brax.envs.prepare import prepare
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import flatten
 from tests.kernel.compare import oracle
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 import pytest
 
-from sf_brax.envs.own.model_files import noting_models
+from sf_brax.envs.model_files import noting_models
 
 NOISE = [
     b"<!-- my robot -- v2 -->",

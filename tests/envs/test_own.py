@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import sf_brax
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.resolve import Saved, resolve
-from sf_brax.envs.own import files
+from sf_brax.envs import watched_files as files
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.runs.resolve import SavedConfig, resolve
 from tests.envs import toys
 from tests.envs.test_make_env import start_keys
 
@@ -148,7 +148,7 @@ def test_a_run_goes_on_from_another_folder(project, train, monkeypatch, tmp_path
 
 def test_a_run_may_follow_its_file_but_not_change_to_another(tmp_path):
     (old := tmp_path / "old.py").touch()
-    saved = Saved({"env": f"{old}:Homing"}, frozenset())
+    saved = SavedConfig({"env": f"{old}:Homing"}, frozenset())
     with pytest.raises(sf_brax.UsageError, match="was trained with"):
         resolve({"env": f"{TOYS}:Homing"}, saved)
     old.unlink()

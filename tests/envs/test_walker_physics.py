@@ -6,9 +6,9 @@ import pytest
 from benchmarks.gait import gait
 from benchmarks.mujoco_play import mujoco_return
 from benchmarks.stock_play import NumpyPolicy
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.resolve import Saved, resolve
-from sf_brax.envs.brax_source import load_env
+from sf_brax.envs.loading import load_env
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.runs.resolve import SavedConfig, resolve
 
 
 @pytest.fixture(scope="module")
@@ -25,16 +25,17 @@ def test_the_tuned_preset_follows_the_pipeline_and_yields_to_flags():
     assert sizes(pipeline="mjx") == ("mjx", 512, 32_768)
     assert sizes(pipeline="mjx", env_agents=4096) == ("mjx", 4096, 262_144)
     assert sizes(pipeline="mjx", preset="reference") == ("mjx", 2048, 65_536)
-    stored = Saved({"env": "walker2d", "pipeline": "mjx", "env_agents": 2048}, frozenset())
+    stored = SavedConfig({"env": "walker2d", "pipeline": "mjx", "env_agents": 2048}, frozenset())
     assert sizes(stored)[:2] == ("mjx", 2048)
 
 
 @pytest.mark.parametrize("name", ["hopper", "walker2d", "ant"])
 def test_the_envs_that_are_said_to_gain_speed_are_those_that_do(name):
     spec = EnvSpec(name, "positional")
-    assert spec.gains_speed_in_flight == (load_env(spec).sys.vel_damping > 0)
-    assert not EnvSpec(name, "mjx").gains_speed_in_flight
-    assert not EnvSpec(name, "spring", kwargs_json='{"vel_damping": 0}').gains_speed_in_flight
+    advice = spec.source.advice
+    assert bool(advice(spec)) == (load_env(spec).sys.vel_damping > 0)
+    assert not advice(EnvSpec(name, "mjx"))
+    assert not advice(EnvSpec(name, "spring", kwargs_json='{"vel_damping": 0}'))
 
 
 def test_the_gait_of_a_known_leap(model):

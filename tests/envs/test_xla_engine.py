@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sf_brax.envs.xla_options import lower
+from sf_brax.envs.engines.xla_options import lower
 from tests.envs import toys
 
 STEPPER = """

@@ -16,10 +16,10 @@ from pathlib import Path
 
 PLACES = {
     "env": ("sf_brax.workers.sampler:Sampler", "step"),
-    "inference": ("sf_brax.algo.actor:Actor", "act"),
-    "batcher": ("sf_brax.workers.batcher:Intake", "note"),
-    "learner": ("sf_brax.algo.learner:Learner", "update"),
-    "optimiser": ("sf_brax.algo.optimiser:Adam", "step"),
+    "inference": ("sf_brax.nn.actor:Actor", "act"),
+    "batcher": ("sf_brax.workers.batcher:Batcher", "_sampler_state"),
+    "learner": ("sf_brax.algorithms.ppo.algorithm:PPO", "update"),
+    "optimiser": ("sf_brax.nn.optimiser:Adam", "step"),
     "signal": ("sf_brax.workers.batcher:Batcher", "on_slot_filled"),
     "start": ("sf_brax.workers.sampler:Sampler", "__init__"),
 }
@@ -36,9 +36,7 @@ def fail(error):
 
 
 def long_update(learner):
-    for _ in range(40):
-        spin_here(0.1)
-        learner._beat()
+    learner.gradients._threads.run(lambda thread, task: spin_here(0.1), 80)
 
 
 ACTIONS = {

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from benchmarks.harness import last_scalar, scalars
-from sf_brax.algo.checkpoint import is_finite
+from sf_brax.runs.checkpoint_bytes import is_finite
 from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.watchdog import LONG_PHASE_DEADLINE, Watchdog
 from sf_brax.workers.heartbeat import Phase, Pulse
@@ -232,7 +232,9 @@ def test_lasting_nans_stop_the_run_with_the_cause(faulty, latest, place, action,
 
 def test_a_worker_that_the_kernel_kills_for_memory_is_reported_as_that(monkeypatch):
     counts = iter([7, 8])  # the kernel's count of such kills, before and after
-    monkeypatch.setattr("sf_brax.supervisor.child.out_of_memory_kills", lambda: next(counts))
+    monkeypatch.setattr(
+        "sf_brax.supervisor.worker_process.out_of_memory_kills", lambda: next(counts)
+    )
     seat = Seat("worker", ("Batcher_0",))
     generation = Generation([seat], 30)
     try:

@@ -11,11 +11,11 @@ import psutil
 import pytest
 from matplotlib.image import imread
 
-from sf_brax.config.resolve import resolve
-from sf_brax.listeners import diagnostics, diagnostics_plots
-from sf_brax.listeners.diagnostics import Diagnostics
 from sf_brax.runs.formats import Sample, Snapshot
 from sf_brax.runs.listener import SavedCheckpoint
+from sf_brax.runs.resolve import resolve
+from sf_brax.tools.listeners import diagnostics, diagnostics_plots
+from sf_brax.tools.listeners.diagnostics import Diagnostics
 from tests.inspection.made_runs import write_checkpoint
 
 PLOTS = ["action_saturation.png", "returns.png", "value_vs_return.png"]
@@ -40,7 +40,7 @@ def plotters(processes):
     found = []
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            if any("Plotter" in word for word in process.cmdline()):
+            if process.name() == "Plotter":
                 found.append(process)
     return found
 

@@ -9,9 +9,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary import Writer
 from tensorboard.util.tensor_util import make_ndarray, make_tensor_proto
 
-from sf_brax.inspection import records, wire
-from sf_brax.inspection.events import read_events
+from sf_brax.runs import event_records as records
+from sf_brax.runs import wire
 from sf_brax.runs.summaries import SummaryWriter
+from sf_brax.tools.inspection.events import read_events
 from tests.inspection.made_runs import write_curves, write_events
 
 VALUES = [0.0, -1.5, np.nan, np.inf, 3e38, 1e-40, 7.25]

@@ -5,8 +5,8 @@ import re
 import numpy as np
 from scipy import stats
 
-from sf_brax.inspection.charts import averaged, thinned
-from sf_brax.inspection.events import Series
+from sf_brax.tools.inspection.charts import averaged, thinned
+from sf_brax.tools.inspection.events import Series
 from tests.browser import opened
 from tests.inspection.made_runs import STEPS, make_run, rising
 

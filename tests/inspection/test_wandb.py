@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from benchmarks.harness import scalars
-from sf_brax.config.resolve import resolve
 from sf_brax.errors import UsageError
-from sf_brax.listeners import wandb_mirror
-from sf_brax.listeners.wandb_mirror import WandbMirror
+from sf_brax.runs.resolve import resolve
+from sf_brax.tools.listeners import wandb_mirror
+from sf_brax.tools.listeners.wandb_mirror import WandbMirror
 
 Record = pytest.importorskip("wandb.proto.wandb_internal_pb2").Record
 BLOCK, HEADER, WHOLE, LAST = 32768, 7, 1, 4  # wandb's files are LevelDB logs

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from sf_brax.envs.xla_options import QUICK_TO_COMPILE
+from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.flatten import flatten
 from sf_brax.kernel.launch import load

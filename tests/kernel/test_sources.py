@@ -6,12 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from sf_brax.algo import kernels
-from sf_brax.config.env_spec import EnvSpec
 from sf_brax.envs import prepare
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import cache, sources
 from sf_brax.kernel.sources import PACKAGE, digests
 from sf_brax.kernel.target import host_cpu
+from sf_brax.nn import kernels
+from sf_brax.nn.activations import ActivationKernel
+from sf_brax.nn.layers.elu import Elu
 
 
 def module_file(name):
@@ -56,11 +58,11 @@ def test_imports_are_followed_into_functions_and_subfolders_and_nowhere_else(tmp
     ("kind", "edited", "renewed"),
     [
         ("env", "envs/observation.py", True),
-        ("env", "config/env_spec.py", True),
+        ("env", "envs/spec.py", True),
         ("env", "kernel/scalar_rules.py", True),
         ("env", "kernel/emit.py", True),
-        ("env", "hub/card.py", False),
-        ("learner", "algo/layout.py", True),
+        ("env", "tools/hub/card.py", False),
+        ("learner", "nn/layers/elu.py", True),
         ("learner", "kernel/emit.py", True),
         ("learner", "envs/observation.py", False),
     ],
@@ -73,7 +75,7 @@ def test_an_edit_renews_the_kernels_that_it_can_shape(kind, edited, renewed, mon
     if kind == "env":
         key = prepare.kernel_key(EnvSpec("walker2d", "positional"), host_cpu())
     else:
-        key = kernels.kernel_key(kernels.Activation("elu", "float32", False), host_cpu())
+        key = kernels.kernel_key(ActivationKernel(Elu(), "float32", False), host_cpu())
     before = key.path()
     assert (PACKAGE / edited).is_file()
     monkeypatch.setattr(sources, "_examine_once", examine_after_the_edit)

@@ -1,7 +1,7 @@
 import pytest
 
 from sf_brax import extras
-from sf_brax.envs.playground import assets
+from sf_brax.envs.sources.playground import assets
 
 collect_ignore_glob = ["test_*.py"] if extras.missing("playground") else []
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from mujoco_playground._src import mjx_env
 
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.playground_table import PUBLISHED
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.playground import assets, source
+from sf_brax.envs.sources.playground import assets, loading
+from sf_brax.envs.sources.playground.table import PUBLISHED
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
 G1 = "G1JoystickRoughTerrain"
@@ -32,9 +32,9 @@ def menagerie(folder, robot, mesh_size):
     "name", slow_but_for(G1, [k for k in SELF_CONTAINED if PUBLISHED[k].assets])
 )
 def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
-    specks = source.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
+    specks = loading.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
     monkeypatch.setenv(assets.VARIABLE, menagerie(tmp_path, *PUBLISHED[name].assets, 0.5))
-    large = source.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
+    large = loading.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
     assert large.mesh_vert.max() > 0.2 > specks.mesh_vert.max()  # so the folder was read
     colliding = (large.geom_contype | large.geom_conaffinity) != 0
     colliding[large.pair_geom1] = colliding[large.pair_geom2] = True
@@ -46,21 +46,21 @@ def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
 
 
 def test_reacher_loads_whatever_the_version_of_mujoco():
-    easy, hard = (source.stock_env(EnvSpec(f"Reacher{x}", "mjx"), "jax") for x in ("Easy", "Hard"))
+    easy, hard = (loading.stock_env(EnvSpec(f"Reacher{x}", "mjx"), "jax") for x in ("Easy", "Hard"))
     assert easy.mj_model.geom("target").size[0] > hard.mj_model.geom("target").size[0]
 
 
 def test_an_env_that_spells_clip_the_old_way_runs_on_todays_jax():
     from mujoco_playground._src.manipulation.leap_hand import reorient
 
-    source.stock_env(EnvSpec("PointMass", "mjx"), "jax")
+    loading.stock_env(EnvSpec("PointMass", "mjx"), "jax")
     assert reorient.jp.clip(np.array([0.5, 3.0]), a_max=1.0).tolist() == [0.5, 1.0]
 
 
 def test_missing_assets_come_with_the_commands_to_fetch_them(monkeypatch, tmp_path):
     monkeypatch.setattr(assets, "package_folder", lambda: tmp_path)  # hides Playground's own clone
     with pytest.raises(UsageError, match="PandaPickCube needs franka_emika_panda") as caught:
-        source.load(EnvSpec("PandaPickCube", "mjx"))
+        loading.load(EnvSpec("PandaPickCube", "mjx"))
     for part in ("git clone", f"checkout {mjx_env.MENAGERIE_COMMIT_SHA}", assets.VARIABLE):
         assert part in str(caught.value)
 
@@ -68,14 +68,14 @@ def test_missing_assets_come_with_the_commands_to_fetch_them(monkeypatch, tmp_pa
 def test_a_wrong_folder_is_refused(monkeypatch, tmp_path):
     monkeypatch.setenv(assets.VARIABLE, str(tmp_path))
     with pytest.raises(UsageError, match="has no folder unitree_g1"):
-        source.load(EnvSpec(G1, "mjx"))
+        loading.load(EnvSpec(G1, "mjx"))
 
 
 def test_an_incomplete_folder_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv(assets.VARIABLE, menagerie(tmp_path, "unitree_g1", 0.1))
     (tmp_path / "unitree_g1" / "assets" / "pelvis.STL").unlink()
     with pytest.raises(UsageError, match=f"the assets in {tmp_path}.*pelvis"):
-        source.load(EnvSpec(G1, "mjx"))
+        loading.load(EnvSpec(G1, "mjx"))
 
 
 @pytest.mark.slow

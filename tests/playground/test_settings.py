@@ -12,13 +12,13 @@ from mujoco_playground import dm_control_suite, locomotion, manipulation, regist
 from mujoco_playground.config import dm_control_suite_params, locomotion_params, manipulation_params
 
 from sf_brax import extras
-from sf_brax.config import playground
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.config.resolve import resolve
 from sf_brax.config.settings import OPTIONS
-from sf_brax.config.validate import validate
-from sf_brax.envs.playground import source
+from sf_brax.envs.sources.playground import loading
+from sf_brax.envs.sources.playground.source import Playground
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
+from sf_brax.runs.resolve import resolve
+from sf_brax.runs.validate import validate
 
 PARAMS = {
     name: params
@@ -43,7 +43,7 @@ def spec(name, kwargs):
 
 
 def test_the_names_are_the_registrys():
-    assert sorted(playground.NAMES) == sorted(registry.ALL_ENVS)
+    assert sorted(Playground.names) == sorted(registry.ALL_ENVS)
 
 
 @pytest.mark.parametrize("preset", ["reference", "tuned"])
@@ -51,7 +51,7 @@ def test_the_names_are_the_registrys():
 def test_presets_follow_the_published_settings(name, preset):
     theirs, config = published(name), resolve({"env": name, "preset": preset})
     validate(config)
-    assert playground.preset_values(preset, name).keys() <= OPTIONS.keys()
+    assert Playground().preset(preset, name, "mjx").keys() <= OPTIONS.keys()
     expected = {
         "train_for_env_steps": theirs["num_timesteps"],
         "episode_length": theirs["episode_length"],
@@ -85,9 +85,10 @@ def test_presets_follow_the_published_settings(name, preset):
 
 def test_resolving_a_preset_imports_neither_jax_nor_torch():
     code = (
-        "import sys, sf_brax.train; from sf_brax.config.resolve import resolve;"
-        "from sf_brax.envs.playground.source import source_files;"
-        "assert source_files(resolve({'env': 'G1JoystickRoughTerrain'}).env.spec);"
+        "import sys, sf_brax.train; from sf_brax.runs.resolve import resolve;"
+        "from sf_brax.envs.spec import EnvSpec;"
+        "spec = EnvSpec.of(resolve({'env': 'G1JoystickRoughTerrain'}).env);"
+        "assert spec.source.files(spec);"
         "assert not {'jax', 'torch', 'mujoco'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -101,7 +102,7 @@ def test_overrides_reach_the_env_dotted_or_nested():
         "restricted_joint_range": True,
         "sim_dt": 0.004,
     }
-    plain, env = (source.stock_env(spec("G1JoystickFlatTerrain", x), "jax") for x in ({}, kwargs))
+    plain, env = (loading.stock_env(spec("G1JoystickFlatTerrain", x), "jax") for x in ({}, kwargs))
     scales = env._config.reward_config.scales
     assert (scales.pose, scales.energy, scales.termination) == (-2, -0.5, -100)
     assert (env._config.push_config.enable, env._config.lin_vel_x) == (False, [0, 2.5])
@@ -110,7 +111,7 @@ def test_overrides_reach_the_env_dotted_or_nested():
 
 
 def test_an_override_outlasts_what_an_env_writes_to_its_config():
-    env = source.stock_env(spec("Go1JoystickRoughTerrain", {"njmax": 77}), "jax")
+    env = loading.stock_env(spec("Go1JoystickRoughTerrain", {"njmax": 77}), "jax")
     assert env._config.njmax == 77
 
 
@@ -120,8 +121,8 @@ def test_a_weight_that_playground_writes_as_a_whole_number_takes_a_fraction(monk
         return config
 
     monkeypatch.setattr(registry, "load", config_of)  # Aloha needs its assets
-    monkeypatch.setattr(source.assets, "provided", contextlib.nullcontext)
-    config = source.stock_env(
+    monkeypatch.setattr(loading.assets, "provided", contextlib.nullcontext)
+    config = loading.stock_env(
         spec("AlohaHandOver", {"reward_config.scales.gripper_box": 0.5}), "jax"
     )
     assert config.reward_config.scales.gripper_box == 0.5
@@ -148,7 +149,7 @@ def test_a_weight_that_playground_writes_as_a_whole_number_takes_a_fraction(monk
 )
 def test_a_bad_override_is_explained(kwargs, message):
     with pytest.raises(UsageError) as caught:
-        source.load(spec("G1JoystickFlatTerrain", kwargs))
+        loading.load(spec("G1JoystickFlatTerrain", kwargs))
     assert message in str(caught.value)
 
 
@@ -165,7 +166,7 @@ def test_flags_that_would_do_nothing_are_refused(typed, message):
 
 
 def test_the_episode_length_reaches_the_envs_that_count_their_own_steps():
-    assert resolve({"env": "AlohaHandOver", "episode_length": 9}).env.spec.kwargs == {
+    assert EnvSpec.of(resolve({"env": "AlohaHandOver", "episode_length": 9}).env).kwargs == {
         "episode_length": 9
     }
 
@@ -173,10 +174,10 @@ def test_the_episode_length_reaches_the_envs_that_count_their_own_steps():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(extras, "missing", lambda extra: ["mujoco_playground"])
     with pytest.raises(UsageError, match=r"CheetahRun needs .* pip install .*\[playground\]"):
-        source.load(EnvSpec("CheetahRun", "mjx"))
+        loading.load(EnvSpec("CheetahRun", "mjx"))
 
 
 def test_warp_without_a_gpu_is_explained(monkeypatch):
     monkeypatch.setattr("jax.default_backend", lambda: "cpu")
     with pytest.raises(UsageError, match=r"needs an NVIDIA GPU.*--pipeline=mjx"):
-        source.load(EnvSpec("CheetahRun", "warp"))
+        loading.load(EnvSpec("CheetahRun", "warp"))

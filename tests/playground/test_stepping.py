@@ -12,14 +12,12 @@ from mujoco import mjx
 from mujoco_playground import registry, wrapper
 from mujoco_playground._src.dm_control_suite import cartpole
 
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs import observation
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.playground import source
-from sf_brax.envs.playground.adapter import PlaygroundEnv
+from sf_brax.envs.engines.xla import XlaEnvs
 from sf_brax.envs.shape import KEY_FIELDS, Outcome
-from sf_brax.envs.xla import XlaEnvs
-from sf_brax.errors import UsageError
+from sf_brax.envs.sources.playground import loading
+from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
+from sf_brax.envs.spec import EnvSpec
 from tests.kernel.compare import oracle
 
 CPU, AGENTS, LENGTH, REPEAT = torch.device("cpu"), 20, 12, 3
@@ -142,26 +140,6 @@ def test_a_blow_up_resets_its_agent_alone(tired, field):
     assert tired.outcome.isfinite().all() and not tired.outcome[Outcome.TERMINATED].any()
 
 
-def test_the_actor_sees_every_entry_but_the_privileged_one():
-    obs = {"z": jnp.ones(2), "privileged_state": jnp.full(3, 2.0), "a": jnp.int32(5)}
-    assert observation.sizes(obs, "env") == (6, 3)
-    assert observation.flat(obs).tolist() == [5, 1, 1, 2, 2, 2]
-
-
-@pytest.mark.parametrize(
-    ("obs", "message"),
-    [
-        ({"pixels": np.zeros((4, 4))}, r"its entry 'pixels' is of shape \(4, 4\)"),
-        ({"state": {"deep": np.zeros(2)}}, "its entry 'state' is a dict"),
-        ({"privileged_state": np.zeros(2)}, "the actor observes nothing"),
-        (np.zeros(()), r"it is of shape \(\)"),
-    ],
-)
-def test_an_unusable_observation_is_explained(obs, message):
-    with pytest.raises(UsageError, match=message):
-        observation.sizes(obs, "env")
-
-
 @pytest.mark.slow
 def test_an_override_changes_the_steps_as_in_playground():
     ours = Stepper(Agent(EnvSpec("CartpoleSwingup", "mjx", kwargs_json='{"ctrl_dt": 0.03}')))
@@ -173,7 +151,7 @@ def test_an_override_changes_the_steps_as_in_playground():
 def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
     name = "Go1JoystickFlatTerrain"
     spec = EnvSpec(name, "mjx", domain_randomization=True)
-    env, randomiser = source.stock_env(spec, "jax"), registry.get_domain_randomizer(name)
+    env, randomiser = loading.stock_env(spec, "jax"), registry.get_domain_randomizer(name)
     check_an_episode(Stepper(Agent(spec), 4, 3), env, randomiser, 3, 1, 5e-3)
 
 
@@ -181,10 +159,10 @@ def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
 def test_warp_steps_as_in_playground():
     """On Warp's CPU device where there is no GPU."""
     spec = EnvSpec("HopperHop", "warp", kwargs_json='{"naconmax": 256}')
-    ours = Stepper(Agent(spec, source.adapted(spec)), 4)
-    check_an_episode(ours, source.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
+    ours = Stepper(Agent(spec, loading.adapted(spec)), 4)
+    check_an_episode(ours, loading.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
     # The reward needs this sensor, whose kind is past the 32nd.
-    env = source.stock_env(spec, "warp")
+    env = loading.stock_env(spec, "warp")
     state = jax.jit(env.step)(jax.jit(env.reset)(jax.random.PRNGKey(0)), jnp.ones(4))
     moving = jax.jit(mjx.forward)(env.mjx_model, state.data)
     data = mujoco.MjData(env.mj_model)

@@ -6,14 +6,13 @@ import random
 import pytest
 import torch
 
-from sf_brax.algo import checkpoint
-from sf_brax.algo.evolution import genes_of, mutated, parent_of
-from sf_brax.algo.learner import Counter
-from sf_brax.config.resolve import resolve
+from sf_brax.algorithms.descent import Counter
 from sf_brax.config.settings import OPTIONS, PopulationSettings
 from sf_brax.errors import UsageError
 from sf_brax.runs import policy_files
-from tests.algo.batches import collect, make_learner
+from sf_brax.runs.resolve import resolve
+from sf_brax.supervisor.evolution import genes_of, mutated, parent_of
+from tests.learning.batches import captured, collect, make_learner
 
 
 def parents(scores, **settings):
@@ -70,7 +69,7 @@ def test_a_copy_does_not_learn_from_what_its_old_weights_collected():
     collect(donor, 0)
     donor.update()
     collect(copy, 1)
-    checkpoint.adopt(copy, checkpoint.capture(donor, 0, 0.0, []))
+    copy.adopt(captured(donor))
     assert torch.equal(copy.optimiser.second_moment, donor.optimiser.second_moment)
     assert copy.optimiser.rate == donor.optimiser.rate
     copy.update()

@@ -71,3 +71,17 @@ def test_the_manuals_script_trains_with_sample_factorys_own_flags(tmp_path, batc
 def test_an_env_that_cannot_be_made_ends_the_script(tmp_path):
     done = own_script(tmp_path, "--env=swimmer", "--pipeline=spring")
     assert done.returncode == 1 and "made: swimmer has no pipeline 'spring'" in done.stderr
+
+
+def test_every_flag_that_is_said_to_work_there_is_one_of_its_own():
+    from sample_factory.cfg.arguments import default_cfg
+
+    from sf_brax.config.env_settings import EnvSettings
+    from sf_brax.config.option import options_of
+    from sf_brax.config.settings import OPTIONS
+
+    said = {name for name, option in OPTIONS.items() if option.in_sample_factory == "works"}
+    handled_here = {"engine", "preset", "init_from", "distributed", "load_from_hub", "max_stddev"}
+    assert said - {*vars(default_cfg()), *options_of(EnvSettings)} <= handled_here | {
+        "wandb_unique_id"
+    }

@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.distributed import TCPStore
 
-from sf_brax.algo.normaliser import masked_moments
-from sf_brax.algo.ranks import Ranks
 from sf_brax.config.rank import Rank
 from sf_brax.envs.shape import Outcome
+from sf_brax.nn.normaliser import masked_moments
+from sf_brax.nn.ranks import Ranks
 from sf_brax.workers.collective import Collective
 from sf_brax.workers.job import Team
-from tests.algo.batches import collect, make_learner
+from tests.learning.batches import collect, make_learner
 
 AGENTS, MINIBATCHES = 16, 2
 CASES = [

@@ -8,13 +8,13 @@ import sys
 import pytest
 
 from sf_brax import train
-from sf_brax.config.env_spec import EnvSpec
-from sf_brax.envs.own import files
-from sf_brax.hub.place import local_files
-from sf_brax.inspection.run import load_run
-from sf_brax.inspection.tasks import task_names
-from sf_brax.replay.trained import find_trained
+from sf_brax.envs import watched_files as files
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.policy.trained import find_trained
 from sf_brax.runs import env_code, env_record
+from sf_brax.tools.hub.place import local_files
+from sf_brax.tools.inspection.run import load_run
+from sf_brax.tools.inspection.tasks import task_names
 from tests.runs.conftest import DATA
 
 TEXTS = {

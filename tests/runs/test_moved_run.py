@@ -7,14 +7,14 @@ import shutil
 import pytest
 
 from benchmarks.harness import scalars
-from sf_brax.config.resolve import resolve
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.formats import Progress, Snapshot
+from sf_brax.runs.formats import Snapshot, UpdateReport
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.log import logging_to_console
 from sf_brax.runs.recorder import Claim, Recorder
+from sf_brax.runs.resolve import resolve
 from tests.runs.conftest import DATA
 
 
@@ -29,7 +29,7 @@ def live(folder):
         (record,) = recorder.policies
 
         def write(step):
-            record.progress.update(Progress(step, step, step, (0, 0, 0), None))
+            record.progress.update(UpdateReport(step, step, step, (0, 0, 0), None))
             record.scalars({"x": step})
             record.flush()
             record.checkpoints.offer(Snapshot(b"weights", step, step, None))

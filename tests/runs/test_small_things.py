@@ -10,13 +10,13 @@ import time
 import pytest
 
 from benchmarks.harness import as_flags
-from sf_brax.cluster.log_tail import has_stopped
 from sf_brax.config.flags import parse_flags
 from sf_brax.errors import UsageError
 from sf_brax.runs import progress_lines
-from sf_brax.runs.formats import Progress
+from sf_brax.runs.formats import UpdateReport
 from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.progress import ProgressMeter
+from sf_brax.tools.cluster.log_tail import has_stopped
 from sf_brax.world_model import manifest
 from sf_brax.world_model.journal import Journal
 from sf_brax.world_model.settings import PhysicsChanges, RecordSettings, TrainConfig
@@ -37,7 +37,7 @@ def test_rates_are_numbers_from_the_start(monkeypatch):
     meter = ProgressMeter(1000)
     meter.begin()
     for seconds, frames, fps in [(0, 1000, 0), (2, 1100, 50), (3, 1100, 50), (3, 1300, 200)]:
-        meter.update(Progress(10.0 + seconds, frames, frames, (0, 0, 0), None))
+        meter.update(UpdateReport(10.0 + seconds, frames, frames, (0, 0, 0), None))
         (line,) = progress_lines.report([meter])
         assert f"10 sec: {fps:.1f}" in line and f"Throughput: 0: {fps:.1f}" in line
         assert progress_lines.collected([meter]).endswith(f"FPS: {fps:.1f}")

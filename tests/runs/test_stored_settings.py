@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from sf_brax import extras
-from sf_brax.config.presets import default_pipeline, preset_values
-from sf_brax.config.resolve import resolve
 from sf_brax.config.settings import OPTIONS
-from sf_brax.hub.safe_config import safe_config
+from sf_brax.envs.registry import default_pipeline, preset_values
 from sf_brax.runs import config_file
-from sf_brax.sf_engine import launch
+from sf_brax.runs.resolve import resolve
+from sf_brax.tools.hub.safe_config import safe_config
+from sf_brax.tools.sample_factory import launch
 
 ENVS = ["walker2d", "humanoid", "CheetahRun", "Go1JoystickFlatTerrain", "gymnasium:CartPole-v1"]
 DERIVED = {"batch_size", "num_batches_per_epoch"}

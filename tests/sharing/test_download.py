@@ -10,8 +10,8 @@ import torch
 
 from sf_brax import UsageError, enjoy
 from sf_brax.config.settings import OPTIONS
-from sf_brax.hub.download import fetch
-from sf_brax.hub.safe_config import safe_config
+from sf_brax.tools.hub.download import fetch
+from sf_brax.tools.hub.safe_config import safe_config
 from tests.sharing.conftest import STORED
 from tests.sharing.hub_server import WRITER, Stored
 

@@ -11,18 +11,19 @@ import torch
 from scipy.ndimage import binary_dilation
 from scipy.spatial.transform import Rotation
 
-from sf_brax.config.env_spec import ENV_NAMES, EnvSpec, supported_pipelines
-from sf_brax.config.presets import default_pipeline
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.brax_source import load_env
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.fuse import step_program
+from sf_brax.envs.engines.fuse import step_program
+from sf_brax.envs.loading import load_env
+from sf_brax.envs.registry import default_pipeline, source_of
+from sf_brax.envs.sources.brax.source import ENV_NAMES
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
-from sf_brax.replay.clip import HALF_ANGLE, Episode, make_clip
-from sf_brax.replay.page import as_page
-from sf_brax.replay.parts import parts_of
-from sf_brax.replay.raytrace import Tracer
-from sf_brax.replay.scene import Scene
+from sf_brax.tools.viewing.clip import HALF_ANGLE, Episode, make_clip
+from sf_brax.tools.viewing.page import as_page
+from sf_brax.tools.viewing.parts import parts_of
+from sf_brax.tools.viewing.raytrace import Tracer
+from sf_brax.tools.viewing.scene import Scene
 from tests.browser import opened
 
 WALKER = EnvSpec("walker2d", "positional")
@@ -92,7 +93,12 @@ def test_poses_from_a_whole_state_are_brax_own(name, pipeline):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "pipeline"),
-    [(name, kind) for name in ENV_NAMES for kind in supported_pipelines(name) if kind != "mjx"],
+    [
+        (name, kind)
+        for name in ENV_NAMES
+        for kind in source_of(name).pipelines(name)
+        if kind != "mjx"
+    ],
 )
 def test_every_kernel_carries_the_pose(name, pipeline):
     check_start(EnvSpec(name, pipeline), lambda agent: step_program(agent)[1])

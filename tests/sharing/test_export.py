@@ -9,18 +9,17 @@ import torch
 from torch import nn
 
 from sf_brax import export
-from sf_brax.algo import checkpoint
-from sf_brax.algo.actor import Actor
-from sf_brax.algo.layout import OBS_STATISTICS, Layout
-from sf_brax.config.settings import ModelSettings
+from sf_brax.config.learning import ModelSettings
 from sf_brax.envs.shape import EnvShape
 from sf_brax.hardware.threads import Threads
-from sf_brax.replay.trained import find_trained
-from sf_brax.runs import config_file
-from tests.algo.batches import KINDS, PRIVILEGED, RNN, SHAPE, collect, make_learner
+from sf_brax.nn.actor import Actor
+from sf_brax.nn.layout import OBS_STATISTICS, Layout
+from sf_brax.policy.trained import find_trained
+from sf_brax.runs import checkpoint_bytes, config_file
+from tests.learning.batches import KINDS, PRIVILEGED, RNN, SHAPE, captured, collect, make_learner
 
 onnxruntime = pytest.importorskip("onnxruntime")
-pytest.importorskip("onnx")
+onnx = pytest.importorskip("onnx")
 
 _MODEL = {"encoder_mlp_layers": (32, 16)}
 
@@ -51,7 +50,7 @@ def save_learner(folder, shape, flags):
     collect(learner, 0)
     learner.update()
     (folder / "checkpoint_p0").mkdir(parents=True)
-    data = checkpoint.to_bytes(checkpoint.capture(learner, 8, 0.0, []))
+    data = checkpoint_bytes.to_bytes(captured(learner, 8))
     (folder / "checkpoint_p0" / "checkpoint_000000001_8.pth").write_bytes(data)
     (folder / "config.json").write_text(json.dumps(config_file.document(learner.config, "", flags)))
     return learner
@@ -101,13 +100,14 @@ def test_every_model_setting_and_batch_size(call, tmp_path, settings):
         np.testing.assert_allclose(actions, literally(weights, settings, obs), rtol=0, atol=1e-5)
 
 
-_OWN = "tests.algo.own_code:"
+_OWN = "tests.learning.own_code:"
 
 
 @pytest.mark.parametrize(
     ("shape", "flags"),
     [
         *KINDS.values(),
+        (SHAPE, {"custom_encoder": _OWN + "Attending"}),
         (SHAPE, {"custom_encoder": _OWN + "Fourier", "decoder_mlp_layers": (4,)}),
         (
             PRIVILEGED,
@@ -117,7 +117,7 @@ _OWN = "tests.algo.own_code:"
             },
         ),
     ],
-    ids=[*KINDS, "own", "own with memory"],
+    ids=[*KINDS, "attention", "own", "own with memory"],
 )
 def test_every_kind_of_model_acts_as_in_training(call, tmp_path, shape, flags):
     learner = save_learner(tmp_path / "walker2d", shape, flags)
@@ -126,8 +126,13 @@ def test_every_kind_of_model_acts_as_in_training(call, tmp_path, shape, flags):
     model, generator = learner.model, torch.Generator().manual_seed(0)
     actor = Actor(model.layout, 9, torch.device("cpu"), Threads())
     actor.load(model.params, model.input_transform())
-    state, size = torch.zeros(model.layout.state_size, 9), model.layout.model.state_size
+    state, size = torch.zeros(model.layout.state_size, 9), model.layout.towers[0].state_size
     memory = {"state": np.zeros((9, size), np.float32)} if size else {}
+    ports = [(port.name, port.shape) for port in (*session.get_inputs(), *session.get_outputs())]
+    sizes = {"obs": shape.actor_obs_size, "state": size, "actions": 3, "next_state": size}
+    assert ports == [(name, ["batch", width]) for name, width in sizes.items() if width]
+    (opset,) = onnx.load(tmp_path / "walker2d" / "policy.onnx").opset_import
+    assert opset.version == (14 if "Attending" in flags.get("custom_encoder", "") else 13)
     for obs in 4 * torch.randn(4, shape.obs_size, 9, generator=generator):
         actions, *states = session.run(
             None, {"obs": obs[: shape.actor_obs_size].T.numpy(), **memory}

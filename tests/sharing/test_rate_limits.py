@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from sf_brax.hub import training
-from sf_brax.hub.download import fetch
-from sf_brax.hub.rate_limits import wait_asked
-from sf_brax.hub.training import Uploader, uploader
+from sf_brax.tools.hub import training
+from sf_brax.tools.hub.download import fetch
+from sf_brax.tools.hub.rate_limits import wait_asked
+from sf_brax.tools.hub.training import Uploader, uploader
 from tests.sharing.hub_server import Stored
 from tests.sharing.test_upload import CHECKPOINT, NAME, config_for
 

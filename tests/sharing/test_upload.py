@@ -13,10 +13,10 @@ import pytest
 import yaml
 
 from sf_brax import enjoy
-from sf_brax.config.resolve import resolve
-from sf_brax.hub import repository
-from sf_brax.hub.place import Place
-from sf_brax.hub.training import uploader
+from sf_brax.runs.resolve import resolve
+from sf_brax.tools.hub import repository
+from sf_brax.tools.hub.place import Place
+from sf_brax.tools.hub.training import uploader
 from tests.sharing.hub_server import WRITER, Stored, token_named
 
 pytest.importorskip("huggingface_hub")

@@ -1,1 +1,0 @@
-"""The model and APPO: tensors in, tensors out."""

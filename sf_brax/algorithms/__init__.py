@@ -1,0 +1,1 @@
+"""What learns from a batch. The workers see an algorithm only through `protocol`."""

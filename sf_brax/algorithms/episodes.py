@@ -1,0 +1,90 @@
+"""What the batches say of the env, whichever algorithm learns from them. It stays on the device."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sf_brax.algorithms.summaries import spread
+from sf_brax.envs.shape import ENDINGS, METRICS, TOTALS, Outcome
+from sf_brax.nn.ranks import Ranks
+from sf_brax.runs.formats import OWN_KEY
+
+
+class EpisodeWindow:
+    """The returns and lengths of the latest episodes."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.size = size
+        self.ring = torch.zeros(2, size + 1, device=device)  # the last column takes what is dropped
+        self.count = torch.zeros((), dtype=torch.int64, device=device)
+
+    def record(self, ended: Tensor, totals: Tensor) -> None:
+        """`ended` is `[step]`, oldest first; `totals` is `[2, step]`: returns, then lengths."""
+        numbers = self.count + ended.cumsum(0)
+        kept = ended & (numbers > numbers[-1] - self.size)
+        columns = torch.where(kept, (numbers - 1) % self.size, self.size)
+        self.ring.scatter_(1, columns.expand(2, -1), totals)
+        self.ring[:, self.size].zero_()
+        self.count.copy_(numbers[-1])
+
+    def latest(self) -> Tensor:
+        """`[2, episode]`, on the host."""
+        return self.ring[:, : min(int(self.count), self.size)].cpu()
+
+
+class Episodes:
+    def __init__(self, outcomes: Tensor, size: int, ranks: Ranks) -> None:
+        """`outcomes` is the batch's. The latest `size` episodes are kept."""
+        self._outcomes, self._ranks = outcomes, ranks
+        self.window = EpisodeWindow(size, outcomes.device)
+        # Agents whose physics blew up, and the batches in a row in which most did.
+        self.diverged, self.failed_batches = (self.window.count.clone() for _ in range(2))
+
+    def record(self) -> None:
+        """Once for each batch."""
+        outcomes, diverged = self._outcomes, self._outcomes[:, Outcome.DIVERGED]
+        ended = outcomes[:, ENDINGS].sum(1) > 0
+        self.window.record(ended.flatten(), outcomes[:, TOTALS].transpose(0, 1).flatten(1))
+        blown_up = diverged.sum()
+        self._ranks.add_up(blown_up)
+        self.diverged += blown_up.long()
+        self.failed_batches.add_(1).mul_(blown_up > 0.5 * diverged.numel() * self._ranks.count)
+
+    def state_tensors(self) -> list[Tensor]:
+        return [self.window.ring, self.window.count, self.diverged, self.failed_batches]
+
+    def state(self) -> dict[str, Any]:
+        counters = {
+            "diverged_agents": int(self.diverged),
+            "bad_physics_streak": int(self.failed_batches),
+        }
+        window = {"ring": self.window.ring, "count": self.window.count}
+        return {"counters": counters, "episodes": window}
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        if own := checkpoint.get(OWN_KEY):
+            self.diverged.fill_(own["counters"]["diverged_agents"])
+        self.adopt(checkpoint)
+
+    def adopt(self, checkpoint: Mapping[str, Any]) -> None:
+        """Take only its latest episodes."""
+        saved = checkpoint.get(OWN_KEY, {}).get("episodes")
+        if saved and saved["ring"].shape == self.window.ring.shape:
+            self.window.ring.copy_(saved["ring"])
+            self.window.count.copy_(saved["count"])
+
+    def scalars(self, metrics: Sequence[str]) -> dict[str, Tensor]:
+        """By their whole tags. `metrics` names the env's own."""
+        rewards, means = self._outcomes[:, Outcome.REWARD], self._outcomes[:, METRICS].mean((0, 2))
+        scalars = {
+            "train/diverged_agents": self.diverged,
+            "policy_stats/avg_min_raw_reward": rewards.amin(0).mean(),
+            "policy_stats/avg_max_raw_reward": rewards.amax(0).mean(),
+            **{f"env/{name}": mean for name, mean in zip(metrics, means, strict=True)},
+        }
+        if (latest := self.window.latest()).shape[1] == self.window.size:
+            for tag, row in zip(("reward/reward", "len/len"), latest, strict=True):
+                scalars |= spread(row.to(rewards.device), tag, tag)
+        return scalars

@@ -1,0 +1,1 @@
+"""APPO: Sample Factory's PPO, with a decoupled loss for samples that lag."""

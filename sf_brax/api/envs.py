@@ -1,0 +1,93 @@
+"""`make_env`: any env that can be trained, as a Gymnasium vector env."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from sf_brax.config.settings import OPTIONS
+from sf_brax.envs import names as env_names
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.names import check_env_name
+from sf_brax.envs.registry import default_pipeline, preset_values, source_of
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.vector import BraxVectorEnv
+from sf_brax.errors import UsageError
+from sf_brax.hardware.devices import use_gpu
+from sf_brax.hardware.limits import usable_cores
+from sf_brax.hardware.threads import Threads
+
+
+def _checked(argument: str, setting: str, value: Any) -> Any:
+    try:
+        return OPTIONS[setting].parse(value)
+    except UsageError as error:
+        raise UsageError(str(error).replace(f"--{setting}", argument)) from None
+
+
+def _device(device: str | torch.device) -> torch.device:
+    kind, _, index = str(device).partition(":")
+    number = int(index) if index.isdigit() else 0
+    wanted = _checked("device", "device", kind.replace("cuda", "gpu"))
+    on_gpu = use_gpu(wanted, (number,), named_by="device")
+    return torch.device("cuda", number) if on_gpu else torch.device("cpu")
+
+
+def make_env(
+    name: str,
+    num_envs: int,
+    pipeline: str | None = None,
+    engine: str = "auto",
+    device: str | torch.device = "auto",
+    *,
+    episode_length: int | None = None,
+    action_repeat: int | None = None,
+    domain_randomization: bool | None = None,
+    actor_obs: Sequence[str] = (),
+    critic_obs: Sequence[str] = (),
+    **env_kwargs: Any,
+) -> BraxVectorEnv:
+    """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
+
+    An episode that ends is reset in the same step, and its last observation is that env's row of
+    `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training,
+    except that Playground's models are randomised only with `domain_randomization=True`. Bad
+    arguments raise a `ValueError`.
+    """
+    if domain_randomization is not None and source_of(name).takes_any_arguments:
+        env_kwargs["domain_randomization"], domain_randomization = domain_randomization, None
+    randomised = _checked(
+        "domain_randomization", "domain_randomization", domain_randomization or False
+    )
+    try:
+        kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
+    except AttributeError:
+        raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
+    check_env_name(name)
+    pipeline = pipeline or default_pipeline(name)
+    preset = preset_values("tuned", name, pipeline)
+    length, repeat = (
+        _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
+        for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
+    )
+    spec = EnvSpec(
+        env_names.anchored(name),
+        pipeline,
+        repeat,
+        kwargs_json,
+        domain_randomization=randomised,
+        folder=os.getcwd() if env_names.names_code(name) else "",
+        actor_obs=_checked("actor_obs", "actor_obs", actor_obs),
+        critic_obs=_checked("critic_obs", "critic_obs", critic_obs),
+    )
+    envs = open_envs(
+        spec,
+        _checked("engine", "env_engine", engine),
+        _checked("num_envs", "env_agents", num_envs),
+        length,
+        _device(device),
+        Threads(usable_cores(), steady=False),
+    )
+    return BraxVectorEnv(envs)

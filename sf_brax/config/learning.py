@@ -1,0 +1,164 @@
+"""The settings of learning: those that a preset decides. Their defaults are the reference's."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sf_brax.config.option import option
+from sf_brax.config.reference import anchored
+from sf_brax.config.registry import ACTIVATIONS, ALGORITHMS, CORES, NORM_LAYERS
+
+_LEARNING = {"learning": True, "shareable": True}
+
+
+def _anchor(settings: object, name: str) -> None:
+    """Make a setting that names the user's code mean the same from any folder. Empty is none."""
+    value = getattr(settings, name)
+    object.__setattr__(settings, name, anchored(f"--{name}", value) if value else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSettings:
+    """Batches"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING
+
+    rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
+    batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
+    num_batches_per_epoch: int = option(2, "Minibatches per update", low=1, high=4096)
+    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000)
+    shuffle_minibatches: bool = option(False, "Shuffle the samples before each epoch")
+    recurrence: int = option(
+        -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
+    )
+
+    @property
+    def samples(self) -> int:
+        """Frames per update."""
+        return self.batch_size * self.num_batches_per_epoch
+
+    @property
+    def trajectories(self) -> int:
+        return self.samples // self.rollout
+
+    @property
+    def sgd_steps(self) -> int:
+        return self.num_epochs * self.num_batches_per_epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReturnSettings:
+    """Returns"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING
+
+    gamma: float = option(0.99, "Discount", low=0, high=1)
+    gae_lambda: float = option(0.95, "Decay of generalised advantage estimation", low=0, high=1)
+    reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
+    reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
+    value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
+    with_vtrace: bool = option(False, "Correct returns for policy lag by V-trace, in place of GAE")
+    vtrace_rho: float = option(
+        1.0, "V-trace's bound on the ratios that weight errors", above=0, needs="with_vtrace"
+    )
+    vtrace_c: float = option(
+        1.0, "V-trace's bound on the ratios that pass errors back", low=0, needs="with_vtrace"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings:
+    """Loss"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING
+
+    algo: str = option(
+        "APPO",
+        "The algorithm",
+        choices=tuple(ALGORITHMS),
+        learning=False,
+        in_sample_factory="refused",
+    )
+    ppo_clip_ratio: float = option(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
+    ppo_clip_value: float = option(1.0, "Bound on a value's change in one update", above=0)
+    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0)
+    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0)
+    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0)
+    extra_loss: str | None = option(
+        None, "Your own term: file.py:function or module:function", in_sample_factory="refused"
+    )
+
+    def __post_init__(self) -> None:
+        _anchor(self, "extra_loss")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserSettings:
+    """Optimiser"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING
+
+    learning_rate: float = option(3e-4, "Adam's rate, or its first value", low=0, high=10)
+    lr_schedule: str = option(
+        "kl_adaptive_epoch",
+        "When the rate adapts to the KL divergence",
+        choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
+    )
+    lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
+    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
+    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
+    adam_beta1: float = option(0.9, "Decay of Adam's first moment", low=0, below=1)
+    adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
+    adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
+    max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
+    max_stddev: float = option(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """Model"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING
+
+    encoder_mlp_layers: tuple[int, ...] = option((256, 128, 64), "Widths", low=1, high=16384)
+    decoder_mlp_layers: tuple[int, ...] = option((), "Further widths", low=1, high=16384)
+    nonlinearity: str = option("elu", "Activation", choices=tuple(ACTIVATIONS))
+    norm_layer: str = option(
+        "none",
+        "Before each activation",
+        choices=("none", *NORM_LAYERS),
+        in_sample_factory="refused",
+    )
+    actor_critic_share_weights: bool = option(True, "One network, unless the critic sees more")
+    critic_mlp_layers: tuple[int, ...] = option(
+        (),
+        "Widths of an encoder of the critic's own (default: the actor's)",
+        low=1,
+        high=16384,
+        in_sample_factory="refused",
+    )
+    custom_encoder: str | None = option(
+        None, "Your own encoder: file.py:Class or module:Class", in_sample_factory="refused"
+    )
+    use_rnn: bool = option(False, "Put a recurrent core between the encoder and the decoder")
+    rnn_type: str = option("gru", "Of the core", choices=tuple(CORES), needs="use_rnn")
+    rnn_size: int = option(512, "Width of the core", low=1, high=16384, needs="use_rnn")
+    rnn_num_layers: int = option(1, "Layers of the core", low=1, high=16, needs="use_rnn")
+    adaptive_stddev: bool = option(False, "Let the actions' deviations depend on the observation")
+    normalize_input: bool = option(True, "Standardise observations by running statistics")
+    normalize_returns: bool = option(True, "Standardise returns by running statistics")
+    obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
+    obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
+    initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
+    continuous_tanh_scale: float = option(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
+    policy_initialization: str = option(
+        "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
+    )
+    policy_init_gain: float = option(1.0, "Gain of orthogonal and xavier_uniform", above=0)
+
+    def __post_init__(self) -> None:
+        _anchor(self, "custom_encoder")
+
+    def towers(self, privileged_size: int) -> int:
+        """1 if the actor and the critic share their weights, else 2."""
+        apart = privileged_size or self.critic_mlp_layers or not self.actor_critic_share_weights
+        return 2 if apart else 1

@@ -1,0 +1,1 @@
+"""What steps a batch of agents: a fused kernel, XLA, or Python."""

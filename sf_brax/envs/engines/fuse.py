@@ -1,0 +1,116 @@
+"""Compiles an agent's step to a kernel, and records real Brax steps to check it against."""
+
+import contextlib
+import dataclasses
+import gc
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.engines import jax_device
+from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
+from sf_brax.envs.libraries import quiet
+from sf_brax.envs.shape import KEY_FIELDS
+from sf_brax.kernel.binary import compile_program
+from sf_brax.kernel.cache import Entry
+from sf_brax.kernel.flatten import flatten
+from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
+from sf_brax.kernel.optimise import shrink_state, simplify
+from sf_brax.kernel.preflight import preflight
+from sf_brax.kernel.program import Buffer, Program
+from sf_brax.kernel.target import Target
+
+Record = dict[str, npt.NDArray[Any]]
+_STATE = 1  # its position among the kernel's buffers
+_RECORDED_AGENTS, _RECORDED_STEPS, _RECORDED_EPISODE = 16, 96, 48
+
+
+def _constant_at_start(agent: Agent) -> dict[int, float]:
+    """The words of state that are the same at the start of every episode."""
+    graph = Graph()
+    key = np.array([graph.load(0, row, "i") for row in range(2)], object)
+    words, _ = flatten(graph, jax.make_jaxpr(agent.begin)(np.zeros(2, np.uint32)), [key])
+    return {row: word.attr for row, word in enumerate(words) if word.op == "const"}
+
+
+def _inputs(agent: Agent) -> list[Buffer]:
+    state = Buffer("state", len(agent.shape.state_fields), "int32")
+    return [Buffer("controls", 2, "int32", True), state, Buffer("action", agent.shape.action_size)]
+
+
+def trace_step(agent: Agent) -> Any:
+    with quiet():
+        return jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+
+
+def flatten_step(agent: Agent, jaxpr: Any) -> Program:
+    shape, program, inputs = agent.shape, Program(), _inputs(agent)
+    outputs = [inputs[_STATE], Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
+    outputs.append(Buffer("outcome", shape.outcome_rows))
+    results = flatten(program.graph, jaxpr, [np.array(program.read(b), object) for b in inputs])
+    for buffer, values in zip(outputs, results, strict=True):
+        program.write(buffer, list(values))
+    return program
+
+
+def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, list[int]]:
+    """The step as a program, and which of the agent's words of state it needs to carry."""
+    steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
+    return shrink_state(simplify(flat or flatten_step(agent, trace_step(agent)), steady), _STATE)
+
+
+def _record(lowered: Any, agent: Agent) -> Record:
+    """Steps of stock Brax under random actions: falls, contacts, joint limits and resets."""
+    step_batch = lowered.compile(dict(QUICK_TO_COMPILE))
+    random, fields = np.random.default_rng(0), agent.shape.state_fields
+    words = np.zeros((len(fields), _RECORDED_AGENTS), np.int32)
+    keys = random.integers(-(2**31), 2**31, (2, _RECORDED_AGENTS))
+    words[[fields.index(name) for name in KEY_FIELDS]] = keys
+    taken: list[Record] = []
+    for t in range(_RECORDED_STEPS + 1):
+        controls = np.array([_RECORDED_EPISODE, t == 0], np.int32)
+        action = random.uniform(-1.2, 1.2, (agent.shape.action_size, _RECORDED_AGENTS))
+        step = step_batch(controls, words, action.astype(np.float32))
+        if t and t % 6 == 0:
+            taken.append({"state": words, "action": action.astype(np.float32), **step._asdict()})
+        words = np.asarray(step.words)
+    record = {name: np.concatenate([part[name] for part in taken], 1) for name in taken[0]}
+    return record | {"controls": controls}
+
+
+@contextlib.contextmanager
+def rare_collections() -> Iterator[None]:
+    """At its usual pace, Python's collector takes half the time of building millions of nodes."""
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@rare_collections()
+def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
+    """A kernel for each target. Meanwhile a second thread records the reference, on the CPU."""
+    shape, jaxpr = agent.shape, trace_step(agent)
+    # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
+    flat = flatten_step(agent, jaxpr) if preflight(jaxpr) > MAX_OPERATIONS else None
+    sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
+    examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
+    with quiet(), ThreadPoolExecutor(1) as pool:
+        placed = jax.device_put([np.zeros(2, np.int32), *examples], jax_device.cpu())
+        lowered = lower(agent.step_batch, *placed)
+        recording = pool.submit(_record, lowered, agent)
+        program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
+        binaries = [compile_program(program, target) for target in targets]
+        record = recording.result()
+    record["state"], record["words"] = record["state"][kept], record["words"][kept]
+    fields = [shape.state_fields[row] for row in kept]
+    notes = dataclasses.asdict(shape) | {"state_fields": fields}
+    notes["float_fields"] = [agent.is_float[row] for row in kept]
+    return [Entry(binary, notes, record) for binary in binaries]

@@ -1,0 +1,62 @@
+"""What `--env` can name: a built-in env, `module:Class`, `file.py:Class` or `gymnasium:ID`."""
+
+import os
+import re
+
+from sf_brax.envs.registry import built_in_names, source_of
+from sf_brax.envs.sources.brax.source import ENV_NAMES
+from sf_brax.envs.sources.gymnasium.source import Gymnasium
+from sf_brax.errors import UsageError, suggestion
+
+KNOWN_ENVS = (
+    f"Brax's envs are {', '.join(ENV_NAMES)}. --env also takes Playground's, such as CheetahRun, "
+    "your own as file.py:Class or package.module:Class, and gymnasium:ID."
+)
+
+
+def check_env_name(name: str) -> None:
+    """Imports nothing, so a name from outside is checked only for its form."""
+    if match := re.fullmatch(r"(?i:gym|gymnasium):(.*-v\d+)|([^:]*-v\d+)", name):
+        meant = f"{Gymnasium.prefix}{match[1] or match[2]}"
+        if name != meant:
+            raise UsageError(f"Unknown env {name!r}. Did you mean {meant}?")
+    if name.endswith(".py"):
+        raise UsageError(f"--env needs the env's class too: {name}:Class.")
+    if not source_of(name).claims(name):
+        raise UsageError(f"Unknown env {name!r}.{suggestion(name, built_in_names())} {KNOWN_ENVS}")
+    parts(name)
+
+
+def parts(name: str) -> tuple[str, str]:
+    """The module or file to import, or "" if there is none, and the env's name in it."""
+    return source_of(name).parts(name)
+
+
+def names_code(name: str) -> bool:
+    """Whether loading the env runs a module or a file that its name chooses."""
+    return bool(parts(name)[0])
+
+
+def short_name(name: str) -> str:
+    """Fit for a folder's or a file's name."""
+    return parts(name)[1].replace("/", "_")
+
+
+def anchored(name: str) -> str:
+    return source_of(name).anchored(name)
+
+
+def may_be_same(one: str, other: str) -> bool:
+    """Whether two names differ at most in where the code lies, as they do between machines."""
+    kinds = [(source_of(name), name.rpartition(":")[2]) for name in (one, other)]
+    return kinds[0] == kinds[1]
+
+
+def continues(saved: str, typed: str) -> bool:
+    """Whether `typed` is the env of a run on this machine, whose file may have moved since."""
+    if not may_be_same(saved, typed):
+        return False
+    old, new = (parts(anchored(name))[0] for name in (saved, typed))
+    if old.endswith(".py"):
+        return not os.path.exists(old) or os.path.realpath(old) == os.path.realpath(new)
+    return old == new

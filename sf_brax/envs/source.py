@@ -1,0 +1,124 @@
+"""What the rest of the product asks of a family of envs.
+
+A source is light: it imports JAX, MuJoCo or Gymnasium only in the methods that build an env.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.envs.shape import ActionMap, EnvShape
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import UsageError
+
+if TYPE_CHECKING:
+    import torch
+
+    from sf_brax.envs.batch import EnvBatch
+
+Preset = dict[str, Any]  # changes to the reference settings, by flag name
+
+
+class JaxEnv(Protocol):
+    """One agent, as in Brax. A state has `obs`, `reward`, `done` and `metrics`."""
+
+    action_size: int
+
+    def reset(self, key: Any) -> Any: ...
+
+    def step(self, state: Any, action: Any) -> Any: ...
+
+
+class Source(ABC):
+    origin: str  # completes "A policy for ... walker2d"
+    library = "brax"  # a tag on the Hub
+    names: tuple[str, ...] = ()  # of the envs that it has built in
+    prefix = ""  # with which all its names start
+    takes_any_arguments = False  # so that none of `make_env`'s keywords may be kept from them
+
+    def claims(self, name: str) -> bool:
+        """Whether the name is its to accept or refuse."""
+        return name in self.names
+
+    def parts(self, name: str) -> tuple[str, str]:
+        """The user's module or file that a name leads to, or "", and the env's name in that."""
+        return "", name
+
+    def anchored(self, name: str) -> str:
+        """With a file's path made absolute, so that it means the same from any folder."""
+        place, inner = self.parts(name)
+        if not place.endswith(".py"):
+            return name
+        return f"{self.prefix}{os.path.abspath(os.path.expanduser(place))}:{inner}"
+
+    def pipelines(self, name: str) -> tuple[str, ...]:
+        return (OWN_PIPELINE,)
+
+    def default_pipeline(self, name: str) -> str:
+        return self.pipelines(name)[0]
+
+    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
+        return {}
+
+    def arguments(self, settings: EnvSettings) -> str:
+        """The env's own, as JSON."""
+        return settings.env_kwargs
+
+    def check(self, spec: EnvSpec) -> None:
+        """Refuse what is wrong at a glance, without importing anything."""
+        if spec.domain_randomization:
+            raise UsageError("--domain_randomization works only with Playground's envs.")
+
+    def check_exists(self, spec: EnvSpec) -> None:  # noqa: B027
+        """Refuse an env that cannot be found, without running any of the user's code."""
+
+    def advice(self, spec: EnvSpec) -> str | None:
+        """What the log should say when training starts."""
+        return None
+
+    def action_map(self, spec: EnvSpec) -> ActionMap | None:
+        """From the policy's actions to the env's, where those differ."""
+        return None
+
+    def listing(self) -> str:
+        """Its part of `sf-brax envs`."""
+        return f"{self.origin} {', '.join(self.names)}"
+
+
+class JaxSource(Source):
+    """Its envs are traced, and stepped by a fused kernel or by XLA."""
+
+    reads_users_files = False  # then those are noted as it loads, and its kernel follows them
+
+    @abstractmethod
+    def load(self, spec: EnvSpec) -> JaxEnv: ...
+
+    def files(self, spec: EnvSpec) -> list[Path]:
+        """Those of a library that shape the env's kernel. Brax's and ours need not be named."""
+        return []
+
+    def check(self, spec: EnvSpec) -> None:
+        super().check(spec)
+        refuse_backend(spec)
+
+
+class PythonSource(Source):
+    """Its envs step themselves, may run out of time at any step, and draw their own pictures."""
+
+    @abstractmethod
+    def shape(self, spec: EnvSpec) -> EnvShape:
+        """From a trial, which refuses an env that does not work."""
+
+    @abstractmethod
+    def open(
+        self, spec: EnvSpec, agents: int, episode_length: int, device: torch.device
+    ) -> EnvBatch: ...
+
+
+def refuse_backend(spec: EnvSpec) -> None:
+    if "backend" in spec.kwargs:
+        raise UsageError("Choose Brax's backend with 'pipeline', not as an argument of the env.")

@@ -1,0 +1,1 @@
+"""Where envs come from. `envs/registry.py` lists these."""

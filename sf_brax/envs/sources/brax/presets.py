@@ -1,0 +1,90 @@
+"""Learning settings for Brax's envs, as changes to the reference settings."""
+
+from sf_brax.envs.source import Preset
+
+# A small network gets through more frames in the same time. With a short horizon walker2d settles
+# for a lunge and a fall, hence the long rollouts and the high discount.
+_LONG: Preset = {
+    "rollout": 64,
+    "num_epochs": 3,
+    "num_batches_per_epoch": 32,
+    "batch_size": 4096,
+    "gamma": 0.997,
+    "gae_lambda": 0.97,
+    "exploration_loss_coeff": 0.001,
+    "lr_schedule_kl_threshold": 0.016,
+    "encoder_mlp_layers": (128, 64),
+}
+# Where a short horizon will do, frequent updates learn far more from a frame.
+SHORT: Preset = {
+    "rollout": 16,
+    "num_epochs": 4,
+    "num_batches_per_epoch": 16,
+    "batch_size": 2048,
+    "gamma": 0.98,
+    "gae_lambda": 0.95,
+    "initial_stddev": 0.5,
+    "exploration_loss_coeff": 0.0,
+    "lr_schedule_kl_threshold": 0.025,
+    "encoder_mlp_layers": (128, 64),
+}
+_TUNED: dict[str, Preset] = {
+    # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
+    "ant": {
+        **SHORT,
+        "initial_stddev": 0.4,
+        "num_epochs": 3,
+        "lr_schedule_kl_threshold": 0.016,
+        "num_batches_per_epoch": 8,
+        "batch_size": 4096,
+    },
+    # Without a bonus, halfcheetah's noise dies out on a slow gait.
+    "halfcheetah": {
+        **SHORT,
+        "num_epochs": 5,
+        "initial_stddev": 0.7,
+        "exploration_loss_coeff": 0.01,
+    },
+    # With a long horizon, hopper prefers standing still.
+    "hopper": {
+        **_LONG,
+        "rollout": 32,
+        "batch_size": 2048,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "exploration_loss_coeff": 0.005,
+        "lr_adaptive_max": 0.004,
+    },
+    "humanoidstandup": _LONG,
+    # A stroke pays off only seconds later.
+    "swimmer": {
+        **_LONG,
+        "rollout": 128,
+        "num_batches_per_epoch": 64,
+        "gamma": 0.9995,
+        "gae_lambda": 0.995,
+        "lr_schedule_kl_threshold": 0.03,
+    },
+    "walker2d": _LONG,
+}
+# MuJoCo's physics costs more than learning, so fewer agents make more updates from its frames.
+_WALKERS_ON_MJX: Preset = {
+    **_LONG,
+    "env_agents": 512,
+    "num_epochs": 4,
+    "num_batches_per_epoch": 16,
+    "batch_size": 2048,
+    "gamma": 0.995,
+    "gae_lambda": 0.95,
+    "initial_stddev": 0.7,
+}
+
+
+def tuned(name: str, pipeline: str) -> Preset:
+    if pipeline == "mjx" and name in ("hopper", "walker2d"):
+        return dict(_WALKERS_ON_MJX)
+    return dict(_TUNED.get(name, SHORT))
+
+
+def reference(name: str) -> Preset:
+    return {"encoder_mlp_layers": (512, 256, 128)} if name == "humanoid" else {}

@@ -1,0 +1,76 @@
+"""Which simulation to run: everything that shapes an env's kernel."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.errors import UsageError, suggestion
+
+if TYPE_CHECKING:
+    from sf_brax.envs.source import Source
+
+
+def _checked_source(name: str) -> Source:
+    from sf_brax.envs import names, registry  # their sources import this module
+
+    names.check_env_name(name)
+    return registry.source_of(name)
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    name: str
+    pipeline: str
+    action_repeat: int = 1
+    kwargs_json: str = "{}"
+    clamp_actions: bool = False
+    clamp_rew_obs: bool = False
+    domain_randomization: bool = False
+    _: KW_ONLY
+    folder: str = ""  # where a user's code is imported and built
+    actor_obs: tuple[str, ...] = ()
+    critic_obs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.pipeline not in (known := self.source.pipelines(self.name)):
+            raise UsageError(
+                f"{self.name} has no pipeline {self.pipeline!r}.{suggestion(self.pipeline, known)} "
+                f"It runs on {', '.join(known)}."
+            )
+        self.source.check(self)
+
+    @classmethod
+    def of(cls, settings: EnvSettings) -> EnvSpec:
+        return cls(
+            settings.env,
+            settings.pipeline,
+            settings.action_repeat,
+            _checked_source(settings.env).arguments(settings),
+            settings.clamp_actions,
+            settings.clamp_rew_obs,
+            settings.domain_randomization,
+            folder=settings.env_folder,
+            actor_obs=settings.actor_obs,
+            critic_obs=settings.critic_obs,
+        )
+
+    @property
+    def source(self) -> Source:
+        return _checked_source(self.name)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(json.loads(self.kwargs_json))
+
+    @property
+    def short_name(self) -> str:
+        from sf_brax.envs import names
+
+        return names.short_name(self.name)
+
+    def __str__(self) -> str:
+        on = "" if self.pipeline == OWN_PIPELINE else f" on {self.pipeline}"
+        return f"{self.short_name}{on}"

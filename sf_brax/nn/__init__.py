@@ -1,0 +1,1 @@
+"""The actor-critic: its layers, distributions, normalisers and optimiser. Tensors in and out."""

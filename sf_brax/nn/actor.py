@@ -1,0 +1,97 @@
+"""Turns observations into actions, with its own copy of the policy."""
+
+import torch
+from torch import Tensor
+
+from sf_brax.hardware.threads import Threads
+from sf_brax.nn import gaussian
+from sf_brax.nn.distributions import distribution_of, squashed
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.network import Pass, sample_rows
+from sf_brax.nn.normaliser import CLIP
+from sf_brax.nn.passes import Passes
+from sf_brax.nn.recurrence import Memory
+
+
+def normalise_obs(
+    layout: Layout, transform: Tensor, obs: Tensor, out: Tensor | None = None
+) -> Tensor:
+    """Apply `Model.input_transform` to observations `[..., obs, agent]`."""
+    x = torch.sub(obs, transform[0, :, None], out=out).mul_(transform[1, :, None])
+    return x.clamp_(-CLIP, CLIP) if layout.model.normalize_input else x
+
+
+class Actor:
+    def __init__(
+        self,
+        layout: Layout,
+        agents: int,
+        device: torch.device,
+        threads: Threads,
+        critic: bool = True,
+    ) -> None:
+        """Without `critic`, the head's value and the critic's state may be left as they are."""
+        self._layout = layout
+        self._params = torch.zeros(layout.size, device=device)
+        self._transform = torch.zeros(2, layout.obs_size, device=device)
+        self._std = torch.ones(layout.action_size, 1, device=device)
+        self._log_scale = torch.zeros((), device=device)
+        self._inputs = sample_rows(layout.input_size, agents, device)
+        self._feeds = []
+        for rows, columns in layout.feeds if critic else layout.feeds[:1]:
+            self._inputs[columns.stop].fill_(1)
+            self._feeds.append((rows, self._transform[:, rows], columns))
+        self._towers = Passes(layout, self._params, torch.float32, threads, agents, critic)
+        self._head = sample_rows(layout.policy_size + 1, agents, device)
+        self._state = torch.zeros(layout.state_size, agents, device=device)
+        self._passes: dict[int, Pass] = {}  # by the number of agents
+
+    def load(self, params: Tensor, transform: Tensor) -> None:
+        self._params.copy_(params)
+        self._transform.copy_(transform)
+        self._towers.refresh()
+        if self._layout.log_std_size:
+            log_std = gaussian.bounded(self._layout.log_std(self._params))
+            torch.exp(log_std, out=self._std)
+            self._log_scale.copy_(log_std.sum())
+
+    def _evaluate(self, obs: Tensor, state: Tensor | None) -> Tensor:
+        layout, agents = self._layout, obs.shape[1]
+        inputs, head = self._inputs[:, :agents], self._head[:, :agents]
+        if agents not in self._passes:
+            memory = Memory(self._state[:, :agents])
+            self._passes[agents] = self._towers.bind(inputs.T, head, memory, advance=True)
+        for rows, transform, columns in self._feeds:
+            normalise_obs(layout, transform, obs[rows], out=inputs[columns])
+        if not layout.state_size:
+            self._passes[agents]()
+        elif state is None:
+            raise ValueError("a recurrent model needs its state")
+        else:
+            self._state[:, :agents].copy_(state)
+            self._passes[agents]()
+            state.copy_(self._state[:, :agents])
+        return head
+
+    def act(
+        self,
+        obs: Tensor,
+        actions: Tensor,
+        log_probs: Tensor,
+        head: Tensor,
+        state: Tensor | None = None,
+    ) -> None:
+        """`actions` and `log_probs` come from `draw_noise`. They and `state` change in place."""
+        layout = self._layout
+        outputs = squashed(layout, head.copy_(self._evaluate(obs, state)))
+        if layout.log_std_size:
+            torch.addcmul(outputs, actions, self._std, out=actions)
+            log_probs.sub_(self._log_scale)
+        else:
+            policy = distribution_of(layout, outputs, layout.log_std(self._params))
+            log_probs.copy_(policy.log_prob(actions.copy_(policy.sample(actions))))
+
+    def likeliest(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
+        """The deterministic policy's actions, valid until the next call. `state` moves on."""
+        outputs = squashed(self._layout, self._evaluate(obs, state))
+        return distribution_of(self._layout, outputs, self._layout.log_std(self._params)).mode()

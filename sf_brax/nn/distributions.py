@@ -1,0 +1,81 @@
+"""The distributions of actions that a head describes. Tensors are `[row, sample]`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sf_brax.nn import gaussian
+from sf_brax.nn.layout import Layout
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    mean: Tensor
+    log_std: Tensor  # has one column if all samples share it
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return gaussian.log_prob(actions, self.mean, self.log_std)
+
+    def entropy(self) -> Tensor:
+        return gaussian.entropy(self.log_std)
+
+    def kl(self, old: Distribution) -> Tensor:
+        assert isinstance(old, Gaussian)
+        return gaussian.kl(self.mean, self.log_std, old.mean, old.log_std)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """From standard normal noise, `[action, sample]`."""
+        return torch.addcmul(self.mean, noise, self.log_std.exp())
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """An independent choice for each row of an action."""
+
+    log_probs: tuple[Tensor, ...]  # each `[choice, sample]`
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        pairs = zip(self.log_probs, actions.long()[:, None], strict=True)
+        return torch.cat([x.gather(0, index.clamp(0, len(x) - 1)) for x, index in pairs]).sum(0)
+
+    def entropy(self) -> Tensor:
+        log_probs = torch.cat(self.log_probs)
+        return -(log_probs.exp() * log_probs).sum(0)
+
+    def kl(self, old: Distribution) -> Tensor:
+        assert isinstance(old, Categorical)
+        log_probs = torch.cat(self.log_probs)
+        return (log_probs.exp() * (log_probs - torch.cat(old.log_probs))).sum(0)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """From standard normal noise, made uniform and put through the inverse distribution."""
+        pairs = zip(self.log_probs, torch.special.ndtr(noise), strict=True)
+        return torch.stack([(x[:-1].exp().cumsum(0) < u).sum(0) for x, u in pairs]).float()
+
+    def mode(self) -> Tensor:
+        return torch.stack([x.argmax(0) for x in self.log_probs]).float()
+
+
+Distribution = Gaussian | Categorical
+
+
+def squashed(layout: Layout, head: Tensor) -> Tensor:
+    """The policy's rows of a head. As in Sample Factory, only a plain Gaussian's are squashed."""
+    scale = layout.model.continuous_tanh_scale if layout.log_std_size else 0.0
+    return gaussian.means(head[: layout.policy_size], scale)
+
+
+def distribution_of(layout: Layout, rows: Tensor, log_std: Tensor) -> Distribution:
+    """`rows` come from `squashed`, and `log_std` from `Layout.log_std`."""
+    if layout.choices:
+        return Categorical(tuple(x.log_softmax(0) for x in torch.split(rows, list(layout.choices))))
+    if layout.log_std_size:
+        return Gaussian(rows, gaussian.bounded(log_std))
+    mean, log_std = rows.chunk(2)
+    return Gaussian(mean, log_std.clamp(-gaussian.MAX_LOG_STD, gaussian.MAX_LOG_STD))

@@ -1,0 +1,38 @@
+"""Compiles and caches the learner's element-wise work, which frozen dataclasses describe."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+from typing import Any, Protocol
+
+from sf_brax.kernel import cache
+from sf_brax.kernel.binary import Binary, compile_program
+from sf_brax.kernel.program import Program
+from sf_brax.kernel.target import Target
+
+
+class Described(Protocol):
+    """Its repr says all that its program depends on."""
+
+    def program(self) -> Program: ...
+
+
+def kernel_key(kernel: Any, target: Target) -> cache.Key:
+    """Its code comes from its own class, and from those of any dataclasses that it holds."""
+    held = (getattr(kernel, field.name) for field in dataclasses.fields(kernel))
+    classes = [type(kernel), *(type(x) for x in held if dataclasses.is_dataclass(x))]
+    files = [Path(inspect.getfile(kind)) for kind in classes]
+    return cache.Key(type(kernel).__name__.lower().strip("_"), kernel, target, files)
+
+
+def compiled(kernel: Described, target: Target) -> Binary:
+    """Raises `ImportError` if there is neither a ready kernel nor a compiler.
+
+    Its lanes must fill whole vectors, unless it has a true attribute `any_lanes`.
+    """
+
+    def build() -> cache.Entry:
+        padded = not getattr(kernel, "any_lanes", False)
+        return cache.Entry(compile_program(kernel.program(), target, padded))
+
+    return cache.find_or_build(kernel_key(kernel, target), build).binary

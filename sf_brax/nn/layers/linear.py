@@ -1,0 +1,66 @@
+"""A dense layer.
+
+Its bias is one more row of its matrix, and its input has a column of ones, so it is one matmul
+forwards, and the gradients of its weights and its bias are one matmul backwards.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sf_brax.kernel.native import Step
+from sf_brax.nn.layers.layer import Layer, Shapes, padded
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sf_brax.nn.bench import Bench, Values
+    from sf_brax.nn.layers.layer import Form, Weights
+
+
+class Linear(Layer):
+    has_steps = True
+
+    def shapes(self) -> Shapes:
+        weight = self.outputs, self.inputs
+        return {f"{self.name}.weight": weight, f"{self.name}.bias": weight[:1]}
+
+    @property
+    def end(self) -> int:
+        return self.offset + padded(self.inputs + 1) * padded(self.outputs)
+
+    def matrix(self, flat: Tensor) -> Tensor:
+        """`[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
+        return flat[self.offset : self.end].view(padded(self.inputs + 1), -1)[:, : self.outputs]
+
+    def named(self, flat: Tensor) -> Weights:
+        matrix = self.matrix(flat)
+        return dict(zip(self.shapes(), (matrix[: self.inputs].T, matrix[self.inputs]), strict=True))
+
+    def form(self, weights: Weights) -> Form:
+        from torch.nn.functional import linear
+
+        weight, bias = (weights[name] for name in self.shapes())
+        return lambda x: linear(x, weight, bias)
+
+    def forward_steps(self, bench: Bench, x: Values, out: Values) -> list[Step]:
+        return bench.multiply(x.wide, self.matrix(bench.weights)[: x.wide.shape[1]], out)
+
+    def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
+        assert out.gradient is not None
+        steps = bench.add_product(x.wide.T, out.gradient, self.matrix(sums)[: x.wide.shape[1]])
+        if x.gradient is None:
+            return steps
+        transposed = self.matrix(bench.weights)[: self.inputs].T
+        return steps + bench.multiply_back(out.gradient, transposed, x)
+
+
+class Head(Linear):
+    """A tower's last layer. It is narrow, and BLAS is several times faster on its transpose."""
+
+    def matrix(self, flat: Tensor) -> Tensor:
+        return flat[self.offset : self.end].view(-1, padded(self.inputs + 1))[: self.outputs].T
+
+    def form(self, weights: Weights) -> Form:
+        weight, bias = (weights[name] for name in self.shapes())
+        return lambda x: bias[:, None].addmm(weight, x.T).T

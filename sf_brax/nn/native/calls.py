@@ -1,0 +1,45 @@
+"""Loads generated routines, and binds them to tensors as calls that a chain can make."""
+
+import functools
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from sf_brax.kernel import cache
+from sf_brax.kernel.binary import compile_module
+from sf_brax.kernel.emit import Module
+from sf_brax.kernel.native import NativeCall, load_code
+from sf_brax.kernel.target import Target
+from sf_brax.nn.kernels import kernel_key
+from sf_brax.nn.native.routine import Element
+
+ELEMENTS: dict[torch.dtype, Element] = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
+
+
+class Generated(Protocol):
+    """Frozen, with a repr that says all that its code depends on. Sizes are arguments."""
+
+    def module(self, target: Target) -> Module: ...
+
+    def __hash__(self) -> int: ...
+
+
+@functools.cache
+def _loaded(routine: Generated, target: Target) -> tuple[Any, int]:
+    def build() -> cache.Entry:
+        return cache.Entry(compile_module(routine.module(target), target))
+
+    return load_code(cache.find_or_build(kernel_key(routine, target), build).binary.code)
+
+
+def call(routine: Generated, target: Target, *arguments: Tensor | int) -> NativeCall:
+    owner, address = _loaded(routine, target)
+    numbers = [x.data_ptr() if isinstance(x, Tensor) else x for x in arguments]
+    storages = [x.untyped_storage() for x in arguments if isinstance(x, Tensor)]
+    return NativeCall(address, tuple(numbers), (owner, *storages))
+
+
+def strides(x: Tensor) -> list[int]:
+    """In bytes."""
+    return [stride * x.element_size() for stride in x.stride()]

@@ -1,0 +1,66 @@
+"""The passes over all parameters that follow each minibatch, as compiled kernels."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sf_brax.kernel.launch import load
+from sf_brax.kernel.native import NativeCall, Step
+from sf_brax.kernel.program import Buffer, Program
+from sf_brax.kernel.target import host_cpu
+from sf_brax.nn import kernels
+from sf_brax.nn.native.crew import Crew
+
+_SPAN = 8192  # parameters
+
+
+def on_lanes(launch: Step, span: slice) -> NativeCall:
+    """A CPU kernel's call, for only some of the lanes that it was bound to."""
+    assert isinstance(launch, NativeCall)
+    return dataclasses.replace(launch, arguments=(launch.arguments[0], span.start, span.stop))
+
+
+@dataclass(frozen=True)
+class Collect:
+    """`(total, others)`: adds the others' rows to the total, and clears them."""
+
+    others: int
+
+    def program(self) -> Program:
+        program = Program()
+        total, others = Buffer("total", 1), Buffer("others", self.others)
+        terms = program.read(total) + program.read(others)
+        program.write(total, [functools.reduce(operator.add, terms)])
+        program.write(others, [program.graph.const(0.0, "f")] * self.others)
+        return program
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    """`(factors, gradient, first moment, second moment, parameters)`. `Adam` has the factors."""
+
+    def program(self) -> Program:
+        program = Program()
+        scale, fresh1, beta2, fresh2, root, eps, rate = program.read(
+            Buffer("factors", 7, uniform=True)
+        )
+        buffers = [Buffer(name, 1) for name in ("gradient", "first", "second", "params")]
+        gradient, first, second, params = (program.read(buffer)[0] for buffer in buffers)
+        gradient = gradient * scale
+        first = first + (gradient - first) * fresh1
+        second = second * beta2 + gradient * gradient * fresh2
+        params = params - rate * first / (second.call("sqrt") * root + eps)
+        for buffer, value in zip(buffers[1:], (first, second, params), strict=True):
+            program.write(buffer, [value])
+        return program
+
+
+def bind(kernel: Collect | AdamStep, crew: Crew, *tensors: Tensor) -> Callable[[], None]:
+    """A job for the crew. The last tensor is `[row, parameter]`, in whole vectors."""
+    binary = kernels.compiled(kernel, host_cpu())
+    launch = load(binary, tensors[0].device).bind(*tensors)
+    return crew.share(range(tensors[-1].shape[1]), _SPAN, lambda _, span: [on_lanes(launch, span)])

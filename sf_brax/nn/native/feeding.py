@@ -1,0 +1,90 @@
+"""Normalises observations, `[time, obs, agent]`, into rows of inputs, `[sample, column]`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sf_brax.kernel.emit import Module
+from sf_brax.kernel.native import NativeCall
+from sf_brax.kernel.target import Target, host_cpu
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.native.calls import ELEMENTS, call, strides
+from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.routine import BYTES, Element, Routine
+from sf_brax.nn.normaliser import CLIP
+
+_AGENTS = 128  # in a span
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """`run(obs, inputs, transform, obs_time, obs_row, inputs_time, inputs_agent, transform_row,
+    steps, rows, agents)`, with strides in bytes.
+
+    Square tiles are transposed in registers. It fills `rows` columns, then a 1, then zeros to the
+    end of that vector.
+    """
+
+    element: Element
+    clipped: bool
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        with (
+            code.counting(0, "%steps") as time,
+            code.counting(0, code.plus("%rows", 1), code.width) as top,
+            code.counting(0, "%agents", code.width) as agent,
+        ):
+            left = code.minus("%agents", agent)
+            obs = code.at("%obs", code.plus(code.times(time, "%obs_time"), code.times(agent, 4)))
+            mask = code.first_lanes(left)
+            tile = [self._row(code, obs, code.plus(top, k), mask) for k in range(code.width)]
+            offset = code.plus(
+                code.times(time, "%inputs_time"), code.times(top, BYTES[self.element])
+            )
+            # Agents past the end go to the last one's place, which is written after them.
+            for k, values in reversed(list(enumerate(code.transposed(tile)))):
+                row = code.plus(agent, code.least(k, code.minus(left, 1)))
+                place = code.at("%inputs", code.plus(offset, code.times(row, "%inputs_agent")))
+                code.write(place, values, self.element)
+                code.prefetch(code.at(place, 64))  # the next tile of that row
+        steps = ["obs_time", "obs_row", "inputs_time", "inputs_agent", "transform_row"]
+        return code.module(["obs", "inputs", "transform"], [*steps, "steps", "rows", "agents"])
+
+    def _row(self, code: Routine, obs: str, row: str, mask: str) -> str:
+        floats, real = code.floats, code.least(row, code.minus("%rows", 1))
+        place = code.at("%transform", code.times(real, 4))
+        shift, gain = (
+            code.splat("float", code.add(f"load float, ptr {pointer}"))
+            for pointer in (place, code.at(place, "%transform_row"))
+        )
+        x = code.read(code.at(obs, code.times(real, "%obs_row")), mask=mask)
+        x = code.add(f"fmul {floats} {code.add(f'fsub {floats} {x}, {shift}')}, {gain}")
+        for test, bound in [("ogt", CLIP), ("olt", -CLIP)] if self.clipped else []:
+            edge = code.const(bound, "f")
+            beyond = code.add(f"fcmp {test} {floats} {x}, {edge}")
+            x = code.add(f"select {code.type('b')} {beyond}, {floats} {edge}, {floats} {x}")
+        filling = code.add(f"uitofp i1 {code.add(f'icmp eq i64 {row}, %rows')} to float")
+        exists = code.add(f"icmp slt i64 {row}, %rows")
+        return code.add(
+            f"select i1 {exists}, {floats} {x}, {floats} {code.splat('float', filling)}"
+        )
+
+
+def bind_feed(
+    layout: Layout, transform: Tensor, obs: Tensor, inputs: Tensor, crew: Crew
+) -> Callable[[], None]:
+    """`inputs` is a view of `input_rows` as `[time, column, agent]`."""
+    routine, target = Feeding(ELEMENTS[inputs.dtype], layout.model.normalize_input), host_cpu()
+    (obs_time, obs_row, _), (inputs_time, _, inputs_agent) = strides(obs), strides(inputs)
+    steps = obs_time, obs_row, inputs_time, inputs_agent, strides(transform)[0]
+
+    def calls(hand: int, agents: slice) -> list[NativeCall]:
+        parts = [
+            (obs[:, rows, agents], inputs[:, columns, agents], transform[:, rows])
+            for rows, columns in layout.feeds
+        ]
+        return [call(routine, target, *part, *steps, *part[0].shape) for part in parts]
+
+    return crew.share(range(obs.shape[2]), _AGENTS, calls)

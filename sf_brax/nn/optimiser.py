@@ -1,0 +1,115 @@
+"""Adam with gradient clipping and the KL-adaptive rate. Nothing is read back from a GPU."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+from sf_brax.config.learning import OptimiserSettings
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.native import elementwise
+from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.elementwise import AdamStep
+
+
+def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tensor:
+    """Slower above twice the threshold, faster below half of it, and unchanged for a NaN."""
+    threshold = settings.lr_schedule_kl_threshold
+    rate = torch.where(kl > 2 * threshold, (rate / 1.5).clamp(min=settings.lr_adaptive_min), rate)
+    return torch.where(kl < threshold / 2, (rate * 1.5).clamp(max=settings.lr_adaptive_max), rate)
+
+
+class Adam:
+    """Kingma and Ba (arXiv 1412.6980), as `torch.optim.Adam`, whose import alone takes seconds."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        params: Tensor,
+        gradient: Tensor,
+        settings: OptimiserSettings,
+        crew: Crew | None = None,
+    ) -> None:
+        self._layout, self._params, self.settings = layout, params, settings
+        self.gradient = gradient
+        self.first_moment, self.second_moment = torch.zeros_like(params), torch.zeros_like(params)
+        self.steps = params.new_zeros(())
+        self.rate = params.new_full((), settings.learning_rate)
+        self._kernel = None
+        if crew:
+            factors = torch.zeros(7)
+            rows = (x[None] for x in (gradient, self.first_moment, self.second_moment, params))
+            self._kernel = factors.numpy(), elementwise.bind(AdamStep(), crew, factors, *rows)
+
+    def tensors(self) -> list[Tensor]:
+        return [self.first_moment, self.second_moment, self.steps, self.rate]
+
+    def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """Step if `allowed` and the gradient is finite. Returns its norm, and whether it did."""
+        norm = torch.linalg.vector_norm(self.gradient)
+        if not self._kernel:
+            taken = allowed & (norm < torch.inf)
+            self._masked_step(norm, rate, taken)
+        elif math.isfinite(norm):
+            taken = allowed
+            if taken:
+                self._kernel_step(*self._kernel, float(norm), float(rate))
+        else:
+            taken = torch.tensor(False)
+        if self.settings.max_stddev:
+            self._layout.log_std(self._params).clamp_(max=math.log(self.settings.max_stddev))
+        return norm, taken
+
+    def _kernel_step(
+        self, factors: npt.NDArray[np.float32], kernel: Callable[[], None], norm: float, rate: float
+    ) -> None:
+        """On the CPU it costs nothing to read a number, and each of torch's calls costs much."""
+        settings, steps = self.settings, float(self.steps) + 1
+        self.steps.fill_(steps)
+        beta1, beta2, bound = settings.adam_beta1, settings.adam_beta2, settings.max_grad_norm
+        scale = min(bound / (norm + 1e-6), 1) if bound else 1
+        root, size = (1 - beta2**steps) ** -0.5, rate / (1 - beta1**steps)
+        factors[:] = scale, 1 - beta1, beta2, 1 - beta2, root, settings.adam_eps, size
+        kernel()
+
+    def _masked_step(self, norm: Tensor, rate: Tensor, taken: Tensor) -> None:
+        settings, gradient = self.settings, torch.where(taken, self.gradient, 0)
+        self.steps += taken
+        if settings.max_grad_norm:
+            gradient *= torch.where(taken, settings.max_grad_norm / (norm + 1e-6), 0).clamp_(max=1)
+        self.first_moment.lerp_(gradient, taken * (1 - settings.adam_beta1))
+        self.second_moment.lerp_(gradient.square_(), taken * (1 - settings.adam_beta2))
+        steps = self.steps.double().clamp(min=1)
+        root = (1 - settings.adam_beta2**steps).rsqrt()
+        size = taken * rate / (1 - settings.adam_beta1**steps)
+        spread = self.second_moment.sqrt().mul_(root).add_(settings.adam_eps)
+        self._params.addcdiv_(self.first_moment * size, spread, value=-1)
+
+    def _moments(self) -> list[dict[str, Tensor]]:
+        first, second = (self._layout.named(x) for x in (self.first_moment, self.second_moment))
+        return [{"exp_avg": first[name], "exp_avg_sq": second[name]} for name in first]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Live views, in the form that `torch.optim.Adam` has for Sample Factory's model."""
+        state = {k: {"step": self.steps, **moments} for k, moments in enumerate(self._moments())}
+        group = {
+            "lr": self.rate.item(),
+            "betas": (self.settings.adam_beta1, self.settings.adam_beta2),
+            "eps": self.settings.adam_eps,
+            "weight_decay": 0,
+            **dict.fromkeys(("amsgrad", "maximize", "capturable", "differentiable"), False),
+            **dict.fromkeys(("foreach", "fused")),
+            "params": list(state),
+        }
+        return {"state": state, "param_groups": [group]}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        for k, moments in enumerate(self._moments()):
+            if k in saved["state"]:  # torch has no entries before its first step
+                self.steps.fill_(float(saved["state"][k]["step"]))
+                for name, view in moments.items():
+                    view.copy_(saved["state"][k][name])

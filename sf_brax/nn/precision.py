@@ -1,0 +1,47 @@
+"""Chooses the number format of the learner's matmuls."""
+
+import time
+
+import torch
+
+from sf_brax.config.settings import PlacementSettings
+from sf_brax.hardware.limits import cpu_has_bf16
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import chain
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.model import initial_params
+from sf_brax.nn.network import input_matrix
+from sf_brax.nn.passes import crew_for, fastest_network
+
+_WORTHWHILE_SPEEDUP = 1.15
+
+
+def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
+    params = initial_params(layout, seed=0)
+    tower = layout.towers[-1]  # the critic's, which is seldom the smaller
+    threads = Threads()
+    network = fastest_network(tower, params, dtype, threads, 4096, crew_for(threads, params.device))
+    x = input_matrix(network.chunk, tower.layers[0].inputs, dtype, params.device)
+    x, head = x[:, : network.depths[0]], torch.zeros(tower.head.outputs, network.chunk).T
+    gradients = torch.zeros_like(params, dtype=network.gradient_dtype)
+    steps = network.forward_steps(0, x, head)
+    both = chain(steps + network.backward_steps(0, x, head, gradients))
+    times = []
+    for _ in range(20):
+        started = time.thread_time()
+        both()
+        times.append(time.thread_time() - started)
+    return min(times) / network.chunk
+
+
+def matmul_dtype(placement: PlacementSettings, layout: Layout, on_gpu: bool) -> torch.dtype:
+    """`auto` takes bf16 on a CPU that has it, if a trial shows that it pays for this network.
+
+    A synchronous run must be reproducible, so nothing in it may depend on a timing.
+    """
+    if not layout.has_steps:  # autograd has no bfloat16
+        return torch.float32
+    if placement.precision == "auto" and placement.async_rl and not on_gpu and cpu_has_bf16():
+        full, half = (_seconds_per_sample(layout, x) for x in (torch.float32, torch.bfloat16))
+        return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
+    return torch.bfloat16 if placement.precision == "bf16" else torch.float32

@@ -1,0 +1,1 @@
+"""A trained policy: find it, load it, play it, export it."""

@@ -1,0 +1,64 @@
+"""Plays a policy for a fixed number of episodes, on agents of its own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.shape import ENDINGS, TOTALS
+from sf_brax.hardware.threads import Threads
+from sf_brax.nn.actor import Actor
+from sf_brax.nn.model import Model
+from sf_brax.nn.randomness import draw_noise, seeded
+
+
+@dataclass(frozen=True)
+class Played:
+    returns: list[float]
+    lengths: list[float]
+    frames: int  # steps of all agents, those that had played their share included
+
+
+class Player:
+    def __init__(self, envs: EnvBatch, model: Model, threads: Threads) -> None:
+        """`model` is read afresh at every `play`."""
+        self._envs, self._model, shape = envs, model, envs.shape
+        self._actor = Actor(model.layout, envs.agents, envs.device, threads, critic=False)
+        self._obs, self._actions = envs.rows(shape.obs_size), envs.rows(shape.action_size)
+        self._head, self._log_probs = envs.rows(model.layout.policy_size + 1), envs.rows(1)[0]
+        self._state = envs.rows(model.layout.state_size)
+        self._outcome = envs.rows(shape.outcome_rows)
+        self._step = envs.bind(self._actions, self._obs, self._obs.clone(), self._outcome)
+
+    def play(
+        self, episodes: int, seed: int, deterministic: bool, go_on: Callable[[int], bool]
+    ) -> Played:
+        """Each agent plays its own share of the episodes, so short ones are not favoured.
+
+        `go_on` is asked before each step, with the number of steps so far.
+        """
+        agents, device = self._envs.agents, self._envs.device
+        self._actor.load(self._model.params, self._model.input_transform())
+        self._obs.copy_(self._envs.reset([seed]))
+        self._state.zero_()
+        generator, steps = seeded(device, seed), 0
+        owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)
+        returns: list[float] = []
+        lengths: list[float] = []
+        while len(returns) < episodes and go_on(steps):
+            if deterministic:
+                self._actions.copy_(self._actor.likeliest(self._obs, self._state))
+            else:
+                draw_noise(self._actions, self._log_probs, generator)
+                self._actor.act(self._obs, self._actions, self._log_probs, self._head, self._state)
+            self._step()
+            ended = self._outcome[ENDINGS].any(0)
+            self._state.masked_fill_(ended, 0)
+            counted = ended & (owed > 0)
+            owed -= counted.long()
+            new_returns, new_lengths = self._outcome[TOTALS, counted].tolist()
+            returns += new_returns
+            lengths += new_lengths
+            steps += 1
+        return Played(returns, lengths, steps * agents)

@@ -1,0 +1,1 @@
+"""Child processes, their signals and the memory that they share."""

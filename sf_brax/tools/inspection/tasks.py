@@ -1,0 +1,54 @@
+"""Which runs have rewards that mean the same, so that they can be ranked together."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sf_brax.config.settings import OPTIONS
+from sf_brax.tools.inspection.run import Run
+from sf_brax.tools.inspection.trainers import WORLD_MODEL
+
+_DEFINING = ("pipeline", "env_kwargs", "episode_length", "clamp_rew_obs")
+_REWARD_TERM = re.compile(r"Episode(?:/rew_|_Reward/|/reward/)(.+)")  # as rsl_rl's users log them
+_PLAYGROUNDS = re.compile(r"(\w+)-\d{8}-\d{6}.*")
+
+
+def _env(run: Run) -> str:
+    env = str(run.config.get("env", ""))
+    if not env and (match := _PLAYGROUNDS.fullmatch(run.path.name)):
+        env = match[1]
+    return f"{env}, world models" if run.trainer is WORLD_MODEL else env
+
+
+def _definition(run: Run) -> dict[str, Any]:
+    """A setting that a config lacks is from a later release, and so has its default."""
+    defaults = {name: OPTIONS[name].default for name in _DEFINING}
+    defaults["env_kwargs"] = {}  # the setting holds it as text
+    values = {name: run.config.get(name, default) for name, default in defaults.items()}
+    terms = sorted(match[1] for match in map(_REWARD_TERM.fullmatch, run.events.series) if match)
+    return values | {"env_code": run.env_code, "reward terms": terms or None}
+
+
+def _same(value: Any) -> str:
+    """1 and 1.0 are the same, and so are two objects whose keys differ in order."""
+    return json.dumps(json.loads(json.dumps(value, sort_keys=True), parse_int=float))
+
+
+def task_names(runs: Sequence[Run]) -> list[str]:
+    """For each run its env, and whatever else defines its reward differently from another's."""
+    envs, definitions = [_env(run) for run in runs], [_definition(run) for run in runs]
+    spellings: dict[tuple[str, str], dict[str, str]] = {}
+    for env, definition in zip(envs, definitions, strict=True):
+        for name, value in definition.items():
+            if value is not None:
+                text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+                spellings.setdefault((env, name), {}).setdefault(_same(value), text)
+    names = []
+    for env, definition in zip(envs, definitions, strict=True):
+        parts = [env] if env else []
+        for name, value in definition.items():
+            if len(known := spellings.get((env, name), {})) > 1:
+                parts.append(f"{name}={known.get(_same(value), 'unknown')}")
+        names.append(", ".join(parts))
+    return names

@@ -1,0 +1,60 @@
+"""A clip or a video as one HTML file, which loads nothing else."""
+
+import base64
+import dataclasses
+import html
+import json
+from importlib import resources
+from string import Template
+
+from sf_brax.tools.viewing import raytrace
+from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
+from sf_brax.tools.viewing.parts import Floats
+
+
+def _packed(values: Floats) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _filled(template: str, title: str, subtitle: str, **more: str) -> bytes:
+    text = (resources.files("sf_brax.tools.viewing") / template).read_text("utf-8")
+    headings = {"title": html.escape(title), "subtitle": html.escape(subtitle)}
+    return Template(text).substitute(headings | more).encode(errors="replace")
+
+
+def video_page(mp4: bytes, title: str, subtitle: str) -> bytes:
+    return _filled("film.html", title, subtitle, video=base64.b64encode(mp4).decode())
+
+
+def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
+    scene, files = clip.scene, resources.files("sf_brax.tools.viewing")
+    look = {
+        "zenith": raytrace.ZENITH,
+        "haze": raytrace.HAZE,
+        "darkTile": raytrace.DARK_TILE,
+        "lightTile": raytrace.LIGHT_TILE,
+        "shadow": raytrace.SHADOW,
+        "hazeDistances": raytrace.HAZE_DISTANCES,
+        "sun": SUN.tolist(),
+        "halfAngle": HALF_ANGLE,
+    }
+    data = {
+        "look": look,
+        "view": dataclasses.asdict(scene.view) | {"distance": clip.distance},
+        "floor": scene.floor,
+        "radii": scene.radii.tolist(),
+        "solids": [
+            {"corners": s.corners.round(4).tolist(), "faces": s.faces.tolist()}
+            for s in scene.solids
+        ],
+        "fixed": (~scene.framed[len(scene.radii) :: 2]).tolist(),
+        "colours": scene.colours.tolist(),
+        "fps": clip.fps,
+        "episodes": clip.episodes.tolist(),
+        "poses": _packed(clip.poses),
+        "targets": _packed(clip.targets),
+        "returns": _packed(clip.returns),
+    }
+    script = (files / "viewer.js").read_text("utf-8")
+    # The data is numbers and base64, so nothing in it can end the script.
+    return _filled("viewer.html", title, subtitle, data=json.dumps(data), script=script)

@@ -1,0 +1,78 @@
+"""Plays one agent, and keeps its pose at every step."""
+
+import logging
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.hardware.threads import Threads
+from sf_brax.policy.player import Player
+from sf_brax.policy.trained import Trained
+from sf_brax.tools.viewing.clip import Episode
+from sf_brax.tools.viewing.scene import Scene
+
+log = logging.getLogger(__name__)
+_MAX_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Length:
+    """A recording ends at the first of these."""
+
+    episodes: int = 1
+    steps: int = sys.maxsize
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Take:
+    """Who plays, and how."""
+
+    trained: Trained
+    on_gpu: bool
+    seed: int
+    deterministic: bool
+
+    def play(
+        self, envs: EnvBatch, step_seconds: float, length: Length, keep: Callable[[int], None]
+    ) -> list[float]:
+        """The returns. `keep` is called before each step, with the number of steps so far."""
+
+        def go_on(steps: int) -> bool:
+            seconds = steps * step_seconds
+            if steps >= length.steps or seconds >= length.seconds:
+                return False
+            if seconds >= _MAX_SECONDS:
+                log.warning("The replay stops at its limit, %d s.", _MAX_SECONDS)
+                return False
+            keep(steps)
+            return True
+
+        player = Player(envs, self.trained.model(envs.device, envs.shape), Threads())
+        return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
+
+
+def record(take: Take, scene: Scene, length: Length) -> list[Episode]:
+    settings, device = take.trained.config.env, torch.device("cuda:0" if take.on_gpu else "cpu")
+    envs = open_envs(
+        EnvSpec.of(settings), settings.env_engine, 1, settings.episode_length, device, Threads()
+    )
+    states = []
+
+    def keep(steps: int) -> None:
+        states.append(envs.state[:, 0].to("cpu", copy=True))
+
+    totals = take.play(envs, scene.step_seconds, length, keep)
+    words, fields = torch.stack(states).numpy(), envs.shape.state_fields
+    starts = np.flatnonzero(words[:, fields.index("steps")] == 0)[1:]
+    returns = np.split(words[:, fields.index("episode_return")].view(np.float32), starts)
+    for so_far, total in zip(returns, totals, strict=False):  # the last may have been cut short
+        so_far[-1] = total
+    return list(map(Episode, np.split(scene.poses(fields, words), starts), returns))

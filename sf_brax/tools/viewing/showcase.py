@@ -1,0 +1,38 @@
+"""The child process that scores and films a finished run, for its model card."""
+
+import statistics
+from typing import Any
+
+from sf_brax.files import write_atomically
+from sf_brax.hardware.devices import use_gpu
+from sf_brax.policy.evaluation import play
+from sf_brax.policy.trained import Trained, find_trained
+from sf_brax.tools.hub.place import VIDEO
+from sf_brax.tools.viewing.recording import Length, Take
+from sf_brax.tools.viewing.studio import Studio
+
+_EPISODES, _MAX_STEPS, _SEED = 64, 10**9, 0
+_SECONDS = 20
+
+
+def _returns(trained: Trained) -> list[float]:
+    on_gpu = use_gpu(trained.config.placement.device)
+    return play(
+        trained.config, trained.found, on_gpu, _EPISODES, _EPISODES, _MAX_STEPS, _SEED, True
+    )
+
+
+def score(location: dict[str, Any], policies: int) -> tuple[list[float], int]:
+    """The returns of the population's best policy, and its index."""
+    scores = [_returns(find_trained(location | {"policy_index": i})) for i in range(policies)]
+    best = max(scores, key=statistics.fmean)
+    return best, scores.index(best)
+
+
+def film(location: dict[str, Any], policy: int) -> None:
+    from sf_brax.tools.viewing.video import as_mp4
+
+    trained = find_trained(location | {"policy_index": policy})
+    take = Take(trained, use_gpu(trained.config.placement.device), _SEED, True)
+    footage = Studio(take, Length(seconds=_SECONDS)).footage()
+    write_atomically(trained.config.folder / VIDEO, as_mp4(footage))

@@ -1,0 +1,45 @@
+"""Films a take of any env: from its model, or by Gymnasium's own pictures."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from sf_brax.envs.source import PythonSource
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.tools.viewing.clip import Episode, make_clip
+from sf_brax.tools.viewing.footage import Footage
+from sf_brax.tools.viewing.page import as_page, video_page
+from sf_brax.tools.viewing.raytrace import traced
+from sf_brax.tools.viewing.recording import Length, Take, record
+from sf_brax.tools.viewing.rendered import Rendered
+from sf_brax.tools.viewing.scene import Scene
+
+SIZE, FPS, _PAGE_FPS = 480, 30, 60
+
+
+class Studio:
+    """Raises `NothingToDraw` at once if that is so. The policy plays only when it is needed."""
+
+    def __init__(self, take: Take, length: Length) -> None:
+        self._take, self._length, spec = take, length, EnvSpec.of(take.trained.config.env)
+        self._stage = Rendered(spec) if isinstance(spec.source, PythonSource) else Scene(spec)
+        self._played: Callable[[Scene], list[Episode]] = functools.cache(
+            lambda scene: record(take, scene, length)
+        )
+
+    def footage(
+        self, fps: int = FPS, size: int | None = None, frames: int | None = None
+    ) -> Footage:
+        if isinstance(stage := self._stage, Rendered):
+            return stage.film(self._take, self._length, fps, size)
+        return traced(make_clip(stage, self._played(stage), fps, frames), size or SIZE)
+
+    def page(self) -> bytes:
+        config, frames = self._take.trained.config, self._take.trained.found.contents.env_steps
+        headings = config.run.experiment, f"{EnvSpec.of(config.env)}, after {frames:,} frames"
+        if isinstance(stage := self._stage, Rendered):
+            from sf_brax.tools.viewing.video import as_mp4
+
+            return video_page(as_mp4(self.footage()), *headings)
+        fps = min(math.ceil(1 / stage.step_seconds), _PAGE_FPS)
+        return as_page(make_clip(stage, self._played(stage), fps), *headings)

@@ -1,0 +1,135 @@
+"""The rollout and the update on torch's fake CUDA tensors, which need no GPU.
+
+A fake tensor has a device and a shape but no values, so reading one back raises, and so does
+mixing devices. Both would break a CUDA graph.
+"""
+
+import contextlib
+
+import pytest
+import torch
+from signal_slot.signal_slot import EventLoop
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+from sf_brax.envs.prepare import prepare
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.launch import Kernel
+from sf_brax.kernel.target import host_cpu
+from sf_brax.processes.shared_file import SharedFile
+from sf_brax.runs.resolve import resolve
+from sf_brax.workers.component import Host
+from sf_brax.workers.heartbeat import Board
+from sf_brax.workers.inference_worker import InferenceWorker
+from sf_brax.workers.job import Job, Start
+from sf_brax.workers.rollout_worker import LocalRolloutWorker
+from sf_brax.workers.slots import Arena
+from tests.learning.batches import DISCRETE, PRIVILEGED, make_learner
+
+GPU = torch.device("cuda:0")
+aten = torch.ops.aten
+
+
+def indexed(tensor, index):
+    with _disable_current_modes():
+        like = torch.empty(tensor.untyped_storage().nbytes(), device="meta")
+        view = like.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())[index]
+    return tensor.as_strided(view.shape, view.stride(), view.storage_offset())
+
+
+@pytest.fixture(autouse=True)
+def without_device_guards(monkeypatch):
+    """A few of torch's Python methods need a CUDA build even for fakes. Their operators do not."""
+    methods = {
+        "__getitem__": indexed,
+        "__setitem__": lambda x, index, value: x[index].copy_(torch.as_tensor(value)),
+        "copy_": lambda x, source: aten.copy_(x, source),
+        "contiguous": lambda x, **format: aten.contiguous(x, **format),
+        "__invert__": lambda x: aten.bitwise_not(x),
+    }
+    for name, method in methods.items():
+        monkeypatch.setattr(FakeTensor, name, method, raising=False)
+
+
+class OnlyOnTheDevice(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operations = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        assert all(x.is_cuda for x in tensors), f"{operator} touches the host"
+        self.operations += 1
+        return result
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """Stands in for the driver: kernels check their arguments, and their launches are listed."""
+    launched = []
+
+    class Listed(Kernel):
+        def _launcher(self, tensors, lanes):
+            return lambda: launched.append(lanes)
+
+    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients.load", Listed)
+    monkeypatch.setattr(
+        "sf_brax.envs.engines.fused.checked_kernel",
+        lambda entry, device: Listed(entry.binary, device),
+    )
+    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients._disagreement", lambda *args: 0.0)
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
+    return launched
+
+
+def fake_cuda():
+    return FakeTensorMode(allow_non_fake_inputs=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flags"),
+    [
+        (torch.float32, {"async_rl": True}),
+        (torch.bfloat16, {"shuffle_minibatches": True, "lr_schedule": "kl_adaptive_minibatch"}),
+        (torch.float32, {"nonlinearity": "tanh", "normalize_input": False, "max_grad_norm": 0.0}),
+        (torch.float32, {"shape": PRIVILEGED, "adaptive_stddev": True, "async_rl": True}),
+        (torch.float32, {"shape": DISCRETE, "with_vtrace": True, "async_rl": True}),
+    ],
+)
+def test_an_update_never_touches_the_host(launches, dtype, flags):
+    with fake_cuda():
+        learner = make_learner(GPU, dtype, **flags)
+        with OnlyOnTheDevice() as watched:
+            learner.update()
+    assert launches == [36] * 10
+    assert watched.operations > 100
+
+
+@pytest.mark.parametrize("flags", [{}, {"critic_mlp_layers": (8,), "adaptive_stddev": True}])
+def test_a_rollout_never_touches_the_host(launches, flags):
+    config = resolve(
+        {"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True} | flags
+    )
+    job = Job(config, prepare(EnvSpec.of(config.env), "fused", host_cpu()), True, Start(), 1)
+    board = Board(job.roster.seats()[0].components)
+    host = Host(
+        job, None, EventLoop("loop", True), board, None, Arena(job, SharedFile()), Threads()
+    )
+    with fake_cuda():
+        worker = LocalRolloutWorker(host, 0, InferenceWorker(host, 0))
+        launches.clear()
+        with OnlyOnTheDevice():
+            worker.roll(worker._private)
+    assert launches == [40] * 8
+
+
+def test_a_read_back_would_be_noticed():
+    with fake_cuda():
+        x = torch.zeros(3, device=GPU)
+        with pytest.raises(DataDependentOutputException):
+            bool(x.sum() > 0)
+        with pytest.raises(AssertionError, match="touches the host"), OnlyOnTheDevice():
+            x.cpu()

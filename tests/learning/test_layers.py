@@ -1,0 +1,83 @@
+"""The layers' steps against torch's own modules."""
+
+import dataclasses
+
+import pytest
+import torch
+from torch import nn
+
+from sf_brax.config.learning import ModelSettings
+from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import chain
+from sf_brax.kernel.target import host_cpu
+from sf_brax.nn.layout import Layout
+from sf_brax.nn.model import initial_params
+from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.network import NativeNetwork
+from sf_brax.nn.passes import input_rows
+from sf_brax.nn.torch_network import TorchNetwork
+from tests.learning.batches import CPU, make_learner
+
+MODULES = {"elu": nn.ELU, "tanh": nn.Tanh, "swish": nn.SiLU}
+WIDTHS, OBS, ROWS = (37, 16, 5), 11, 23
+
+
+def torchs(layout, params, nonlinearity, normed):
+    modules = []
+    for inputs, outputs in zip((OBS, *WIDTHS), WIDTHS, strict=False):
+        modules += [nn.Linear(inputs, outputs), *[nn.LayerNorm(outputs)] * normed]
+        modules.append(MODULES[nonlinearity]())
+    model = nn.Sequential(*modules, nn.Linear(WIDTHS[-1], 4))
+    for theirs, ours in zip(model.parameters(), list(layout.pieces(params).values()), strict=False):
+        theirs.data.copy_(ours)
+    return model
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("lanes", "nonlinearity", "norm_layer"),
+    [
+        (16, "swish", "none"),
+        (16, "swish", "layer_norm"),
+        (8, "elu", "layer_norm"),
+        (4, "tanh", "layer_norm"),
+        (None, "swish", "layer_norm"),
+    ],
+)
+def test_a_network_has_torchs_outputs_and_gradients(lanes, nonlinearity, norm_layer, dtype):
+    settings = ModelSettings(
+        encoder_mlp_layers=WIDTHS, nonlinearity=nonlinearity, norm_layer=norm_layer
+    )
+    layout, generator = Layout(settings, OBS, 3), torch.Generator().manual_seed(0)
+    params, (tower,) = initial_params(layout, 0), layout.towers
+    for view in layout.pieces(params).values():
+        view += 0.2 * torch.randn(view.shape, generator=generator)
+    arguments = tower, params, dtype, Threads(), ROWS
+    if lanes:
+        target = dataclasses.replace(host_cpu(), width=lanes)
+        network = NativeNetwork(*arguments, target, Crew(1, steady=True))
+    else:
+        network = TorchNetwork(*arguments)
+    x = input_rows(layout, ROWS, dtype, CPU)
+    x[:, :OBS] = torch.randn(ROWS, OBS, generator=generator)
+    head, d_head = torch.zeros(4, ROWS).T, torch.randn(4, ROWS, generator=generator).T
+    sums, inputs = torch.zeros_like(params, dtype=network.gradient_dtype), network.inputs(x)
+    chain(
+        network.forward_steps(0, inputs, head) + network.backward_steps(0, inputs, d_head, sums)
+    )()
+
+    model = torchs(layout, params, nonlinearity, norm_layer != "none")
+    wanted = model(x[:, :OBS].float())
+    wanted.backward(d_head)
+    pairs = zip(layout.pieces(sums.float()).values(), model.parameters(), strict=False)
+    for got, truth in [(head, wanted), *((ours, theirs.grad) for ours, theirs in pairs)]:
+        assert (got - truth).norm() < (1e-4 if dtype == torch.float32 else 0.05) * truth.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("nonlinearity", ["relu", "swish"])
+def test_a_normalised_network_learns_on_the_fused_path(dtype, nonlinearity):
+    flags = {"nonlinearity": nonlinearity, "norm_layer": "layer_norm", "env_agents": 256}
+    learner = make_learner(dtype=dtype, encoder_mlp_layers=(128, 128), **flags)
+    assert (learner.gradients_by, learner.dtype) == ("fused", dtype)
+    assert learner.model.named()["encoder.encoders.obs.mlp_head.3.weight"].eq(1).all()
