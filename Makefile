@@ -15,7 +15,7 @@ NEWEST_BIN := .venv-newest/bin
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train test test-sf test-newest test-all lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
+.PHONY: train test test-sf test-newest test-all sweeps lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
 
 train: .venv/.ready
 	$(BIN)/python -m sf_brax.train $(ARGS)
@@ -42,7 +42,10 @@ test-newest: $(NEWEST_BIN)/uv
 	bash .ci/wheel-check $(NEWEST_BIN)/python
 
 test-all: test test-sf test-newest
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m slow
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m slow --durations=15
+
+sweeps: .venv/.ready-dev
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal benchmarks/sweeps
 
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .

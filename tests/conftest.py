@@ -1,5 +1,6 @@
 """Shared fixtures. Nothing here needs Brax, so the tests in `device/` run from a GPU bundle."""
 
+import functools
 import os
 
 import pytest
@@ -63,6 +64,12 @@ def train(command, tmp_path):
         return command("sf_brax.train", typed, environment)
 
     return start
+
+
+@pytest.fixture
+def train_alone(train):
+    """The same in one worker, where processes are not the subject. Each imports torch anew."""
+    return functools.partial(train, serial_mode=True)
 
 
 @pytest.fixture

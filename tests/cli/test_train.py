@@ -113,7 +113,7 @@ def test_the_xla_engine_trains_with_the_envs_arguments(train, tmp_path):
     assert scalars(tmp_path / "inverted_pendulum")["reward/reward"][-1][1] == 6
 
 
-def test_a_kernel_that_fails_its_check_is_replaced_by_xla(train, tmp_path):
+def test_a_kernel_that_fails_its_check_is_replaced_by_xla(train_alone, tmp_path):
     from sf_brax.envs.prepare import kernel_key, prepare
     from sf_brax.envs.spec import EnvSpec
     from sf_brax.kernel.target import host_cpu
@@ -123,7 +123,7 @@ def test_a_kernel_that_fails_its_check_is_replaced_by_xla(train, tmp_path):
     entry.arrays["obs"] = entry.arrays["obs"] + 0.1
     (tmp_path / kernel_key(spec, host_cpu()).bundle_name()).write_bytes(entry.to_bytes())
     flags = {"env": spec.name, "pipeline": spec.pipeline, "train_for_env_steps": 0}
-    run = train({"SF_BRAX_BUNDLE": str(tmp_path)}, **flags).succeed()
+    run = train_alone({"SF_BRAX_BUNDLE": str(tmp_path)}, **flags).succeed()
     assert re.search(r"differs from Brax.*Using the slower XLA.*Engine: XLA", run.log, re.DOTALL)
 
 

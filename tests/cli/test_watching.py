@@ -59,10 +59,10 @@ def test_the_bar_does_its_sums_and_fits(width):
     assert "? FPS, reward ?, ? left" in bar([ProgressMeter(0)], RunSettings(), 200)
 
 
-def test_evaluations_and_summaries(train, command, tmp_path, latest, differences):
+def test_evaluations_and_summaries(train_alone, command, tmp_path, latest, differences):
     flags = {"serial_mode": True, "async_rl": False, "train_for_env_steps": 10 * UPDATE}
     flags |= {"episode_length": 30, "experiment_summaries_interval": 1e-6}
-    run = train(**flags, eval_every_steps=4 * UPDATE, eval_agents=16).succeed()
+    run = train_alone(**flags, eval_every_steps=4 * UPDATE, eval_agents=16).succeed()
     assert "\033" not in run.log
     assert " left" not in run.log
     lines = re.findall(
@@ -79,7 +79,7 @@ def test_evaluations_and_summaries(train, command, tmp_path, latest, differences
     enjoyed = command("sf_brax.enjoy", playing).succeed()
     assert f"Avg episode reward: {lines[-1][1]}," in enjoyed.log
 
-    train(**flags, experiment="unwatched").succeed()
+    train_alone(**flags, experiment="unwatched").succeed()
     assert differences(latest(), latest("unwatched")) == []
 
     assert tags["env/reward_healthy"][-1][1] == 1

@@ -1,4 +1,7 @@
-"""Every env against XLA: as vector code, as the one-agent-per-thread code of a GPU, and as PTX."""
+"""Envs against XLA: as vector code, as the one-agent-per-thread code of a GPU, and as PTX.
+
+`benchmarks/sweeps` does the same for every env on every pipeline.
+"""
 
 import dataclasses
 
@@ -9,44 +12,40 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import fuse
 from sf_brax.envs.engines.fuse import build_entries
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
-from sf_brax.envs.registry import default_pipeline, source_of
+from sf_brax.envs.prepare import kernel_key
+from sf_brax.envs.registry import default_pipeline
 from sf_brax.envs.shape import Outcome
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.kernel import graph, preflight
+from sf_brax.kernel import cache, graph, preflight
 from sf_brax.kernel.target import CUDA, host_cpu
 from tests.kernel.compare import assemble
 
 LARGE = ("halfcheetah", "humanoid", "humanoidstandup", "pusher")
+QUICK = [EnvSpec(name, default_pipeline(name)) for name in ENV_NAMES if name not in LARGE]
 
 
-def case(name, pipeline, quick):
-    marks = [] if quick else pytest.mark.slow
-    return pytest.param(EnvSpec(name, pipeline), id=f"{name}-{pipeline}", marks=marks)
-
-
-def specs():
-    for name in ENV_NAMES:
-        for pipeline in set(source_of(name).pipelines(name)) - {"mjx"}:
-            yield case(
-                name, pipeline, quick=pipeline == default_pipeline(name) and name not in LARGE
-            )
-    for name in ("CartpoleBalance", "CheetahRun", "WalkerWalk", "hopper", "walker2d"):
-        yield case(name, "mjx", quick=name == "CartpoleBalance")
-
-
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("spec", sorted(specs(), key=lambda param: param.id))
-def test_kernels_match_brax_and_assemble(spec, tmp_path):
-    per_thread = dataclasses.replace(host_cpu(), width=1)
-    *on_cpu, on_gpu = build_entries(Agent(spec), [host_cpu(), per_thread, CUDA])
-    outcomes = on_gpu.arrays["outcome"]
+def checked_entry(spec, *others):
+    """Builds afresh, and leaves this CPU's kernel in the cache for the other tests."""
+    entries = build_entries(Agent(spec), [host_cpu(), *others])
+    outcomes = entries[0].arrays["outcome"]
     assert outcomes[Outcome.TERMINATED : Outcome.DIVERGED].any(), "the record holds no reset"
-    for entry in on_cpu:
+    for entry in (entry for entry in entries if entry.binary.form != "ptx"):
         errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
         assert errors.median() < 1e-3
         assert errors.quantile(0.9) < 2e-2
-    assemble(on_gpu.binary.code, tmp_path)
+    cache.find_or_build(kernel_key(spec, host_cpu()), lambda: entries[0])
+    return entries[-1]
+
+
+def check_every_target(spec, folder):
+    per_thread = dataclasses.replace(host_cpu(), width=1)
+    assemble(checked_entry(spec, per_thread, CUDA).binary.code, folder)
+
+
+@pytest.mark.parametrize("spec", [*QUICK, EnvSpec("CartpoleBalance", "mjx")], ids=str)
+def test_kernels_match_brax_and_assemble(spec, tmp_path):
+    check_every_target(spec, tmp_path)
 
 
 @pytest.mark.parametrize(

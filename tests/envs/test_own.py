@@ -130,14 +130,14 @@ def test_each_way_to_load_a_model_is_seen_and_so_is_an_edit_meanwhile(project, l
     assert watch.edited
 
 
-def test_a_run_goes_on_from_another_folder(project, train, monkeypatch, tmp_path):
+def test_a_run_goes_on_from_another_folder(project, train_alone, monkeypatch, tmp_path):
     shutil.copy(TOYS, "toys.py")
     edit("robots/arm.py", "tests.envs.toys", "toys")
     flags = {"serial_mode": True, "episode_length": 4}
-    first = train(env="robots.arm:Arm", train_for_env_steps=0, **flags).succeed()
+    first = train_alone(env="robots.arm:Arm", train_for_env_steps=0, **flags).succeed()
     assert "Engine: fused" in first.log
     monkeypatch.chdir(tmp_path)
-    second = train(env=None, experiment="Arm", train_for_env_steps=1000).succeed()
+    second = train_alone(env=None, experiment="Arm", train_for_env_steps=1000).succeed()
     assert "Loading state" in second.log and "Compiling" not in second.log
     assert "new episodes" not in second.log and "[(0, '4.000')]" in second.log
     assert json.loads((tmp_path / "Arm/config.json").read_text())["env_folder"] == str(project)

@@ -23,9 +23,9 @@ def flip_a_bit(data):
     return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
 
 
-def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(train, tmp_path):
+def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(train_alone, tmp_path):
     for frames in (1000, 2000):
-        train(train_for_env_steps=frames).succeed()
+        train_alone(train_for_env_steps=frames).succeed()
     folder = tmp_path / "walker2d/checkpoint_p0"
     older, newer = sorted(folder.iterdir())
     whole = newer.read_bytes()
@@ -34,7 +34,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(train, tmp
         assert checkpoint_files.newest(folder.parent).path == older
 
     older.write_bytes((kept := older.read_bytes())[:50])
-    refused = train(train_for_env_steps=3000)
+    refused = train_alone(train_for_env_steps=3000)
     assert refused.wait() == 2
     assert "No checkpoint in" in refused.log
     assert sorted(folder.iterdir()) == [older, newer]
@@ -43,7 +43,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(train, tmp
     stale = [folder / "checkpoint_temp", folder / ".checkpoint_1_2.pth.ab.partial"]
     for path in stale:
         path.write_bytes(b"torn")
-    run = train(train_for_env_steps=3000).succeed()
+    run = train_alone(train_for_env_steps=3000).succeed()
     assert f"{newer} is damaged: a checksum does not match" in run.log
     assert f"Loading state from checkpoint {older}" in run.log
     assert (folder / "set_aside" / newer.name).exists()

@@ -164,9 +164,9 @@ def test_a_starved_plotter_is_replaced_at_the_end_unless_hurried(hurried, tmp_pa
     eventually(lambda: not own_plotters())
 
 
-def test_a_real_run_has_plots_for_exactly_its_checkpoints(train, tmp_path):
+def test_a_real_run_has_plots_for_exactly_its_checkpoints(train_alone, tmp_path):
     run = tmp_path / "walker2d"
-    killed = train(diagnostics=True, save_every_sec=0.5, save_best_after=10**9)
+    killed = train_alone(diagnostics=True, save_every_sec=0.5, save_best_after=10**9)
     (plotter,) = eventually(lambda: plotters(killed.family()))
     eventually(lambda: plotter.nice() == 19)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
@@ -177,7 +177,9 @@ def test_a_real_run_has_plots_for_exactly_its_checkpoints(train, tmp_path):
     eventually(lambda: not killed.family())
     (run / "diagnostics" / "step_7").mkdir(parents=True)
     frames = int(max(run.glob("checkpoint_p0/checkpoint_*.pth")).stem.split("_")[2]) + 1000
-    resumed = train(diagnostics=True, train_for_env_steps=frames, keep_checkpoints=1).succeed()
+    resumed = train_alone(
+        diagnostics=True, train_for_env_steps=frames, keep_checkpoints=1
+    ).succeed()
     kept = {f"step_{path.stem.split('_')[2]}" for path in run.glob("checkpoint_p0/*.pth")}
     assert "no plots" not in killed.log + resumed.log
     assert set(steps_in(run / "diagnostics")) == kept

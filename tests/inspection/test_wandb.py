@@ -69,14 +69,14 @@ def plant(tmp_path, monkeypatch):
     return planted
 
 
-def test_a_resumed_run_goes_on_in_the_same_wandb_run(train, tmp_path):
+def test_a_resumed_run_goes_on_in_the_same_wandb_run(train_alone, tmp_path):
     flags = {
         "wandb_project": "robots",
         "wandb_tags": "a,b c",
         "experiment_summaries_interval": 0.05,
     }
-    train(with_wandb=True, train_for_env_steps=20_000, **flags).succeed()
-    assert "wandb sync" in train(train_for_env_steps=40_000).succeed().log
+    train_alone(with_wandb=True, train_for_env_steps=20_000, **flags).succeed()
+    assert "wandb sync" in train_alone(train_for_env_steps=40_000).succeed().log
     run = tmp_path / "walker2d"
     unique_id, starts = (
         json.loads((run / "config.json").read_text())["wandb_unique_id"],

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from mujoco_playground._src import mjx_env
 
-from sf_brax.envs.agent import Agent
 from sf_brax.envs.sources.playground import assets, loading
 from sf_brax.envs.sources.playground.table import PUBLISHED
 from sf_brax.envs.spec import EnvSpec
@@ -17,10 +16,6 @@ G1 = "G1JoystickRoughTerrain"
 SELF_CONTAINED = [k for k, env in PUBLISHED.items() if set(env.assets) <= assets.VISUAL_ONLY.keys()]
 
 
-def slow_but_for(quick, names):
-    return [name if name == quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
-
-
 def menagerie(folder, robot, mesh_size):
     models = Path(mjx_env.ROOT_PATH, assets.VISUAL_ONLY[robot])
     assets.write_stand_ins(models, folder / robot, mesh_size)
@@ -28,10 +23,7 @@ def menagerie(folder, robot, mesh_size):
     return str(folder)
 
 
-@pytest.mark.parametrize(
-    "name", slow_but_for(G1, [k for k in SELF_CONTAINED if PUBLISHED[k].assets])
-)
-def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
+def check_meshes_do_not_matter(name, tmp_path, monkeypatch):
     specks = loading.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
     monkeypatch.setenv(assets.VARIABLE, menagerie(tmp_path, *PUBLISHED[name].assets, 0.5))
     large = loading.stock_env(EnvSpec(name, "mjx"), "jax").mj_model
@@ -43,6 +35,10 @@ def test_the_physics_does_not_depend_on_the_meshes(name, tmp_path, monkeypatch):
         np.testing.assert_array_equal(*(getattr(m, field)[colliding] for m in (specks, large)))
     for field in ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_invweight0"):
         np.testing.assert_array_equal(getattr(specks, field), getattr(large, field))
+
+
+def test_the_physics_does_not_depend_on_the_meshes(tmp_path, monkeypatch):
+    check_meshes_do_not_matter(G1, tmp_path, monkeypatch)
 
 
 def test_reacher_loads_whatever_the_version_of_mujoco():
@@ -76,16 +72,3 @@ def test_an_incomplete_folder_is_named(monkeypatch, tmp_path):
     (tmp_path / "unitree_g1" / "assets" / "pelvis.STL").unlink()
     with pytest.raises(UsageError, match=f"the assets in {tmp_path}.*pelvis"):
         loading.load(EnvSpec(G1, "mjx"))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", SELF_CONTAINED)
-def test_an_env_that_needs_no_assets_has_playgrounds_sizes(name):
-    agent = Agent(EnvSpec(name, "mjx", domain_randomization=PUBLISHED[name].randomised))
-    obs, shape = agent.env._template.obs, agent.shape
-    if isinstance(obs, dict):
-        assert obs.keys() == {"state", "privileged_state"}
-        assert shape.privileged_size == obs["privileged_state"].size
-    assert shape.actor_obs_size == (obs["state"] if isinstance(obs, dict) else obs).size
-    assert len(shape.state_fields) < 4000
-    print(name, shape.actor_obs_size, shape.privileged_size, len(shape.state_fields))

@@ -15,7 +15,7 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.engines.fuse import step_program
 from sf_brax.envs.loading import load_env
-from sf_brax.envs.registry import default_pipeline, source_of
+from sf_brax.envs.registry import default_pipeline
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
@@ -90,18 +90,12 @@ def test_poses_from_a_whole_state_are_brax_own(name, pipeline):
     check_start(EnvSpec(name, pipeline), lambda agent: slice(None))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "pipeline"),
-    [
-        (name, kind)
-        for name in ENV_NAMES
-        for kind in source_of(name).pipelines(name)
-        if kind != "mjx"
-    ],
-)
-def test_every_kernel_carries_the_pose(name, pipeline):
-    check_start(EnvSpec(name, pipeline), lambda agent: step_program(agent)[1])
+def check_carried_pose(spec):
+    check_start(spec, lambda agent: step_program(agent)[1])
+
+
+def test_a_kernel_carries_the_pose():
+    check_carried_pose(EnvSpec("inverted_pendulum", "spring"))
 
 
 def test_a_moving_kernel_has_the_pose_that_its_observation_says():

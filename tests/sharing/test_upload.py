@@ -137,9 +137,11 @@ def test_an_upload_that_hangs_times_out_and_the_next_one_works(run, hub, monkeyp
     assert stored.files[CHECKPOINT] == (run / CHECKPOINT).read_bytes()
 
 
-def test_a_run_goes_up_while_it_trains_and_resumes_on_a_new_machine(train, hub, tmp_path, latest):
+def test_a_run_goes_up_while_it_trains_and_resumes_on_a_new_machine(
+    train_alone, hub, tmp_path, latest
+):
     flags = {"hf_folder": "sweep/one", "save_every_sec": 0.2, "diagnostics": False}
-    first = train({"HF_REPO": NAME}, hf_upload_every_sec=0.2, train_for_seconds=2, **flags)
+    first = train_alone({"HF_REPO": NAME}, hf_upload_every_sec=0.2, train_for_seconds=2, **flags)
     first.succeed()
     run, stored = tmp_path / "walker2d", hub.repositories[NAME]
     files = {name.removeprefix("sweep/one/"): data for name, data in stored.files.items()}
@@ -153,7 +155,7 @@ def test_a_run_goes_up_while_it_trains_and_resumes_on_a_new_machine(train, hub, 
     frames, commits = latest()["env_steps"], len(stored.commits)
     shutil.rmtree(run)
     source = {"load_from_hub": f"{NAME}/sweep/one", "device": "cpu", "diagnostics": False}
-    train(small=False, train_for_env_steps=frames, **source).succeed()
+    train_alone(small=False, train_for_env_steps=frames, **source).succeed()
     assert latest("one")["env_steps"] == frames + 48 * 8
     assert list((tmp_path / "one" / ".summary" / "0").iterdir())[1:]  # the first run's too
     assert json.loads((tmp_path / "one" / "config.json").read_text())["hf_folder"] is None
@@ -171,9 +173,9 @@ def test_three_refusals_turn_uploads_off_and_training_goes_on(train, hub):
 
 
 @pytest.mark.parametrize("hangs", ["whoami", "/commit/"])
-def test_a_hub_that_hangs_holds_up_neither_training_nor_a_stop(train, hub, hangs):
+def test_a_hub_that_hangs_holds_up_neither_training_nor_a_stop(train_alone, hub, hangs):
     hub.hangs = hangs
-    run = train(hf_repository=NAME, save_every_sec=0.1, diagnostics=False)
+    run = train_alone(hf_repository=NAME, save_every_sec=0.1, diagnostics=False)
     assert hub.hanging.wait(120)
     if hangs == "/commit/":
         run.wait_for("Saving /", run.log.count("Saving /") + 3)
