@@ -13,6 +13,7 @@ KINDS = {
     "`--actor_critic_share_weights=False`": {"actor_critic_share_weights": False},
     "`--adaptive_stddev --with_vtrace`": {"adaptive_stddev": True, "with_vtrace": True},
     "`--nonlinearity=swish`": {"nonlinearity": "swish"},
+    "`--norm_layer=layer_norm`": {"norm_layer": "layer_norm"},
     "`--use_rnn --rnn_size=64`": {"use_rnn": True, "rnn_size": 64},
     "The example's encoder": {"custom_encoder": f"{EXAMPLES}/own_model.py:Residual"},
     "The example's loss term": {"extra_loss": f"{EXAMPLES}/own_model.py:smoothness"},
