@@ -59,7 +59,7 @@ class PlaygroundEnv:
             return _typed(self.unwrapped.reset(key), model_key)
 
     def _whole_step(self, state: PlaygroundState, action: jax.Array) -> PlaygroundState:
-        from mujoco_playground import PlaygroundState as Theirs
+        from mujoco_playground import State as Theirs
 
         with self._model_of(state.model_key):
             return _typed(self.unwrapped.step(Theirs(*state[:-1]), action), state.model_key)
