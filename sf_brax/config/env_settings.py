@@ -9,6 +9,7 @@ BRAX_PIPELINES = ("spring", "positional", "generalized", "mjx")
 OWN_PIPELINE = "own"  # whatever physics a user's or a Gymnasium env chooses itself
 PIPELINES = (*BRAX_PIPELINES, "warp", OWN_PIPELINE)
 OWN_TIME_LIMIT = 2**24  # as an episode's length: leave the limit to a Gymnasium env
+PHYSICS = ("sf_brax", "mjx")
 ENGINES = ("auto", "fused", "xla")
 
 
@@ -42,6 +43,16 @@ class EnvSettings:
     clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
     domain_randomization: bool = option(
         False, "Draw a model for each episode, with Playground's randomiser for the env"
+    )
+    physics: str = option(
+        "sf_brax", "What an env's calls of MJX run: our step, or stock MJX's", choices=PHYSICS
+    )
+    contact_budget: int = option(
+        0,
+        "Pairs of geoms of one kind, the ground aside, that may touch at once (0: the model's "
+        "max_geom_pairs, or 8)",
+        low=0,
+        high=64,
     )
     actor_obs: tuple[str, ...] = option(
         (),

@@ -31,6 +31,8 @@ class EnvSpec:
     domain_randomization: bool = False
     _: KW_ONLY
     folder: str = ""  # where a user's code is imported and built
+    physics: str = "sf_brax"
+    contact_budget: int = 0
     actor_obs: tuple[str, ...] = ()
     critic_obs: tuple[str, ...] = ()
 
@@ -53,6 +55,8 @@ class EnvSpec:
             settings.clamp_rew_obs,
             settings.domain_randomization,
             folder=settings.env_folder,
+            physics=settings.physics,
+            contact_budget=settings.contact_budget,
             actor_obs=settings.actor_obs,
             critic_obs=settings.critic_obs,
         )

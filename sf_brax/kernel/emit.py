@@ -90,9 +90,10 @@ class _Writer:
             if isinstance(block, Loop):
                 test, body, end = (f"{part}{block.flag.id}" for part in ("test", "body", "end"))
                 code.lines += [f"br label %{test}", f"{test}:"]
+                self._blocks([] if block.turn is None else block.body)
                 again = code.any(self._fetch(block.flag))
                 code.lines += [f"br i1 {again}, label %{body}, label %{end}", f"{body}:"]
-                self._blocks(block.body)
+                self._blocks(block.body if block.turn is None else block.turn)
                 code.lines += [f"br label %{test}", f"{end}:"]
             elif self.whole:
                 self._chunk(block)

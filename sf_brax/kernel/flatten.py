@@ -1,12 +1,14 @@
 """Interprets a jaxpr on arrays of scalar nodes, which turns it into a graph."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from sf_brax.kernel import (
     array_rules,
@@ -45,11 +47,19 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
             outputs = flatten(graph, _callee(eqn), inputs)
         else:
             check_known(name)
+            graph.origin = eqn.source_info.traceback
             outputs = (_CONTROL.get(name) or _RULES[name])(graph, eqn, *inputs)
             outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         for var, output in zip(eqn.outvars, outputs, strict=True):
             values[var] = np.asarray(output, dtype=object)
     return [read(var) for var in jaxpr.outvars]
+
+
+def live_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
+    """Its trace, without the equations that no result needs."""
+    closed = jax.make_jaxpr(function)(*examples)
+    jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
+    return ClosedJaxpr(jaxpr, closed.consts)
 
 
 def check_known(name: str) -> None:
@@ -118,20 +128,27 @@ def _while(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     test_consts, body_consts = list(args[:n_test]), list(args[n_test : n_test + n_body])
     carry = list(args[n_test + n_body :])
 
-    def test(values: list[Array]) -> Node:
-        (flag,) = flatten(graph, eqn.params["cond_jaxpr"], test_consts + values)
-        if flag.size != 1:
-            raise Unsupported("it has a while loop under vmap")
-        return flat([flag])[0]
+    def test(values: list[Array]) -> Array:
+        return flatten(graph, eqn.params["cond_jaxpr"], test_consts + values)[0]
+
+    def any_of(flags: Array) -> Node:
+        return functools.reduce(operator.or_, flat([flags]))
+
+    # Under `vmap` there is a flag for each member of the batch, along the carries' first axes.
+    flags = each(graph.if_running, test(carry))
 
     def iterate(nodes: list[Node]) -> list[Node]:
-        active, old = nodes[0], nodes[1:]
-        new = flatten(graph, eqn.params["body_jaxpr"], body_consts + shaped_like(old, carry))
-        kept = [active.where(*pair) for pair in zip(flat(new), old, strict=True)]
-        return [active & test(new), *kept]
+        active, *old = shaped_like(nodes[1:] if flags.ndim else nodes, [flags, *carry])
+        new = flatten(graph, eqn.params["body_jaxpr"], body_consts + old)
+        kept = [
+            each(Node.where, active.reshape(active.shape + (1,) * (x.ndim - active.ndim)), x, y)
+            for x, y in zip(new, old, strict=True)
+        ]
+        going = each(operator.and_, active, test(new))
+        return [any_of(going), *flat([going] * (flags.ndim > 0) + kept)]
 
-    start = [graph.if_running(test(carry)), *flat(carry)]
-    return shaped_like(graph.loop(start, iterate)[1:], carry)
+    start = [any_of(flags), *flat([flags] * (flags.ndim > 0) + carry)]
+    return shaped_like(graph.loop(start, iterate)[-len(flat(carry)) :], carry)
 
 
 def _size(closed: Any) -> int:

@@ -45,13 +45,13 @@ class Region:
 class Node:
     """One scalar value. The arithmetic operators build further nodes."""
 
-    __slots__ = ("args", "attr", "graph", "id", "kind", "op", "region", "tile")
+    __slots__ = ("args", "attr", "graph", "id", "kind", "op", "origin", "region", "tile")
 
     def __init__(
         self, graph: Graph, op: str, kind: Kind, args: tuple[Node, ...], attr: Any, region: Region
     ) -> None:
         self.graph, self.op, self.kind, self.args, self.attr = graph, op, kind, args, attr
-        self.region, self.tile = region, graph.tile
+        self.region, self.tile, self.origin = region, graph.tile, graph.origin
         self.id: int = graph.size
         graph.size += 1
 
@@ -132,6 +132,7 @@ class Graph:
     def __init__(self) -> None:
         self.size = 0
         self.tile: int | None = None  # marks new nodes, which are then computed in that order
+        self.origin: Any = None  # marks new nodes with the code that they come from
         self.root = Region(depth=0)
         self._current = self.root
         self._shared: dict[tuple[Any, ...], Node] = {}

@@ -4,6 +4,7 @@ An index known only at run time becomes a chain of selects. In a large array of 
 a terrain's heights, it becomes a read from a table.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -51,6 +52,15 @@ def _box(corner: Sequence[int], sizes: Sequence[int]) -> tuple[Any, ...]:
     return (*(slice(k, k + size) for k, size in zip(corner, sizes, strict=True)), ...)
 
 
+def _one_of(flags: Sequence[Node], options: Sequence[Node], fill: Node | None) -> Node:
+    """At most one flag is set, and without a `fill` one is. The commonest option needs none."""
+    chosen = usual = fill or collections.Counter(options).most_common(1)[0][0]
+    for flag, option in zip(flags, options, strict=True):
+        if option is not usual:
+            chosen = flag.where(option, chosen)
+    return chosen
+
+
 class _Reader:
     """Reads windows of `x`. Out of bounds, one is filled, or without a `fill` moved inside."""
 
@@ -61,14 +71,27 @@ class _Reader:
     def window(self, starts: Sequence[Start]) -> Array:
         pairs = zip(starts, self.lasts, strict=True)
         chain = math.prod(last + 1 for k, last in pairs if isinstance(k, Node) and k.op != "const")
-        if chain > _LONGEST_CHAIN and self._table:
+        if chain > _LONGEST_CHAIN and self._table and self._is_varied:
             return self._looked_up(self._table, starts)
-        window = None if self.fill is None else np.full(self.sizes, self.fill, object)
+        flags, parts = [], []
         for flag, corner in _windows(self.graph, starts, self.lasts, clamp=self.fill is None):
-            part = self.x[_box(corner, self.sizes)]
-            window = part if window is None else _select(flag, part, window)
-        assert window is not None
-        return window
+            flags.append(flag)
+            parts.append(self.x[_box(corner, self.sizes)])
+        if len(flags) == 1 and flags[0].op == "const" and flags[0].attr:
+            return parts[0]
+        if not parts:
+            return np.full(self.sizes, self.fill, object)
+        columns = zip(*(part.flat for part in parts), strict=True)
+        chosen = [_one_of(flags, column, self.fill) for column in columns]
+        return np.array(chosen, object).reshape(parts[0].shape)
+
+    @functools.cached_property
+    def _is_varied(self) -> bool:
+        """Whether a chain would be long. Rows that all share cost nothing in one."""
+        rows = collections.Counter(map(tuple, self.x.reshape(len(self.x), -1)))
+        return (
+            len(self.x) - max(rows.values()) > _LONGEST_CHAIN // 2 or self.lasts[0] < _LONGEST_CHAIN
+        )
 
     @functools.cached_property
     def _table(self) -> bytes | None:

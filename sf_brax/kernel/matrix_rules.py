@@ -23,6 +23,15 @@ def _dot(zero: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
     return total
 
 
+def _less(total: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
+    """Product by product, so that each is one fused instruction."""
+    zero = total.graph.const(0, "f")
+    for x, y in zip(xs, ys, strict=True):
+        if x is not zero and y is not zero:
+            total = total - x * y
+    return total
+
+
 def _product(graph: Graph, zero: Node, rows: Matrix, columns: Matrix) -> Matrix:
     """Long sums advance together in tiles, which stay in registers and share their loads."""
     if not rows or len(rows[0]) < _LONG_SUM:
@@ -63,8 +72,8 @@ def _cholesky(graph: Graph, eqn: Any, a: Array) -> Array:
     for batch in np.ndindex(a.shape[:-2]):
         factor = lower[batch]
         for i, j in zip(*np.tril_indices(a.shape[-1]), strict=True):
-            rest = a[batch][i, j] - _dot(zero, list(factor[i, :j]), list(factor[j, :j]))
-            factor[i, j] = rest.call("sqrt") if i == j else rest / factor[j, j]
+            rest = _less(a[batch][i, j], list(factor[i, :j]), list(factor[j, :j]))
+            factor[i, j] = rest.call("sqrt") if i == j else rest * (1 / factor[j, j])
     return lower
 
 
@@ -79,8 +88,8 @@ def _triangular_solve(graph: Graph, eqn: Any, a: Array, b: Array) -> Array:
     for index in np.ndindex(columns.shape[:-1]):
         matrix, x = a[index[:-1]], solved[index]
         for i in range(size) if lower else reversed(range(size)):
-            rest = columns[index][i] - _dot(zero, list(matrix[i]), list(x))
-            x[i] = rest if eqn.params["unit_diagonal"] else rest / matrix[i, i]
+            rest = _less(columns[index][i], list(matrix[i]), list(x))
+            x[i] = rest if eqn.params["unit_diagonal"] else rest * (1 / matrix[i, i])
     return solved[..., 0, :] if vector else solved.swapaxes(-1, -2) if left else solved
 
 

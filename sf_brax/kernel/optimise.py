@@ -58,7 +58,7 @@ class _Copier:
         for node in region.nodes:
             if node not in self.live:
                 continue
-            self.graph.tile = node.tile
+            self.graph.tile, self.graph.origin = node.tile, node.origin
             if node.op == "loop":
                 outs = self._loop(node)
             elif node.op == "out":

@@ -7,7 +7,7 @@ most of those values would be spilled anyway.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -31,6 +31,8 @@ Step = Node | Move
 class Loop:
     flag: Node
     body: list[list[Step] | Loop]
+    # If there is one, the body runs at least once, `flag` is tested after it, and this runs between.
+    turn: list[list[Step] | Loop] | None = None
 
 
 @dataclass
@@ -54,6 +56,7 @@ class _Orderer:
     def __init__(self, program: Program, chunk: int) -> None:
         self.live = live_nodes(program.stores.values())
         self.chunk = chunk
+        self.outputs = {home(node) for node in self.live if node.op == "out"}
         self.needed = {home(node) for node in self.live if node.op in ("out", "param")}
 
     def _carries(self, body: Region) -> list[int]:
@@ -81,9 +84,8 @@ class _Orderer:
         runs = [list(run) for tile, run in groupby(live, lambda x: x.tile) if tile is not None]
         return {node: run for run in runs for node in run}
 
-    def _depth_first(self, region: Region, roots: list[Node]) -> Iterator[Node]:
+    def _depth_first(self, region: Region, roots: list[Node], seen: set[Node]) -> Iterator[Node]:
         """Compute each value just before its first use, which keeps few values alive."""
-        seen: set[Node] = set()
         tiles = self._tiles(region)
         stack: list[Node | list[Node]] = list(reversed(roots))
         while stack:
@@ -98,34 +100,56 @@ class _Orderer:
                     stack += reversed(self._inputs(member))
 
     def blocks(self, region: Region, moves: list[Move]) -> list[list[Step] | Loop]:
-        blocks: list[list[Step] | Loop] = []
-        run: list[Step] = []
+        return self._chunked([*self._steps(region, moves, set()), *_made(region, moves)])
 
-        def end_run() -> None:
-            blocks.extend(run[i : i + self.chunk] for i in range(0, len(run), self.chunk))
-            run.clear()
-
-        for node in self._depth_first(region, [move.value for move in moves]):
+    def _steps(self, region: Region, moves: list[Move], seen: set[Node]) -> Iterator[Step | Loop]:
+        """All that these moves need, but for what has been `seen`."""
+        for node in self._depth_first(region, [move.value for move in moves], seen):
             if node.op == "loop":
-                run += self._inits(node)
-                end_run()
-                body = node.attr
-                ends = [Move(body.params[k], body.results[k]) for k in self._carries(body)]
-                blocks.append(Loop(body.params[0], self.blocks(body, ends)))
+                yield from self._inits(node)
+                yield from self._loop(node.attr)
             elif node.op != "out":
-                run.append(node)
-        last = []
-        for move in moves:
-            value = move.value
-            if value is move.target:
-                continue
-            if value.op == "param" and value.region is region:  # another move may overwrite it
-                value = Node(value.graph, "copy", value.kind, (value,), None, region)
-                run.append(value)
-            last.append(Move(move.target, value))
-        run += last
-        end_run()
+                yield node
+
+    def _loop(self, body: Region) -> Iterator[Step | Loop]:
+        """What only the outputs of a counted loop need, such as sensors, follows its last turn."""
+        ends = [Move(body.params[k], body.results[k]) for k in self._carries(body)]
+        passed_on = [move for move in ends if move.target in self.live]
+        if not body.certain or len(passed_on) == len(ends):
+            yield Loop(body.params[0], self.blocks(body, ends))
+            return
+        seen: set[Node] = set()
+        steps = self._chunked(list(self._steps(body, passed_on, seen)))
+        yield Loop(body.results[0], steps, self._chunked(_made(body, passed_on)))
+        wanted = [move for move in ends if move.target in self.outputs]
+        yield from self._steps(body, wanted, seen)
+        yield from _made(body, wanted)
+
+    def _chunked(self, steps: Sequence[Step | Loop]) -> list[list[Step] | Loop]:
+        blocks: list[list[Step] | Loop] = []
+        for step in steps:
+            if isinstance(step, Loop):
+                blocks.append(step)
+            elif blocks and isinstance(last := blocks[-1], list) and len(last) < self.chunk:
+                last.append(step)
+            else:
+                blocks.append([step])
         return blocks
+
+
+def _made(region: Region, moves: list[Move]) -> list[Step]:
+    """These moves, as if all were made at once."""
+    copies: list[Step] = []
+    last: list[Step] = []
+    for move in moves:
+        value = move.value
+        if value is move.target:
+            continue
+        if value.op == "param" and value.region is region:  # another move may overwrite it
+            value = Node(value.graph, "copy", value.kind, (value,), None, region)
+            copies.append(value)
+        last.append(Move(move.target, value))
+    return copies + last
 
 
 def _lifetimes(blocks: list[list[Step] | Loop]) -> dict[Node, list[int]]:
@@ -143,7 +167,11 @@ def _lifetimes(blocks: list[list[Step] | Loop]) -> dict[Node, list[int]]:
                 start = clock
                 for param in block.flag.region.params:
                     born.setdefault(param, start)
-                inner = {node for node in walk(block.body) | {block.flag} if born[node] <= start}
+                inner = walk(block.body)
+                if block.turn is not None:
+                    spans[block.flag] = [born[block.flag], clock + 1]
+                    inner |= walk(block.turn)
+                inner = {node for node in inner | {block.flag} if born[node] <= start}
                 for node in inner:  # the next iteration reads it again
                     spans[node] = [born[node], clock]
                 touched |= inner

@@ -18,7 +18,7 @@ from sf_brax.envs.libraries import quiet
 from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
-from sf_brax.kernel.flatten import flatten
+from sf_brax.kernel.flatten import flatten, live_jaxpr
 from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
 from sf_brax.kernel.optimise import shrink_state, simplify
 from sf_brax.kernel.preflight import preflight
@@ -34,7 +34,7 @@ def _constant_at_start(agent: Agent) -> dict[int, float]:
     """The words of state that are the same at the start of every episode."""
     graph = Graph()
     key = np.array([graph.load(0, row, "i") for row in range(2)], object)
-    words, _ = flatten(graph, jax.make_jaxpr(agent.begin)(np.zeros(2, np.uint32)), [key])
+    words, _ = flatten(graph, live_jaxpr(agent.begin, np.zeros(2, np.uint32)), [key])
     return {row: word.attr for row, word in enumerate(words) if word.op == "const"}
 
 
@@ -45,7 +45,7 @@ def _inputs(agent: Agent) -> list[Buffer]:
 
 def trace_step(agent: Agent) -> Any:
     with quiet():
-        return jax.make_jaxpr(agent.step)(*[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+        return live_jaxpr(agent.step, *[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
 
 
 def flatten_step(agent: Agent, jaxpr: Any) -> Program:

@@ -1,0 +1,79 @@
+"""Runs a program with NumPy, lanes side by side, and counts the operations that it executes."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from sf_brax.kernel.graph import Node
+from sf_brax.kernel.optimise import expand
+from sf_brax.kernel.program import Program, Row
+from sf_brax.kernel.schedule import Loop, Move, Step, home, schedule
+
+Lanes = npt.NDArray[Any]
+_TYPES = {"f": np.float32, "i": np.int32, "b": np.bool_}
+_NUMPY = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negative", "abs": "abs"},
+    **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"},
+    **{"ge": "greater_equal", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"not": "invert", "select": "where", "copy": "copy"},
+    **{name: name for name in ("sqrt", "floor", "rint", "copysign")},
+}
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    **{op: getattr(np, name) for op, name in _NUMPY.items()},
+    "div": lambda x, y: (x / y).astype(x.dtype),
+    "shl": lambda x, y: x << (y & 31),
+    "shr": lambda x, y: (x.view(np.uint32) >> (y & 31).view(np.uint32)).view(np.int32),
+    "sar": lambda x, y: x >> (y & 31),
+    "to_float": lambda x: x.astype(np.float32),
+    "to_int": lambda x: x.astype(np.int32),
+    "as_float": lambda x: x.view(np.float32),
+    "as_int": lambda x: x.view(np.int32),
+}
+
+
+class Interpreter:
+    """It follows the schedule that machine code would. A loop runs while any lane needs it."""
+
+    def __init__(self, program: Program) -> None:
+        self._blocks = schedule(expand(program), 1 << 30).blocks
+        self.executed: collections.Counter[Any] = collections.Counter()  # by `Node.origin`
+        self._values: dict[Node | Row, Lanes] = {}
+
+    def __call__(self, buffers: Sequence[Lanes]) -> dict[Row, Lanes]:
+        """From `[row, lane]` arrays, one for each buffer that is read, to what is stored."""
+        self._buffers, self._lanes, self._values = buffers, buffers[-1].shape[1], {}
+        with np.errstate(all="ignore"):
+            self._run(self._blocks)
+        return {row: x for row, x in self._values.items() if isinstance(row, tuple)}
+
+    def _value(self, node: Node) -> Lanes:
+        if node.op == "const" and node not in self._values:
+            self._values[node] = np.full(self._lanes, node.attr, _TYPES[node.kind])
+        return self._values[home(node)]
+
+    def _result(self, node: Node) -> Lanes:
+        if node.op == "load":
+            return np.broadcast_to(self._buffers[node.attr[0]][node.attr[1]], self._lanes).copy()
+        arguments = [self._value(arg) for arg in node.args]
+        if node.op == "lookup":
+            return np.frombuffer(node.attr, _TYPES[node.kind]).take(arguments[0], mode="clip")
+        return _MEANINGS[node.op](*arguments)  # type: ignore[no-any-return]
+
+    def _run(self, blocks: Sequence[list[Step] | Loop]) -> None:
+        for block in blocks:
+            if isinstance(block, Loop):
+                first, again = ([], block.body) if block.turn is None else (block.body, block.turn)
+                self._run(first)
+                while self._value(block.flag).any():
+                    self._run([*again, *first])
+                continue
+            for step in block:
+                if isinstance(step, Move):
+                    self._values[step.target] = self._value(step.value)
+                    self.executed["moves"] += 1
+                else:
+                    self._values[step] = self._result(step)
+                    self.executed[step.origin] += 1

@@ -1,0 +1,71 @@
+"""What MuJoCo's `mj_setConst` derives from masses and shapes, for a model in which those changed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+from mujoco import mjx
+
+from sf_brax.physics import linear
+from sf_brax.physics.geometry import dot
+from sf_brax.physics.pairs import elimination_order, movers
+
+_CAUSES = (
+    *("body_mass", "body_inertia", "body_ipos", "body_iquat", "body_pos", "body_quat"),
+    *("dof_armature", "jnt_pos", "jnt_axis"),
+)
+
+
+def are_stale(m: Any, source: mujoco.MjModel) -> bool:
+    """Whether `m` may differ from the model that it was made of, in what the constants follow."""
+    arrays = [(getattr(m, name), getattr(source, name)) for name in _CAUSES]
+    return any(
+        isinstance(x, jax.core.Tracer) or not np.allclose(x, y, 1e-5, 1e-9) for x, y in arrays
+    )
+
+
+def _subtree_masses(m: Any) -> Array:
+    below = np.eye(m.nbody, dtype=np.float32)
+    for body in reversed(range(1, m.nbody)):
+        below[m.body_parentid[body]] += below[body]
+    return jnp.asarray(below @ m.body_mass)
+
+
+def _by_joint(m: Any) -> Any:
+    """A matrix that averages over a ball's dofs, and over each half of a free joint's."""
+    third = (np.arange(m.nv) - m.jnt_dofadr[m.dof_jntid]) // 3
+    same = (m.dof_jntid[:, None] == m.dof_jntid) & (third[:, None] == third)
+    return np.float32(same / same.sum(1, keepdims=True))
+
+
+def _of_bodies(m: Any, d: Any, inverse: Array, slides_only: Any) -> Array:
+    """How readily each body's centre moves and turns, as the mean over three axes."""
+    motions = movers(m)[:, None] * d.cdof.T
+    mobility = motions @ inverse @ motions.mT  # [body, 6, 6], about the tree's centre of mass
+    arms = d.xipos - d.subtree_com[m.body_rootid]
+    axes = jnp.broadcast_to(np.eye(3, dtype=np.float32), (m.nbody, 3, 3))
+    pushes = jnp.concatenate([jnp.cross(arms[:, None], axes), axes], 2)
+    moving = dot(pushes @ mobility, pushes).mean(1)
+    turning = jnp.trace(mobility[:, :3, :3], axis1=1, axis2=2) / 3
+    moving = jnp.where(slides_only, 1 / jnp.maximum(m.body_mass, mujoco.mjMINVAL), moving)
+    return jnp.stack([moving, turning], 1)
+
+
+def renewed(m: Any, d: Any, slides_only: Any) -> dict[str, Array]:
+    """By the model's names for them. `d` is any data of it. MuJoCo treats some bodies apart."""
+    d = mjx.tendon(m, mjx.com_pos(m, mjx.kinematics(m, d.replace(qpos=m.qpos0))))
+    inertia = mjx.full_m(m, mjx.tendon_armature(m, mjx.crb(m, d)))
+    inverse = linear.solve(inertia, elimination_order(m, []), jnp.eye(m.nv))
+    inverse = jnp.tril(inverse) + jnp.tril(inverse, -1).T
+    dofs = jnp.where(
+        slides_only[m.dof_bodyid], 1 / m.body_mass[m.dof_bodyid], _by_joint(m) @ jnp.diag(inverse)
+    )
+    return {
+        "body_subtreemass": _subtree_masses(m),
+        "body_invweight0": _of_bodies(m, d, inverse, slides_only),
+        "dof_invweight0": dofs,
+        "tendon_invweight0": dot(d._impl.ten_J @ inverse, d._impl.ten_J),
+    }

@@ -1,0 +1,144 @@
+"""Turns contacts, and MJX's other constraints, into the terms of the solver's cost."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax import Array
+from mujoco import mjx
+
+from sf_brax.physics.collision import Contacts, Surfaces, rows_of
+from sf_brax.physics.geometry import greater, lesser, only_if
+from sf_brax.physics.pairs import Indices, movers
+from sf_brax.physics.penalties import Cones, Penalty, Pyramids, Rows
+
+
+class Jacobian(NamedTuple):
+    """`mixing @ basis[group]`, or just `basis`.
+
+    Several contacts between two bodies share their relative motion as a basis, which is cheaper.
+    """
+
+    basis: Array  # [group, 6 or dim, dof]
+    mixing: Array | None = None  # [constraint, dim, 6]
+    group: Indices | None = None
+
+    def apply(self, velocity: Array) -> Array:
+        moved = self.basis @ velocity
+        return (
+            moved
+            if self.mixing is None
+            else jnp.einsum("cdr,cr->cd", self.mixing, moved[self.group])
+        )
+
+    def _by_group(self, x: Array) -> Array:
+        members = np.float32(np.arange(len(self.basis))[:, None] == self.group)
+        return jnp.tensordot(members, x, 1)
+
+    def transposed(self, force: Array) -> Array:
+        if self.mixing is not None:
+            force = self._by_group(jnp.einsum("cdr,cd->cr", self.mixing, force))
+        return jnp.einsum("grv,gr->v", self.basis, force)
+
+    def hessian(self, stiffness: Array) -> Array:
+        if self.mixing is not None:
+            stiffness = self._by_group(self.mixing.mT @ (stiffness @ self.mixing))
+            stiffness = jnp.tril(stiffness) + jnp.tril(stiffness, -1).mT
+        return jnp.einsum("grv,grw->vw", self.basis, stiffness @ self.basis)
+
+
+class Term(NamedTuple):
+    """Constraints of one kind."""
+
+    penalty: Penalty
+    jacobian: Jacobian
+    reference: Array  # [constraint, dim]: the acceleration that each asks for
+    in_use: Array | None = None  # if false, it costs nothing
+
+
+def other_term(m: Any, d: Any) -> tuple[Term, Any]:
+    """Equalities, dry friction and limits, as MJX makes them. Also its data, with only those rows."""
+    contact = jax.tree.map(lambda x: x[:0], d._impl.contact)
+    contact = contact.replace(dim=contact.dim[:0], efc_address=contact.efc_address[:0])
+    made = mjx.make_constraint(m, d.tree_replace({"_impl.contact": contact}))._impl
+    exact, dry = int(made.ne), int(made.nf)
+    penalty = Rows(made.efc_D, exact, made.efc_frictionloss[exact : exact + dry])
+    return Term(penalty, Jacobian(made.efc_J[:, None]), made.efc_aref[:, None]), made
+
+
+def _spring(m: Any, solref: Array, widest: Array) -> tuple[Array, Array]:
+    """The stiffness and the damping of the reference acceleration."""
+    period, ratio = solref.T
+    if not m.opt.disableflags & mjx.DisableBit.REFSAFE:
+        period = greater(period, 2 * m.opt.timestep)
+    stiffness = jnp.where(solref[:, 0] > 0, 1 / (period * ratio) ** 2, -solref[:, 0])
+    return stiffness / widest**2, jnp.where(solref[:, 1] > 0, 2 / period, -solref[:, 1]) / widest
+
+
+def _impedance(solimp: Array, depth: Array) -> tuple[Array, Array]:
+    """At this depth, and at its widest."""
+    low, high, middle = jnp.clip(solimp[:, [0, 1, 3]], mujoco.mjMINIMP, mujoco.mjMAXIMP).T
+    x = lesser(abs(depth) * (1 / greater(solimp[:, 2], mujoco.mjMINVAL)), 1.0)
+    power, early = greater(solimp[:, 4], 1.0), x < middle
+    scale = jnp.where(early, middle ** (1 - power), (1 - middle) ** (1 - power))
+    rise = scale * jnp.where(early, x, 1 - x) ** power
+    return low + jnp.where(early, rise, 1 - rise) * (high - low), high
+
+
+def _jacobian(m: Any, d: Any, contacts: Contacts) -> Jacobian:
+    firsts = np.unique(contacts.group, return_index=True)[1]
+    bodies = rows_of(m.geom_bodyid, contacts.surfaces.geom[firsts])
+    moved = rows_of(movers(m), bodies)
+    # Each tree's motions are about its own centre of mass. These are about the second body's.
+    centres = d.subtree_com[m.body_rootid]
+    origins = rows_of(centres, bodies[:, 1])
+    turn, slide = d.cdof[:, :3], d.cdof[:, 3:]
+    slide = slide + jnp.cross(turn, origins[:, None] - centres[m.dof_bodyid])
+    motions = jnp.concatenate([jnp.broadcast_to(turn, slide.shape), slide], 2)
+    basis = motions.mT * (moved[:, 1] - moved[:, 0])[:, None]
+    frame, arms = contacts.points.frame, contacts.points.pos - origins[contacts.group]
+    pushes = jnp.concatenate([jnp.cross(arms[:, None], frame), frame], 2)
+    twists = jnp.concatenate([frame, jnp.zeros_like(frame)], 2)
+    mixing = jnp.concatenate([pushes, twists], 1)[:, : contacts.dim]
+    if len(mixing) * contacts.dim > 6 * len(basis):
+        return Jacobian(basis, mixing, contacts.group)
+    return Jacobian(mixing @ basis[contacts.group])
+
+
+def _penalty(m: Any, surfaces: Surfaces, dim: int, weight: Array) -> Penalty:
+    """`weight` is that of a frictionless contact."""
+    friction, ratio = surfaces.friction[:, : dim - 1], m.opt.impratio
+    if dim == 1:
+        return Rows(weight)
+    sliding = friction[:, 0]
+    if m.opt.cone == mjx.ConeType.PYRAMIDAL:
+        return Pyramids(weight * (ratio / (2 * sliding**2 * (1 + sliding**2))), friction)
+    shares = jnp.column_stack([jnp.ones_like(sliding), ratio * (friction / sliding[:, None]) ** 2])
+    return Cones(weight[:, None] * shares.at[:, 1].set(ratio), friction, sliding / jnp.sqrt(ratio))
+
+
+def contact_term(m: Any, d: Any, contacts: Contacts) -> Term:
+    surfaces, dim, depth = contacts.surfaces, contacts.dim, contacts.depth
+    in_use = (depth < 0).any() if contacts.is_rare else None
+
+    def numbers() -> tuple[Array, Array, Array, Array | None]:
+        jacobian = _jacobian(m, d, contacts)
+        impedance, widest = _impedance(surfaces.solimp, depth)
+        stiffness, damping = _spring(m, surfaces.solref, widest)
+        dampings = jnp.tile(damping[:, None], dim)
+        if m.opt.cone == mjx.ConeType.ELLIPTIC:
+            own = _spring(m, surfaces.solreffriction, widest)[1]
+            rubbing = jnp.where(surfaces.solreffriction.any(1), own, damping)
+            dampings = dampings.at[:, 1:].set(rubbing[:, None])
+        reference = (
+            (-dampings * jacobian.apply(d.qvel)).at[:, 0].add(-stiffness * impedance * depth)
+        )
+        yielding = rows_of(m.body_invweight0[m.geom_bodyid, 0], surfaces.geom).sum(1)
+        weight = impedance / greater(yielding * (1 - impedance), mujoco.mjMINVAL)
+        return jnp.where(depth < 0, weight, 0.0), reference, jacobian.basis, jacobian.mixing
+
+    weight, reference, basis, mixing = only_if(in_use, numbers)
+    jacobian = Jacobian(basis, mixing, contacts.group)
+    return Term(_penalty(m, surfaces, dim, weight), jacobian, reference, in_use)

@@ -1,0 +1,109 @@
+"""Geoms, points of contact, and the small pieces of vector algebra that colliders share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+APART = 1.0  # the distance of a point that is not in use, in metres
+TINY = 1e-12
+X, Y, Z = np.eye(3, dtype=np.float32)
+
+
+class Geom(NamedTuple):
+    pos: Array
+    mat: Array  # its axes are the columns
+    size: Array
+
+    @property
+    def axis(self) -> Array:
+        return self.mat[:, 2]
+
+    def local(self, point: Array) -> Array:
+        return (point - self.pos) @ self.mat
+
+    def world(self, point: Array) -> Array:
+        return self.pos + point @ self.mat.T
+
+
+class Points(NamedTuple):
+    """Each lies midway between the surfaces. Its frame's rows are the normal, which points from
+    the first geom to the second, and two tangents.
+    """
+
+    dist: Array  # [point]
+    pos: Array  # [point, 3]
+    frame: Array  # [point, 3, 3]
+
+
+def dot(a: Any, b: Any) -> Array:
+    return jnp.sum(a * b, -1)
+
+
+def greater(a: Any, b: Any) -> Array:
+    """One instruction, where `maximum` takes three to pass on a NaN from either side."""
+    return jnp.where(b > a, b, a)
+
+
+def lesser(a: Any, b: Any) -> Array:
+    return jnp.where(b < a, b, a)
+
+
+def within(x: Any, bound: Any) -> Array:
+    return lesser(greater(x, -bound), bound)
+
+
+def sign(x: Array) -> Array:
+    """Never zero."""
+    return jnp.where(x < 0, -1.0, 1.0)
+
+
+def unit(v: Array, otherwise: Any = X) -> tuple[Array, Array]:
+    """The direction and the length."""
+    length = jnp.sqrt(dot(v, v))
+    scaled = v * (1 / greater(length, TINY))[..., None]
+    return jnp.where((length > TINY)[..., None], scaled, otherwise), length
+
+
+def frame_of(normal: Array, hint: Array | None = None) -> Array:
+    """MuJoCo's choice of tangents, which matters to a pyramidal cone."""
+    usual = jnp.where(abs(normal[..., 1:2]) < 0.5, Y, Z)
+    tangent, _ = unit(usual - normal * dot(normal, usual)[..., None])
+    if hint is not None:
+        tangent, _ = unit(hint - normal * dot(normal, hint)[..., None], tangent)
+    return jnp.stack([normal, tangent, jnp.cross(normal, tangent)], -2)
+
+
+def points(dist: Array, on_second: Array, normal: Array, hint: Array | None = None) -> Points:
+    """From the second geom's deepest points. A single one needs no axis for the point."""
+    dist, on_second = jnp.atleast_1d(dist), jnp.atleast_2d(on_second)
+    frames = jnp.broadcast_to(frame_of(normal, hint), (len(dist), 3, 3))
+    return Points(dist, on_second - 0.5 * dist[:, None] * normal, frames)
+
+
+def least(scores: Array, *columns: Array) -> list[Array]:
+    """The lowest score, and that row of each column. The first of equals wins."""
+    index = jnp.argmin(scores)
+    return [x.at[index].get(mode="promise_in_bounds") for x in (scores, *columns)]
+
+
+def by_quadrant(dist: Array, flat: Array, *columns: Array) -> list[Array]:
+    """As `least`, for the points in each quadrant of a plane. `flat` is `[point, 2]`."""
+    quadrant = (flat[:, 0] < 0) + 2 * (flat[:, 1] < 0)
+    scores = jnp.where(quadrant == np.arange(4)[:, None], dist, APART)
+    return jax.vmap(lambda row: least(row, *columns))(scores)
+
+
+def only_if(flag: Array | None, work: Callable[[], T], otherwise: Any = None) -> T:
+    """`work()`, or else `otherwise`, or zeros. A kernel skips it if no agent of a vector needs it."""
+    if flag is None:
+        return work()
+    if otherwise is None:
+        work = jax.jit(work)  # so that it is traced once
+        otherwise = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(work))
+    result: T = jax.lax.cond(flag, work, lambda: jax.tree.map(jnp.asarray, otherwise))
+    return result

@@ -1,0 +1,106 @@
+"""What is known of a model's contacts before it moves: its pairs of geoms, and their budgets."""
+
+import collections
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from mujoco import mjtDisableBit, mjtObj, mjx
+from mujoco.mjx._src.collision_driver import _geom_groups
+
+from sf_brax.physics.colliders.table import COLLIDERS, GROUNDS, Kinds
+
+Indices = npt.NDArray[np.int64]
+_USUAL_BUDGET = 8
+_NO_CONTACTS = int(mjtDisableBit.mjDSBL_CONTACT) | int(mjtDisableBit.mjDSBL_CONSTRAINT)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Those of one kind."""
+
+    key: Any  # MJX's
+    kinds: Kinds
+    dim: int
+    geoms: Indices  # [pair, 2]
+
+    @property
+    def is_ground(self) -> bool:
+        return self.kinds[0] in GROUNDS
+
+    @property
+    def points(self) -> int:
+        return COLLIDERS[self.kinds].points
+
+
+def pairs_of(model: Any) -> list[Pairs]:
+    """In MJX's order. `model` is MJX's or MuJoCo's."""
+    if int(model.opt.disableflags) & _NO_CONTACTS:
+        return []
+    return [
+        Pairs(key, (int(key.types[0]), int(key.types[1])), int(key.condim), np.array(rows)[:, :2])
+        for key, rows in _geom_groups(model).items()
+    ]
+
+
+def are_ours(pairs: list[Pairs]) -> bool:
+    return all(each.kinds in COLLIDERS for each in pairs)
+
+
+def moving_families(pairs: list[Pairs]) -> list[list[Pairs]]:
+    """The pairs without the ground, by the shape of their contacts. Each family has one budget."""
+    families = collections.defaultdict(list)
+    for each in pairs:
+        if not each.is_ground:
+            families[each.dim, each.points].append(each)
+    return list(families.values())
+
+
+def numeric(model: Any, name: str) -> int | None:
+    """One of the limits that a model may give MJX."""
+    number = mjx.name2id(model, mjtObj.mjOBJ_NUMERIC, name)
+    return None if number < 0 else int(model.numeric_data[model.numeric_adr[number]])
+
+
+def budget_of(model: Any, asked: int) -> int:
+    """The pairs of one family that may touch at once."""
+    return asked or numeric(model, "max_geom_pairs") or _USUAL_BUDGET
+
+
+def has_budget(model: Any, asked: int) -> bool:
+    """Whether contacts can be dropped."""
+    pairs = pairs_of(model)
+    sizes = (
+        [sum(len(x.geoms) for x in family) for family in moving_families(pairs)]
+        if are_ours(pairs)
+        else []
+    )
+    return max(sizes, default=0) > budget_of(model, asked)
+
+
+def movers(model: Any) -> npt.NDArray[np.float32]:
+    """`[body, dof]`: 1 where the dof moves the body."""
+    table = np.zeros((model.nbody, model.nv), np.float32)
+    for body in range(1, model.nbody):
+        table[body] = table[model.body_parentid[body]] + (model.dof_bodyid == body)
+    return table
+
+
+def elimination_order(model: Any, pairs: list[Pairs]) -> Indices:
+    """Of the dofs, for a Cholesky factor that keeps the zeros of the inertia and of these contacts.
+
+    Each has the fewest neighbours of those that are left. In a plain tree, that is leaves first.
+    """
+    moved = movers(model)
+    bodies = {tuple(model.geom_bodyid[geoms]) for each in pairs for geoms in each.geoms}
+    cliques = np.array([*moved, *(abs(moved[a] - moved[b]) for a, b in bodies)])
+    linked, left, order = cliques.T @ cliques > 0, list(range(model.nv)), []
+    while left:
+        dof = min(reversed(left), key=lambda k: linked[k, left].sum())
+        left.remove(dof)
+        order.append(dof)
+        for a, b in itertools.product([k for k in left if linked[dof, k]], repeat=2):
+            linked[a, b] = True
+    return np.array(order, int)

@@ -1,0 +1,95 @@
+"""Stands in for MJX's public functions while an env is loaded or traced."""
+
+import contextlib
+import contextvars
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import mujoco
+from mujoco import mjx
+
+from sf_brax.physics import rays, refusals
+from sf_brax.physics.pairs import has_budget, pairs_of
+from sf_brax.physics.step import Stepper, takes
+
+_current: contextvars.ContextVar["Seam | None"] = contextvars.ContextVar("seam", default=None)
+_STOCK = {name: getattr(mjx, name) for name in ("put_model", "make_data", "forward", "step", "ray")}
+
+
+def _stand_in(name: str) -> Callable[..., Any]:
+    """A user's module may keep it, so outside any seam it is MJX's own."""
+
+    @functools.wraps(_STOCK[name])
+    def call(*args: Any, **named: Any) -> Any:
+        seam = _current.get()
+        return (getattr(seam, name) if seam else _STOCK[name])(*args, **named)
+
+    return call
+
+
+def _signature(model: Any) -> tuple[Any, ...]:
+    return bytes(model.names), model.nq, model.nv, model.nbody, model.ngeom, model.nsensor
+
+
+class Seam:
+    """One env's. With `stock` it only takes note, and explains refusals."""
+
+    def __init__(self, stock: bool = False, budget: int = 0) -> None:
+        self.stock, self.budget = stock, budget
+        self._steppers: dict[tuple[Any, ...], Stepper] = {}
+        self.stepped: list[Stepper] = []
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        before = {name: getattr(mjx, name) for name in _STOCK}
+        token = _current.set(self)
+        vars(mjx).update({name: _stand_in(name) for name in _STOCK})
+        try:
+            yield
+        finally:
+            vars(mjx).update(before)
+            _current.reset(token)
+
+    @property
+    def may_drop_contacts(self) -> bool:
+        return not self.stock and any(has_budget(x.source, self.budget) for x in self.stepped)
+
+    def put_model(self, m: mujoco.MjModel, *args: Any, **named: Any) -> Any:
+        try:
+            model = _STOCK["put_model"](m, *args, **named)
+        except NotImplementedError as error:
+            raise refusals.explained(m, error) from None
+        self._steppers[_signature(m)] = Stepper(copy.copy(m), self.budget)
+        return model
+
+    def make_data(self, m: Any, *args: Any, **named: Any) -> Any:
+        """MJX refuses frictionless contacts beside elliptic cones. A pyramid's rows hold them."""
+        is_elliptic = int(m.opt.cone) == mujoco.mjtCone.mjCONE_ELLIPTIC.value
+        if is_elliptic and not self.stock and any(pairs.dim == 1 for pairs in pairs_of(m)):
+            if isinstance(m, mujoco.MjModel):
+                m = copy.copy(m)
+                m.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
+            else:
+                m = m.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
+        return _STOCK["make_data"](m, *args, **named)
+
+    def _stepper(self, m: Any) -> Stepper | None:
+        """`None` for a model that is MJX's to step, or that was made out of our sight."""
+        stepper = self._steppers.get(_signature(m))
+        if stepper and stepper not in self.stepped:
+            self.stepped.append(stepper)
+        return stepper if not self.stock and takes(m) else None
+
+    def forward(self, m: Any, d: Any) -> Any:
+        stepper = self._stepper(m)
+        return (stepper.forward if stepper else _STOCK["forward"])(m, d)
+
+    def step(self, m: Any, d: Any) -> Any:
+        stepper = self._stepper(m)
+        return (stepper.step if stepper else _STOCK["step"])(m, d)
+
+    def ray(self, m: Any, *args: Any, **named: Any) -> Any:
+        is_ours = not self.stock and m.impl == mjx.Impl.JAX
+        return (rays.ray if is_ours else _STOCK["ray"])(m, *args, **named)
