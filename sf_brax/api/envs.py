@@ -47,6 +47,8 @@ def make_env(
     domain_randomization: bool | None = None,
     actor_obs: Sequence[str] = (),
     critic_obs: Sequence[str] = (),
+    stock_mjx: bool = False,
+    contact_budget: int = 0,
     **env_kwargs: Any,
 ) -> BraxVectorEnv:
     """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
@@ -81,6 +83,8 @@ def make_env(
         folder=os.getcwd() if env_names.names_code(name) else "",
         actor_obs=_checked("actor_obs", "actor_obs", actor_obs),
         critic_obs=_checked("critic_obs", "critic_obs", critic_obs),
+        physics="mjx" if stock_mjx else "sf_brax",
+        contact_budget=_checked("contact_budget", "contact_budget", contact_budget),
     )
     envs = open_envs(
         spec,

@@ -16,6 +16,7 @@ from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import load_env
 from sf_brax.envs.shape import BLOW_UP, CLAMP, EnvShape
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.physics.seam import dropped_contacts
 
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
@@ -59,11 +60,12 @@ class Agent:
         self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
         first = self._template.env
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
+        self._own_metrics, self._counts_drops = metrics, self.env.seam.may_drop_contacts
         self.shape = EnvShape(
             obs_size=sum(entry.size for entry in (*actor, *critic)),
             action_size=self.env.action_size,
             state_fields=tuple(fields),
-            metrics=metrics,
+            metrics=metrics + ("dropped_contacts",) * self._counts_drops,
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
         )
@@ -103,7 +105,9 @@ class Agent:
         def repeat(carry: tuple[Any, jax.Array], _: None) -> tuple[tuple[Any, jax.Array], None]:
             stepped = self.env.step(carry[0], action)
             typed = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), stepped, self._template.env)
-            metrics = [typed.metrics[k] / self.spec.action_repeat for k in self.shape.metrics]
+            metrics = [typed.metrics[k] / self.spec.action_repeat for k in self._own_metrics]
+            if self._counts_drops:
+                metrics.append(dropped_contacts(typed) - dropped_contacts(carry[0]))
             return (typed, carry[1] + jnp.array([typed.reward, *metrics], jnp.float32)), None
 
         start = (state.env, jnp.zeros(1 + len(self.shape.metrics), jnp.float32))

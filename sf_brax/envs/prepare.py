@@ -93,7 +93,8 @@ def _trace(
     spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.engines.fuse import build_entries
+    from sf_brax.envs.engines.audit import audit_models
+    from sf_brax.envs.engines.fuse import build_entries, rare_collections, why_not_fused
 
     agent = Agent(spec)
     on_shape(agent.shape)
@@ -102,10 +103,12 @@ def _trace(
     if engine != "xla" and spec.pipeline != "warp":
         announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
         started = time.monotonic()
+        with rare_collections():
+            audit_models(agent)
         try:
             entry = build_entries(agent, [target])[0]
         except Unsupported as cause:
-            fall_back(spec, engine, cause)
+            fall_back(spec, engine, why_not_fused(agent, cause))
         else:
             seconds = time.monotonic() - started
             log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sf_brax.kernel.emit import Module, emit
-from sf_brax.kernel.graph import Unsupported
+from sf_brax.kernel.graph import TooLarge
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target
 
@@ -43,7 +43,7 @@ def compile_module(
 
     scratch = scratch_bytes(source)
     if target.is_cuda and scratch + SPILL_BYTES > MAX_LOCAL_BYTES:
-        raise Unsupported(
+        raise TooLarge(
             f"each agent needs {(scratch + SPILL_BYTES) / 1024:,.0f} KB of local memory, and CUDA "
             f"allows a thread {MAX_LOCAL_BYTES >> 10} KB. Fewer contacts or joints need less"
         )

@@ -7,7 +7,7 @@ CUDA: `run(p0, stride0, p1, stride1, ..., lanes)` covers one lane per thread.
 
 from dataclasses import dataclass
 
-from sf_brax.kernel.graph import MAX_OPERATIONS, Node, Unsupported
+from sf_brax.kernel.graph import MAX_OPERATIONS, Node, TooLarge
 from sf_brax.kernel.instructions import Instructions
 from sf_brax.kernel.optimise import expand, live_nodes
 from sf_brax.kernel.program import Program
@@ -16,6 +16,7 @@ from sf_brax.kernel.target import Target
 
 _MAX_SCRATCH_BYTES = 4 << 20  # it lives on a thread's stack
 _CHUNK = 600
+_WINDOW = 256  # slots around one pointer. AVX-512 spells an offset into it in one byte, not four
 _WHOLE_CPU, _WHOLE_CUDA = 2_000, 60_000  # up to these sizes, one function and no scratch memory
 _FLUSH_DENORMALS = 0x8040  # MXCSR: denormals cost a hundred cycles each, and XLA flushes them too
 
@@ -32,6 +33,7 @@ class _Writer:
         self.buffers, self.plan, self.code, self.whole = program.buffers, plan, code, whole
         self.functions: list[str] = []
         self.slot_type = code.type("f")
+        self._bases: dict[str, int] = {}  # the current chunk's pointers, and the slots they are at
 
     def parameters(self, buffers: list[int]) -> str:
         parts = ["i64 %lane", *(f"ptr %p{k}, i64 %stride{k}" for k in buffers)]
@@ -40,15 +42,19 @@ class _Writer:
     def _slot(self, node: Node) -> str:
         if self.whole:
             return f"%slot{node.id}"
-        return self.code.add(
-            f"getelementptr {self.slot_type}, ptr %scratch, i64 {self.plan.slots[node]}"
-        )
+        slot = self.plan.slots[node]
+        middle = slot // _WINDOW * _WINDOW + _WINDOW // 2 if self.code.width > 1 else 0
+        self._bases[f"%near{middle}"] = middle
+        return self._address(slot - middle, f"%near{middle}")
 
-    def _fetch(self, node: Node) -> str:
-        code = self.code
+    def _address(self, slot: int, base: str = "%scratch") -> str:
+        return self.code.add(f"getelementptr {self.slot_type}, ptr {base}, i64 {slot}")
+
+    def _fetch(self, node: Node, address: str | None = None) -> str:
+        code, address = self.code, address or self._slot(node)
         if node.kind != "b" or self.whole:
-            return code.add(f"load {code.type(node.kind)}, ptr {self._slot(node)}")
-        words = code.add(f"load {code.type('i')}, ptr {self._slot(node)}")
+            return code.add(f"load {code.type(node.kind)}, ptr {address}")
+        words = code.add(f"load {code.type('i')}, ptr {address}")
         return code.add(f"icmp slt {code.type('i')} {words}, zeroinitializer")
 
     def _keep(self, node: Node, value: str) -> None:
@@ -91,18 +97,26 @@ class _Writer:
                 test, body, end = (f"{part}{block.flag.id}" for part in ("test", "body", "end"))
                 code.lines += [f"br label %{test}", f"{test}:"]
                 self._blocks([] if block.turn is None else block.body)
-                again = code.any(self._fetch(block.flag))
+                address = None if self.whole else self._address(self.plan.slots[block.flag])
+                again = code.any(self._fetch(block.flag, address))
                 code.lines += [f"br i1 {again}, label %{body}, label %{end}", f"{body}:"]
                 self._blocks(block.body if block.turn is None else block.turn)
                 code.lines += [f"br label %{test}", f"{end}:"]
             elif self.whole:
                 self._chunk(block)
             else:
-                outer, code.lines = code.lines, []
-                parameters = self.parameters(sorted(self._chunk(block)))
-                signature = f"void @chunk{len(self.functions)}(ptr noalias %scratch, {parameters})"
-                self.define(f"internal {signature} noinline")
-                code.lines = [*outer, f"call {signature}"]
+                self._call(block)
+
+    def _call(self, steps: list[Step]) -> None:
+        """Define a function of these steps, and call it."""
+        code, name = self.code, f"void @chunk{len(self.functions)}"
+        outer, code.lines, self._bases = code.lines, [], {}
+        parameters = self.parameters(sorted(self._chunk(steps)))
+        bases = "".join(f"ptr noalias {base}, " for base in self._bases)
+        self.define(f"internal {name}({bases}{parameters}) noinline")
+        code.lines = outer
+        bases = "".join(f"ptr {self._address(slot)}, " for slot in self._bases.values())
+        code.lines.append(f"call {name}({bases}{parameters})")
 
     def define(self, header: str) -> None:
         body = "\n".join(self.code.lines)
@@ -166,7 +180,7 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     whole = size <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
     plan = schedule(program, MAX_OPERATIONS * 2 if whole else _CHUNK)
     if plan.slot_count * target.width * 4 > _MAX_SCRATCH_BYTES:
-        raise Unsupported(f"it keeps {plan.slot_count:,} values alive at once, which is too many")
+        raise TooLarge(f"it keeps {plan.slot_count:,} values alive at once, which is too many")
     code = Instructions(target.width, target.width > 1 and not padded, target.is_cuda)
     writer = _Writer(program, plan, code, whole)
     if target.is_cuda:

@@ -41,13 +41,14 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
             return lift(graph, np.asarray(var.val, aval.dtype))
         return values[var]
 
+    is_shared = "jax/_src" in jaxpr.debug_info.func_src_info  # traced once, for many callers
     for eqn in jaxpr.eqns:
         name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
+        graph.origin = graph.origin if is_shared else eqn.source_info.traceback
         if name in _CALLS:
             outputs = flatten(graph, _callee(eqn), inputs)
         else:
             check_known(name)
-            graph.origin = eqn.source_info.traceback
             outputs = (_CONTROL.get(name) or _RULES[name])(graph, eqn, *inputs)
             outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         for var, output in zip(eqn.outvars, outputs, strict=True):

@@ -23,6 +23,10 @@ class Unsupported(Exception):
     """The function uses something that the compiler cannot translate."""
 
 
+class TooLarge(Unsupported):
+    """The function is past a limit of size."""
+
+
 @dataclass(eq=False)
 class Region:
     """The whole kernel, or the body of a loop.
@@ -182,7 +186,7 @@ class Graph:
         if node is not None and node.region.is_open:
             return node
         if self.size > MAX_OPERATIONS:
-            raise Unsupported(f"it has more than {MAX_OPERATIONS:,} operations")
+            raise TooLarge(f"it has more than {MAX_OPERATIONS:,} operations")
         region = self._current.floor or self.root
         for arg in args:
             if arg.region.depth > region.depth:

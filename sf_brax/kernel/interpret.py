@@ -4,12 +4,15 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import numpy.typing as npt
 
+from sf_brax.kernel.flatten import flatten, live_jaxpr
 from sf_brax.kernel.graph import Node
 from sf_brax.kernel.optimise import expand
-from sf_brax.kernel.program import Program, Row
+from sf_brax.kernel.preflight import preflight
+from sf_brax.kernel.program import Buffer, Program, Row
 from sf_brax.kernel.schedule import Loop, Move, Step, home, schedule
 
 Lanes = npt.NDArray[Any]
@@ -77,3 +80,23 @@ class Interpreter:
                 else:
                     self._values[step] = self._result(step)
                     self.executed[step.origin] += 1
+
+
+def interpreted(function: Callable[[Any], Any], tree: Any) -> Any:
+    """As `jax.vmap(function)(tree)`, from floats to floats."""
+    example, leaves = jax.tree.map(lambda x: x[0], tree), jax.tree.leaves(tree)
+    traced, program, lanes = jax.jit(function), Program(), len(leaves[0])
+    preflight(jaxpr := live_jaxpr(traced, example))
+    inputs = [
+        np.array(program.read(Buffer(f"in{k}", x[0].size)), object).reshape(x.shape[1:])
+        for k, x in enumerate(leaves)
+    ]
+    outputs = flatten(program.graph, jaxpr, inputs)
+    for k, x in enumerate(outputs):
+        program.write(Buffer(f"out{k}", x.size), list(x.flat))
+    stored = Interpreter(program)([x.reshape(lanes, x[0].size).T for x in leaves])
+    results = [
+        np.array([stored[k, row] for row in range(x.size)]).T.reshape(lanes, *x.shape)
+        for k, x in enumerate(outputs, len(inputs))
+    ]
+    return jax.tree.unflatten(jax.tree.structure(jax.eval_shape(traced, example)), results)

@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from sf_brax.kernel.flatten import check_known, inner_jaxprs, is_unrolled
-from sf_brax.kernel.graph import Unsupported
+from sf_brax.kernel.graph import TooLarge
 
 # In physics, about a third of these become operations. The rest are constants, zeros and copies.
 MAX_ELEMENTS = 5_000_000
 
 
-def _elements(closed: Any) -> int:
+def _elements(closed: Any, every_turn: bool) -> int:
     total = 0
     for eqn in getattr(closed, "jaxpr", closed).eqns:
         name = eqn.primitive.name
@@ -18,8 +18,8 @@ def _elements(closed: Any) -> int:
         if eqn.params.get("branches_platforms"):  # another platform's branch is never flattened
             continue
         if inner := inner_jaxprs(eqn):
-            copies = eqn.params["length"] if name == "scan" and is_unrolled(eqn) else 1
-            total += copies * sum(map(_elements, inner))
+            copies = eqn.params["length"] if name == "scan" and (every_turn or is_unrolled(eqn)) else 1
+            total += copies * sum(_elements(body, every_turn) for body in inner)
             continue
         summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else ()
         terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
@@ -27,11 +27,16 @@ def _elements(closed: Any) -> int:
     return total
 
 
+def executed_elements(closed: Any) -> int:
+    """As `preflight` counts them, but for each turn of a counted loop."""
+    return _elements(closed, every_turn=True)
+
+
 def preflight(closed: Any) -> int:
     """The array elements and products that the function computes, with a loop's counted once."""
-    total = _elements(closed)
+    total = _elements(closed, every_turn=False)
     if total > MAX_ELEMENTS:
-        raise Unsupported(
+        raise TooLarge(
             f"it computes {total:,} array elements, and the limit is {MAX_ELEMENTS:,}"
         )
     return total

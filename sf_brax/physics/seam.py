@@ -7,12 +7,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import mujoco
 from mujoco import mjx
 
 from sf_brax.physics import rays, refusals
 from sf_brax.physics.pairs import has_budget, pairs_of
-from sf_brax.physics.step import Stepper, takes
+from sf_brax.physics.step import COUNTER, Stepper, takes
 
 _current: contextvars.ContextVar["Seam | None"] = contextvars.ContextVar("seam", default=None)
 _STOCK = {name: getattr(mjx, name) for name in ("put_model", "make_data", "forward", "step", "ray")}
@@ -31,6 +32,12 @@ def _stand_in(name: str) -> Callable[..., Any]:
 
 def _signature(model: Any) -> tuple[Any, ...]:
     return bytes(model.names), model.nq, model.nv, model.nbody, model.ngeom, model.nsensor
+
+
+def dropped_contacts(state: Any) -> Any:
+    """So far, by each `mjx.Data` in a tree."""
+    leaves = jax.tree.leaves_with_path(state)
+    return sum(x.sum() for path, x in leaves if jax.tree_util.keystr(path).endswith(COUNTER))
 
 
 class Seam:
@@ -61,7 +68,7 @@ class Seam:
             model = _STOCK["put_model"](m, *args, **named)
         except NotImplementedError as error:
             raise refusals.explained(m, error) from None
-        self._steppers[_signature(m)] = Stepper(copy.copy(m), self.budget)
+        self._steppers[_signature(m)] = Stepper(copy.copy(m), model, self.budget)
         return model
 
     def make_data(self, m: Any, *args: Any, **named: Any) -> Any:

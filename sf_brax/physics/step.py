@@ -16,6 +16,7 @@ from sf_brax.physics.collision import find_contacts
 from sf_brax.physics.constraints import contact_term, other_term
 from sf_brax.physics.pairs import budget_of, elimination_order, pairs_of
 
+COUNTER = "._impl.solver_niter"  # of the pairs that a budget drops. MJX leaves it unused
 _SLIDES_ONLY = 2  # MuJoCo's `body_simple`
 _EVALUATIONS_PER_ITERATION = 3  # of MJX's line search
 
@@ -69,24 +70,22 @@ def _damping(m: Any, d: Any) -> Array | None:
 
 
 class Stepper:
-    """For models that were made of `source`. Each stage is traced once, for all its callers.
+    """For MJX's `model` of `source`, and for changed copies. Each stage is traced only once."""
 
-    Pairs that a budget drops are added up in `d._impl.solver_niter`, which MJX leaves unused.
-    """
-
-    def __init__(self, source: mujoco.MjModel, budget: int) -> None:
-        self.source, self._budget = source, budget
+    def __init__(self, source: mujoco.MjModel, model: Any, budget: int) -> None:
+        self.source, self.model, self._budget = source, model, budget
         slides_only = np.array(source.body_simple) == _SLIDES_ONLY
         self._constants = jax.jit(functools.partial(constants.renewed, slides_only=slides_only))
         self._smooth, self._integrated = jax.jit(self._smooth_stages), jax.jit(self._integration)
-        self._constrained = jax.jit(self._constraint_stages, static_argnums=2)
+        self._constrained = jax.jit(self._constraint_stages)
 
     def _smooth_stages(self, m: Any, d: Any) -> Any:
         d = mjx.fwd_acceleration(m, _actuation(m, mjx.fwd_velocity(m, _positions(m, d))))
         free = linear.solve(mjx.full_m(m, d), elimination_order(m, []), d.qfrc_smooth)
         return d.replace(qacc_smooth=free)
 
-    def _constraint_stages(self, m: Any, d: Any, iterations: int) -> Any:
+    def _constraint_stages(self, m: Any, d: Any) -> Any:
+        iterations = int(m.opt.iterations)
         pairs, budget = pairs_of(m), budget_of(m, self._budget)
         sets, dropped = find_contacts(m, d, pairs, self.source.geom_size, budget)
         others, made = other_term(m, d)
@@ -126,16 +125,13 @@ class Stepper:
     def _current(self, m: Any, d: Any) -> Any:
         return m.replace(**self._constants(m, d)) if constants.are_stale(m, self.source) else m
 
-    def _forward(self, m: Any, d: Any, iterations: int | None) -> Any:
-        return self._constrained(m, self._smooth(m, d), iterations or int(m.opt.iterations))
-
     def forward(self, m: Any, d: Any) -> Any:
-        return self._forward(self._current(m, d), d, None)
-
-    def step(self, m: Any, d: Any, iterations: int | None = None) -> Any:
-        """`iterations` replaces the model's limit."""
         m = self._current(m, d)
-        return self._integrated(m, self._forward(m, d, iterations))
+        return self._constrained(m, self._smooth(m, d))
+
+    def step(self, m: Any, d: Any) -> Any:
+        m = self._current(m, d)
+        return self._integrated(m, self._constrained(m, self._smooth(m, d)))
 
 
 def takes(m: Any) -> bool:

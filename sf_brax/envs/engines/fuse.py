@@ -19,15 +19,17 @@ from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten, live_jaxpr
-from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
+from sf_brax.kernel.graph import MAX_OPERATIONS, Graph, TooLarge, Unsupported
 from sf_brax.kernel.optimise import shrink_state, simplify
-from sf_brax.kernel.preflight import preflight
+from sf_brax.kernel.preflight import executed_elements, preflight
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target
+from sf_brax.physics.refusals import what_costs_most
 
 Record = dict[str, npt.NDArray[Any]]
 _STATE = 1  # its position among the kernel's buffers
-_RECORDED_AGENTS, _RECORDED_STEPS, _RECORDED_EPISODE = 16, 96, 48
+_XLA_ELEMENTS_PER_SECOND = 3e9  # on one core, within a few times
+_RECORDED_STEPS, _RECORDED_EPISODE = 128, 40
 
 
 def _constant_at_start(agent: Agent) -> dict[int, float]:
@@ -64,22 +66,35 @@ def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, li
     return shrink_state(simplify(flat or flatten_step(agent, trace_step(agent)), steady), _STATE)
 
 
+def why_not_fused(agent: Agent, cause: Unsupported) -> str:
+    """For a step that is too large, also how slow XLA will be, and what to change."""
+    if not isinstance(cause, TooLarge):
+        return str(cause)
+    rate = float(f"{_XLA_ELEMENTS_PER_SECOND / executed_elements(trace_step(agent)):.1g}")
+    speed = f"XLA may compile it for minutes, and then make some {rate:,g} steps a second on a core"
+    advice = [what_costs_most(stepper.source) for stepper in agent.env.seam.stepped]
+    if advice and agent.env.seam.stock:
+        advice = ["Leave out --physics=mjx, whose contacts cost far more"]
+    return ". ".join([str(cause), speed, *advice])
+
+
 def _record(lowered: Any, agent: Agent) -> Record:
-    """Steps of stock Brax under random actions: falls, contacts, joint limits and resets."""
-    step_batch = lowered.compile(dict(QUICK_TO_COMPILE))
+    """XLA's steps under random actions: falls, contacts, joint limits and resets.
+
+    They are of one agent, since XLA takes far longer to compile a batch.
+    """
+    step = lowered.compile(dict(QUICK_TO_COMPILE))
     random, fields = np.random.default_rng(0), agent.shape.state_fields
-    words = np.zeros((len(fields), _RECORDED_AGENTS), np.int32)
-    keys = random.integers(-(2**31), 2**31, (2, _RECORDED_AGENTS))
-    words[[fields.index(name) for name in KEY_FIELDS]] = keys
+    words = np.zeros(len(fields), np.int32)
+    words[[fields.index(name) for name in KEY_FIELDS]] = random.integers(-(2**31), 2**31, 2)
     taken: list[Record] = []
     for t in range(_RECORDED_STEPS + 1):
         controls = np.array([_RECORDED_EPISODE, t == 0], np.int32)
-        action = random.uniform(-1.2, 1.2, (agent.shape.action_size, _RECORDED_AGENTS))
-        step = step_batch(controls, words, action.astype(np.float32))
-        if t and t % 6 == 0:
-            taken.append({"state": words, "action": action.astype(np.float32), **step._asdict()})
-        words = np.asarray(step.words)
-    record = {name: np.concatenate([part[name] for part in taken], 1) for name in taken[0]}
+        action = random.uniform(-1.2, 1.2, agent.shape.action_size).astype(np.float32)
+        transition = jax.device_get(step(controls, words, action))
+        taken.append({"state": words, "action": action, **transition._asdict()})
+        words = transition.words
+    record = {name: np.stack([part[name] for part in taken[1:]], 1) for name in taken[0]}
     return record | {"controls": controls}
 
 
@@ -100,11 +115,9 @@ def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
     shape, jaxpr = agent.shape, trace_step(agent)
     # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
     flat = flatten_step(agent, jaxpr) if preflight(jaxpr) > MAX_OPERATIONS else None
-    sizes = [(len(shape.state_fields), np.int32), (shape.action_size, np.float32)]
-    examples = [np.zeros((rows, _RECORDED_AGENTS), dtype) for rows, dtype in sizes]
+    examples = [np.zeros(b.rows, b.dtype) for b in _inputs(agent)]
     with quiet(), ThreadPoolExecutor(1) as pool:
-        placed = jax.device_put([np.zeros(2, np.int32), *examples], jax_device.cpu())
-        lowered = lower(agent.step_batch, *placed)
+        lowered = lower(agent.step, *jax.device_put(examples, jax_device.cpu()))
         recording = pool.submit(_record, lowered, agent)
         program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
         binaries = [compile_program(program, target) for target in targets]

@@ -4,7 +4,7 @@
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +28,10 @@ from sf_brax.physics.geometry import (
 )
 from sf_brax.physics.terrain import LINES, Terrain
 
-# Beyond these, a geom that is large for the grid skips some cells, lines or places on its axis.
-_MAX_CELLS, _MAX_LINES, _MAX_BALLS = 3, 6, 8
-_SPHERE_POINTS = 3
+# Beyond these, a geom that is large for the grid skips some cells or lines.
+_MAX_CELLS, _MAX_LINES = 3, 6
+_FOR_CORNERS = 2e-5  # metres
+_SPHERE_POINTS, _SIDES = 3, np.array([[1.0], [-1.0]])
 Found = tuple[Array, Array, Array]  # distances, the geom's deepest points, normals
 
 
@@ -50,8 +51,11 @@ def _in_world(field: Geom, found: Found, terrain: Terrain) -> Points:
     return points(dist, field.world(deepest), normal @ field.mat.T)
 
 
-def _to_triangle(corners: Array, centre: Array) -> tuple[Array, Array]:
-    """The distance and the normal. A centre under the surface counts only for the one above it."""
+def _to_triangle(corners: Array, centre: Array) -> tuple[Array, Array, Array]:
+    """The distance, its direction and the triangle's normal.
+
+    A centre under the surface counts only for the triangle above it.
+    """
     edges, offsets = jnp.roll(corners, -1, 0) - corners, centre - corners
     up, _ = unit(jnp.cross(edges[0], edges[1]))
     height = dot(offsets[0], up)
@@ -61,9 +65,8 @@ def _to_triangle(corners: Array, centre: Array) -> tuple[Array, Array]:
     normal, dist = unit(nearest, up)
     turns = jnp.cross(edges, offsets)
     is_over = (jnp.where(height > 0, dot(turns, up), turns[:, 2]) >= 0).all()
-    return jnp.where(is_over, height, jnp.where(height > 0, dist, APART)), jnp.where(
-        is_over, up, normal
-    )
+    dist = jnp.where(is_over, height, jnp.where(height > 0, dist, APART))
+    return dist, jnp.where(is_over, up, normal), up
 
 
 def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
@@ -78,7 +81,10 @@ def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
     halves = [
         jnp.stack(x, -2) for x in ([start, nodes[1:, :-1], end], [start, end, nodes[:-1, 1:]])
     ]
-    dist, normals = jax.vmap(_to_triangle, (0, None))(jnp.stack(halves).reshape(-1, 3, 3), centre)
+    triangles = jnp.stack(halves).reshape(-1, 3, 3)
+    dist, normals, ups = jax.vmap(_to_triangle, (0, None))(triangles, centre)
+    # Only the nearest edge stands out of the surface. The others would catch a ball that slides.
+    normals = jnp.where((dist < dist.min() + 1e-6)[:, None], normals, ups)
     kept = []
     for _ in range(_SPHERE_POINTS):
         *nearest, index = least(dist, normals, jnp.arange(len(dist)))
@@ -88,65 +94,82 @@ def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
     return _in_world(field, (dist - radius, centre - radius * normals, normals), terrain)
 
 
-def _over_triangles(terrain: Terrain, spots: Array) -> tuple[Array, Array]:
-    """The distance of each point from the plane of the triangle under it, and that normal."""
-    height, rise = terrain.surface(spots)
-    normal = terrain.normal(rise)
-    return (spots[:, 2] - height) * normal[:, 2], normal
+class _Spots(NamedTuple):
+    """Where a geom may be deepest. Only the chosen few get a normal."""
+
+    gap: Array  # straight down to the surface
+    point: Array
+    edge: Array  # the geom's, or zeros
+    ridge: Array  # the way of the line under that edge, in cells. Zeros at a corner, -1 on a node
+
+
+def _spots(gap: Array, point: Array, edge: Any = 0.0, ridge: Any = 0.0) -> _Spots:
+    edge, ridge = (jnp.broadcast_to(x, (len(gap), n)) for x, n in [(edge, 3), (ridge, 2)])
+    return _Spots(gap, point, edge, ridge)
+
+
+def _joined(parts: list[_Spots]) -> _Spots:
+    return _Spots(*map(jnp.concatenate, zip(*parts, strict=True)))
+
+
+def _corners(terrain: Terrain, corners: Array) -> _Spots:
+    """On an even surface they win, so that the lines between its triangles catch nothing."""
+    return _spots(corners[:, 2] - terrain.surface(corners)[0] - _FOR_CORNERS, corners)
+
+
+def _crossings(terrain: Terrain, start: Array, edge: Array, length: float) -> _Spots:
+    """Where an edge passes over the lines between triangles."""
+    crossed = np.floor(length * np.linalg.norm(LINES / terrain.spacing, axis=1)) + 1
+    spans = [_strided(most, _MAX_LINES) for most in crossed]
+    family = np.repeat(np.arange(3), [count for count, _ in spans])
+    further = np.concatenate([stride * np.arange(count) for count, stride in spans])
+    lines = LINES[family]
+    before, change = lines @ terrain.place_of(start), lines @ (edge[:2] / terrain.spacing)
+    before = before * sign(change)
+    t = (jnp.ceil(before) - before + further) * (1 / greater(abs(change), 1e-9))
+    spots = start + lesser(t, 1.0)[:, None] * edge
+    gap = jnp.where(t < 1, spots[:, 2] - terrain.surface(spots)[0], APART)
+    return _spots(gap, spots, edge, abs(lines[:, ::-1]))
+
+
+def _normals(terrain: Terrain, spots: _Spots) -> tuple[Array, Array]:
+    """Across the edge and the ridge, or else the triangle's. Also the gaps, without any favour."""
+    _, rise = terrain.surface(spots.point)
+    ridges = jnp.column_stack([spots.ridge * terrain.spacing, dot(spots.ridge, rise)])
+    across, up = unit(jnp.cross(ridges, spots.edge))[0], terrain.normal(rise)
+    across = across * sign(across[:, 2:])
+    # Seen from above, an edge that nearly follows a ridge gives a normal that means nothing.
+    normals = jnp.where(across[:, 2:] > 0.7 * up[:, 2:], across, up)
+    return normals, spots.gap + jnp.where(spots.ridge.any(1), 0.0, _FOR_CORNERS)
 
 
 def capsule(terrain: Terrain, reach: Any, field: Geom, rod: Geom) -> Points:
-    """As a row of balls, half a cell apart. Each half of the row gives its deepest."""
-    count = min(math.ceil(2 * reach[1] / terrain.spacing.min() + 0.5), _MAX_BALLS // 2)
-    steps = np.linspace(1, -1, 2 * count)
-    steps = np.concatenate([steps[:count], steps[: count - 1 : -1]])  # each from its end
-    radius = rod.size[0]
-    centres = field.local(rod.pos) + steps[:, None] * rod.size[1] * (rod.axis @ field.mat)
-    dist, normals = _over_triangles(terrain, centres)
-    halves = (x.reshape(2, count, *x.shape[1:]) for x in (dist, centres, normals))
-    dist, centres, normals = jax.vmap(least)(*halves)
-    return _in_world(field, (dist - radius, centres - radius * normals, normals), terrain)
+    """It is deepest at an end, or where its axis crosses a ridge. Each half gives its deepest."""
+    centre, half = field.local(rod.pos), rod.size[1] * (rod.axis @ field.mat)
+    ends = centre + _SIDES * half
+    tips, crossings = _corners(terrain, ends), _crossings(terrain, ends[1], 2 * half, 2 * reach[1])
+    # A ball on a slope touches it sooner than the gap under its centre says.
+    tips = tips._replace(gap=tips.gap - rod.size[0] * (1 / _normals(terrain, tips)[0][:, 2] - 1))
+    lifts = rod.size[0] * (1 / _normals(terrain, crossings)[0][:, 2] - 1)
+    spots = _joined([tips, crossings._replace(gap=crossings.gap - lifts)])
+    is_ahead = dot(spots.point - centre, half) > 0
+    gaps = jnp.where(jnp.stack([is_ahead, ~is_ahead]), spots.gap, APART)
+    chosen = _Spots(*jax.vmap(lambda row: least(row, *spots[1:]))(gaps))
+    normals, gaps = _normals(terrain, chosen)
+    dist = (gaps - rod.size[0]) * normals[:, 2]
+    return _in_world(field, (dist, chosen.point - rod.size[0] * normals, normals), terrain)
 
 
-def _edge_crossings(terrain: Terrain, start: Array, step: Array, length: float) -> Found:
-    """Where an edge passes over the lines between triangles."""
-    fractions, directions = [], []
-    before, change = LINES @ terrain.place_of(start), LINES @ (step[:2] / terrain.spacing)
-    for k, line in enumerate(LINES):
-        most = math.floor(length * np.linalg.norm(line / terrain.spacing)) + 1
-        count, stride = _strided(most, _MAX_LINES)
-        towards = sign(change[k])
-        ahead = jnp.ceil(towards * before[k]) - towards * before[k] + stride * np.arange(count)
-        fractions.append(ahead * (1 / greater(abs(change[k]), 1e-9)))
-        directions += [abs(line[::-1])] * count
-    t, cells = jnp.concatenate(fractions), np.array(directions)
-    spots = start + lesser(t, 1.0)[:, None] * step
-    height, rise = terrain.surface(spots)
-    ridges = jnp.column_stack([cells * terrain.spacing, dot(cells, rise)])
-    normal, _ = unit(jnp.cross(ridges, step), Z)
-    normal = normal * sign(normal[:, 2:])
-    # Seen from above, an edge that nearly follows a ridge gives a normal that means nothing.
-    normal = jnp.where(
-        normal[:, 2:] > 0.7 * terrain.normal(rise)[:, 2:], normal, terrain.normal(rise)
-    )
-    return jnp.where(t < 1, (spots[:, 2] - height) * normal[:, 2], APART), spots, normal
-
-
-def _peaks(terrain: Terrain, centre: Array, edges: Array, width: float) -> Found:
+def _peaks(terrain: Terrain, centre: Array, edges: Array, up: Array, width: float) -> _Spots:
     """The grid's nodes under a face."""
     spans = [_strided(math.floor(width / step) + 1, _MAX_LINES) for step in terrain.spacing]
     counts, strides = np.array(spans).T
     first = terrain.place_of(centre - abs(edges).sum(0)) + 1
     nodes = terrain.point_of(terrain.node(first + _grid(counts).reshape(-1, 2) * strides))
-    up, _ = unit(jnp.cross(edges[0], edges[1]))
-    up = up * sign(up[2])
-    dist = dot(centre - nodes, up)
-    is_under = (abs((nodes - centre) @ edges.T) < dot(edges, edges)).all(1)
-    return (
-        jnp.where(is_under, dist, APART),
-        nodes + dist[:, None] * up,
-        jnp.tile(up, (len(dist), 1)),
-    )
+    gap = dot(centre - nodes, up) * (1 / up[2])
+    spots = nodes + gap[:, None] * Z
+    is_under = (abs((spots - centre) @ edges.T) < dot(edges, edges)).all(1)
+    return _spots(jnp.where(is_under, gap, APART), spots, ridge=-1.0)
 
 
 def box(terrain: Terrain, reach: Any, field: Geom, block: Geom) -> Points:
@@ -158,12 +181,13 @@ def box(terrain: Terrain, reach: Any, field: Geom, block: Geom) -> Points:
     centre, edges = face_towards(local, jnp.asarray(-Z))
     edges = jnp.where(dot(edges[0], edges[0]) >= dot(edges[1], edges[1]), edges, edges[::-1])
     corners, (_, short, long) = centre + CORNERS @ edges, sorted(2 * reach)
-    dist, normals = _over_triangles(terrain, corners)
-    found = [(dist - 1e-6, corners, normals)]  # on level ground, corners win
+    up, _ = unit(jnp.cross(edges[0], edges[1]))
+    up, found = up * sign(up[2]), [_corners(terrain, corners)]
     for k, length in enumerate([long, short] * 2):
-        step = (CORNERS[(k + 1) % 4] - CORNERS[k]) @ edges
-        found.append(_edge_crossings(terrain, corners[k], step, length))
-    found.append(_peaks(terrain, centre, edges, math.hypot(short, long)))
-    dist, spots, normals = (jnp.concatenate(x) for x in zip(*found, strict=True))
-    dist, spots, normals = by_quadrant(dist, (spots - centre) @ edges.T, spots, normals)
-    return _in_world(field, (dist, spots, normals), terrain)
+        edge = (CORNERS[(k + 1) % 4] - CORNERS[k]) @ edges
+        found.append(_crossings(terrain, corners[k], edge, length))
+    spots = _joined([*found, _peaks(terrain, centre, edges, up, math.hypot(short, long))])
+    chosen = _Spots(*by_quadrant(spots.gap, (spots.point - centre) @ edges.T, *spots[1:]))
+    normals, gaps = _normals(terrain, chosen)
+    normals = jnp.where(chosen.ridge[:, :1] < 0, up, normals)
+    return _in_world(field, (gaps * normals[:, 2], chosen.point, normals), terrain)

@@ -51,6 +51,8 @@ def _build(spec: EnvSpec) -> Any:
     try:
         return make(**arguments)
     except Exception as error:
+        if isinstance(error, UsageError):
+            raise UsageError(f"{name}: {error}") from error
         strays = sorted(spec.kwargs.keys() - (known := inspect.signature(make).parameters).keys())
         hints = [suggestion(stray, known) for stray in strays if repr(stray) in str(error)]
         raise UsageError(

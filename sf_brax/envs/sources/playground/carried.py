@@ -6,7 +6,9 @@ from typing import Any
 import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 
-_ALWAYS = (".qpos", ".qvel")  # watched for blow-ups, and drawn in videos
+from sf_brax.physics.step import COUNTER
+
+_ALWAYS = (".qpos", ".qvel", COUNTER)  # watched for blow-ups, drawn in videos, and summarised
 
 
 def carried_arrays(step: Callable[[Any, Any], Any], state: Any, action: Any) -> frozenset[str]:

@@ -46,7 +46,7 @@ def _with_typed_masks(model: Any) -> Any:
     return model.replace(_impl=model._impl.replace(**wide))
 
 
-def _randomiser(name: str) -> Callable[[Any, Any], Any]:
+def randomiser_of(name: str) -> Callable[[Any, Any], Any]:
     from mujoco_playground import registry
 
     if not (theirs := registry.get_domain_randomizer(name)):
@@ -62,7 +62,7 @@ def _randomiser(name: str) -> Callable[[Any, Any], Any]:
 def adapted(spec: EnvSpec) -> Any:
     from sf_brax.envs.sources.playground.adapter import PlaygroundEnv, WarpEnv
 
-    randomiser = _randomiser(spec.name) if spec.domain_randomization else None
+    randomiser = randomiser_of(spec.name) if spec.domain_randomization else None
     env = PlaygroundEnv(stock_env(spec, "jax"), randomiser)
     if spec.pipeline == "warp":
         return WarpEnv(stock_env(spec, "warp"), randomiser, env.carried)

@@ -20,8 +20,6 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
-# The kernel compiler would refuse these, after a wait at every start.
-_TOO_LARGE = ("BerkeleyHumanoidJoystickRoughTerrain", "G1JoystickRoughTerrain", "Go1Getup")
 
 
 def _task(published: Published) -> dict[str, Any]:
@@ -66,5 +64,4 @@ def for_env(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
     if preset == "tuned" and not published.assets:
         return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
-    engine = {"env_engine": "xla"} if name in _TOO_LARGE else {}
-    return _task(published) | _learning(published) | engine
+    return _task(published) | _learning(published)

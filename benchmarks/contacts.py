@@ -1,0 +1,130 @@
+"""How far our physics and stock MJX's are from C MuJoCo, where their contacts differ in method.
+
+`robots` is the error of one step in the joints' velocities, from states that C MuJoCo reaches
+under random joint targets. `feet` drops and slides single geoms on height fields.
+"""
+
+import argparse
+import copy
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+
+from benchmarks.harness import print_row, table
+from sf_brax.envs.libraries import import_brax_envs
+from sf_brax.envs.sources.playground.loading import stock_env
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.physics import audit
+from sf_brax.physics.seam import Seam
+
+ROBOTS = ["Go1JoystickFlatTerrain", "Go1Getup", "Go1JoystickRoughTerrain", "G1JoystickFlatTerrain"]
+ROBOTS += ["G1JoystickRoughTerrain", "BerkeleyHumanoidJoystickRoughTerrain", "LeapCubeReorient"]
+FEET = {
+    "sphere": 'size="0.023"',
+    "capsule": 'size="0.02 0.06" zaxis="1 0 0"',
+    "box": 'size="0.09 0.03 0.008"',
+}
+_ACROSS = np.linspace(-1, 1, 21)[None].repeat(21, 0)
+# Heights in metres, the speed along x and the friction.
+GROUNDS = {
+    "rests": (0 * _ACROSS, 0.0, 1.0),
+    "slides on the level": (0 * _ACROSS, 1.0, 0.2),
+    "holds on a slope": (0.2 * _ACROSS, 0.0, 1.0),
+    "slides down a slope": (0.3 * _ACROSS, 0.0, 0.1),
+    "rests on a ridge": (-0.2 * abs(_ACROSS), 0.0, 1.0),
+    "rests in a trough": (0.2 * abs(_ACROSS), 0.0, 1.0),
+}
+FOOT_STEPS = 200
+
+
+def visited(model: mujoco.MjModel, episodes: int) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """States with a contact, and the velocities after them."""
+    random, data = np.random.default_rng(1), mujoco.MjData(model)
+    for episode in range(episodes):
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+        if model.jnt_type[0] == mujoco.mjtJoint.mjJNT_FREE.value:
+            data.qpos[:3] += [*random.uniform(-3, 3, 2), 0.05]
+        usual = data.ctrl.copy()
+        for t in range(round(0.7 / model.opt.timestep)):
+            if t % 20 == 0:
+                data.ctrl = usual + random.normal(0, 0.1 + 0.4 * (episode % 2), model.nu)
+            before = {name: np.float32(getattr(data, name)) for name in audit.BEFORE}
+            mujoco.mj_step(model, data)
+            if data.ncon and t % 9 == 0:
+                yield before, data.qvel.copy()
+
+
+def robot_errors(model: mujoco.MjModel, stock: bool, episodes: int = 24) -> np.ndarray:
+    states, after = zip(*visited(model, episodes), strict=True)
+    seam = Seam(stock)
+    step = functools.partial(seam.step, seam.put_model(model, impl="jax"))
+    probe = jax.jit(lambda x: audit.probe(step, seam.make_data(model), x)["qvel"])
+    return np.array([abs(probe(x) - qvel).max() for x, qvel in zip(states, after, strict=True)])
+
+
+def foot_scene(kind: str, ground: str) -> tuple[mujoco.MjModel, np.ndarray]:
+    """A foot of 2 kg that cannot turn, as if it were on a leg, and its first velocity."""
+    heights, speed, friction = GROUNDS[ground]
+    slides = "".join(f'<joint type="slide" axis="{x}"/>' for x in ("1 0 0", "0 1 0", "0 0 1"))
+    model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco><option timestep="0.004"/><default><geom friction="{friction}"/></default>
+      <asset><hfield name="land" nrow="21" ncol="21" size="1 1 1 0.1"/></asset>
+      <worldbody><geom type="hfield" hfield="land" pos="0 0 -0.5"/>
+        <body pos="0.003 0.02 0.045">{slides}<geom type="{kind}" {FEET[kind]} mass="2"/></body>
+      </worldbody></mujoco>""")
+    model.hfield_data[:] = heights.ravel() + 0.5
+    return model, np.array([speed, 0, 0], np.float32)
+
+
+def foot_ends(kind: str, stock: bool | None) -> np.ndarray:
+    """`[ground, xyz]`, in millimetres. `None` stands for C MuJoCo."""
+    scenes, ends = [foot_scene(kind, ground) for ground in GROUNDS], []
+    if stock is None:
+        for model, qvel in scenes:
+            data = mujoco.MjData(model)
+            data.qvel = qvel
+            mujoco.mj_step(model, data, FOOT_STEPS)
+            ends.append(data.qpos.copy())
+        return 1000 * np.array(ends)
+    seam, first = Seam(stock), copy.copy(scenes[0][0])
+    m, blank = seam.put_model(first), seam.make_data(first)
+
+    def end(heights: Any, friction: Any, qvel: Any) -> Any:
+        own = m.replace(hfield_data=heights, geom_friction=friction)
+        start = blank.replace(qvel=qvel)
+        return jax.lax.fori_loop(0, FOOT_STEPS, lambda _, d: seam.step(own, d), start).qpos
+
+    inputs = [(x.hfield_data, np.float32(x.geom_friction), qvel) for x, qvel in scenes]
+    run = jax.jit(end)
+    return 1000 * np.array([run(*x) for x in inputs])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["robots", "feet"])
+    parser.add_argument("--envs", nargs="+", default=ROBOTS)
+    args = parser.parse_args()
+    import_brax_envs()
+    if args.what == "feet":
+        print(table(["Foot", "Ground", "C MuJoCo's x, z, mm", "Our error", "MJX's"], []))
+        for kind in FEET:
+            truth, *others = (foot_ends(kind, stock) for stock in (None, False, True))
+            for k, ground in enumerate(GROUNDS):
+                texts = ["{:.2f}, {:.2f}".format(*(x - truth)[k, ::2]) for x in others]
+                print_row([kind, ground, "{:.2f}, {:.2f}".format(*truth[k, ::2]), *texts])
+        return
+    print(table(["Env", "States", "Ours: median, mean, 90%", "MJX's"], []))
+    for name in args.envs:
+        model = stock_env(EnvSpec(name, "mjx"), "jax").mj_model
+        errors = [robot_errors(model, stock) for stock in (False, True)]
+        texts = [f"{np.median(x):.1e}, {x.mean():.1e}, {np.quantile(x, 0.9):.1e}" for x in errors]
+        print_row([name, len(errors[0]), *texts])
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""A robot's whole fused env step beside the physics alone of C MuJoCo's `mujoco.batch`, in CPU time.
+
+Actions are random, and C MuJoCo steps from the same states with the same controls. The fused step
+has the task's randomisation, rewards, observations and resets. `--profile` also counts the
+operations that it executes, by the code that they come from.
+"""
+
+import argparse
+import collections
+import resource
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+import torch
+
+from benchmarks.harness import hardware, print_row, table
+from benchmarks.survey import preset_spec
+from sf_brax.envs.agent import Agent
+from sf_brax.envs.engines.fuse import rare_collections, step_program
+from sf_brax.envs.loading import SeamedEnv, load_env
+from sf_brax.envs.shape import KEY_FIELDS
+from sf_brax.envs.sources.playground import loading
+from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
+from sf_brax.kernel.binary import compile_program
+from sf_brax.kernel.interpret import Interpreter
+from sf_brax.kernel.launch import load
+from sf_brax.kernel.target import host_cpu
+from sf_brax.physics.seam import Seam
+
+AGENTS, WARM_UP, STEPS, PROFILED_STEPS = 256, 100, 40, 3
+CASES = {
+    "go1": "Go1JoystickFlatTerrain",
+    "go1_rough": "Go1JoystickRoughTerrain",
+    "g1": "G1JoystickFlatTerrain",
+    "g1_rough": "G1JoystickRoughTerrain",
+    "go1_full": "Go1Getup",  # in scene_mjx_fullcollisions_flat_terrain.xml, mostly lying down
+    "go1_full_elliptic": "Go1Getup",
+}
+HEADER = ["Case", "C MuJoCo, µs", "Fused, µs", "Ratio", "Operations", "Compile, CPU s", "GB"]
+
+
+def agent_of(case: str) -> Agent:
+    spec = preset_spec(CASES[case])
+    env = load_env(spec)
+    if case.endswith("elliptic"):
+        with (seam := Seam()).active():
+            stock = loading.stock_env(spec, "jax")
+            stock.mj_model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+            stock._mjx_model = seam.put_model(stock.mj_model, impl="jax")
+            env = SeamedEnv(PlaygroundEnv(stock, loading.randomiser_of(spec.name)), seam)
+    return Agent(spec, env)
+
+
+class Run:
+    """The compiled step, some way into its episodes."""
+
+    @rare_collections()
+    def __init__(self, agent: Agent) -> None:
+        self.program, kept = step_program(agent)
+        self.binary = compile_program(self.program, host_cpu())
+        self.fields = [agent.shape.state_fields[row] for row in kept]
+        self.buffers = [
+            torch.zeros((x.rows,) if x.uniform else (x.rows, AGENTS), dtype=getattr(torch, x.dtype))
+            for x in self.program.buffers
+        ]
+        self.controls, self.state, self.action = self.buffers[:3]
+        self.kernel = load(self.binary, torch.device("cpu"))
+        self.step = self.kernel.bind(*self.buffers)
+        torch.manual_seed(0)
+        for name in KEY_FIELDS:
+            self.state[self.fields.index(name)].random_()
+        for t in range(WARM_UP):
+            self.controls[:] = torch.tensor([1000, t == 0])
+            self.action.uniform_(-1, 1)
+            self.step()
+
+    def rows(self, name: str) -> np.ndarray:
+        rows = [k for k, field in enumerate(self.fields) if field.startswith(f"env.data.{name}[")]
+        return self.state[rows].view(torch.float32).numpy().T.copy()
+
+
+def timed(work: Any) -> float:
+    started = time.process_time()
+    work()
+    return (time.process_time() - started) / AGENTS * 1e6
+
+
+def microseconds(run: Run, env: Any) -> tuple[float, float]:
+    """Of an agent's step, in C MuJoCo and fused."""
+    from mujoco.batch import Batch
+
+    batch, times = Batch(env.mj_model, AGENTS, 1), []
+    bound = {name: batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")}
+    for _ in range(STEPS):
+        run.action.uniform_(-1, 1)
+        for name in ("qpos", "qvel", "qacc_warmstart"):
+            bound[name][:] = run.rows(name)
+        is_relative = type(env).__name__ == "Getup"
+        pose = run.rows("qpos")[:, 7:] if is_relative else np.array(env._default_pose)
+        bound["ctrl"][:] = pose + env._config.action_scale * run.action.numpy().T
+        times.append((timed(lambda: batch.step(nstep=env.n_substeps)), timed(run.step)))
+    return tuple(np.mean(times, 0))
+
+
+def place_of(origin: Any, depth: int) -> str:
+    """The outermost functions of a traceback that are neither JAX's nor mere callers."""
+    if origin is None or isinstance(origin, str):
+        return str(origin)
+    names = []
+    for frame in origin.frames:
+        path = Path(frame.file_name)
+        if path.name in ("step.py", "seam.py", "agent.py", "adapter.py"):
+            names = names or [f"{path.stem}.{frame.function_name}"]
+            break
+        if "jax" not in path.parts and "<" not in frame.function_name.rpartition(".")[2]:
+            names.append(f"{path.stem}.{frame.function_name.rpartition('.')[2]}")
+    return " ".join(names[::-1][:depth])
+
+
+def profile(run: Run, depth: int) -> str:
+    interpreter, width = Interpreter(run.program), run.binary.width
+    for k in range(PROFILED_STEPS):
+        lanes = [x[:, k * width : (k + 1) * width] for x in (run.state, run.action)]
+        interpreter([x.numpy() for x in (run.controls, *lanes)])
+    counts: collections.Counter[str] = collections.Counter()
+    for origin, count in interpreter.executed.items():
+        counts[place_of(origin, depth)] += count // PROFILED_STEPS
+    rows = [("all", counts.total()), *counts.most_common(15 * depth)]
+    return table(["Code", "Executed"], [[name, f"{count:,}"] for name, count in rows])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
+    parser.add_argument("--profile", type=int, default=0, metavar="DEPTH", help="of the callers")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    print(hardware(), f"MuJoCo {mujoco.__version__}", table(HEADER, []), sep="\n")
+    for case in args.cases:
+        started = time.process_time()
+        run = Run(agent := agent_of(case))
+        compiling = time.process_time() - started
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        theirs, ours = microseconds(run, agent.env.unwrapped)
+        times = [f"{theirs:.0f}", f"{ours:.2f}", f"{theirs / ours:.1f}"]
+        print_row([case, *times, f"{run.binary.operations:,}", f"{compiling:.0f}", f"{peak:.1f}"])
+        if args.profile:
+            print(profile(run, args.profile), flush=True)
+        jax.clear_caches()
+
+
+if __name__ == "__main__":
+    main()
