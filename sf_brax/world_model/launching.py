@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config.settings import PlacementSettings
-from sf_brax.tools.cluster.trainers import Checked, Trainer
+from sf_brax.tools.cluster.trainers import Checked, Launchable
 from sf_brax.world_model import stored
 from sf_brax.world_model.settings import TRAIN_GROUPS
 
@@ -16,4 +16,4 @@ def _check(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
     return Checked(folder, behavior, PlacementSettings(device=run.device), settled)
 
 
-TRAINER = Trainer(tuple(TRAIN_GROUPS.values()), _check)
+TRAINER = Launchable(tuple(TRAIN_GROUPS.values()), _check)

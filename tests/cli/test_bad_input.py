@@ -183,7 +183,7 @@ def test_values_read_as_people_type_them(caplog):
     assert parsed("--train_for_env_steps 1e8") == parsed("--train_for_env_steps=100_000_000")
     assert parsed("--encoder_mlp_layers 8 4") == parsed("--encoder_mlp_layers '[8, 4]'")
     assert parsed("--serial_mode") == parsed("--serial_mode TRUE") == {"serial_mode": True}
-    assert parsed("--algo=APPO --env_frameskip 1.0 --batched_sampling True") == {}
+    assert parsed("--env_frameskip 1.0 --batched_sampling True") == {}
     assert "--batched_sampling has no effect" in caplog.text
 
 

@@ -16,7 +16,7 @@ def test_it_passes_a_harmless_edit_and_names_a_changed_result(command, tmp_path)
         edited.write_text(edited.read_text().replace(old, new))
         return command(f"benchmarks.compare {PACKAGE.parent} {tmp_path}", {"cases": "pendulum"})
 
-    edited = shutil.copytree(PACKAGE, tmp_path / "sf_brax") / "algo" / "advantages.py"
+    edited = shutil.copytree(PACKAGE, tmp_path / "sf_brax") / "algorithms/ppo/advantages.py"
     assert "| none |" in compared_after("discounts", "kept").succeed().log
     changed = compared_after("gamma * (1 - dones)", "gamma * (0.999999 - dones)")
     assert changed.wait() == 1

@@ -21,7 +21,7 @@ from sf_brax.world_model import command as world_model
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RECALL = f"{EXAMPLES}/recall.py:Recall"
-CUE = f"gymnasium:{Path(__file__).parents[1]}/algo/own_code.py:Cue-v0"
+CUE = f"gymnasium:{Path(__file__).parents[1]}/learning/own_code.py:Cue-v0"
 FRAMES = 48 * 8  # per update
 SERIAL = {"serial_mode": True, "async_rl": False, "episode_length": 13}
 OWN = {

@@ -97,7 +97,7 @@ def test_the_default_learner_makes_walker2d_better_and_enjoy_agrees(train, comma
     assert (trained := run.curve()[-1][2]) > 200  # an untrained policy scores about 20
     played = command("sf_brax.enjoy", {"train_dir": tmp_path, "no_render": True, **flags}).succeed()
     reward = float(played.wait_for(r"Avg episode reward: (\S+), avg true_objective: "))
-    assert reward == pytest.approx(trained, rel=0.35)
+    assert 0.65 < reward / trained < 2  # the log's mean lags behind a policy that learns fast
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from sf_brax.errors import UsageError
 
 PROGRAM = """
 import sys, jax, sf_brax
-from sf_brax.envs import fuse, xla, xla_options
+from sf_brax.envs.engines import fuse, xla, xla_options
 
 def watched(function, *examples):
     lowered = xla_options.lower(function, *examples)

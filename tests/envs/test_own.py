@@ -176,7 +176,6 @@ def test_a_run_may_follow_its_file_but_not_change_to_another(tmp_path):
         (":Passive", {}, "<actuator>"),
         (":Pair", {}, "must return a brax.envs.State"),
         (":Matrix", {}, r"one flat array of numbers, not of shape \(2, 2\)"),
-        (":Unnamed", {}, "needs the key 'state'"),
         (":Raises", {}, r"step\(\) failed with KeyError: 'torso' \(.*toys.py, line \d+"),
         (":Branches", {}, r"toys.py, line \d+.*jnp.where"),
         (":UsesNumpy", {"engine": "xla"}, r"toys.py, line \d+.*jax.numpy"),

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import sf_brax
-from sf_brax.envs import vector
 
 COUNTER = "tests.envs.test_vector_info:Counter"
 
@@ -75,8 +74,8 @@ def test_final_info_is_that_of_gymnasiums_own_vector_env():
     ],
 )
 def test_randomisation_reaches_the_env(monkeypatch, name, arguments, randomised, kwargs):
-    monkeypatch.setattr(vector, "open_envs", lambda spec, *rest: spec)
-    monkeypatch.setattr(vector, "BraxVectorEnv", lambda spec: spec)
+    monkeypatch.setattr("sf_brax.api.envs.open_envs", lambda spec, *rest: spec)
+    monkeypatch.setattr("sf_brax.api.envs.BraxVectorEnv", lambda spec: spec)
     spec = sf_brax.make_env(name, 2, device="cpu", **arguments)
     assert (spec.domain_randomization, spec.kwargs) == (randomised, kwargs)
 

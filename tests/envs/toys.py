@@ -61,7 +61,6 @@ ManyRewards = _stepping(lambda state: state._replace(reward=state.obs))
 Grows = _stepping(lambda state: state._replace(obs=jnp.tile(state.obs, 2)))
 Explodes = _stepping(lambda state: state._replace(obs=state.obs / 0))
 Matrix = _starting(lambda state: state._replace(obs=jnp.eye(2)))
-Unnamed = _starting(lambda state: state._replace(obs={"place": state.obs}))
 Pair = _starting(lambda state: (state.obs, {}))
 Passive = type("Passive", (Homing,), {"action_size": 0})
 

@@ -61,7 +61,9 @@ def plant(tmp_path, monkeypatch):
     """Has the mirroring process run some code after it has imported wandb."""
 
     def planted(code):
-        source = f"import os, time, wandb\nfrom sf_brax.listeners.wandb_client import *\n{code}"
+        source = (
+            f"import os, time, wandb\nfrom sf_brax.tools.listeners.wandb_client import *\n{code}"
+        )
         (tmp_path / "planted.py").write_text(source)
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setattr(wandb_mirror, "_CLIENT", "planted:WandbClient")

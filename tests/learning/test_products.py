@@ -15,6 +15,7 @@ from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import Target, host_cpu
 from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.layers.elu import Elu
+from sf_brax.nn.layers.tanh import Tanh
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.native import amx
 from sf_brax.nn.native.crew import Crew
@@ -199,7 +200,7 @@ def test_each_units_inner_loop_keeps_its_tile_in_registers(
     target, element, instruction, finish, along
 ):
     vectors = band_vectors(target)
-    product = Product(element, finish, None if finish == "add" else "elu", vectors, False, along)
+    product = Product(element, finish, None if finish == "add" else Elu(), vectors, False, along)
     loops = re.finditer(r"^(\.LBB\w+):[^:]*?\s\1$", assembly(product, target), re.M)
     products = 6 * vectors * (4 if along and target != NEON else 1)
     inner = next(loop[0] for loop in loops if loop[0].count(instruction) == products)
@@ -209,8 +210,8 @@ def test_each_units_inner_loop_keeps_its_tile_in_registers(
 @pytest.mark.parametrize(
     "routine",
     [
-        Product("bfloat16", "activate", "tanh", 2, masked=True, along=False),
-        Product("bfloat16", "slope", "elu", 1, masked=True, along=True),
+        Product("bfloat16", "activate", Tanh(), 2, masked=True, along=False),
+        Product("bfloat16", "slope", Elu(), 1, masked=True, along=True),
         Packing("float32", paired=True, dense=True),
         Feeding("bfloat16", clipped=True),
     ],

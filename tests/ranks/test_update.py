@@ -1,6 +1,5 @@
 """Ranks that share a batch make the update that one rank makes on all of it."""
 
-import dataclasses
 import multiprocessing
 
 import numpy as np
@@ -35,14 +34,12 @@ def train_beside_the_whole(rank, port, results):
         for seed in range(3):
             collect(whole, seed, timeouts=True)
             whole.batch.outcomes[1:4, Outcome.DIVERGED, seed] = 1  # on rank 0 only
-            for field in dataclasses.fields(whole.batch):
-                getattr(half.batch, field.name).copy_(getattr(whole.batch, field.name)[..., mine])
+            for name, tensor in vars(whole.batch).items():
+                if isinstance(tensor, torch.Tensor):
+                    getattr(half.batch, name).copy_(tensor[..., mine])
             whole.update()
             half.update()
-        episodes = {id(x) for y in (whole, half) for x in (y.episodes.ring, y.episodes.count)}
-        states.append(
-            [[x.numpy() for x in y.state_tensors() if id(x) not in episodes] for y in (whole, half)]
-        )
+        states.append([[x.numpy() for x in y.state_tensors()] for y in (whole, half)])
     results.put(states)
 
 

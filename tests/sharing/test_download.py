@@ -53,7 +53,7 @@ def test_a_run_of_a_sweep_is_played_from_its_folder(call, tmp_path, published, f
 
 
 def test_no_text_from_a_config_survives_but_the_envs_name():
-    texts = {k for k, o in OPTIONS.items() if o.scalar_type is str and not o.choices}
+    texts = {k for k, o in OPTIONS.items() if o.scalar_type is str and not (o.choices or o.is_name)}
     planted = dict.fromkeys(
         {*texts, "command_line", "import_path"} - {"env", "env_kwargs"}, "planted"
     )

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy import stats
 
+from sf_brax.tools.inspection.collapse import collapse
 from sf_brax.world_model import metrics
 from sf_brax.world_model.assessment import assess, linear_baseline, mean_baseline
 from sf_brax.world_model.dataset import Windows
@@ -82,11 +83,11 @@ def test_an_assessment_is_a_literal_rollout_and_the_baselines_are_least_squares(
     np.testing.assert_allclose(got, fitted.predict(inputs(windows)), atol=1e-3)
     assert torch.allclose(mean_baseline(known, seen).reward, known.windows.reward.mean())
 
-    assert metrics.collapse(0.5, 0.4) is None
-    assert "predicted latents have collapsed" in metrics.collapse(0.5, 0.01)
+    assert collapse(0.5, 0.4) is None
+    assert "predicted latents have collapsed" in collapse(0.5, 0.01)
     model.encoder[-1].weight.data.zero_()
     scores = assess(model, windows).scores()
-    assert "collapsed" in metrics.collapse(scores["latent_variance/encoded"], 1)
+    assert "collapsed" in collapse(scores["latent_variance/encoded"], 1)
 
 
 def test_the_schedule_is_torchs_warm_up_and_cosine():

@@ -34,7 +34,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class Launchable:
     groups: Sequence[Any]  # its classes of settings
     check: Callable[[Mapping[str, Any], Path, str], Checked]  # of flags, folder, restart behaviour
 
@@ -72,13 +72,13 @@ def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
     return Checked(folder, behavior, config.placement, settled)
 
 
-POLICY_TRAINER = Trainer(tuple(GROUPS.values()), _policy)
+POLICY_TRAINER = Launchable(tuple(GROUPS.values()), _policy)
 
 
-def trainer_of(module: str) -> Trainer:
+def trainer_of(module: str) -> Launchable:
     if module not in TRAINERS:
         raise UsageError(f"This sf_brax cannot launch the module {module!r}.")
-    trainer: Trainer = chosen(TRAINERS, module)
+    trainer: Launchable = chosen(TRAINERS, module)
     return trainer
 
 

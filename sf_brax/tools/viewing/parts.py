@@ -41,7 +41,7 @@ class Solid:
 
 
 @dataclass(frozen=True)
-class Part:
+class Piece:
     """`points` are in the body's frame: a capsule's ends, or a solid's centre and three axes."""
 
     body: int
@@ -78,7 +78,7 @@ def _surface(model: Any, geom: int) -> Floats:
     return np.asarray((_directions() if kind == _ELLIPSOID else cube) * size)
 
 
-def _part(model: Any, geom: int, colour: Colour) -> Part | None:
+def _part(model: Any, geom: int, colour: Colour) -> Piece | None:
     kind, size, body = model.geom_type[geom], model.geom_size[geom], int(model.geom_bodyid[geom])
     if kind in (_SPHERE, _CAPSULE):
         points, radius = np.outer([-1, 1], [0, 0, size[1] * (kind == _CAPSULE)]), size[0]
@@ -94,7 +94,7 @@ def _part(model: Any, geom: int, colour: Colour) -> Part | None:
         if len(surface) == 4 and radius < _STAND_IN:
             return None
     points = model.geom_pos[geom] + rotated(model.geom_quat[geom], points)
-    return Part(body, points, float(radius), colour, solid)
+    return Piece(body, points, float(radius), colour, solid)
 
 
 def _colour_of_body(model: Any, body: int) -> Colour:
@@ -116,21 +116,21 @@ def _paint(model: Any, geom: int) -> Floats:
     )
 
 
-def _bones(model: Any, body: int, size: float) -> list[Part]:
+def _bones(model: Any, body: int, size: float) -> list[Piece]:
     """From the body's origin to those of its children, or else through its centre of mass."""
     ends = list(model.body_pos[model.body_parentid == body]) or [2 * model.body_ipos[body]]
     colour = _colour_of_body(model, body)
-    return [Part(body, np.stack([np.zeros(3), end]), _BONE * size, colour) for end in ends]
+    return [Piece(body, np.stack([np.zeros(3), end]), _BONE * size, colour) for end in ends]
 
 
-def parts_of(model: Any, size: float, painted: bool) -> list[Part]:
+def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
     """Capsules first. `painted` keeps the model's own colours, and `size` is the robot's.
 
     A moving body shows its visible geoms, or else those for collisions. If most of a robot's
     bodies have none visible, as when its meshes are left out, bones join them up.
     """
-    parts: list[Part] = []
-    hidden: dict[int, list[Part]] = {body: [] for body in range(model.nbody)}
+    parts: list[Piece] = []
+    hidden: dict[int, list[Piece]] = {body: [] for body in range(model.nbody)}
     for geom in np.flatnonzero((model.geom_type >= _SPHERE) & (model.geom_type <= _MESH)).tolist():
         body, paint = int(model.geom_bodyid[geom]), _paint(model, geom)
         is_visible = model.geom_group[geom] < _VISIBLE_GROUPS
