@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import gpu_wheels
-from benchmarks.gpu_envs import LIST_FILE, ROBOT, spec_of
+from benchmarks.gpu_envs import LIST_FILE, ROBOTS, spec_of
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient
 from sf_brax.config.registry import ACTIVATIONS, chosen
 from sf_brax.envs.agent import Agent
@@ -30,7 +30,8 @@ from sf_brax.nn.activations import ActivationKernel
 
 ROOT = Path(__file__).parent.parent
 MAX_BYTES = 60 << 20
-ENVS = ["walker2d", ROBOT, "ant", "halfcheetah", "hopper", "humanoid", "walker2d:generalized"]
+ENVS = ["walker2d", *ROBOTS.values(), "ant", "halfcheetah", "hopper", "humanoid"]
+ENVS += ["walker2d:generalized"]
 SOURCES = [
     "sf_brax",
     "benchmarks",

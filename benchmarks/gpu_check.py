@@ -32,6 +32,7 @@ PARTS = {
     "reference": Part("walker2d at the reference settings", 90),
     "parity": Part("Tests of kernels and graphs", 150),
     "go1": Part("Go1", 150),
+    "g1": Part("G1 on rough terrain", 240),
     "kernels": Part("Env kernels", 90),
     "default": Part("walker2d, the default command", 45),
     "serial": Part("walker2d in one process", 45),

@@ -6,7 +6,7 @@ from pathlib import Path
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.runs.resolve import resolve
 
-ROBOT = "Go1JoystickFlatTerrain"
+ROBOTS = {"go1": "Go1JoystickFlatTerrain", "g1": "G1JoystickRoughTerrain"}
 LIST_FILE = "envs.txt"  # beside a bundle's kernels
 
 

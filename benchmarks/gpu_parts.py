@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu_envs import ROBOT, bundled
+from benchmarks.gpu_envs import ROBOTS, bundled
 from benchmarks.harness import Command, as_flags, hardware, scalars, table
 
 TARGET_FPS = 5_000_000
@@ -90,13 +90,13 @@ def reference(device: str) -> None:
     training(device, 40, preset="reference")
 
 
-def go1(device: str) -> None:
-    if os.environ.get("SF_BRAX_BUNDLE") and ROBOT not in bundled():
-        print(f"Not measured: this bundle has no {ROBOT}.")
+def robot(device: str, name: str) -> None:
+    if os.environ.get("SF_BRAX_BUNDLE") and name not in bundled():
+        print(f"Not measured: this bundle has no {name}.")
         return
     small = {"env_agents": 256, "batch_size": 1280, "num_batches_per_epoch": 4}
     sizes = {} if device == "gpu" else small
-    training(device, 30, env=ROBOT, env_engine="fused", **sizes)
+    training(device, 30, env=name, env_engine="fused", **sizes)
 
 
 def kernels(device: str) -> None:
@@ -106,7 +106,7 @@ def kernels(device: str) -> None:
     from benchmarks.gpu_profile import print_kernels
 
     print("One step of 2048 agents.\n")
-    print_kernels(bundled() if os.environ.get("SF_BRAX_BUNDLE") else [*bundled(), ROBOT])
+    print_kernels(bundled() if os.environ.get("SF_BRAX_BUNDLE") else [*bundled(), ROBOTS["go1"]])
 
 
 def _fenced(command: list[str]) -> None:

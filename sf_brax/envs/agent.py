@@ -13,7 +13,7 @@ import numpy as np
 
 from sf_brax.envs import observation
 from sf_brax.envs.libraries import quiet
-from sf_brax.envs.loading import load_env
+from sf_brax.envs.loading import SeamedEnv, load_env
 from sf_brax.envs.shape import BLOW_UP, CLAMP, EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.physics.seam import dropped_contacts
@@ -45,7 +45,7 @@ def _physics(state: Any) -> list[Any]:
 class Agent:
     """`controls` is two integers: the episode length, and 1 to end every episode now."""
 
-    def __init__(self, spec: EnvSpec, env: Any = None) -> None:
+    def __init__(self, spec: EnvSpec, env: SeamedEnv | None = None) -> None:
         self.spec, self.env = spec, load_env(spec) if env is None else env
         # Tracing dominates a cold start, and `jit` remembers traces.
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
@@ -60,7 +60,11 @@ class Agent:
         self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
         first = self._template.env
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
-        self._own_metrics, self._counts_drops = metrics, self.env.seam.may_drop_contacts
+        self._own_metrics, action = metrics, np.zeros(self.env.action_size, np.float32)
+        with quiet():
+            self._counts_drops = self.env.seam.may_drop_contacts(
+                lambda: jax.eval_shape(self.env.step, first, action)
+            )
         self.shape = EnvShape(
             obs_size=sum(entry.size for entry in (*actor, *critic)),
             action_size=self.env.action_size,

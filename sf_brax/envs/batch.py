@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.envs.shape import KEY_FIELDS, EnvShape
+from sf_brax.envs.shape import DROPS_FIELD, KEY_FIELDS, EnvShape
 
 
 class EnvBatch:
@@ -54,7 +54,7 @@ class EnvBatch:
 
     def restore(self, fields: Sequence[str], state: Tensor) -> bool:
         """Take over a saved state by field name, if it has every field and as many agents."""
-        rows = {name: row for row, name in enumerate(fields)}
+        rows = {DROPS_FIELD: 0} | {name: row for row, name in enumerate(fields)}
         if state.shape[1] != self.agents or not rows.keys() >= set(self.shape.state_fields):
             return False
         self.state.copy_(state[[rows[name] for name in self.shape.state_fields]])

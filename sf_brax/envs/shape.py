@@ -12,6 +12,7 @@ Floats = npt.NDArray[np.floating[Any]]
 CLAMP = 100.0  # of rewards and observations, with `--clamp_rew_obs`
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 KEY_FIELDS = ("key[0]", "key[1]")
+DROPS_FIELD = "env.data._impl.solver_niter"  # only its changes matter, so it may start anywhere
 
 
 class Outcome(IntEnum):

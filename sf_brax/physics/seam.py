@@ -59,16 +59,22 @@ class Seam:
             vars(mjx).update(before)
             _current.reset(token)
 
-    @property
-    def may_drop_contacts(self) -> bool:
-        return not self.stock and any(has_budget(x.source, self.budget) for x in self.stepped)
+    def may_drop_contacts(self, trace_step: Callable[[], object]) -> bool:
+        """Only a trace shows which of its models an env steps."""
+        crowded = [x for x in self._steppers.values() if has_budget(x.source, self.budget)]
+        if self.stock or not crowded:
+            return False
+        trace_step()
+        return any(x in self.stepped and takes(x.model) for x in crowded)
 
     def put_model(self, m: mujoco.MjModel, *args: Any, **named: Any) -> Any:
         try:
             model = _STOCK["put_model"](m, *args, **named)
         except NotImplementedError as error:
             raise refusals.explained(m, error) from None
-        self._steppers[_signature(m)] = Stepper(copy.copy(m), model, self.budget)
+        # A randomiser may load its env once more, while that is traced, and on another backend.
+        if model.impl == mjx.Impl.JAX and not isinstance(model.qpos0, jax.core.Tracer):
+            self._steppers[_signature(m)] = Stepper(copy.copy(m), model, self.budget)
         return model
 
     def make_data(self, m: Any, *args: Any, **named: Any) -> Any:

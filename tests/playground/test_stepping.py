@@ -18,6 +18,8 @@ from sf_brax.envs.shape import KEY_FIELDS, Outcome
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.loading import SeamedEnv
+from sf_brax.physics.seam import Seam
 from tests.kernel.compare import oracle
 
 CPU, AGENTS, LENGTH, REPEAT = torch.device("cpu"), 20, 12, 3
@@ -102,7 +104,8 @@ def check_an_episode(ours, env, randomiser, length, repeat, tolerance):
 
 @pytest.fixture(scope="module")
 def tired():
-    env = PlaygroundEnv(Tired(), heavier_cart)
+    with (seam := Seam()).active():
+        env = SeamedEnv(PlaygroundEnv(Tired(), heavier_cart), seam)
     return Stepper(Agent(EnvSpec("CartpoleBalance", "mjx", REPEAT), env))
 
 
@@ -159,7 +162,7 @@ def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
 def test_warp_steps_as_in_playground():
     """On Warp's CPU device where there is no GPU."""
     spec = EnvSpec("HopperHop", "warp", kwargs_json='{"naconmax": 256}')
-    ours = Stepper(Agent(spec, loading.adapted(spec)), 4)
+    ours = Stepper(Agent(spec, SeamedEnv(loading.adapted(spec), Seam(stock=True))), 4)
     check_an_episode(ours, loading.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
     # The reward needs this sensor, whose kind is past the 32nd.
     env = loading.stock_env(spec, "warp")

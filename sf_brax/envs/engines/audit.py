@@ -1,10 +1,13 @@
 """Warns where the physics of an env's models is not C MuJoCo's."""
 
+import contextlib
 import functools
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from sf_brax.envs.agent import Agent
+from sf_brax.envs.engines.fuse import trace_step
 from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.interpret import interpreted
@@ -24,16 +27,18 @@ def differences(seam: Seam, source: Any, model: Any) -> list[str]:
         return audit.differences(source, trial, interpreted(probe, trial.before))
 
 
+def all_differences(agent: Agent) -> Iterator[list[str]]:
+    """Of each model that the env steps, if it has any. One that cannot be compiled is left out."""
+    trace_step(agent)
+    for stepper in list(agent.env.seam.stepped):
+        with contextlib.suppress(Unsupported):
+            if found := differences(agent.env.seam, stepper.source, stepper.model):
+                yield found
+
+
 def audit_models(agent: Agent) -> None:
-    seam = agent.env.seam
-    for stepper in list(seam.stepped):
-        try:
-            found = differences(seam, stepper.source, stepper.model)
-        except Unsupported:
-            log.info("%s is not compared with C MuJoCo, since it cannot be compiled", agent.spec)
-            continue
-        if found:
-            log.warning(
-                "%s %s. A policy may behave differently there, and on a robot.",
-                *(agent.spec, audit.warning(found)),
-            )
+    for found in all_differences(agent):
+        log.warning(
+            "%s %s. A policy may behave differently there, and on a robot.",
+            *(agent.spec, audit.warning(found)),
+        )
