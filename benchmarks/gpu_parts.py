@@ -174,7 +174,7 @@ PARTS: Mapping[str, Callable[[str], None]] = {
     "machine": machine,
     "reference": reference,
     "parity": lambda device: tests(device, "parity", "graphs"),
-    "go1": go1,
+    **{part: functools.partial(robot, name=name) for part, name in ROBOTS.items()},
     "kernels": kernels,
     "default": lambda device: training(device, 10),
     "serial": functools.partial(_brief, serial_mode=True),

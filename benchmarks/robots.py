@@ -1,4 +1,4 @@
-"""A robot's whole fused env step beside the physics alone of C MuJoCo's `mujoco.batch`, in CPU time.
+"""A robot's whole fused env step beside the physics alone of `mujoco.batch`, in CPU time.
 
 Actions are random, and C MuJoCo steps from the same states with the same controls. The fused step
 has the task's randomisation, rewards, observations and resets. `--profile` also counts the

@@ -15,7 +15,6 @@ from benchmarks.harness import hardware, print_row, table
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.audit import all_differences
 from sf_brax.envs.engines.fuse import build_entries, flatten_step, rare_collections, trace_step
-from sf_brax.envs.engines.audit import all_differences
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.sources.playground.table import PUBLISHED
 from sf_brax.envs.spec import EnvSpec

@@ -78,7 +78,7 @@ class _Reader:
             flags.append(flag)
             parts.append(self.x[_box(corner, self.sizes)])
         if len(flags) == 1 and flags[0].op == "const" and flags[0].attr:
-            return parts[0]
+            return np.asarray(parts[0], object)
         if not parts:
             return np.full(self.sizes, self.fill, object)
         columns = zip(*(part.flat for part in parts), strict=True)

@@ -18,7 +18,9 @@ def _elements(closed: Any, every_turn: bool) -> int:
         if eqn.params.get("branches_platforms"):  # another platform's branch is never flattened
             continue
         if inner := inner_jaxprs(eqn):
-            copies = eqn.params["length"] if name == "scan" and (every_turn or is_unrolled(eqn)) else 1
+            copies = (
+                eqn.params["length"] if name == "scan" and (every_turn or is_unrolled(eqn)) else 1
+            )
             total += copies * sum(_elements(body, every_turn) for body in inner)
             continue
         summed = eqn.params["dimension_numbers"][0][0] if name == "dot_general" else ()
@@ -36,7 +38,5 @@ def preflight(closed: Any) -> int:
     """The array elements and products that the function computes, with a loop's counted once."""
     total = _elements(closed, every_turn=False)
     if total > MAX_ELEMENTS:
-        raise TooLarge(
-            f"it computes {total:,} array elements, and the limit is {MAX_ELEMENTS:,}"
-        )
+        raise TooLarge(f"it computes {total:,} array elements, and the limit is {MAX_ELEMENTS:,}")
     return total

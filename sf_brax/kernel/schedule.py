@@ -31,7 +31,7 @@ Step = Node | Move
 class Loop:
     flag: Node
     body: list[list[Step] | Loop]
-    # If there is one, the body runs at least once, `flag` is tested after it, and this runs between.
+    # With one, the body runs at least once, `flag` is tested after it, and this runs between.
     turn: list[list[Step] | Loop] | None = None
 
 

@@ -37,7 +37,8 @@ def trial_of(model: mujoco.MjModel) -> Trial:
         mujoco.mj_resetDataKeyframe(model, data, 0)
     data.qvel += random.uniform(-0.2, 0.2, model.nv)
     low, high = np.where(model.actuator_ctrllimited, model.actuator_ctrlrange.T, [[-1], [1]])
-    usual, steps, touching = data.ctrl.copy(), [], set()
+    usual, touching = data.ctrl.copy(), set()
+    steps: list[Any] = []
     for _ in range(_STEPS):
         data.ctrl = usual + 0.3 * (random.uniform(low, high) - usual)
         before = {name: np.array(getattr(data, name)) for name in BEFORE}
@@ -73,7 +74,9 @@ def _named(what: str, element: Any) -> str:
 
 def _actuator(model: mujoco.MjModel, k: int) -> str:
     kinds = [("dyn", mujoco.mjtDyn), ("gain", mujoco.mjtGain), ("bias", mujoco.mjtBias)]
-    features = [f"{x}type {_word(kind, getattr(model, f'actuator_{x}type')[k])}" for x, kind in kinds]
+    features = [
+        f"{x}type {_word(kind, getattr(model, f'actuator_{x}type')[k])}" for x, kind in kinds
+    ]
     features.append(f"a {_word(mujoco.mjtTrn, model.actuator_trntype[k])} transmission")
     features = ["its delay"] if model.actuator_delay[k] else features
     return f"the force of {_named('actuator', model.actuator(k))} ({', '.join(features)})"
@@ -92,7 +95,9 @@ def _elements(model: mujoco.MjModel) -> Iterator[tuple[str, str, Any]]:
     joints = [(_named("joint", model.joint(k)), model.dof_jntid == k) for k in range(model.njnt)]
     for name, dofs in joints:
         yield "qfrc_passive", f"the passive force on {name} (springs, damping, fluid)", dofs
-    for k, (first, count) in enumerate(zip(model.actuator_actadr, model.actuator_actnum, strict=True)):
+    for k, (first, count) in enumerate(
+        zip(model.actuator_actadr, model.actuator_actnum, strict=True)
+    ):
         name = _actuator(model, k).replace("force", "activation", 1)
         yield "act", name, slice(first, first + count)
     for name, dofs in joints:
@@ -116,7 +121,9 @@ def differences(model: mujoco.MjModel, trial: Trial, after: dict[str, Floats]) -
         side["qvel"] = (side["qvel"] - trial.before["qvel"]) / model.opt.timestep
     found: dict[str, list[str]] = {}
     for array, name, columns in _elements(model):
-        floor = _NEGLIGIBLE * (1 + np.median(abs(theirs[array]).max(1, initial=0)) * (array == "qvel"))
+        floor = _NEGLIGIBLE * (
+            1 + np.median(abs(theirs[array]).max(1, initial=0)) * (array == "qvel")
+        )
         floor *= 20 if array in ("qvel", "sensordata") else 1
         if _differs(theirs[array][:, columns], ours[array][:, columns], trial.tolerance, floor):
             found.setdefault(array, []).append(name)

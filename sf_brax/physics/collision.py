@@ -173,7 +173,8 @@ def _by_mjx(m: Any, d: Any) -> Iterator[Contacts]:
     for dim in np.unique(contact.dim):
         (rows,) = np.nonzero(contact.dim == dim)
         found, surfaces = Points(contact.dist, contact.pos, contact.frame), _surfaces(contact)
-        yield Contacts(int(dim), *rows_of((found, surfaces), rows), np.arange(len(rows)), False)
+        found, surfaces = rows_of((found, surfaces), rows)
+        yield Contacts(int(dim), found, surfaces, np.arange(len(rows)), is_rare=False)
 
 
 def find_contacts(

@@ -1,4 +1,4 @@
-"""What MuJoCo's `mj_setConst` derives from masses and shapes, for a model in which those changed."""
+"""What MuJoCo's `mj_setConst` derives from masses and shapes, for a model whose own changed."""
 
 from typing import Any
 

@@ -59,7 +59,7 @@ class Term(NamedTuple):
 
 
 def other_term(m: Any, d: Any) -> tuple[Term, Any]:
-    """Equalities, dry friction and limits, as MJX makes them. Also its data, with only those rows."""
+    """Equalities, dry friction and limits, as MJX makes them. Also its data, of those rows."""
     contact = jax.tree.map(lambda x: x[:0], d._impl.contact)
     contact = contact.replace(dim=contact.dim[:0], efc_address=contact.efc_address[:0])
     made = mjx.make_constraint(m, d.tree_replace({"_impl.contact": contact}))._impl

@@ -99,7 +99,7 @@ def by_quadrant(dist: Array, flat: Array, *columns: Array) -> list[Array]:
 
 
 def only_if(flag: Array | None, work: Callable[[], T], otherwise: Any = None) -> T:
-    """`work()`, or else `otherwise`, or zeros. A kernel skips it if no agent of a vector needs it."""
+    """`work()`, or else `otherwise`, or zeros. A kernel skips it if no lane needs it."""
     if flag is None:
         return work()
     if otherwise is None:

@@ -52,10 +52,10 @@ def with_all(d: Any, others: Array, sets: Sequence[Contacts], forces: Sequence[A
 
 def _fixed_places(pairs: Sequence[Pairs], sets: Sequence[Contacts], dim: int) -> Any:
     """For each of MJX's contacts, ours of the same pair, and whether it has not been taken."""
-    known = [x.geoms for x in sets if x.dim == dim]
+    known: list[Any] = [x.geoms for x in sets if x.dim == dim]
     if any(geoms is None for geoms in known):
         return [], []
-    ours, places, fresh = np.concatenate(known), [], []  # type: ignore[arg-type]
+    ours, places, fresh = np.concatenate(known), [], []
     for each in (each for each in pairs if each.dim == dim):
         for geoms in each.geoms:
             (rows,) = np.nonzero((ours == geoms).all(1))

@@ -56,7 +56,7 @@ def ray(
         geom = Geom(d.geom_xpos[k], d.geom_xmat[k], m.geom_size[k])
         cast: Callable[[Array, Array], Array] = functools.partial(_cylinder, geom.size)
         if m.geom_type[k] == HFIELD:
-            cast = functools.partial(terrain.ray, terrain.Terrain.of(m, k))
+            cast = functools.partial(terrain.ray, terrain.Terrain.of(m, int(k)))
         dist = cast(geom.local(pnt), vec @ geom.mat)
         wins = (opacity[k] != 0) & (dist < nearest)
         nearest, which = jnp.where(wins, dist, nearest), jnp.where(wins, k, which)

@@ -84,7 +84,7 @@ def _line_search(derivatives: Callable[[Array], Any], first_slope: Array, most: 
     """Newton's method on the slope, which only rises. It stays between what it has seen."""
 
     def goes_on(state: tuple[Array, ...]) -> Array:
-        return (abs(state[1]) > -_SEARCH_TOLERANCE * first_slope) & (state[2] < most)
+        return jnp.logical_and(abs(state[1]) > -_SEARCH_TOLERANCE * first_slope, state[2] < most)
 
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         alpha, _, count, low, high = state
@@ -95,7 +95,7 @@ def _line_search(derivatives: Callable[[Array], Any], first_slope: Array, most: 
         return jnp.where(is_inside, newton, (low + high) / 2), slope, count + 1, low, high
 
     one = jnp.ones_like(first_slope)
-    start = one, first_slope, jnp.int32(0), 0 * one, jnp.inf * one
+    start: tuple[Array, ...] = one, first_slope, jnp.int32(0), 0 * one, jnp.inf * one
     alpha: Array = jax.lax.while_loop(goes_on, refine, start)[0]
     return alpha
 

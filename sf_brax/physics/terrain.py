@@ -37,7 +37,8 @@ class Terrain(NamedTuple):
         return place
 
     def covers(self, point: Array) -> Array:
-        return (abs(point[..., :2]) <= self.size[:2]).all(-1) & (point[..., 2] > -self.size[3])
+        is_within = jnp.all(abs(point[..., :2]) <= self.size[:2], -1)
+        return jnp.logical_and(is_within, point[..., 2] > -self.size[3])
 
     def node(self, place: Array, margin: Any = 0) -> Array:
         """The one at or before a place, as integers, and `margin` cells from the far sides."""
@@ -92,7 +93,7 @@ def ray(terrain: Terrain, start: Array, direction: Array) -> Array:
 
     def goes_on(state: tuple[Array, ...]) -> Array:
         t, _, _, hit = state
-        return (t < leaves) & jnp.isinf(hit)
+        return jnp.logical_and(t < leaves, jnp.isinf(hit))
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         t, gap, crossings, _ = state
@@ -105,7 +106,7 @@ def ray(terrain: Terrain, start: Array, direction: Array) -> Array:
 
     on_a_wall = (first_gap <= 0) & (enters > 0) & (enters <= leaves)
     crossings = enters + (jnp.floor(across) + 1 - across) * periods
-    initial = enters, first_gap, crossings, jnp.where(on_a_wall, enters, jnp.inf)
+    initial: tuple[Array, ...] = enters, first_gap, crossings, jnp.where(on_a_wall, enters, jnp.inf)
     hit = jax.lax.while_loop(goes_on, advance, initial)[3]
     from_inside = jnp.isinf(hit) & (first_gap <= 0) & (enters <= leaves)
     return jnp.where(from_inside, leaves, hit)

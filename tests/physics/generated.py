@@ -34,7 +34,9 @@ class Drawing:
 
     def joint(self, name):
         kind = self.pick("hinge", "hinge", "slide", "ball")
-        text = f'<joint name="{name}" type="{kind}" armature="0.01" damping="{self.between(0, 0.3)}"'
+        text = (
+            f'<joint name="{name}" type="{kind}" armature="0.01" damping="{self.between(0, 0.3)}"'
+        )
         if kind == "ball":
             return f"{text}/>"
         self.hinges.append(name)
@@ -52,7 +54,8 @@ class Drawing:
         <body name="{name}" pos="{place}" euler="{self.between(-0.5, 0.5, 3)}"
               gravcomp="{self.pick(0, 0, 0.5)}">{joint}
           <geom name="{name}" type="{shape}" size="{self.between(0.04, 0.07, 3)}"
-                {'contype="2" conaffinity="0"' * (shape == "box")} condim="{self.pick(1, 3, 3, 4, 6)}"
+                {'contype="2" conaffinity="0"' * (shape == "box")}
+                condim="{self.pick(1, 3, 3, 4, 6)}"
                 friction="{self.between(0.4, 1.2)}" margin="{self.pick(0, 0, 0.004)}"/>
           <site name="{name}" size="0.2" pos="{self.between(-0.02, 0.02, 3)}"
                 euler="{self.between(-3, 3, 3)}"/>{children}
@@ -62,7 +65,9 @@ class Drawing:
         for kind in SITE_SENSORS:
             yield f'<{kind} site="{self.pick(*self.bodies)}"/>'
         for kind in FRAME_SENSORS:
-            where = f'objtype="{self.pick("site", "body", "geom")}" objname="{self.pick(*self.bodies)}"'
+            where = (
+                f'objtype="{self.pick("site", "body", "geom")}" objname="{self.pick(*self.bodies)}"'
+            )
             yield f"<frame{kind} {where}/>"
         for kind in ("com", "linvel", "angmom"):
             yield f'<subtree{kind} body="{self.pick(*self.bodies)}"/>'

@@ -42,7 +42,9 @@ def test_a_collider_finds_mujocos_depth_and_its_bound_never_hides_it(kinds):
     error = abs(jax.jit(jax.vmap(COLLIDERS[kinds].collide))(a, b).dist.min(1) - dist)
     assert np.median(error) < 1e-4 and np.quantile(error, 0.9) < 2e-3
     if kinds[0] not in GROUNDS:
-        assert (jax.jit(jax.vmap(functools.partial(least_distance, kinds)))(a, b) < dist + 1e-4).all()
+        assert (
+            jax.jit(jax.vmap(functools.partial(least_distance, kinds)))(a, b) < dist + 1e-4
+        ).all()
 
 
 @pytest.mark.parametrize("kind", FEET)
@@ -60,12 +62,17 @@ def test_rays_meet_height_fields_and_cylinders_where_mujocos_do():
     random, data, seam = np.random.default_rng(0), mujoco.MjData(model), Seam()
     model.hfield_data[:] = random.uniform(0, 1, 108)
     mujoco.mj_forward(model, data)
-    starts, ends = random.uniform([-1.3, -1.3, 0.35], 1.3, (300, 3)), random.normal(0, 0.5, (300, 3))
+    starts, ends = (
+        random.uniform([-1.3, -1.3, 0.35], 1.3, (300, 3)),
+        random.normal(0, 0.5, (300, 3)),
+    )
     ways = (ends - starts) / np.linalg.norm(ends - starts, axis=1, keepdims=True)
     hit, wanted = np.zeros(1, np.int32), []
     for start, way in zip(starts, ways, strict=True):
         wanted.append((mujoco.mj_ray(model, data, start, way, None, 1, -1, hit), hit[0]))
-    d = seam.make_data(model).replace(geom_xpos=data.geom_xpos, geom_xmat=data.geom_xmat.reshape(-1, 3, 3))
+    d = seam.make_data(model).replace(
+        geom_xpos=data.geom_xpos, geom_xmat=data.geom_xmat.reshape(-1, 3, 3)
+    )
     d = jax.tree.map(jax.numpy.asarray, d)
     got = jax.jit(jax.vmap(functools.partial(rays.ray, seam.put_model(model), d)))(starts, ways)
     assert {geom for _, geom in wanted} == {-1, 0, 1, 2}

@@ -9,7 +9,9 @@ from sf_brax.kernel import preflight
 SCENE = "tests.physics.model_env:Scene"
 SLIDE = '<joint name="{}" type="slide" axis="1 0 0"/>'
 # Each of five balls overlaps the next.
-ROW = "".join(f'<body pos="{0.19 * k} 0 0">{SLIDE.format(k)}<geom size="0.1"/></body>' for k in range(5))
+ROW = "".join(
+    f'<body pos="{0.19 * k} 0 0">{SLIDE.format(k)}<geom size="0.1"/></body>' for k in range(5)
+)
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +52,9 @@ def test_stock_mjx_is_a_choice():
 def test_a_pair_without_a_collider_is_named_with_a_remedy():
     world = '<geom name="kerb" type="box" size="1 1 0.1"/>'
     world += '<body name="cart"><freejoint/><geom type="cylinder" size="0.1 0.1"/></body>'
-    wanted = r"cylinder \(geom 1 of the body 'cart'\) with the box 'kerb'\. Make the cylinder a capsule"
+    wanted = (
+        r"cylinder \(geom 1 of the body 'cart'\) with the box 'kerb'\. Make the cylinder a capsule"
+    )
     with pytest.raises(sf_brax.UsageError, match=wanted):
         first_step(world=world)
 

@@ -13,7 +13,8 @@ from tests.physics.stepping import stepped
 
 CART = """
 <mujoco><option timestep="0.01"/>
-  <asset><hfield name="hill" nrow="2" ncol="3" size="2 2 0.4 0.1" elevation="0 1 0 0.5 1 0"/></asset>
+  <asset>
+    <hfield name="hill" nrow="2" ncol="3" size="2 2 0.4 0.1" elevation="0 1 0 0.5 1 0"/></asset>
   <default><geom contype="0" conaffinity="0"/></default>
   <worldbody><geom type="hfield" hfield="hill"/>
     <body pos="0.3 0 1"><joint name="rail" type="slide" axis="1 0 0"/><geom size="0.1"/>

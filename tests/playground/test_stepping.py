@@ -14,11 +14,11 @@ from mujoco_playground._src.dm_control_suite import cartpole
 
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.xla import XlaEnvs
+from sf_brax.envs.loading import SeamedEnv
 from sf_brax.envs.shape import KEY_FIELDS, Outcome
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.envs.loading import SeamedEnv
 from sf_brax.physics.seam import Seam
 from tests.kernel.compare import oracle
 

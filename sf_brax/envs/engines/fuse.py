@@ -62,8 +62,10 @@ def flatten_step(agent: Agent, jaxpr: Any) -> Program:
 
 def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, list[int]]:
     """The step as a program, and which of the agent's words of state it needs to carry."""
+    program = flat or flatten_step(agent, trace_step(agent))
     steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
-    return shrink_state(simplify(flat or flatten_step(agent, trace_step(agent)), steady), _STATE)
+    program = simplify(program, steady)
+    return shrink_state(program, _STATE)
 
 
 def why_not_fused(agent: Agent, cause: Unsupported) -> str:

@@ -130,7 +130,7 @@ def cylinder_reach(drum: Geom, directions: Array) -> Array:
 
 
 def cylinder_cylinder(a: Geom, b: Geom) -> Points:
-    """One point. Projections between their cores suggest a normal, which competes with the usual."""
+    """One point. Projections between their cores suggest a normal, beside the usual ones."""
 
     def onto(drum: Geom, point: Array) -> Array:
         core = drum.size - 0.3 * lesser(drum.size[0], drum.size[1])

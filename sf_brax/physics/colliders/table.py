@@ -55,7 +55,7 @@ def least_distance(kinds: Kinds, a: Geom, b: Geom) -> Array:
     if kinds[0] == BOX:
         return boxes.face_gaps(a, b).max()
     if kinds[1] == BOX:
-        return (abs(b.local(a.pos)) - b.size - _reach(kinds[0], a, b.mat.T)).max()
+        return jnp.max(abs(b.local(a.pos)) - b.size - _reach(kinds[0], a, b.mat.T))
     halves = [
         jnp.zeros(()) if kind == SPHERE else x.size[1]
         for kind, x in zip(kinds, (a, b), strict=True)
