@@ -55,9 +55,15 @@ class Rows(NamedTuple):
         return jnp.where(self._held(x[:, 0])[1], self.weight, 0.0)[:, None, None]
 
     def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
-        held, follows = self._held(x[:, 0] + alpha * step[:, 0])
-        pull = self.weight * step[:, 0]
-        return dot(pull, held), jnp.where(follows, pull * step[:, 0], 0.0).sum()
+        # Scaled, a row is two or three numbers, and all of a robot's stay in the CPU's first cache.
+        root = jnp.sqrt(self.weight)
+        scaled = Rows(np.ones(len(x), np.float32), self.equalities, self._scaled_bound(root))
+        rate = root * step[:, 0]
+        held, follows = scaled._held(root * x[:, 0] + alpha * rate)
+        return dot(rate, held), dot(jnp.where(follows, rate, 0.0), rate)
+
+    def _scaled_bound(self, root: Array) -> Array:
+        return self.bound / greater(root[self.equalities :][: len(self.bound)], TINY)
 
     def rows(self, x: Array) -> Array:
         return self.force(x)

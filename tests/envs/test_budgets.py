@@ -1,4 +1,4 @@
-"""MJX's kernels with contacts: they match MJX, and they do not grow unnoticed."""
+"""MJX's kernels with contacts: they match XLA, and they do not grow unnoticed."""
 
 import pytest
 
@@ -13,12 +13,12 @@ NEEDS_PLAYGROUND = pytest.mark.skipif(bool(extras.missing("playground")), reason
 @pytest.mark.parametrize(
     ("spec", "budget"),
     [
-        pytest.param(EnvSpec("walker2d", "mjx"), 16_500, id="walker2d"),
+        pytest.param(EnvSpec("walker2d", "mjx"), 10_500, id="walker2d"),
         pytest.param(
-            preset_spec("Go1JoystickFlatTerrain"), 85_000, id="go1", marks=NEEDS_PLAYGROUND
+            preset_spec("Go1JoystickFlatTerrain"), 79_000, id="go1", marks=NEEDS_PLAYGROUND
         ),
     ],
 )
-def test_a_kernel_with_contacts_matches_mjx_within_its_budget(spec, budget):
+def test_a_kernel_with_contacts_matches_xla_within_its_budget(spec, budget):
     entry = checked_entry(spec)
     assert 0.8 * budget < entry.binary.operations < budget  # a large gain lowers the budget

@@ -12,9 +12,10 @@ from jax.scipy.spatial.transform import Rotation
 from sf_brax.kernel import emit
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.graph import Unsupported
+from sf_brax.kernel.interpret import interpreted
 from sf_brax.kernel.optimise import live_nodes
 from sf_brax.kernel.target import CUDA
-from tests.kernel.compare import as_program, assemble, in_jax, in_kernel, normal, ptxas
+from tests.kernel.compare import as_program, assemble, flat, in_jax, in_kernel, normal, ptxas
 
 
 def index(x, n=6):
@@ -149,6 +150,14 @@ CASES = {
         [jax.checkpoint(jnp.sin)(x), jax.nn.relu(x)],
         jax.grad(lambda v: lax.scan(lambda c, y: (jnp.sin(c) * y, c), 1.0, v)[0])(x),
     ),
+    "loops under vmap": lambda x: jax.vmap(
+        lambda y: lax.while_loop(
+            lambda s: s[0] < 9, lambda s: (s[0] * 2, s[1] + x), (abs(y) + 0.1, x)
+        )
+    )(x[:3]),
+    "what only a loop's last turn gives": lambda x: lax.fori_loop(
+        0, 3, lambda _, s: (jnp.sin(s[0]) + x, s[0] * s[0][::-1]), (x, x)
+    ),
     # Each of these is written in other primitives from JAX 0.12 on.
     "rewritten": lambda x: (
         [jnp.log2(abs(x)), jnp.polyval(x[:4], x), jnp.sinc(x), jnp.empty((2, 0))],
@@ -164,6 +173,12 @@ CASES = {
 def test_primitives(name):
     x = normal(6)
     np.testing.assert_allclose(in_kernel(CASES[name], x), in_jax(CASES[name], x), 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("name", ["tables", "nested loops", "cholesky", "loops under vmap"])
+def test_the_interpreter(name):
+    f, x = CASES[name], normal(6, seed=3)
+    np.testing.assert_allclose(interpreted(flat(f), x.T).T, in_jax(f, x), 2e-5, 2e-5)
 
 
 @pytest.mark.parametrize("name", ["sorting", "top k", "tables", "nested loops", "cholesky"])
