@@ -12,6 +12,9 @@ BIN := .venv/bin
 SF_BIN := .venv-sf/bin
 SF_EXTRAS := .[test,sample-factory]
 NEWEST_BIN := .venv-newest/bin
+PHYSICS_TESTS := tests/physics/test_envs.py \
+	tests/physics/test_step.py::test_what_mjx_gets_wrong_is_right_in_our_step_and_named_in_its_own \
+	tests/physics/test_step.py::test_with_the_same_contacts_our_solver_is_mjxs_to_rounding
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
@@ -28,7 +31,7 @@ test: .venv/.ready-dev
 # That one is also held at MuJoCo 3, which no other would get.
 test-sf: .venv-sf/.ready
 	$(SF_BIN)/python -m pytest -n $(JOBS) $(wildcard tests/*/test_sample_factory.py) \
-		tests/kernel/test_against_jax.py::test_primitives \
+		tests/kernel/test_against_jax.py::test_primitives $(PHYSICS_TESTS) \
 		tests/envs/test_make_env.py::test_episodes_end_as_in_brax_and_start_afresh
 
 # The newest releases that pyproject.toml allows, looked up each time. uv does that in seconds.
@@ -38,7 +41,7 @@ test-newest: $(NEWEST_BIN)/uv
 		--editable ".[onnx,playground,test,video]" build "jax>=0.12" "mujoco>=4.2"
 	$(NEWEST_BIN)/uv pip freeze --quiet --python $(NEWEST_BIN)/python | grep -E '^(jax|mujoco|torch)=='
 	$(NEWEST_BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" \
-		tests/envs tests/kernel tests/learning
+		tests/envs tests/kernel tests/learning $(PHYSICS_TESTS)
 	bash .ci/wheel-check $(NEWEST_BIN)/python
 
 test-all: test test-sf test-newest

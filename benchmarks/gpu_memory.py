@@ -21,11 +21,9 @@ from sf_brax.kernel.target import CUDA, portable_cpu
 from tests.kernel.compare import ptxas
 
 H100_THREADS = 132 * 2048
-ENVS = [
-    f"{robot}JoystickFlatTerrain" for robot in ("Go1", "G1", "T1", "BerkeleyHumanoid", "Apollo")
-]
-ENVS += ["G1JoystickRoughTerrain", "Go1Getup", "walker2d"]
-ENVS += ["SpotFlatTerrainJoystick", "H1JoystickGaitTracking", "LeapCubeReorient"]
+ENVS = ["walker2d", "SpotFlatTerrainJoystick", "H1JoystickGaitTracking", "Go1JoystickFlatTerrain"]
+ENVS += [f"{robot}JoystickRoughTerrain" for robot in ("G1", "T1", "BerkeleyHumanoid")]
+ENVS += ["ApolloJoystickFlatTerrain", "LeapCubeReorient", "Go1Getup"]
 
 
 def assembled(source: Module) -> str:

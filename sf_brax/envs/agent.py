@@ -123,7 +123,7 @@ class Agent:
         state = self._start(key)
         return self._pack(state), self._clamp(self._observation(state))
 
-    def _transition(
+    def transition(
         self, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Transition, jax.Array, jax.Array]:
         """A step without the reset, whether the episode ended, and the key for the next one."""
@@ -142,13 +142,13 @@ class Agent:
         return Transition(self._pack(state), obs, obs, outcome), ended, state.key
 
     def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
-        step, ended, key = self._transition(controls, words, action)
+        step, ended, key = self.transition(controls, words, action)
         words, obs = jax.lax.cond(ended, lambda: self.begin(key), lambda: (step.words, step.obs))
         return step._replace(words=words, obs=obs)
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
         """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
-        step, ended, keys = jax.vmap(self._transition, (None, 1, 1))(controls, words, actions)
+        step, ended, keys = jax.vmap(self.transition, (None, 1, 1))(controls, words, actions)
 
         agents = len(ended)
         group = max(-(-agents // _RESET_GROUPS), min(agents, _RESET_GROUPS))

@@ -57,13 +57,13 @@ class Rows(NamedTuple):
     def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
         # Scaled, a row is two or three numbers, and all of a robot's stay in the CPU's first cache.
         root = jnp.sqrt(self.weight)
-        scaled = Rows(np.ones(len(x), np.float32), self.equalities, self._scaled_bound(root))
+        scaled = Rows(jnp.ones_like(root), self.equalities, self._scaled_bound(root))
         rate = root * step[:, 0]
         held, follows = scaled._held(root * x[:, 0] + alpha * rate)
         return dot(rate, held), dot(jnp.where(follows, rate, 0.0), rate)
 
     def _scaled_bound(self, root: Array) -> Array:
-        return self.bound / greater(root[self.equalities :][: len(self.bound)], TINY)
+        return jnp.divide(self.bound, greater(root[self.equalities :][: len(self.bound)], TINY))
 
     def rows(self, x: Array) -> Array:
         return self.force(x)

@@ -100,3 +100,23 @@ def test_with_the_same_contacts_our_solver_is_mjxs_to_rounding():
     trial = audit.trial_of(model := generated_model(10))
     ours, theirs = (stepped(model, trial, x, with_a_material)["qvel"] for x in (False, True))
     assert trial.touching and np.quantile(relative(ours, theirs), 0.8) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("option", "geom"),
+    [
+        ("", 'type="mesh" mesh="wedge"'),
+        ('integrator="RK4"', 'size="0.1"'),
+        ('solver="CG"', 'size="0.1"'),
+        ('jacobian="sparse"', 'size="0.1"'),
+    ],
+)
+def test_what_is_left_to_mjx_still_steps(option, geom):
+    model = mujoco.MjModel.from_xml_string(f"""
+    <mujoco><option {option}/>
+      <asset><mesh name="wedge" vertex="0 0 -0.1  0.2 0 0  0 0.2 0  -0.2 -0.2 0"/></asset>
+      <worldbody><geom type="plane" size="1 1 1"/>
+        <body pos="0 0 0.1"><freejoint/><geom {geom}/></body></worldbody></mujoco>""")
+    trial = audit.trial_of(model)
+    assert trial.touching
+    assert np.median(relative(stepped(model, trial)["qvel"], trial.after["qvel"])) < 1e-3

@@ -28,7 +28,7 @@ from sf_brax.physics.refusals import what_costs_most
 
 Record = dict[str, npt.NDArray[Any]]
 _STATE = 1  # its position among the kernel's buffers
-_XLA_ELEMENTS_PER_SECOND = 3e9  # on one core, within a few times
+_XLA_ELEMENTS_PER_SECOND = 1.4e9  # on one core. Three MJX envs of all sizes gave 1.1e9 to 1.6e9
 _RECORDED_STEPS, _RECORDED_EPISODE = 128, 40
 
 
@@ -45,9 +45,13 @@ def _inputs(agent: Agent) -> list[Buffer]:
     return [Buffer("controls", 2, "int32", True), state, Buffer("action", agent.shape.action_size)]
 
 
-def trace_step(agent: Agent) -> Any:
+def _traced(function: Any, agent: Agent) -> Any:
     with quiet():
-        return live_jaxpr(agent.step, *[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+        return live_jaxpr(function, *[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+
+
+def trace_step(agent: Agent) -> Any:
+    return _traced(agent.step, agent)
 
 
 def flatten_step(agent: Agent, jaxpr: Any) -> Program:
@@ -72,8 +76,11 @@ def why_not_fused(agent: Agent, cause: Unsupported) -> str:
     """For a step that is too large, also how slow XLA will be, and what to change."""
     if not isinstance(cause, TooLarge):
         return str(cause)
-    rate = float(f"{_XLA_ELEMENTS_PER_SECOND / executed_elements(trace_step(agent)):.1g}")
-    speed = f"XLA may compile it for minutes, and then make some {rate:,g} steps a second on a core"
+    work = executed_elements(_traced(agent.transition, agent))
+    rate = float(f"{_XLA_ELEMENTS_PER_SECOND / work:.1g}")
+    speed = (
+        f"XLA may compile it for minutes, and then make some {rate:,.0f} steps a second on a core"
+    )
     advice = [what_costs_most(stepper.source) for stepper in agent.env.seam.stepped]
     if advice and agent.env.seam.stock:
         advice = ["Leave out --physics=mjx, whose contacts cost far more"]
