@@ -94,7 +94,8 @@ def _trace(
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.engines.audit import audit_models
-    from sf_brax.envs.engines.fuse import build_entries, rare_collections, why_not_fused
+    from sf_brax.envs.engines.fuse import build_entries, rare_collections
+    from sf_brax.envs.engines.slowness import slow_forecast, why_not_fused
 
     agent = Agent(spec)
     on_shape(agent.shape)
@@ -113,6 +114,8 @@ def _trace(
             seconds = time.monotonic() - started
             log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
             return _fused(spec, entry)
+    elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
+        announce(f"{spec} is large. {forecast}. The engine 'auto' may be far faster.")
     return PreparedEnv(spec, agent.shape, None)
 
 

@@ -14,7 +14,8 @@ def _elements(closed: Any, every_turn: bool) -> int:
     total = 0
     for eqn in getattr(closed, "jaxpr", closed).eqns:
         name = eqn.primitive.name
-        check_known(name)
+        if not every_turn:
+            check_known(name)
         if eqn.params.get("branches_platforms"):  # another platform's branch is never flattened
             continue
         if inner := inner_jaxprs(eqn):

@@ -1,10 +1,17 @@
 """What a user's env sees of our physics: its budget, its warning, its refusals and the flag."""
 
+import json
+import re
+
 import pytest
 import torch
 
 import sf_brax
+from sf_brax.envs.engines import slowness
+from sf_brax.envs.prepare import prepare
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import preflight
+from sf_brax.kernel.target import host_cpu
 
 SCENE = "tests.physics.model_env:Scene"
 SLIDE = '<joint name="{}" type="slide" axis="1 0 0"/>'
@@ -66,3 +73,9 @@ def test_a_model_that_is_too_large_is_told_what_costs_most_and_how_slow_xla_is(m
         first_step(world=world, engine="fused")
     for part in ("steps a second", "costliest are the ellipsoid 'rock' in 5", "replace meshes"):
         assert part in str(refusal.value)
+
+
+def test_a_slow_model_says_so_before_xla_starts(monkeypatch, caplog):
+    monkeypatch.setattr(slowness, "_SLOW", 1e9)
+    prepare(EnvSpec(SCENE, "own", 1, json.dumps({"world": ROW}), folder="."), "xla", host_cpu())
+    assert re.search(r"make some [\d,]+ steps a second", caplog.text)

@@ -19,16 +19,14 @@ from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten, live_jaxpr
-from sf_brax.kernel.graph import MAX_OPERATIONS, Graph, TooLarge, Unsupported
+from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
 from sf_brax.kernel.optimise import shrink_state, simplify
-from sf_brax.kernel.preflight import executed_elements, preflight
+from sf_brax.kernel.preflight import preflight
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target
-from sf_brax.physics.refusals import what_costs_most
 
 Record = dict[str, npt.NDArray[Any]]
 _STATE = 1  # its position among the kernel's buffers
-_XLA_ELEMENTS_PER_SECOND = 1.4e9  # on one core. Three MJX envs of all sizes gave 1.1e9 to 1.6e9
 _RECORDED_STEPS, _RECORDED_EPISODE = 128, 40
 
 
@@ -45,13 +43,13 @@ def _inputs(agent: Agent) -> list[Buffer]:
     return [Buffer("controls", 2, "int32", True), state, Buffer("action", agent.shape.action_size)]
 
 
-def _traced(function: Any, agent: Agent) -> Any:
+def traced(function: Any, agent: Agent) -> Any:
     with quiet():
         return live_jaxpr(function, *[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
 
 
 def trace_step(agent: Agent) -> Any:
-    return _traced(agent.step, agent)
+    return traced(agent.step, agent)
 
 
 def flatten_step(agent: Agent, jaxpr: Any) -> Program:
@@ -70,21 +68,6 @@ def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, li
     steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
     program = simplify(program, steady)
     return shrink_state(program, _STATE)
-
-
-def why_not_fused(agent: Agent, cause: Unsupported) -> str:
-    """For a step that is too large, also how slow XLA will be, and what to change."""
-    if not isinstance(cause, TooLarge):
-        return str(cause)
-    work = executed_elements(_traced(agent.transition, agent))
-    rate = float(f"{_XLA_ELEMENTS_PER_SECOND / work:.1g}")
-    speed = (
-        f"XLA may compile it for minutes, and then make some {rate:,.0f} steps a second on a core"
-    )
-    advice = [what_costs_most(stepper.source) for stepper in agent.env.seam.stepped]
-    if advice and agent.env.seam.stock:
-        advice = ["Leave out --physics=mjx, whose contacts cost far more"]
-    return ". ".join([str(cause), speed, *advice])
 
 
 def _record(lowered: Any, agent: Agent) -> Record:
