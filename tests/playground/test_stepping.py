@@ -153,7 +153,8 @@ def test_an_override_changes_the_steps_as_in_playground():
 @pytest.mark.slow
 def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
     name = "Go1JoystickFlatTerrain"
-    spec = EnvSpec(name, "mjx", domain_randomization=True)
+    # Stock, since our step also renews the constants that follow from the masses.
+    spec = EnvSpec(name, "mjx", domain_randomization=True, physics="mjx")
     env, randomiser = loading.stock_env(spec, "jax"), registry.get_domain_randomizer(name)
     check_an_episode(Stepper(Agent(spec), 4, 3), env, randomiser, 3, 1, 5e-3)
 
