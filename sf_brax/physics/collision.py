@@ -17,7 +17,7 @@ from mujoco import mjx
 from mujoco.mjx._src.collision_driver import _contact_groups
 
 from sf_brax.physics.colliders.table import COLLIDERS, HFIELD, least_distance
-from sf_brax.physics.geometry import APART, Geom, Points, only_if
+from sf_brax.physics.geometry import APART, Geom, Points, joined, only_if
 from sf_brax.physics.pairs import Indices, Pairs, are_ours, moving_families
 from sf_brax.physics.terrain import Terrain
 
@@ -48,10 +48,6 @@ class Contacts:
     def depth(self) -> Array:
         """Negative for a contact that is in use."""
         return self.points.dist - self.surfaces.includemargin
-
-
-def joined(parts: list[Any]) -> Any:
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
 
 
 def rows_of(tree: Any, rows: Any) -> Any:

@@ -85,6 +85,10 @@ def points(dist: Array, on_second: Array, normal: Array, hint: Array | None = No
     return Points(dist, on_second - 0.5 * dist[:, None] * normal, frames)
 
 
+def joined(parts: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+
+
 def least(scores: Array, *columns: Array) -> list[Array]:
     """The lowest score, and that row of each column. The first of equals wins."""
     index = jnp.argmin(scores)

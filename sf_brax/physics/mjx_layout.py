@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from mujoco.mjx._src.collision_driver import _COLLISION_FUNC
 
-from sf_brax.physics.collision import Contacts, Surfaces, joined, rows_of
-from sf_brax.physics.geometry import APART, Points
+from sf_brax.physics.collision import Contacts, Surfaces, rows_of
+from sf_brax.physics.geometry import APART, Points, joined
 from sf_brax.physics.pairs import Pairs
 
 

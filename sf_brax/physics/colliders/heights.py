@@ -20,6 +20,7 @@ from sf_brax.physics.geometry import (
     by_quadrant,
     dot,
     greater,
+    joined,
     least,
     lesser,
     points,
@@ -108,10 +109,6 @@ def _spots(gap: Array, point: Array, edge: Any = 0.0, ridge: Any = 0.0) -> _Spot
     return _Spots(gap, point, edge, ridge)
 
 
-def _joined(parts: list[_Spots]) -> _Spots:
-    return _Spots(*map(jnp.concatenate, zip(*parts, strict=True)))
-
-
 def _corners(terrain: Terrain, corners: Array) -> _Spots:
     """On an even surface they win, so that the lines between its triangles catch nothing."""
     return _spots(corners[:, 2] - terrain.surface(corners)[0] - _FOR_CORNERS, corners)
@@ -151,7 +148,7 @@ def capsule(terrain: Terrain, reach: Any, field: Geom, rod: Geom) -> Points:
     # A ball on a slope touches it sooner than the gap under its centre says.
     tips = tips._replace(gap=tips.gap - rod.size[0] * (1 / _normals(terrain, tips)[0][:, 2] - 1))
     lifts = rod.size[0] * (1 / _normals(terrain, crossings)[0][:, 2] - 1)
-    spots = _joined([tips, crossings._replace(gap=crossings.gap - lifts)])
+    spots = joined([tips, crossings._replace(gap=crossings.gap - lifts)])
     is_ahead = dot(spots.point - centre, half) > 0
     gaps = jnp.where(jnp.stack([is_ahead, ~is_ahead]), spots.gap, APART)
     chosen = _Spots(*jax.vmap(lambda row: least(row, *spots[1:]))(gaps))
@@ -186,7 +183,7 @@ def box(terrain: Terrain, reach: Any, field: Geom, block: Geom) -> Points:
     for k, length in enumerate([long, short] * 2):
         edge = (CORNERS[(k + 1) % 4] - CORNERS[k]) @ edges
         found.append(_crossings(terrain, corners[k], edge, length))
-    spots = _joined([*found, _peaks(terrain, centre, edges, up, math.hypot(short, long))])
+    spots = joined([*found, _peaks(terrain, centre, edges, up, math.hypot(short, long))])
     chosen = _Spots(*by_quadrant(spots.gap, (spots.point - centre) @ edges.T, *spots[1:]))
     normals, gaps = _normals(terrain, chosen)
     normals = jnp.where(chosen.ridge[:, :1] < 0, up, normals)
