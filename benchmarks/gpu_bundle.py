@@ -18,10 +18,10 @@ from benchmarks import gpu_wheels
 from benchmarks.gpu_envs import LIST_FILE, ROBOTS, spec_of
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient
 from sf_brax.config.registry import ACTIVATIONS, chosen
+from sf_brax.envs import kept_kernels
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import jax_device
-from sf_brax.envs.engines.fuse import build_entries
-from sf_brax.envs.prepare import kernel_key
+from sf_brax.envs.engines.fuse import Step, build_entries
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import cache
 from sf_brax.kernel.target import CUDA, portable_cpu
@@ -59,13 +59,14 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
     targets, entries = [CUDA, portable_cpu()], []
     for spec in specs:
         print(f"Compiling {spec}", flush=True)
-        keys = [kernel_key(spec, target) for target in targets]
-        built = [cache.find(key) for key in keys]
+        keys = [kept_kernels.kernel_key(spec, target) for target in targets]
+        built = [kept_kernels.find(spec, target) for target in targets]
         if not all(built):
             with jax_device.physics_on(jax_device.cpu()):
-                built = build_entries(Agent(spec), targets)
+                built = build_entries(Step(Agent(spec)), targets)
         for key, entry in zip(keys, built, strict=True):
-            entries.append((key, cache.find_or_build(key, lambda entry=entry: entry)))
+            kept_kernels.keep(key, entry)
+            entries.append((key, entry))
     sizes = {entry.notes["action_size"] for _, entry in entries}
     wanted = [(LossGradient(n, 0.0), target) for n in sizes for target in targets]
     activations = [chosen(ACTIVATIONS, name)() for name in ACTIVATIONS]

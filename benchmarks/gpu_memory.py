@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.gpu_envs import spec_of
 from benchmarks.harness import print_row, table
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.fuse import rare_collections, step_program
+from sf_brax.envs.engines.fuse import Step, rare_collections
 from sf_brax.kernel.binary import compile_module, scratch_bytes
 from sf_brax.kernel.emit import Module, emit
 from sf_brax.kernel.graph import Unsupported
@@ -39,7 +39,7 @@ def assembled(source: Module) -> str:
 @rare_collections()
 def measure(name: str, assemble: bool) -> list[str | int]:
     try:
-        program, _ = step_program(Agent(spec_of(name)))
+        program, _ = Step(Agent(spec_of(name))).program()
         source = emit(program, CUDA)
     except Unsupported as cause:
         return [name, f"No kernel: {cause}", "", "", ""]

@@ -13,19 +13,19 @@ import numpy as np
 import torch
 
 from benchmarks.harness import hardware, table
+from sf_brax.envs import kept_kernels
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.fuse import build_entries
+from sf_brax.envs.engines.fuse import Step, build_entries
 from sf_brax.envs.engines.fused import FusedEnvs, step_errors
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE
 from sf_brax.envs.libraries import quiet
-from sf_brax.envs.prepare import kernel_key, prepare
+from sf_brax.envs.prepare import prepare
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.sources.playground.source import Playground
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
-from sf_brax.kernel import cache
 from sf_brax.kernel.target import host_cpu
 
 AGENTS, STARTS = 2048, 64
@@ -63,9 +63,9 @@ def stock_rate(env, actions: np.ndarray, seconds: float) -> float:
 def measure(spec: EnvSpec, seconds: float) -> list[str]:
     started, target = time.process_time(), host_cpu()
     agent = Agent(spec)
-    (entry,) = build_entries(agent, [target])
+    (entry,) = build_entries(Step(agent), [target])
     compile_seconds = time.process_time() - started
-    cache.find_or_build(kernel_key(spec, target), lambda: entry)
+    kept_kernels.keep(kept_kernels.kernel_key(spec, target), entry)
     shape, threads = prepare(spec, "fused", target).shape, Threads(usable_cores(), steady=False)
     envs = FusedEnvs(shape, entry, AGENTS, 1000, torch.device("cpu"), threads)
     actions = np.random.default_rng(0).uniform(-1, 1, (16, AGENTS, shape.action_size)).astype("f")

@@ -20,11 +20,14 @@ import torch
 from benchmarks.harness import hardware, print_row, table
 from benchmarks.survey import preset_spec
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.fuse import rare_collections, step_program
+from sf_brax.envs.arguments import Constants
+from sf_brax.envs.engines.fuse import Step, rare_collections
+from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.loading import SeamedEnv, load_env
 from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.envs.sources.playground import loading
-from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
+from sf_brax.envs.sources.thinned import ThinnedEnv
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.interpret import Interpreter
 from sf_brax.kernel.launch import load
@@ -43,16 +46,17 @@ CASES = {
 HEADER = ["Case", "C MuJoCo, µs", "Fused, µs", "Ratio", "Operations", "Compile, CPU s", "GB"]
 
 
+def _elliptic(spec: EnvSpec, inputs: Constants) -> SeamedEnv:
+    import_brax_envs()
+    with (seam := Seam()).active():
+        stock = loading.stock_env(spec, "jax", inputs)
+        stock.mj_model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+        stock._mjx_model = seam.put_model(stock.mj_model, impl="jax")
+        return SeamedEnv(ThinnedEnv(stock, loading.randomiser_of(spec.name)), seam)
+
+
 def agent_of(case: str) -> Agent:
-    spec = preset_spec(CASES[case])
-    env = load_env(spec)
-    if case.endswith("elliptic"):
-        with (seam := Seam()).active():
-            stock = loading.stock_env(spec, "jax")
-            stock.mj_model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-            stock._mjx_model = seam.put_model(stock.mj_model, impl="jax")
-            env = SeamedEnv(PlaygroundEnv(stock, loading.randomiser_of(spec.name)), seam)
-    return Agent(spec, env)
+    return Agent(preset_spec(CASES[case]), _elliptic if case.endswith("elliptic") else load_env)
 
 
 class Run:
@@ -60,7 +64,8 @@ class Run:
 
     @rare_collections()
     def __init__(self, agent: Agent) -> None:
-        self.program, kept = step_program(agent)
+        step = Step(agent)
+        self.program, kept = step.program()
         self.binary = compile_program(self.program, host_cpu())
         self.fields = [agent.shape.state_fields[row] for row in kept]
         self.buffers = [
@@ -68,13 +73,14 @@ class Run:
             for x in self.program.buffers
         ]
         self.controls, self.state, self.action = self.buffers[:3]
+        self.controls[:] = torch.tensor(np.append(agent.shape.controls(1000), step.tables.words))
         self.kernel = load(self.binary, torch.device("cpu"))
         self.step = self.kernel.bind(*self.buffers)
         torch.manual_seed(0)
         for name in KEY_FIELDS:
             self.state[self.fields.index(name)].random_()
         for t in range(WARM_UP):
-            self.controls[:] = torch.tensor([1000, t == 0])
+            self.controls[1] = t == 0
             self.action.uniform_(-1, 1)
             self.step()
 
@@ -113,7 +119,7 @@ def place_of(origin: Any, depth: int) -> str:
     names = []
     for frame in origin.frames:
         path = Path(frame.file_name)
-        if path.name in ("step.py", "seam.py", "agent.py", "adapter.py"):
+        if path.name in ("step.py", "seam.py", "agent.py", "thinned.py", "symbols.py"):
             names = names or [f"{path.stem}.{frame.function_name}"]
             break
         if "jax" not in path.parts and "<" not in frame.function_name.rpartition(".")[2]:

@@ -35,7 +35,7 @@ def measure(env: str) -> list[str]:
     copying, serialising = [], []
     for _ in range(30):
         started = time.perf_counter()
-        state = capture(config, learner, episodes, 0, 0.0, [sampler])
+        state = capture(config, learner, episodes, 0, 0.0, {"samplers": [sampler]})
         copying.append(time.perf_counter() - started)
         size = checkpoint_bytes.is_finite(state) and len(checkpoint_bytes.to_bytes(state))
         serialising.append(time.perf_counter() - started - copying[-1])

@@ -14,14 +14,13 @@ import torch
 from benchmarks.harness import hardware, print_row, table
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.audit import all_differences
-from sf_brax.envs.engines.fuse import build_entries, flatten_step, rare_collections, trace_step
+from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.sources.playground.table import PUBLISHED
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes
-from sf_brax.kernel.preflight import preflight
 from sf_brax.kernel.target import host_cpu
 from sf_brax.physics import audit
 
@@ -34,14 +33,13 @@ def preset_spec(name: str) -> EnvSpec:
 
 @rare_collections()
 def flattened(agent: Agent) -> str:
-    preflight(jaxpr := trace_step(agent))
-    return f"flattened, {len(live_nodes(flatten_step(agent, jaxpr).stores.values())):,} operations"
+    return f"flattened, {len(live_nodes(Step(agent).flattened().stores.values())):,} operations"
 
 
 @rare_collections()
 def checked(agent: Agent) -> str:
     warned = "".join(f"; {audit.warning(found)}" for found in all_differences(agent))
-    (entry,) = build_entries(agent, [host_cpu()])
+    (entry,) = build_entries(Step(agent), [host_cpu()])
     errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
     typical = f"median error {errors.median():.0e}, 90% error {errors.quantile(0.9):.0e}"
     return f"checked, {entry.binary.operations:,} operations, {typical}{warned}"

@@ -15,8 +15,9 @@ def capture(
     episodes: Episodes,
     env_steps: int,
     best: float,
-    samplers: list[Any],
+    env: dict[str, Any],
 ) -> Checkpoint:
+    """`env` is what the workers know of the env: its agents, and its curriculum."""
     learnt, seen = algorithm.state(), episodes.state()
     own = {
         "version": CHECKPOINT_VERSION,
@@ -28,6 +29,6 @@ def capture(
         **learnt[OWN_KEY],
         **seen,
         "counters": learnt[OWN_KEY]["counters"] | seen["counters"],
-        "samplers": samplers,
+        **env,
     }
     return dict(on_host({**learnt, "env_steps": env_steps, "best_performance": best, OWN_KEY: own}))

@@ -1,17 +1,21 @@
 """`make_env`: any env that can be trained, as a Gymnasium vector env."""
 
-import json
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from sf_brax.config import reference
+from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs import names as env_names
+from sf_brax.envs import own_presets
+from sf_brax.envs.arguments import plain_json
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.names import check_env_name
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
+from sf_brax.envs.source import Preset
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.vector import BraxVectorEnv
 from sf_brax.errors import UsageError
@@ -35,6 +39,14 @@ def _device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", number) if on_gpu else torch.device("cpu")
 
 
+def _own_preset(name: str, folder: str) -> Preset:
+    if not source_of(name).is_users_code:
+        return {}
+    spec = EnvSpec(env_names.anchored(name), OWN_PIPELINE, folder=folder)
+    preset = own_presets.cached(spec)
+    return own_presets.read(spec) if preset is None else preset
+
+
 def make_env(
     name: str,
     num_envs: int,
@@ -45,6 +57,7 @@ def make_env(
     episode_length: int | None = None,
     action_repeat: int | None = None,
     domain_randomization: bool | None = None,
+    domain_randomizer: str = "",
     actor_obs: Sequence[str] = (),
     critic_obs: Sequence[str] = (),
     stock_mjx: bool = False,
@@ -55,21 +68,19 @@ def make_env(
 
     An episode that ends is reset in the same step, and its last observation is that env's row of
     `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training,
-    except that Playground's models are randomised only with `domain_randomization=True`. Bad
-    arguments raise a `ValueError`.
+    except that models are randomised only with `domain_randomization=True` or a
+    `domain_randomizer`. Bad arguments raise a `ValueError`.
     """
     if domain_randomization is not None and source_of(name).takes_any_arguments:
         env_kwargs["domain_randomization"], domain_randomization = domain_randomization, None
     randomised = _checked(
         "domain_randomization", "domain_randomization", domain_randomization or False
     )
-    try:
-        kwargs_json = json.dumps(env_kwargs, sort_keys=True, default=lambda x: x.tolist())
-    except AttributeError:
-        raise UsageError(f"The env's arguments must be plain values, not {env_kwargs}.") from None
+    kwargs_json = plain_json(env_kwargs)
     check_env_name(name)
     pipeline = pipeline or default_pipeline(name)
-    preset = preset_values("tuned", name, pipeline)
+    folder = os.getcwd() if env_names.names_code(name) or domain_randomizer else ""
+    preset = preset_values("tuned", name, pipeline) | _own_preset(name, folder)
     length, repeat = (
         _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
         for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
@@ -80,9 +91,10 @@ def make_env(
         repeat,
         kwargs_json,
         domain_randomization=randomised,
-        folder=os.getcwd() if env_names.names_code(name) else "",
-        actor_obs=_checked("actor_obs", "actor_obs", actor_obs),
-        critic_obs=_checked("critic_obs", "critic_obs", critic_obs),
+        folder=folder,
+        randomiser=domain_randomizer and reference.anchored("domain_randomizer", domain_randomizer),
+        actor_obs=_checked("actor_obs", "actor_obs", actor_obs or preset.get("actor_obs", ())),
+        critic_obs=_checked("critic_obs", "critic_obs", critic_obs or preset.get("critic_obs", ())),
         physics="mjx" if stock_mjx else "sf_brax",
         contact_budget=_checked("contact_budget", "contact_budget", contact_budget),
     )

@@ -59,7 +59,9 @@ def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
         fetch(typed, stop.is_requested)
     if stop.signal:
         return Conclusion(Ending(128 + stop.signal))
-    with planned(typed, request.command_line, peers.rank) as (plan, claim):
+    with planned(typed, request.command_line, peers.rank, lambda: not stop.signal) as (plan, claim):
+        if stop.signal:
+            return Conclusion(Ending(128 + stop.signal))
         config, run = plan.config, plan.config.run
         warn_of_idle_flags(config, typed)
         if (frames := min(policy.env_steps for policy in plan.policies)) > run.train_for_env_steps:

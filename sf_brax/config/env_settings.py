@@ -36,6 +36,13 @@ class EnvSettings:
         "The env's arguments, or Playground's config overrides, as a JSON object",
         is_json=True,
     )
+    env_schedule: str = option(
+        "{}",
+        """Parameters that change with the frames, such as '{"name": [[0, 0.0], [1e7, 0.5]]}'""",
+        is_json=True,
+        is_name=True,
+        in_sample_factory="refused",
+    )
     env_folder: str = option(
         "", "Working folder for your own env's imports and files (default: the first command's)"
     )
@@ -43,6 +50,9 @@ class EnvSettings:
     clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
     domain_randomization: bool = option(
         False, "Draw a model for each episode, with Playground's randomiser for the env"
+    )
+    domain_randomizer: str = option(
+        "", "Draw a model for each episode with your function, as file.py:name or module:name"
     )
     physics: str = option(
         "sf_brax", "What an env's calls of MJX run: our step, or stock MJX's", choices=PHYSICS

@@ -184,8 +184,15 @@ class PopulationSettings:
     pbt_optimize_gamma: bool = option(False, "Mutate the discount too")
     pbt_target_objective: str = option(
         "true_objective",
-        "What policies are ranked by. true_objective is the reward",
-        choices=("true_objective", "reward", "len"),
+        "What policies are ranked by: reward, len, or a metric as env/NAME. true_objective is the "
+        "env's metric of that name, or else the reward",
+        is_name=True,
+    )
+    pbt_env_parameters: tuple[str, ...] = option(
+        (),
+        "The env's parameters, or groups of them, that mutate too",
+        is_name=True,
+        in_sample_factory="refused",
     )
     pbt_perturb_min: float = option(1.1, "Least factor of a mutation", low=1, high=100)
     pbt_perturb_max: float = option(1.5, "Greatest factor of a mutation", low=1, high=100)

@@ -1,24 +1,31 @@
 """One agent's episodes as pure JAX functions around an env's own `step` and `reset`.
 
-The fused engine and XLA both run these. An agent's whole state is packed into 32-bit words, so that
-it can be stored, shared and restored without knowing what the words mean.
+The fused engine and XLA both run these. An agent's whole state is packed into 32-bit words.
 """
 
-import math
+import dataclasses
+import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sf_brax.envs import observation
+from sf_brax.envs import lasting, observation, packing
+from sf_brax.envs.arguments import Compiled, Constants
 from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import SeamedEnv, load_env
-from sf_brax.envs.shape import BLOW_UP, CLAMP, EnvShape
+from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.symbols import Symbols
 from sf_brax.physics.seam import dropped_contacts
 
+log = logging.getLogger(__name__)
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
+
+
+Seed = tuple[jax.Array, lasting.Lasting]  # a key, and what lasts
 
 
 class AgentState(NamedTuple):
@@ -26,6 +33,7 @@ class AgentState(NamedTuple):
     steps: jax.Array
     episode_return: jax.Array
     env: Any
+    lasting: lasting.Lasting
 
 
 class Transition(NamedTuple):
@@ -43,21 +51,46 @@ def _physics(state: Any) -> list[Any]:
 
 
 class Agent:
-    """`controls` is two integers: the episode length, and 1 to end every episode now."""
+    """`controls` is as `EnvShape.controls` gives it."""
 
-    def __init__(self, spec: EnvSpec, env: SeamedEnv | None = None) -> None:
-        self.spec, self.env = spec, load_env(spec) if env is None else env
+    shape: EnvShape
+
+    def __init__(
+        self, spec: EnvSpec, load: Callable[[EnvSpec, Constants], SeamedEnv] = load_env
+    ) -> None:
+        self.spec, symbols = spec, Symbols()
+        try:
+            self._trace(load, symbols)
+            return
+        except Exception as error:
+            if not symbols.floats:
+                raise
+            cause = str(error).partition("\n")[0]
+        self._trace(load, Symbols(stand_in=False))  # if the env is at fault, this says how
+        log.warning("%s cannot take its floats at run time, so all are fixed: %s", spec, cause)
+
+    def _trace(self, load: Callable[[EnvSpec, Constants], SeamedEnv], symbols: Symbols) -> None:
+        self._symbols = symbols
+        with symbols.pins.noting():
+            self.env = load(self.spec, symbols)
+            self._lasting = lasting.initial(self.env, self.spec.short_name)
+            self._measure()
+            words = np.zeros(len(self.shape.state_fields), np.int32)
+            action = np.zeros(self.shape.action_size, np.float32)
+            with quiet():
+                parameters = symbols.settle(self._step, self.shape.controls(1), words, action)
+        self.shape = dataclasses.replace(self.shape, parameters=parameters, fixed=symbols.fixed())
+        free = tuple(parameter.name for parameter in parameters)
+        self.compiled = Compiled(symbols.defaults, self.spec.kwargs, free)
+
+    def _measure(self) -> None:
         # Tracing dominates a cold start, and `jit` remembers traces.
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
         with quiet():
-            self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32))
-        actor, critic = observation.described(self._template.env.obs, spec)
-        fields = {
-            jax.tree_util.keystr(path).lstrip(".") + (f"[{i}]" if leaf.shape else ""): leaf.dtype
-            for path, leaf in jax.tree_util.tree_leaves_with_path(self._template)
-            for i in range(math.prod(leaf.shape))
-        }
-        self.is_float = [bool(dtype == jnp.float32) for dtype in fields.values()]
+            self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32), self._lasting)
+        actor, critic = observation.described(self._template.env.obs, self.spec)
+        fields = packing.fields(self._template)
+        self.is_float = list(fields.values())
         first = self._template.env
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
         self._own_metrics, action = metrics, np.zeros(self.env.action_size, np.float32)
@@ -72,25 +105,8 @@ class Agent:
             metrics=metrics + ("dropped_contacts",) * self._counts_drops,
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
+            lasting=lasting.words_among(fields),
         )
-
-    def _pack(self, state: AgentState) -> jax.Array:
-        def words(x: jax.Array) -> jax.Array:
-            if x.dtype in (jnp.float32, jnp.uint32):
-                return jax.lax.bitcast_convert_type(x, jnp.int32).ravel()
-            return x.astype(jnp.int32).ravel()
-
-        return jnp.concatenate([words(leaf) for leaf in jax.tree.leaves(state)])
-
-    def _unpack(self, words: jax.Array) -> AgentState:
-        def value(part: jax.Array, like: Any) -> jax.Array:
-            if like.dtype in (jnp.float32, jnp.uint32):
-                return jax.lax.bitcast_convert_type(part, like.dtype).reshape(like.shape)
-            return part.astype(like.dtype).reshape(like.shape)
-
-        leaves, tree = jax.tree.flatten(self._template)
-        parts = jnp.split(words, np.cumsum([math.prod(leaf.shape) for leaf in leaves])[:-1])
-        return jax.tree.unflatten(tree, map(value, parts, leaves))  # type: ignore[no-any-return]
 
     def _clamp(self, x: jax.Array) -> jax.Array:
         return jnp.clip(x, -CLAMP, CLAMP) if self.spec.clamp_rew_obs else x
@@ -98,9 +114,10 @@ class Agent:
     def _observation(self, state: AgentState) -> jax.Array:
         return observation.flat(state.env.obs, self.shape.observed)
 
-    def _first_state(self, key: jax.Array) -> AgentState:
+    def _first_state(self, key: jax.Array, kept: lasting.Lasting) -> AgentState:
         key, start = jax.random.split(key)
-        return AgentState(key, jnp.int32(0), jnp.float32(0), self.env.reset(start))
+        first = self.env.reset(start, kept) if kept else self.env.reset(start)
+        return AgentState(key, jnp.int32(0), jnp.float32(0), first, kept)
 
     def _next_state(self, state: AgentState, action: jax.Array) -> tuple[AgentState, jax.Array]:
         """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
@@ -118,16 +135,29 @@ class Agent:
         (env, earned), _ = jax.lax.scan(repeat, start, None, self.spec.action_repeat)
         return state._replace(env=env, steps=state.steps + self.spec.action_repeat), earned
 
-    def begin(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _passed_on(self, state: AgentState, is_over: jax.Array, restart: jax.Array) -> Seed:
+        """An episode that blew up, or was cut short from outside, teaches nothing."""
+        if not state.lasting:
+            return state.key, {}
+        new = self.env.after_episode(state.env, state.lasting)
+        new = lasting.conformed(new, state.lasting, self.spec.short_name)
+
+        def chosen(first: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
+            later = jnp.where(is_over & (restart == Restart.NO), new, old)
+            return jnp.where(restart == Restart.AFRESH, first, later)
+
+        return state.key, jax.tree.map(chosen, self._lasting, state.lasting, new)
+
+    def _begin(self, seed: Seed) -> tuple[jax.Array, jax.Array]:
         """The packed state and the observation at the start of a fresh episode."""
-        state = self._start(key)
-        return self._pack(state), self._clamp(self._observation(state))
+        state = self._start(*seed)
+        return packing.pack(state), self._clamp(self._observation(state))
 
     def transition(
         self, controls: jax.Array, words: jax.Array, action: jax.Array
-    ) -> tuple[Transition, jax.Array, jax.Array]:
-        """A step without the reset, whether the episode ended, and the key for the next one."""
-        state, earned = self._advance(self._unpack(words), action)
+    ) -> tuple[Transition, jax.Array, Seed]:
+        """A step without the reset, whether the episode ended, and what the next starts from."""
+        state, earned = self._advance(packing.unpack(words, self._template), action)
         obs, reward, metrics = self._observation(state), earned[0], earned[1:]
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
@@ -139,16 +169,41 @@ class Agent:
         outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])
         outcome = jnp.concatenate([outcome, jnp.where(sane, metrics, 0)])
         ended = terminated | truncated | ~sane | (controls[1] != 0)
-        return Transition(self._pack(state), obs, obs, outcome), ended, state.key
+        seed = self._passed_on(state, terminated | truncated, controls[1])
+        return Transition(packing.pack(state), obs, obs, outcome), ended, seed
+
+    def _with_parameters(
+        self, function: Callable[..., Any], controls: jax.Array, *args: Any
+    ) -> Any:
+        numbers = jax.lax.bitcast_convert_type(controls[FIRST_PARAMETER:], jnp.float32)
+        return self._symbols.call(function, numbers, controls[:FIRST_PARAMETER], *args)
 
     def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
-        step, ended, key = self.transition(controls, words, action)
-        words, obs = jax.lax.cond(ended, lambda: self.begin(key), lambda: (step.words, step.obs))
-        return step._replace(words=words, obs=obs)
+        step: Transition = self._with_parameters(self._step, controls, words, action)
+        return step
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
         """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
-        step, ended, keys = jax.vmap(self.transition, (None, 1, 1))(controls, words, actions)
+        step: Transition = self._with_parameters(self._step_batch, controls, words, actions)
+        return step
+
+    def restart(self, controls: jax.Array, words: jax.Array) -> jax.Array:
+        """The words at the start of an episode that follows these."""
+
+        def begin(_: jax.Array, words: jax.Array) -> jax.Array:
+            state = packing.unpack(words, self._template)
+            return self._begin((state.key, state.lasting))[0]
+
+        fresh: jax.Array = self._with_parameters(begin, controls, words)
+        return fresh
+
+    def _step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
+        step, ended, seed = self.transition(controls, words, action)
+        words, obs = jax.lax.cond(ended, lambda: self._begin(seed), lambda: (step.words, step.obs))
+        return step._replace(words=words, obs=obs)
+
+    def _step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
+        step, ended, seeds = jax.vmap(self.transition, (None, 1, 1))(controls, words, actions)
 
         agents = len(ended)
         group = max(-(-agents // _RESET_GROUPS), min(agents, _RESET_GROUPS))
@@ -156,7 +211,8 @@ class Agent:
 
         def renew(turn: jax.Array, old: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             chosen = jax.lax.dynamic_slice_in_dim(waiting, turn * group, group)
-            pairs = zip(old, jax.vmap(self.begin)(keys[chosen]), strict=True)
+            starts = jax.vmap(self._begin)(jax.tree.map(lambda x: x[chosen], seeds))
+            pairs = zip(old, starts, strict=True)
             return tuple(rows.at[chosen].set(fresh, mode="drop") for rows, fresh in pairs)
 
         turns = -(-ended.sum() // group)

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sf_brax.envs.shape import DROPS_FIELD, KEY_FIELDS, EnvShape
+from sf_brax.envs.parameters import Values, in_order
+from sf_brax.envs.shape import DROPS_FIELD, FIRST_PARAMETER, KEY_FIELDS, EnvShape, Restart
 
 
 class EnvBatch:
@@ -23,7 +24,17 @@ class EnvBatch:
         # Rows a power of two apart would all fall in the same cache sets.
         size = len(shape.state_fields), agents + 32
         self.state = torch.zeros(size, dtype=torch.int32, device=device)[:, :agents]
-        self.controls = torch.tensor([episode_length, 0], dtype=torch.int32, device=device)
+        self.controls = torch.from_numpy(shape.controls(episode_length)).to(device)
+
+    @property
+    def parameters(self) -> Tensor:
+        """Their numbers, which every later step reads, and which may be written."""
+        count = sum(len(parameter.values) for parameter in self.shape.parameters)
+        return self.controls[FIRST_PARAMETER : FIRST_PARAMETER + count].view(torch.float32)
+
+    def set_parameters(self, changed: Values) -> None:
+        """The others go back to the values that the env was made with."""
+        self.parameters.copy_(torch.tensor(in_order(self.shape, changed)))
 
     def bind(
         self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
@@ -38,18 +49,21 @@ class EnvBatch:
         return torch.zeros(count, self.agents, device=self.device)
 
     def reset(self, seed: Sequence[int] | None) -> Tensor:
-        """Start new episodes and return their observations. No seed continues the streams."""
+        """Start new episodes and return their observations.
+
+        Without a seed, the random streams and what lasts between episodes go on.
+        """
         if seed is not None:
             keys = np.random.default_rng(seed).integers(-(2**31), 2**31, (self.agents, 2), np.int32)
             for name, words in zip(KEY_FIELDS, torch.from_numpy(keys).T, strict=True):
                 if name in self.shape.state_fields:  # a kernel drops a key that nothing draws from
                     self.state[self.shape.state_fields.index(name)] = words
         obs, unused = self.rows(self.shape.obs_size), self.rows(self.shape.obs_size)
-        self.controls[1] = 1
+        self.controls[1] = Restart.EPISODES if seed is None else Restart.AFRESH
         self.bind(
             self.rows(self.shape.action_size), obs, unused, self.rows(self.shape.outcome_rows)
         )()
-        self.controls[1] = 0
+        self.controls[1] = Restart.NO
         return obs
 
     def restore(self, fields: Sequence[str], state: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sf_brax.envs.arguments import Constants
 from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
@@ -16,20 +17,24 @@ class SeamedEnv:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)
 
-    def reset(self, key: Any) -> Any:
+    def reset(self, key: Any, *lasting: Any) -> Any:
         with self.seam.active():
-            return self._env.reset(key)
+            return self._env.reset(key, *lasting)
+
+    def after_episode(self, state: Any, lasting: Any) -> Any:
+        with self.seam.active():
+            return self._env.after_episode(state, lasting)
 
     def step(self, state: Any, action: Any) -> Any:
         with self.seam.active():
             return self._env.step(state, action)
 
 
-def load_env(spec: EnvSpec) -> SeamedEnv:
+def load_env(spec: EnvSpec, inputs: Constants | None = None) -> SeamedEnv:
     assert isinstance(spec.source, JaxSource)
     import_brax_envs()
     from sf_brax.physics.seam import Seam
 
     seam = Seam(stock=spec.physics == "mjx" or spec.pipeline == "warp", budget=spec.contact_budget)
     with quiet(), quiet_mujoco(), seam.active():
-        return SeamedEnv(spec.source.load(spec), seam)
+        return SeamedEnv(spec.source.load(spec, inputs or Constants()), seam)

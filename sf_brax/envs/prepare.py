@@ -5,9 +5,10 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sf_brax.envs import watched_files
+from sf_brax.envs import kept_kernels, watched_files
+from sf_brax.envs.kept_kernels import kernel_key
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.envs.source import JaxSource, PythonSource
@@ -16,6 +17,9 @@ from sf_brax.errors import UsageError
 from sf_brax.kernel import cache
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.target import Target
+
+if TYPE_CHECKING:
+    from sf_brax.envs.agent import Agent
 
 log = logging.getLogger(__name__)
 
@@ -29,40 +33,14 @@ class PreparedEnv:
     kernel: cache.Entry | None
 
 
-def _brax_sources() -> list[Path]:
-    found = importlib.util.find_spec("brax")
-    if not found or not found.origin:
-        return []
-    root = Path(found.origin).parent
-    unused = ("training", "experimental", "test_data", "visualizer", "v1", "__pycache__")
-    parts = [part for part in root.iterdir() if part.is_dir() and part.name not in unused]
-    paths = [*root.glob("*.py"), *root.glob("envs/assets/*.xml")]
-    paths += [path for part in parts for path in part.rglob("*.py")]
-    return [path for path in paths if not path.stem.endswith("_test")]
-
-
-def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
-    """`read` is the files of a user's env. By default, those that it read when last compiled."""
-    source = spec.source
-    assert isinstance(source, JaxSource)
-    sources = [Path(__file__).parent / "engines" / "fuse.py", *_brax_sources(), *source.files(spec)]
-    packages = ("brax", "flax", "jax", "jaxlib", "jaxopt", "mujoco", "mujoco-mjx", "numpy")
-    identity: object = spec
-    if source.reads_users_files:
-        read = watched_files.recall(spec) if read is None else read
-        sources += [Path(name) for name in read if name.endswith(".py")]  # they may import ours
-        identity = spec, watched_files.fingerprint(read)
-    return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, packages)
-
-
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
-    return PreparedEnv(spec, EnvShape.from_notes(entry.notes), entry)
+    return PreparedEnv(spec, kept_kernels.shape_of(spec, entry), entry)
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
     if engine == "xla" or not isinstance(spec.source, JaxSource):
         return None
-    entry = cache.find(kernel_key(spec, target))
+    entry = kept_kernels.find(spec, target)
     return _fused(spec, entry) if entry else None
 
 
@@ -89,31 +67,44 @@ def _build(
         return _trace(spec, engine, target, on_shape)
 
 
+def _kernel(agent: "Agent", target: Target) -> cache.Entry:
+    from sf_brax.envs.engines.audit import audit_models
+    from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
+
+    spec, started, step = agent.spec, time.monotonic(), Step(agent)
+    if same := kept_kernels.find_program(step.digest, target):
+        log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
+        return step.entry(same.binary, same.notes["kept"], same.arrays)
+    if changed := kept_kernels.changed_arguments(spec, target):
+        announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
+    announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
+    with rare_collections():
+        audit_models(agent)
+    entry = build_entries(step, [target])[0]
+    seconds = time.monotonic() - started
+    log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
+    if fixed := agent.shape.fixed:
+        log.info("Python reads these, so a change compiles again: %s", ", ".join(fixed))
+    return entry
+
+
 def _trace(
     spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.engines.audit import audit_models
-    from sf_brax.envs.engines.fuse import build_entries, rare_collections
+    from sf_brax.envs.engines.fuse import rare_collections
     from sf_brax.envs.engines.slowness import slow_forecast, why_not_fused
 
-    agent = Agent(spec)
+    with rare_collections():
+        agent = Agent(spec)
     on_shape(agent.shape)
     if spec.pipeline == "warp" and engine == "fused":
         fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
     if engine != "xla" and spec.pipeline != "warp":
-        announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
-        started = time.monotonic()
-        with rare_collections():
-            audit_models(agent)
         try:
-            entry = build_entries(agent, [target])[0]
+            return _fused(spec, _kernel(agent, target))
         except Unsupported as cause:
             fall_back(spec, engine, why_not_fused(agent, cause))
-        else:
-            seconds = time.monotonic() - started
-            log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
-            return _fused(spec, entry)
     elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
         announce(f"{spec} is large. {forecast}. The engine 'auto' may be far faster.")
     return PreparedEnv(spec, agent.shape, None)
@@ -146,10 +137,11 @@ def prepare(
         return found
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
-    if source.reads_users_files:
+    if spec.reads_users_files:
         import_brax_envs()  # what that reads is not the env's
         with watched_files.watching(spec) as watch:
             env = _build(spec, engine, target, on_shape)
+        watched_files.remember(spec, watch.files, watched_files.FOR_ANY_ENGINE)
         if env.kernel:
             _refuse_blow_ups(spec, env.kernel)
         key = None if watch.edited else kernel_key(spec, target, watch.files)
@@ -158,6 +150,6 @@ def prepare(
     else:
         key = kernel_key(spec, target)
         env = _build(spec, engine, target, on_shape)
-    if (entry := env.kernel) and key:
-        cache.find_or_build(key, lambda: entry)
+    if env.kernel and key:
+        kept_kernels.keep(key, env.kernel)
     return env

@@ -12,7 +12,19 @@ Floats = npt.NDArray[np.floating[Any]]
 CLAMP = 100.0  # of rewards and observations, with `--clamp_rew_obs`
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 KEY_FIELDS = ("key[0]", "key[1]")
+PROGRESS = ("training_progress", "training_frames")  # parameters that the trainer sets
 DROPS_FIELD = "env.data._impl.solver_niter"  # only its changes matter, so it may start anywhere
+
+
+class Restart(IntEnum):
+    """The second of a step's controls. The first is the episode length, and parameters follow."""
+
+    NO = 0
+    EPISODES = 1
+    AFRESH = 2  # and forget what lasts between them
+
+
+FIRST_PARAMETER = 2
 
 
 class Outcome(IntEnum):
@@ -55,6 +67,21 @@ class Observed(NamedTuple):
         return f"{self.group}/{self.name}" if self.name else self.group
 
 
+class Parameter(NamedTuple):
+    """An argument of the env that its step reads at run time: one number, or a list's."""
+
+    name: str  # dotted
+    values: tuple[float, ...]
+
+
+class Kept(NamedTuple):
+    """A word of state that lasts from one episode to the next."""
+
+    field: str
+    label: str
+    is_float: bool
+
+
 @dataclass(frozen=True)
 class EnvShape:
     obs_size: int
@@ -66,13 +93,25 @@ class EnvShape:
     # If not empty, each row of an action is a whole number below its entry here, held as a float.
     choices: tuple[int, ...] = ()
     observed: tuple[Observed, ...] = ()  # what the rows of an observation are, in their order
+    parameters: tuple[Parameter, ...] = ()
+    fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
+    lasting: tuple[Kept, ...] = ()
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
         """From its fields as JSON holds them. Other keys are left out."""
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
-        return cls(**tupled | {"observed": tuple(Observed(*x) for x in values["observed"])})
+        tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
+        tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
+        return cls(**tupled | {"lasting": tuple(Kept(*x) for x in values["lasting"])})
+
+    def controls(self, episode_length: int) -> npt.NDArray[np.int32]:
+        numbers = np.array([x for each in self.parameters for x in each.values], np.float32)
+        return np.append([episode_length, Restart.NO], numbers.view(np.int32)).astype(np.int32)
+
+    def rows_of_lasting(self) -> list[int]:
+        return [self.state_fields.index(each.field) for each in self.lasting]
 
     def groups(self) -> tuple[list[str], list[str]]:
         """Those that the actor reads, and those that the critic reads instead, if any."""

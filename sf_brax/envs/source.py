@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.envs.arguments import Constants
 from sf_brax.envs.shape import ActionMap, EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -39,6 +40,7 @@ class Source(ABC):
     names: tuple[str, ...] = ()  # of the envs that it has built in
     prefix = ""  # with which all its names start
     takes_any_arguments = False  # so that none of `make_env`'s keywords may be kept from them
+    is_users_code = False  # and traced: its files are watched, and it may bring a preset
 
     def claims(self, name: str) -> bool:
         """Whether the name is its to accept or refuse."""
@@ -64,6 +66,10 @@ class Source(ABC):
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return {}
 
+    def own_preset(self, spec: EnvSpec) -> Preset:
+        """What the user's code asks for. This imports it."""
+        return {}
+
     def arguments(self, settings: EnvSettings) -> str:
         """The env's own, as JSON."""
         return settings.env_kwargs
@@ -71,7 +77,10 @@ class Source(ABC):
     def check(self, spec: EnvSpec) -> None:
         """Refuse what is wrong at a glance, without importing anything."""
         if spec.domain_randomization:
-            raise UsageError("--domain_randomization works only with Playground's envs.")
+            raise UsageError(
+                "--domain_randomization works only with Playground's envs. For another JAX env, "
+                "name a function with --domain_randomizer."
+            )
 
     def check_exists(self, spec: EnvSpec) -> None:  # noqa: B027
         """Refuse an env that cannot be found, without running any of the user's code."""
@@ -92,10 +101,9 @@ class Source(ABC):
 class JaxSource(Source):
     """Its envs are traced, and stepped by a fused kernel or by XLA."""
 
-    reads_users_files = False  # then those are noted as it loads, and its kernel follows them
-
     @abstractmethod
-    def load(self, spec: EnvSpec) -> JaxEnv: ...
+    def load(self, spec: EnvSpec, inputs: Constants) -> JaxEnv:
+        """The floats that pass through `inputs.arguments` can change without a new kernel."""
 
     def files(self, spec: EnvSpec) -> list[Path]:
         """Those of a library that shape the env's kernel. Brax's and ours need not be named."""
@@ -108,6 +116,11 @@ class JaxSource(Source):
 
 class PythonSource(Source):
     """Its envs step themselves, may run out of time at any step, and draw their own pictures."""
+
+    def check(self, spec: EnvSpec) -> None:
+        super().check(spec)
+        if spec.randomiser:
+            raise UsageError(f"--domain_randomizer works only with JAX envs, and not with {spec}.")
 
     @abstractmethod
     def shape(self, spec: EnvSpec) -> EnvShape:

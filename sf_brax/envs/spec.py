@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.envs.arguments import dotted, is_numeric
 from sf_brax.errors import UsageError, suggestion
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class EnvSpec:
     contact_budget: int = 0
     actor_obs: tuple[str, ...] = ()
     critic_obs: tuple[str, ...] = ()
+    randomiser: str = ""  # the user's, as `file.py:function`
 
     def __post_init__(self) -> None:
         if self.pipeline not in (known := self.source.pipelines(self.name)):
@@ -59,6 +61,7 @@ class EnvSpec:
             contact_budget=settings.contact_budget,
             actor_obs=settings.actor_obs,
             critic_obs=settings.critic_obs,
+            randomiser=settings.domain_randomizer,
         )
 
     @property
@@ -68,6 +71,16 @@ class EnvSpec:
     @property
     def kwargs(self) -> dict[str, Any]:
         return dict(json.loads(self.kwargs_json))
+
+    def without_numbers(self) -> EnvSpec:
+        """What the specs that might share a kernel have in common."""
+        rest = {name: x for name, x in dotted(self.kwargs).items() if not is_numeric(x)}
+        return replace(self, kwargs_json=json.dumps(rest, sort_keys=True))
+
+    @property
+    def reads_users_files(self) -> bool:
+        """Those are noted as it loads, and its kernel follows them."""
+        return bool(self.randomiser) or self.source.is_users_code
 
     @property
     def short_name(self) -> str:

@@ -1,7 +1,9 @@
 """A batch of agents as a Gymnasium vector env over torch tensors."""
 
+import json
 import operator
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -10,6 +12,8 @@ import torch
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
+from sf_brax.envs import parameters
+from sf_brax.envs.arguments import plain_json
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import ENDINGS, METRICS, EnvShape, Outcome
 from sf_brax.errors import UsageError
@@ -28,6 +32,7 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
 
     def __init__(self, envs: EnvBatch) -> None:
         self._envs, self._seeded, shape = envs, False, envs.shape
+        self._changed: parameters.Values = {}
         self.num_envs, self.device, self.engine = envs.agents, envs.device, envs.engine
         self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (shape.obs_size,))
         self.single_action_space = _action_space(shape)
@@ -77,6 +82,18 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         info: dict[str, Any] = {"final_obs": final_obs, "_final_obs": ended, "diverged": diverged}
         info |= {"final_info": metrics | masks, "_final_info": ended}
         return obs, self._outcome[Outcome.REWARD].clone(), terminated | diverged, truncated, info
+
+    @property
+    def parameters(self) -> dict[str, float | list[float]]:
+        """What `set_parameters` can change, by dotted name, with the current values."""
+        values = {each.name: each.values for each in self._envs.shape.parameters} | self._changed
+        return {name: list(x) if x[1:] else x[0] for name, x in values.items()}
+
+    def set_parameters(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """From the next step on, for all envs. It compiles nothing."""
+        plain = json.loads(plain_json({**(values or {}), **named}))
+        self._changed |= parameters.checked(self._envs.shape, plain, "set_parameters")
+        self._envs.set_parameters(self._changed)
 
     def close_extras(self, **options: Any) -> None:
         self._envs.close()

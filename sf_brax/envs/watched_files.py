@@ -26,7 +26,7 @@ from sf_brax.kernel.cache import cache_folder
 
 # These are never imported twice, even from a checkout. The cache knows their versions.
 _LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "torch")
-_FOR_A_KERNEL, _FOR_ANY_ENGINE = "files", "read"  # the two lists that are kept
+_FOR_A_KERNEL, FOR_ANY_ENGINE = "files", "read"  # the two lists that are kept
 _MAIN = ("__main__", "__mp_main__")
 _NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
@@ -50,18 +50,18 @@ def entry_file(spec: EnvSpec) -> str | None:
     return None
 
 
-def _list_path(spec: EnvSpec, kind: str) -> Path:
+def list_path(spec: EnvSpec, kind: str) -> Path:
     """Two checkouts of one package have a list each, and so kernels of their own."""
     search = [spec.folder or os.getcwd(), *sys.path]
     found = importlib.machinery.PathFinder.find_spec(_package(spec) or "?", search)
     where = found and (found.origin or next(iter(found.submodule_search_locations or ()), None))
-    digest = hashlib.sha256(repr((spec, where)).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr((spec.without_numbers(), where)).encode()).hexdigest()[:16]
     return cache_folder() / f"{spec.short_name}-{digest}-{kind}.json"
 
 
 def recall(spec: EnvSpec, kind: str = _FOR_A_KERNEL) -> list[str]:
     try:
-        return [os.fspath(name) for name in json.loads(_list_path(spec, kind).read_bytes())]
+        return [os.fspath(name) for name in json.loads(list_path(spec, kind).read_bytes())]
     except (OSError, ValueError, TypeError):
         return []
 
@@ -69,12 +69,12 @@ def recall(spec: EnvSpec, kind: str = _FOR_A_KERNEL) -> list[str]:
 def remember(spec: EnvSpec, files: list[str], kind: str = _FOR_A_KERNEL) -> None:
     with contextlib.suppress(OSError):  # the kernel cannot be kept either, and that is reported
         cache_folder().mkdir(parents=True, exist_ok=True)
-        write_atomically(_list_path(spec, kind), json.dumps(files).encode())
+        write_atomically(list_path(spec, kind), json.dumps(files).encode())
 
 
 def last_read(spec: EnvSpec) -> list[str]:
     """What the env read when it was last loaded, whether or not a kernel came of that."""
-    return sorted({*recall(spec), *recall(spec, _FOR_ANY_ENGINE)})
+    return sorted({*recall(spec), *recall(spec, FOR_ANY_ENGINE)})
 
 
 def _digest(name: str) -> str | None:
@@ -161,4 +161,3 @@ def watching(spec: EnvSpec) -> Iterator[Watch]:
     data = {name for name in read if not (name.endswith(_NOT_DATA) or name.startswith(foreign))}
     watch.files = sorted(name for name in (code | data) - written if name and os.path.isfile(name))
     watch.edited = any(started <= os.path.getmtime(name) <= time.time() for name in watch.files)
-    remember(spec, watch.files, _FOR_ANY_ENGINE)

@@ -1,12 +1,14 @@
 """Compiled kernels on disk, one file each, shared by all of a user's runs.
 
 A file's name holds two digests: of what the kernel computes, and of everything else that shapes
-its code (sources, library versions, the CPU). A bundle, for machines that cannot compile, is a
-folder of such files named by the first digest alone.
+its code (sources, library versions, the CPU). A key may have several variants, whose names go on
+with tags. A bundle, for machines that cannot compile, is a folder of such files named by the first
+digest alone.
 """
 
 import dataclasses
 import functools
+import glob
 import hashlib
 import importlib.metadata
 import io
@@ -15,7 +17,7 @@ import logging
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,7 @@ from sf_brax.kernel.sources import digests
 from sf_brax.kernel.target import Target
 
 log = logging.getLogger(__name__)
+_DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Entry:
         return cls(Binary(**header), notes, arrays)
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -86,40 +89,68 @@ class Key:
     packages: tuple[str, ...] = ()
 
     def bundle_name(self) -> str:
-        return (
-            f"{self.name}-{_digest(self.identity)}-{'cuda' if self.target.is_cuda else 'cpu'}.npz"
-        )
+        return f"{self.name}-{digest(self.identity)}-{'cuda' if self.target.is_cuda else 'cpu'}.npz"
+
+    def build(self) -> str:
+        files = digests([Path(__file__), *self.sources])
+        sources = sorted((os.path.basename(name), text) for name, text in files.items())
+        versions = [_release(package) for package in ("llvmlite", *self.packages)]
+        return digest(self.target, sources, versions)
 
     def path(self) -> Path:
-        files = digests([Path(__file__), *self.sources])
-        sources = sorted((os.path.basename(name), digest) for name, digest in files.items())
-        versions = [_release(package) for package in ("llvmlite", *self.packages)]
-        build = _digest(self.target, sources, versions)
-        return cache_folder() / f"{self.name}-{_digest(self.identity)}-{build}.npz"
+        return cache_folder() / f"{self.name}-{digest(self.identity)}-{self.build()}.npz"
 
 
-def find(key: Key) -> Entry | None:
-    """The kernel from the bundle or the cache. A damaged file counts as missing."""
+def _bundled(key: Key) -> list[Path]:
     bundle = os.environ.get("SF_BRAX_BUNDLE")
-    for path in [*([Path(bundle, key.bundle_name())] if bundle else []), key.path()]:
+    return [Path(bundle, key.bundle_name())] if bundle else []
+
+
+def first_whole(paths: Iterable[Path]) -> Entry | None:
+    """A damaged file counts as missing."""
+    for path in paths:
         try:
             return Entry.read(path)
-        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
+        except _DAMAGE:
             continue
     return None
 
 
-def find_or_build(key: Key, build: Callable[[], Entry]) -> Entry:
-    entry = find(key)
-    if entry is None:
-        entry, path = build(), key.path()
+def find(key: Key) -> Entry | None:
+    """The kernel from the bundle or the cache."""
+    return first_whole([*_bundled(key), key.path()])
+
+
+def variants(key: Key) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The key's files in the bundle and the cache, each with its notes."""
+    for path in [*_bundled(key), *cache_folder().glob(f"{glob.escape(key.path().stem)}-*.npz")]:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, entry.to_bytes())
-        except OSError as error:
-            log.warning(
-                "Cannot keep the kernel %s in %s (%s), so it is compiled at every start. "
-                "Set SF_BRAX_CACHE to a folder that can be written.",
-                *(key.name, path.parent, error.strerror),
-            )
+            with path.open("rb") as stream, np.load(stream) as file:
+                notes = json.loads(file["header"].tobytes())["notes"]
+        except _DAMAGE:
+            continue
+        yield path, notes
+
+
+def find_tagged(tag: str) -> Entry | None:
+    """A variant of any key, by the first of its tags."""
+    return first_whole(cache_folder().glob(f"*-{tag}-*.npz"))
+
+
+def keep(key: Key, entry: Entry, tags: Sequence[str] = ()) -> None:
+    path = key.path()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path.with_stem("-".join([path.stem, *tags])), entry.to_bytes())
+    except OSError as error:
+        log.warning(
+            "Cannot keep the kernel %s in %s (%s), so it is compiled at every start. "
+            "Set SF_BRAX_CACHE to a folder that can be written.",
+            *(key.name, path.parent, error.strerror),
+        )
+
+
+def find_or_build(key: Key, build: Callable[[], Entry]) -> Entry:
+    if (entry := find(key)) is None:
+        keep(key, entry := build())
     return entry

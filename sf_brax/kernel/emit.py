@@ -80,6 +80,8 @@ class _Writer:
                     touched.add(step.attr[0])
                     values[step] = code.load(self.buffers[step.attr[0]], *step.attr)
                 else:
+                    if step.op == "lookup" and isinstance(step.attr, int):
+                        touched.add(step.attr)
                     values[step] = code.operation(step, [value(arg) for arg in step.args])
                 if step in self.plan.slots:
                     self._keep(step, values[step])

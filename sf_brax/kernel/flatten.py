@@ -20,32 +20,41 @@ from sf_brax.kernel import (
 )
 from sf_brax.kernel.arrays import Array, each, flat, lift, shaped_like, stack
 from sf_brax.kernel.graph import Graph, Node, Unsupported
+from sf_brax.kernel.tables import Table, is_view
 
 _RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rules.RULES
 _RULES |= matrix_rules.RULES | sort_rules.RULES
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"}
-_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "call_hi_primitive"}
+CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"}
+CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "call_hi_primitive"}
+
+
+def _constant(graph: Graph, value: Any) -> Array | Table:
+    table = graph.tables.find(value)
+    return lift(graph, value) if table is None else table
 
 
 def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
     """The outputs of a jaxpr, closed or not, for inputs given as arrays of nodes."""
     jaxpr = getattr(closed, "jaxpr", closed)
-    consts = [lift(graph, value) for value in getattr(closed, "consts", ())]
-    values: dict[Any, Array] = dict(
+    consts = [_constant(graph, value) for value in getattr(closed, "consts", ())]
+    values: dict[Any, Any] = dict(
         zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True)
     )
 
-    def read(var: Any) -> Array:
+    def read(var: Any) -> Any:
         aval = var.aval
         if isinstance(var, Literal):
-            return lift(graph, np.asarray(var.val, aval.dtype))
+            return _constant(graph, np.asarray(var.val, aval.dtype))
         return values[var]
 
     is_shared = "jax/_src" in jaxpr.debug_info.func_src_info  # traced once, for many callers
     for eqn in jaxpr.eqns:
         name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
         graph.origin = graph.origin if is_shared else eqn.source_info.traceback
-        if name in _CALLS:
+        if inputs and isinstance(inputs[0], Table) and is_view(eqn):
+            values[eqn.outvars[0]] = inputs[0].viewed(eqn)
+            continue
+        if name in CALLS:
             outputs = flatten(graph, _callee(eqn), inputs)
         else:
             check_known(name)
@@ -64,7 +73,7 @@ def live_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
 
 
 def check_known(name: str) -> None:
-    if not (name in _RULES or name in _CONTROL or name in _CALLS):
+    if not (name in _RULES or name in _CONTROL or name in CALLS):
         raise Unsupported(f"it uses the JAX primitive '{name}'")
 
 
@@ -78,7 +87,7 @@ def _callee(eqn: Any) -> Any:
 
 def inner_jaxprs(eqn: Any) -> list[Any]:
     """The bodies of a call, a loop or a branch."""
-    if eqn.primitive.name in _CALLS:
+    if eqn.primitive.name in CALLS:
         return [_callee(eqn)]
     if eqn.primitive.name == "custom_linear_solve":
         return [eqn.params["jaxprs"].solve]
@@ -90,14 +99,14 @@ def inner_jaxprs(eqn: Any) -> list[Any]:
 
 def is_unrolled(scan: Any) -> bool:
     """A scan that only carries state stays a loop. One that slices or stacks is unrolled."""
-    n_consts, n_carry = _scan_counts(scan)
+    n_consts, n_carry = scan_counts(scan)
     only_carries = len(scan.invars) == n_consts + n_carry and len(scan.outvars) == n_carry
     return scan.params["length"] <= 1 or not only_carries
 
 
 def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     body, length = eqn.params["jaxpr"], eqn.params["length"]
-    n_consts, n_carry = _scan_counts(eqn)
+    n_consts, n_carry = scan_counts(eqn)
     consts, carry = list(args[:n_consts]), list(args[n_consts : n_consts + n_carry])
     sliced = args[n_consts + n_carry :]
     if not is_unrolled(eqn):
@@ -114,7 +123,7 @@ def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     return carry + [stack([row[k] for row in rows], v.aval.shape) for k, v in enumerate(stacked)]
 
 
-def _scan_counts(eqn: Any) -> tuple[int, int]:
+def scan_counts(eqn: Any) -> tuple[int, int]:
     """How many of a scan's inputs are constants, and how many after those are carried."""
     if "ft_in" in eqn.params:  # from JAX 0.11
         consts, carry, _ = eqn.params["ft_in"].unpack()

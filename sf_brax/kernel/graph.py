@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sf_brax.kernel import folding
+from sf_brax.kernel.tables import Tables
 
 Kind = Literal["f", "i", "b"]
 Number = float | int | bool
@@ -133,8 +134,8 @@ class Node:
 class Graph:
     """Builds nodes, folding constants and sharing repeated subexpressions as it goes."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, tables: Tables | None = None) -> None:
+        self.size, self.tables = 0, tables or Tables()
         self.tile: int | None = None  # marks new nodes, which are then computed in that order
         self.origin: Any = None  # marks new nodes with the code that they come from
         self.root = Region(depth=0)
@@ -174,11 +175,17 @@ class Graph:
         simpler = rule(*args) if rule else None
         return self._intern(op, kind, args) if simpler is None else simpler
 
-    def lookup(self, table: bytes, index: Node, kind: Kind) -> Node:
-        """A word of a constant table, as "f" or "i". The index is in range in every lane."""
-        if index.op == "const":
+    def lookup(self, table: bytes | int, index: Node, kind: Kind) -> Node:
+        """A word of constant bytes, or of the uniform buffer with that position, as "f" or "i".
+
+        The index is in range in every lane.
+        """
+        if index.op != "const":
+            return self._intern("lookup", kind, (index,), table)
+        if isinstance(table, bytes):
             return self.const(np.frombuffer(table, f"{kind}4")[index.attr], kind)
-        return self._intern("lookup", kind, (index,), table)
+        word = self.load(table, index.attr, "i")
+        return word.call("as_float") if kind == "f" else word
 
     def _intern(self, op: str, kind: Kind, args: tuple[Node, ...], attr: Any = None) -> Node:
         key = (op, *args) if attr is None else (op, kind, attr, *args)

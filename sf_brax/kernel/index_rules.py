@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from sf_brax.kernel.arrays import Array, each, kind_of
-from sf_brax.kernel.graph import Graph, Node
+from sf_brax.kernel.graph import Graph, Kind, Node
 from sf_brax.kernel.scalar_rules import Rule
+from sf_brax.kernel.tables import Table
 
 Start = Node | int
 _LONGEST_CHAIN = 64  # selects keep the zeros that all rows share, which a table would hide
@@ -64,15 +65,18 @@ def _one_of(flags: Sequence[Node], options: Sequence[Node], fill: Node | None) -
 class _Reader:
     """Reads windows of `x`. Out of bounds, one is filled, or without a `fill` moved inside."""
 
-    def __init__(self, graph: Graph, x: Array, sizes: Sequence[int], fill: Node | None) -> None:
+    def __init__(self, graph: Graph, x: Any, sizes: Sequence[int], fill: Node | None) -> None:
         self.graph, self.x, self.sizes, self.fill = graph, x, sizes, fill
         self.lasts = [whole - size for whole, size in zip(x.shape, sizes, strict=False)]
 
     def window(self, starts: Sequence[Start]) -> Array:
+        if isinstance(self.x, Table):
+            kind: Kind = "f" if self.x.is_float else "i"
+            return self._looked_up(self.x.buffer, self.x.start, kind, starts)
         pairs = zip(starts, self.lasts, strict=True)
         chain = math.prod(last + 1 for k, last in pairs if isinstance(k, Node) and k.op != "const")
         if chain > _LONGEST_CHAIN and self._table and self._is_varied:
-            return self._looked_up(self._table, starts)
+            return self._looked_up(self._table, 0, self.x.flat[0].kind, starts)
         flags, parts = [], []
         for flag, corner in _windows(self.graph, starts, self.lasts, clamp=self.fill is None):
             flags.append(flag)
@@ -100,8 +104,10 @@ class _Reader:
         dtype = np.float32 if self.x.flat[0].kind == "f" else np.int32
         return np.array([node.attr for node in self.x.flat], dtype).tobytes()
 
-    def _looked_up(self, table: bytes, starts: Sequence[Start]) -> Array:
-        graph, kind = self.graph, self.x.flat[0].kind
+    def _looked_up(
+        self, table: bytes | int, first: int, kind: Kind, starts: Sequence[Start]
+    ) -> Array:
+        graph = self.graph
         corner, inside = graph.const(0, "i"), graph.const(True, "b")
         for axis, (start, last) in enumerate(zip(starts, self.lasts, strict=True)):
             start = start if isinstance(start, Node) else graph.const(start, "i")
@@ -110,12 +116,11 @@ class _Reader:
             inside = inside & moved.call("eq", start)
 
         def element(offset: int) -> Node:
-            value = graph.lookup(table, corner + offset, "f" if kind == "f" else "i")
+            value = graph.lookup(table, corner + (first + offset), "f" if kind == "f" else "i")
             value = value.call("ne", 0) if kind == "b" else value
             return value if self.fill is None else inside.where(value, self.fill)
 
-        offsets = np.arange(self.x.size).reshape(self.x.shape)
-        return each(element, offsets[_box([0] * len(self.sizes), self.sizes)])
+        return each(element, np.ravel_multi_index(tuple(np.indices(self.sizes)), self.x.shape))
 
 
 def _write(

@@ -96,14 +96,19 @@ class Instructions:
             return self.call(f"llvm.{_INTRINSICS[op]}.{suffix}", own, *typed)
         return self.add(f"{_FLOAT[op]} {own} {', '.join(args)}")
 
-    def _lookup(self, table: bytes, index: str, kind: Kind) -> str:
+    def _table(self, table: bytes | int) -> str:
+        if isinstance(table, int):
+            return f"%p{table}"
         if table not in self._tables:
             name = self._tables[table] = f"@table{len(self._tables)}"
             text = "".join(f"\\{byte:02x}" for byte in table)
             constant = f'[{len(table)} x i8] c"{text}"'
             self.declarations.add(f"{name} = internal constant {constant}, align 4")
+        return self._tables[table]
+
+    def _lookup(self, table: bytes | int, index: str, kind: Kind) -> str:
         words, result = self.type("i"), self.type(kind)
-        address = self.add(f"getelementptr i32, ptr {self._tables[table]}, {words} {index}")
+        address = self.add(f"getelementptr i32, ptr {self._table(table)}, {words} {index}")
         if self.width == 1:
             return self.add(f"load {result}, ptr {address}, align 4")
         return self.call(

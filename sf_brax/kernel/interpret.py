@@ -62,7 +62,8 @@ class Interpreter:
             return np.broadcast_to(self._buffers[node.attr[0]][node.attr[1]], self._lanes).copy()
         arguments = [self._value(arg) for arg in node.args]
         if node.op == "lookup":
-            return np.frombuffer(node.attr, _TYPES[node.kind]).take(arguments[0], mode="clip")
+            table = self._buffers[node.attr] if isinstance(node.attr, int) else node.attr
+            return np.frombuffer(table, _TYPES[node.kind]).take(arguments[0], mode="clip")
         return _MEANINGS[node.op](*arguments)  # type: ignore[no-any-return]
 
     def _run(self, blocks: Sequence[list[Step] | Loop]) -> None:

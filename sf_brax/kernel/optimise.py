@@ -142,11 +142,14 @@ def simplify(program: Program, steady: Mapping[Row, float] | None = None) -> Pro
             del guesses[row]
 
 
-def shrink_state(program: Program, state: int) -> tuple[Program, list[int]]:
-    """Keep only the rows of a carried buffer that a later call reads, and list those rows."""
+def shrink_state(
+    program: Program, state: int, wanted: Iterable[int] = ()
+) -> tuple[Program, list[int]]:
+    """Keep only the rows of a carried buffer that are `wanted` or read later, and list them."""
     carried = {row: node for row, node in program.stores.items() if row[0] == state}
     stores = {row: node for row, node in program.stores.items() if row[0] != state}
-    live = live_nodes(stores.values(), carried)
+    loads = [program.graph.load(state, row, carried[state, row].kind) for row in wanted]
+    live = live_nodes([*stores.values(), *loads], carried)
     kept = sorted(node.attr[1] for node in live if node.op == "load" and node.attr[0] == state)
     moved = {(state, old): (state, new) for new, old in enumerate(kept)}
     stores.update({new: carried[old] for old, new in moved.items()})

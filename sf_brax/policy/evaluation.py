@@ -33,6 +33,7 @@ def play(
         device,
         Threads(),
     )
+    envs.set_parameters(found.parameters(envs.shape))
     layout = Layout.of(config.model, envs.shape)
     found.check_shapes(layout.shapes())
     model = Model(layout, device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import logging
 import pickle
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs import names as env_names
+from sf_brax.envs.arguments import dotted
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -102,4 +104,6 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     if env_names.names_code(config.env.env):
         env_code.warn_of_changes(folder, EnvSpec.of(config.env))
     log.info("Loading state from checkpoint %s...", found.path)
+    if "env_kwargs" in typed:
+        found = found.without_parameters(dotted(json.loads(typed["env_kwargs"])))
     return Trained(config, found, policy)

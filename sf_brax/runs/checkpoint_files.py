@@ -4,10 +4,13 @@ import itertools
 import logging
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sf_brax.envs import names as env_names
+from sf_brax.envs.parameters import Values, usable
+from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
 from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot
@@ -67,6 +70,15 @@ class Found:
     data: bytes
     contents: Contents
     passed_over: tuple[Path, ...] = ()  # newer files, which must not win at the next start
+
+    def parameters(self, shape: EnvShape) -> Values:
+        """The values that training had given the env's parameters by then."""
+        return usable(shape, self.contents.own.get("parameters", {}))
+
+    def without_parameters(self, names: Collection[str]) -> "Found":
+        stored = self.contents.own.get("parameters", {})
+        own = self.contents.own | {"parameters": {k: stored[k] for k in stored if k not in names}}
+        return replace(self, contents=replace(self.contents, own=own))
 
     def check_env(self, env: str, pipeline: str) -> None:
         for name, wanted in (("env", env), ("pipeline", pipeline)):

@@ -4,19 +4,23 @@ import operator
 import os
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from sf_brax.config import reference
+from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.settings import OPTIONS, Config, workers_per_policy
 from sf_brax.envs import names as env_names
 from sf_brax.envs.names import KNOWN_ENVS, check_env_name
-from sf_brax.envs.registry import default_pipeline, preset_values
+from sf_brax.envs.registry import default_pipeline, preset_values, source_of
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
 Values = Mapping[str, Any]
+Bring = Callable[[EnvSpec], Values]  # gets the preset of a user's env
 _MAX_NAME_BYTES = 240  # leaves room for the suffix of a restart
 
 _NEVER_INHERITED = frozenset(name for name, option in OPTIONS.items() if option.once)
@@ -104,10 +108,21 @@ def _env_folder(typed: Values, explicit: Values) -> str:
 
 
 def env_place(typed: Values, explicit: Values) -> dict[str, str]:
-    """`env` and `env_folder` as they mean the same from any folder, if the env is a user's code."""
-    if not env_names.names_code(explicit["env"]):
+    """The settings that name a user's code, as they mean the same from any folder."""
+    place = {}
+    if env_names.names_code(explicit["env"]):
+        place["env"] = env_names.anchored(explicit["env"])
+    if randomiser := explicit.get("domain_randomizer"):
+        place["domain_randomizer"] = reference.anchored("--domain_randomizer", randomiser)
+    return place | {"env_folder": _env_folder(typed, explicit)} if place else {}
+
+
+def _brought(bring: Bring, env: str, place: Values, preset: str) -> Values:
+    """Under another preset, an env still says what its task is."""
+    if not source_of(env).is_users_code:
         return {}
-    return {"env": env_names.anchored(explicit["env"]), "env_folder": _env_folder(typed, explicit)}
+    values = bring(EnvSpec(place["env"], OWN_PIPELINE, folder=place["env_folder"]))
+    return {k: x for k, x in values.items() if preset == "tuned" or not OPTIONS[k].learning}
 
 
 def _wandb_id(experiment: str) -> str:
@@ -116,7 +131,9 @@ def _wandb_id(experiment: str) -> str:
     return f"{name}_{datetime.now():%Y%m%d_%H%M%S_%f}"
 
 
-def resolve(typed: Values, saved: SavedConfig | None = None) -> Config:
+def resolve(
+    typed: Values, saved: SavedConfig | None = None, bring: Bring = lambda spec: {}
+) -> Config:
     """The config for checked, typed values, on top of the experiment's own if it resumes."""
     explicit = {**(_inherited(typed, saved) if saved else {}), **typed, **run_location(typed)}
     if "env" not in explicit:
@@ -125,14 +142,18 @@ def resolve(typed: Values, saved: SavedConfig | None = None) -> Config:
     check_env_name(env)
     values = {name: option.default for name, option in OPTIONS.items()}
     values["pipeline"] = pipeline = explicit.get("pipeline", default_pipeline(env))
+    place, sized = env_place(typed, explicit), saved.typed if saved else frozenset()
     # A run that lacks a setting is older than it, and was trained as the default has it.
     if not saved or _changes_preset(typed, saved):
-        values |= preset_values(explicit.get("preset", values["preset"]), env, pipeline)
-    values |= explicit
-    values |= env_place(typed, explicit)
+        preset = explicit.get("preset", values["preset"])
+        brought = _brought(bring, env, place, preset)
+        values |= {**preset_values(preset, env, pipeline), **brought}
+        if "num_batches_per_epoch" not in {*brought, *typed}:
+            sized |= brought.keys() & {"batch_size"}
+    values |= explicit | place
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     if values["with_wandb"] and not values["wandb_unique_id"]:
         values["wandb_unique_id"] = _wandb_id(values["experiment"])
-    _fit_batch(values, typed, saved.typed if saved else frozenset())
+    _fit_batch(values, typed, sized)
     return Config.from_values(values)

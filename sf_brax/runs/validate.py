@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Iterator
 
 from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs import schedule
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.errors import UsageError
+from sf_brax.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
 MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all
@@ -82,6 +83,12 @@ def _population_problems(config: Config) -> Iterator[str]:
             f"--num_workers ({workers}) is shared out evenly, so it must be a multiple of "
             f"--num_policies ({population.num_policies})."
         )
+    objective, usual = population.pbt_target_objective, ("true_objective", "reward", "len")
+    if objective not in usual and not objective.startswith("env/"):
+        yield (
+            f"--pbt_target_objective must be one of {', '.join(usual)} or env/NAME, not "
+            f"{objective!r}.{suggestion(objective, usual)}"
+        )
     if population.with_pbt and population.num_policies < 2:
         yield "--with_pbt needs --num_policies of at least 2."
     if population.with_pbt and population.pbt_perturb_min > population.pbt_perturb_max:
@@ -119,6 +126,7 @@ def warn_of_idle_flags(config: Config, typed: Iterable[str]) -> None:
 def validate(config: Config) -> None:
     """Raise one `UsageError` that lists every problem."""
     EnvSpec.of(config.env)
+    schedule.points_of(config)
     own = config.for_policy(0)
     if problems := [*_population_problems(config), *_problems(own), *_sequence_problems(own)]:
         raise UsageError(" ".join(problems))

@@ -2,14 +2,14 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from sf_brax.config.settings import OPTIONS, Config, PopulationSettings
 from sf_brax.runs.policy_files import GENES, Genes
 
 _RESET_CHANCE = 0.01
 _HORIZON_FACTORS = (1.01, 1.2)  # the discount moves gently, through 1 - gamma
-_SMALLEST, _LARGEST = 1e-12, 1e6
+_SMALLEST, _LARGEST, _LARGEST_WEIGHT = 1e-12, 1e6, 1e30
 
 
 def genes_of(config: Config) -> Genes:
@@ -27,15 +27,25 @@ def _mutation(name: str, value: float, settings: PopulationSettings, luck: rando
     return value and min(max(value * factor, _SMALLEST), OPTIONS[name].high or _LARGEST)
 
 
+def scaled(name: str, value: float, settings: PopulationSettings, luck: random.Random) -> float:
+    """The mutation of an env's parameter, which keeps its sign."""
+    factor = luck.uniform(settings.pbt_perturb_min, settings.pbt_perturb_max)
+    return min(max(value * factor ** luck.choice((-1, 1)), -_LARGEST_WEIGHT), _LARGEST_WEIGHT)
+
+
 def mutated(
-    genes: Genes, initial: Mapping[str, float], settings: PopulationSettings, luck: random.Random
+    genes: Genes,
+    initial: Mapping[str, float],
+    settings: PopulationSettings,
+    luck: random.Random,
+    mutation: Callable[[str, float, PopulationSettings, random.Random], float] = _mutation,
 ) -> Genes:
     """A setting that is 0 is off, and stays off."""
     result = dict(genes)
     for name, value in genes.items():
         if luck.random() < settings.pbt_mutation_rate:
             reset = value != initial[name] and luck.random() < _RESET_CHANCE
-            result[name] = initial[name] if reset else _mutation(name, value, settings, luck)
+            result[name] = initial[name] if reset else mutation(name, value, settings, luck)
     return result
 
 

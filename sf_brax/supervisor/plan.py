@@ -1,6 +1,8 @@
 """Checks a request to train against the disk and the machine. It changes nothing on disk."""
 
 import contextlib
+import functools
+import json
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -11,25 +13,29 @@ from typing import Any
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
-from sf_brax.config.settings import Config
+from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.envs.arguments import dotted
+from sf_brax.envs.schedule import Schedule
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
 from sf_brax.hardware.limits import usable_cores, usable_memory
 from sf_brax.nn.layers.layer import Shapes
+from sf_brax.nn.widening import Widening
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
-from sf_brax.runs.resolve import SavedConfig, resolve, run_location
+from sf_brax.runs.resolve import Bring, SavedConfig, resolve, run_location
 from sf_brax.runs.validate import validate
-from sf_brax.supervisor import gpu_sharing
+from sf_brax.supervisor import gpu_sharing, shaping
 from sf_brax.supervisor.evolution import genes_of, mutated
-from sf_brax.supervisor.vetting import model_shapes
+from sf_brax.supervisor.vetting import model_shapes, own_preset
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
+_PATIENCE = "heartbeat_reporting_interval"
 _SMALLEST_ENV = EnvShape(4, 1, ())
 
 
@@ -39,6 +45,7 @@ class PolicyPlan:
     config: Config
     found: Found | None
     start: Start
+    shaping: Genes = field(default_factory=dict)  # its own values of the env's parameters
 
     @property
     def resumed(self) -> Found | None:
@@ -61,13 +68,18 @@ class Plan:
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
         """The checks that need the env's sizes."""
         self.check_memory(shape)
+        Schedule.of(self.config, shape)
+        shaping.initial_shaping(self.config, shape)
+        shaping.objective_tag(self.config, shape)
         if (sizes := replace(shape, state_fields=(), metrics=())) not in self._shapes:
             if (shapes := model_shapes(self.policies[0].config, sizes, go_on)) is None:
                 return
             self._shapes[sizes] = shapes
         for policy in self.policies:
-            if policy.found:
-                policy.found.check_shapes(self._shapes[sizes])
+            if found := policy.found:
+                is_source, model = policy.start.weights_only, policy.config.model
+                wider = Widening.of(model, found.contents.own, shape) if is_source else None
+                found.check_shapes(wider.old_shapes() if wider else self._shapes[sizes])
 
     def check_memory(self, shape: EnvShape) -> None:
         needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)
@@ -126,6 +138,16 @@ def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
     )
 
 
+def _shaping(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
+    """As with its settings, a parameter that this command has changed starts anew."""
+    if not (saved and config.population.with_pbt and config.population.pbt_env_parameters):
+        return {}
+    texts = saved.values.get("env_kwargs", "{}"), config.env.env_kwargs
+    before, now = (dotted(json.loads(text)) for text in texts)
+    stored = policy_files.read_shaping(config.folder, policy)
+    return {name: value for name, value in stored.items() if before.get(name) == now.get(name)}
+
+
 def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str, Any]) -> Start:
     found.check_env(config.env.env, config.env.pipeline)
     if (
@@ -145,9 +167,9 @@ def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str
 
 
 def _policies(
-    typed: Mapping[str, Any], saved: SavedConfig | None
+    typed: Mapping[str, Any], saved: SavedConfig | None, bring: Bring
 ) -> tuple[Config, list[PolicyPlan]]:
-    config = resolve(typed, saved)
+    config = resolve(typed, saved, bring)
     folder, numbers = config.folder, range(config.population.num_policies)
     resuming, kind = config.run.restart_behavior == "resume", config.save.load_checkpoint_kind
     own = [checkpoint_files.newest(folder, kind, k) if resuming else None for k in numbers]
@@ -160,7 +182,7 @@ def _policies(
     source = None
     if config.run.init_from and not all(own):
         source, model = _find_source(config.run.init_from, config.run.train_dir)
-        config = resolve({**model, **typed, "seed": config.run.seed}, saved)
+        config = resolve({**model, **typed, "seed": config.run.seed}, saved, bring)
     validate(config)
     plans = []
     for policy, found in enumerate(own):
@@ -171,8 +193,9 @@ def _policies(
             whose = checkpoint_files.policy_folder(folder, policy) if any(own) else folder
             log.warning("%s has no checkpoint yet, so training starts from scratch.", whose)
         genes = _genes(config, policy, saved) if config.population.with_pbt else {}
+        its = config.for_policy(policy).with_values(genes)
         plans.append(
-            PolicyPlan(policy, config.for_policy(policy).with_values(genes), found or source, start)
+            PolicyPlan(policy, its, found or source, start, _shaping(config, policy, saved))
         )
     return config, plans
 
@@ -197,7 +220,10 @@ def following(config: Config, rank: Rank) -> Plan:
 
 @contextlib.contextmanager
 def planned(
-    typed: Mapping[str, Any], command_line: str, rank: Rank | None
+    typed: Mapping[str, Any],
+    command_line: str,
+    rank: Rank | None,
+    go_on: Callable[[], bool] = lambda: True,
 ) -> Iterator[tuple[Plan, Claim]]:
     """The plan, during which no other run can take an experiment that exists."""
     location, behavior = run_location(typed), typed.get("restart_behavior", "resume")
@@ -205,7 +231,9 @@ def planned(
     with contextlib.closing(directory):
         directory.inspect(behavior)
         saved = config_file.read(directory.path) if behavior == "resume" else None
-        config, policies = _policies(typed, saved)
+        patience = typed.get(_PATIENCE, OPTIONS[_PATIENCE].default)
+        bring = functools.partial(own_preset, patience=patience, go_on=go_on)
+        config, policies = _policies(typed, saved, bring)
         ever_typed = {*typed, *(saved.typed if saved else ())}
         document = config_file.document(config, command_line, ever_typed)
         yield _on_this_machine(config, rank, policies), Claim(directory, document)

@@ -88,8 +88,9 @@ class Runner:
         result = prepared_env(self._plan, self._engine, self._goes_on)
         if isinstance(result, Failure):
             self._recover(self._trainees[0], result)
-        else:
+        elif result:
             self._env = result
+            self._population.meet(result.shape)
 
     def _advance(self, env: PreparedEnv) -> None:
         """One tick."""
@@ -118,7 +119,8 @@ class Runner:
             return False
         cores, gpu = self._plan.share(trainee.policy)
         team, on_gpu = self._peers.team(), self._plan.on_gpu
-        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, trainee.policy, team, gpu))
+        place = trainee.policy, team, gpu
+        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, *place, trainee.shaping))
         return True
 
     def _retire(self, trainee: Trainee) -> None:

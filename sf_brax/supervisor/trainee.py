@@ -36,6 +36,8 @@ class Trainee:
     def __init__(self, plan: PolicyPlan, record: PolicyRecord) -> None:
         self.policy, self.config, self.record = plan.policy, plan.config, record
         self.start, self.env_steps = plan.start, plan.env_steps  # of the newest snapshot
+        self.shaping = plan.shaping
+        self.summaries: dict[str, float] = {}  # the latest of each
         self.failures: list[Failure] = []  # since the last progress
         self.finished = self.env_steps > self.config.run.train_for_env_steps
         self._workers: tuple[Generation, SharedFile] | None = None
@@ -78,7 +80,7 @@ class Trainee:
 
     def retune(self, config: Config, donor: bytes | None) -> None:
         self.config = config
-        self._generation.children[0].send(Retune(config, donor))
+        self._generation.children[0].send(Retune(config, donor, self.shaping))
 
     def order_stop(self) -> None:
         self._generation.board.give(Order.STOP)
@@ -107,6 +109,7 @@ class Trainee:
                 case UpdateReport():
                     self.record.progress.update(message)
                 case Scalars(values):
+                    self.summaries |= values
                     self.record.scalars(values)
                 case Snapshot():
                     self._on_snapshot(message)

@@ -1,10 +1,14 @@
-"""Tries the user's encoder and loss term in a watched process: the supervisor has no torch."""
+"""Runs the user's code in a watched process: the supervisor has neither torch nor JAX."""
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from sf_brax.config.settings import Config
+from sf_brax.envs import own_presets
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.source import Preset
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.nn.layers.layer import Shapes
 from sf_brax.nn.layout import Layout
@@ -16,22 +20,36 @@ from sf_brax.workers.placement import Seat
 log = logging.getLogger(__name__)
 
 
-def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> Shapes | None:
-    """Those of a checkpoint's `model`, or `None` if called off. Bad code raises a `UsageError`."""
-    if not config.own_code:
-        return Layout.of(config.model, shape).shapes()
-    log.info("Trying %s...", " and ".join(config.own_code))
+def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
+    """`None` if called off. Bad code raises a `UsageError`."""
     seat = Seat("vetter", (entry.VETTER,))
-    generation = Generation([seat], config.report.heartbeat_reporting_interval)
+    generation = Generation([seat], patience)
     try:
-        generation.spawn(seat, entry.vet_code, config, shape)
+        generation.spawn(seat, *work)
         while go_on():
             for message in generation.poll():
                 match message:
                     case Vetted():
-                        return message.shapes
+                        return message.findings
                     case Failure():
                         raise UsageError(message.text)
     finally:
         generation.kill()
     return None
+
+
+def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> Shapes | None:
+    """Those of a checkpoint's `model`, or `None` if called off."""
+    if not config.own_code:
+        return Layout.of(config.model, shape).shapes()
+    log.info("Trying %s...", " and ".join(config.own_code))
+    patience = config.report.heartbeat_reporting_interval
+    shapes: Shapes | None = _findings((entry.vet_code, config, shape), patience, go_on)
+    return shapes
+
+
+def own_preset(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Preset:
+    if (preset := own_presets.cached(spec)) is not None:
+        return preset
+    spec.source.check_exists(spec)
+    return _findings((entry.read_preset, spec), patience, go_on) or {}

@@ -7,6 +7,7 @@ from typing import Any
 from sf_brax.algorithms.protocol import Algorithm
 from sf_brax.algorithms.trajectories import Trajectories
 from sf_brax.workers.component import Component, Host
+from sf_brax.workers.curriculum import Curriculum
 from sf_brax.workers.heartbeat import Order
 from sf_brax.workers.slots import Slot, settle
 
@@ -18,11 +19,13 @@ class Batcher(Component):
     update. Otherwise slots wait for the update's weights.
     """
 
-    def __init__(self, host: Host, algorithm: Algorithm) -> None:
+    def __init__(self, host: Host, algorithm: Algorithm, curriculum: Curriculum) -> None:
         super().__init__(host, host.job.roster.batcher, f"Batcher {host.job.policy}")
         self._algorithm, self._intake = algorithm, algorithm.batch.intake
         placement = self.config.placement
         self._intake.frames = host.resumed["env_steps"] if host.resumed else 0
+        # Of whole batches, so that the env's parameters do not depend on who delivers first.
+        self._curriculum, self._batched = curriculum, self._intake.frames
         self._intake.samplers = [host.saved_sampler(k) for k in range(placement.num_workers)]
         self._handle, self._began = host.arena.create(), False
         self._filled: collections.deque[tuple[int, int]] = collections.deque()
@@ -67,6 +70,8 @@ class Batcher(Component):
                 if self._read == 0:
                     self._intake.samplers[worker] = self._sampler_state(slot)
                     self._copied.append(self._filled.popleft())
+        if self._written == size:
+            self._batched += self.config.batch.samples * self.host.job.ranks
         if self._overlap or (self.config.placement.async_rl and self._written < size):
             self._free_copied()
         if self._written == size:
@@ -91,6 +96,7 @@ class Batcher(Component):
             for worker, index in self._copied:
                 slot = self.host.arena.slots[worker][index]
                 self._algorithm.publish(slot.params, slot.transform, slot.trajectories.versions)
+                self._curriculum.publish(slot.parameters, self._batched)
             settle(self.host.device())
         for worker, index in self._copied:
             self.emit(f"slot_free/{worker}", index)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.config.settings import Config
+from sf_brax.envs import own_presets
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -54,6 +55,12 @@ def vet_code(channel: Channel, board: Board, config: Config, shape: EnvShape) ->
     board.heartbeat(VETTER).enter(Phase.COMPILING)
     chosen(ALGORITHMS, config.loss.algo).try_own_code(config, shape)
     channel.send(Vetted(Layout.of(config.model, shape).shapes()))
+
+
+def read_preset(channel: Channel, board: Board, spec: EnvSpec) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    board.heartbeat(VETTER).enter(Phase.COMPILING)
+    channel.send(Vetted(own_presets.read(spec)))
 
 
 def _keep_freed_memory() -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from sf_brax.envs.create import create_envs
+from sf_brax.envs.parameters import Values
 from sf_brax.nn.model import Model
 from sf_brax.policy.player import Player
 from sf_brax.workers.component import Host
@@ -20,7 +21,7 @@ class Evaluator:
         config = self._config = host.job.config
         self._whose = f" of policy {host.job.policy}" if host.job.policy else ""
         sizes = config.report.eval_agents, config.env.episode_length
-        envs = create_envs(host.job.env, *sizes, model.params.device, host.threads)
+        envs = self._envs = create_envs(host.job.env, *sizes, model.params.device, host.threads)
         self._player = Player(envs, model, host.threads)
 
     def is_due(self, before: int, after: int) -> bool:
@@ -28,8 +29,11 @@ class Evaluator:
         period = self._config.report.eval_every_steps
         return after // period > before // period or after > self._config.run.train_for_env_steps
 
-    def evaluate(self, env_steps: int, go_on: Callable[[], bool]) -> dict[str, float]:
+    def evaluate(
+        self, env_steps: int, parameters: Values, go_on: Callable[[], bool]
+    ) -> dict[str, float]:
         """The summaries; none if it was cut short."""
+        self._envs.set_parameters(parameters)
         episodes, started = self._config.report.eval_agents, time.perf_counter()
         played = self._player.play(episodes, self._config.run.seed or 0, True, lambda _: go_on())
         if len(played.returns) < episodes:

@@ -1,7 +1,7 @@
 """What every worker of a generation is told, and the sizes that follow from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sf_brax.algorithms.trajectories import Table, trajectory_table
 from sf_brax.config.rank import Rank
@@ -44,6 +44,7 @@ class Job:
     policy: int = 0
     team: Team | None = None
     gpu: str | None = None  # the only one that its processes see, if a machine's are shared out
+    shaping: dict[str, float] = field(default_factory=dict)  # its values of the env's parameters
 
     @property
     def rank(self) -> int:
@@ -74,6 +75,7 @@ def slot_table(config: Config, shape: EnvShape) -> Table:
     return trajectory_table(config, shape, agents) | {
         "params": ((layout.size,), "float32"),
         "transform": ((2, shape.obs_size), "float32"),
+        "parameters": ((sum(len(each.values) for each in shape.parameters),), "float32"),
         "env_state": ((len(shape.state_fields), agents), "int32"),
         "rollouts": ((), "int64"),
     }

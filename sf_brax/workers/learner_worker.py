@@ -10,9 +10,12 @@ from sf_brax.algorithms.protocol import Algorithm, Setup
 from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.errors import RankLost
 from sf_brax.nn.ranks import Ranks
+from sf_brax.nn.widening import Widening
 from sf_brax.runs.checkpoint_bytes import from_bytes
+from sf_brax.runs.formats import OWN_KEY
 from sf_brax.workers.collective import Collective
 from sf_brax.workers.component import Component, Host
+from sf_brax.workers.curriculum import Curriculum
 from sf_brax.workers.evaluator import Evaluator
 from sf_brax.workers.graphs import Graphed
 from sf_brax.workers.heartbeat import Phase
@@ -41,9 +44,13 @@ class LearnerWorker(Component):
         self.algorithm: Algorithm = chosen(ALGORITHMS, config.loss.algo)(setup)
         outcomes = self.algorithm.batch.outcomes
         self._episodes = Episodes(outcomes, config.report.stats_avg, setup.ranks)
+        self._ranks, self.curriculum = setup.ranks, Curriculum(host, setup.ranks)
+        self._widening: Widening | None = None
         self._env_steps = self._reported_steps = self._restore()
         self._shares = ShareMeter()
-        self._reporter = Reporter(host, self.algorithm, self._episodes, self._waiting_scalars)
+        self._reporter = Reporter(
+            host, self.algorithm, self._episodes, self.curriculum, self._waiting_scalars
+        )
         self._evaluator: Evaluator | None = None
         if config.report.eval_every_steps and job.rank == 0:
             self.heartbeat.enter(Phase.COMPILING)
@@ -64,7 +71,12 @@ class LearnerWorker(Component):
         if not saved:
             return 0
         if start.weights_only:
-            self.algorithm.model.load(saved["model"])
+            own, weights = saved.get(OWN_KEY, {}), saved["model"]
+            self._widening = Widening.of(self.config.model, own, self.host.job.env.shape)
+            if self._widening:
+                weights = self._widening.widened(weights)
+                log.info("%d new observations start at weight 0", len(self._widening.new_rows))
+            self.algorithm.model.load(weights)
             return 0
         self.algorithm.restore(saved, start.rate_was_typed)
         self._episodes.restore(saved)
@@ -115,6 +127,7 @@ class LearnerWorker(Component):
 
     def _retune(self, order: Retune) -> None:
         self.algorithm.retune(order.config)
+        self.curriculum.reshape(order.shaping)
         if order.donor:
             donor = from_bytes(order.donor)
             self.algorithm.adopt(donor)
@@ -139,6 +152,10 @@ class LearnerWorker(Component):
     def _train(self) -> bool:
         """Returns whether that was the last update."""
         with self.profile.time("update"):
+            if self._widening:
+                self._widening.measure(self.algorithm.model, self.algorithm.batch.obs, self._ranks)
+                self._widening = None
+            self.curriculum.gather(self.algorithm.batch.intake.samplers)
             self.algorithm.prepare(self._env_steps)
             self._update()
             settle(self._device)
@@ -148,7 +165,8 @@ class LearnerWorker(Component):
         results: dict[str, float] = {}
         if self._evaluator and self._evaluator.is_due(before, self._env_steps):
             with self.profile.time("evaluate"):
-                results = self._evaluator.evaluate(self._env_steps, self._go_on)
+                values = self.curriculum.values(self._env_steps)
+                results = self._evaluator.evaluate(self._env_steps, values, self._go_on)
         with self.profile.time("report"):
             self._reporter.after_update(self._env_steps, finished, results)
         return finished

@@ -1,8 +1,9 @@
 """What workers and the supervisor tell each other."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
@@ -36,13 +37,14 @@ class Retune:
 
     config: Config
     donor: bytes | None
+    shaping: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Vetted:
-    """The user's code works, and the model has these shapes with it."""
+    """The user's code works. It gives the model these shapes, or it brings this preset."""
 
-    shapes: dict[str, tuple[int, ...]]
+    findings: dict[str, Any]
 
 
 class Cause(Enum):

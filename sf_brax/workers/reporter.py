@@ -13,6 +13,7 @@ from sf_brax.errors import NumbersError
 from sf_brax.runs.checkpoint_bytes import is_finite, to_bytes
 from sf_brax.runs.formats import Sample, Snapshot, UpdateReport
 from sf_brax.workers.component import Host
+from sf_brax.workers.curriculum import Curriculum
 from sf_brax.workers.gpu_stats import GpuMonitor
 from sf_brax.workers.messages import Cause, Failure, Message, Scalars
 
@@ -29,11 +30,13 @@ class Reporter:
         host: Host,
         algorithm: Algorithm,
         episodes: Episodes,
+        curriculum: Curriculum,
         timings: Callable[[], dict[str, float]],
     ) -> None:
         self._channel, self._algorithm, self._episodes = host.channel, algorithm, episodes
         self._job, self._best, self._timings = host.job, host.job.start.best, timings
         self._captured = int(host.resumed["env_steps"]) if host.resumed else 0
+        self._curriculum = curriculum
         self._gpu = GpuMonitor(host.device())
         config, now = host.job.config, time.monotonic()
         save = config.save
@@ -71,14 +74,16 @@ class Reporter:
 
     def _report(self, env_steps: int, final: bool) -> None:
         now = self._updated
-        summaries, review = self._due("summaries", now, final), self._review_is_near(env_steps)
-        if self._due("progress", now, summaries or review):
+        review = self._review_is_near(env_steps)
+        summaries = self._due("summaries", now, final or review)
+        if self._due("progress", now, summaries):
             self._progress(env_steps, now)
             self._check_numbers(now, final)
         if self._job.rank:
             return
         if summaries:
-            self._channel.send(Scalars(self._scalars() | self._gpu.scalars() | self._timings()))
+            scalars = self._scalars() | self._curriculum.scalars(env_steps)
+            self._channel.send(Scalars(scalars | self._gpu.scalars() | self._timings()))
         if self._due("snapshot", now, final or review):
             self._snapshot(env_steps, self._due("best", now, final))
 
@@ -140,8 +145,10 @@ class Reporter:
 
     def _snapshot(self, env_steps: int, consider_best: bool) -> None:
         new_best = self._new_best(env_steps) if consider_best else None
+        observed = [list(entry) for entry in self._job.env.shape.observed]
+        env = {"samplers": self._samplers, "observed": observed} | self._curriculum.state(env_steps)
         state = capture(
-            self._job.config, self._algorithm, self._episodes, env_steps, self._best, self._samplers
+            self._job.config, self._algorithm, self._episodes, env_steps, self._best, env
         )
         seen = self._sample() if self._job.config.report.diagnostics else None
         self._captured = env_steps

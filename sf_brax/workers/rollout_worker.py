@@ -11,6 +11,7 @@ import torch
 
 from sf_brax.envs.create import create_envs
 from sf_brax.workers.component import Component, Host
+from sf_brax.workers.curriculum import restore_lasting, schedule_of
 from sf_brax.workers.graphs import Graphed
 from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.inference_worker import InferenceWorker
@@ -40,9 +41,9 @@ class RolloutWorker(Component):
                 host.threads,
             )
             number = host.job.rank * self.config.placement.num_workers + worker
-            self.sampler = Sampler(
-                self.config, envs, number, resumed["env_steps"] if resumed else 0
-            )
+            frames = resumed["env_steps"] if resumed else 0
+            envs.set_parameters(schedule_of(host).at(frames))
+            self.sampler = Sampler(self.config, envs, number, frames)
         self._shares, self._reported = ShareMeter(), -math.inf
         log.info(
             "%s steps %d agents of %s. Engine: %s",
@@ -54,6 +55,9 @@ class RolloutWorker(Component):
         saved = host.saved_sampler(worker)
         if resumed and not (saved and self.sampler.restore(saved)):
             log.info("%s starts new episodes: no saved state fits its agents", self.object_id)
+            with self.on_device():
+                if restore_lasting(host, envs, number):
+                    self.sampler.obs.copy_(envs.reset(None))
 
     def on_device(self) -> contextlib.AbstractContextManager[Any]:
         is_cuda = self.device.type == "cuda"
@@ -119,6 +123,7 @@ class LocalRolloutWorker(RolloutWorker):
         slot = self.slot(index)
         compiling = self._private is not None and self._graph.will_capture
         with self.on_device(), self.working("rollout", compiling):
+            self.sampler.envs.parameters.copy_(slot.parameters)
             if self._private:
                 self._fill_on_gpu(slot, self._private)
             else:
@@ -143,6 +148,7 @@ class RemoteRolloutWorker(RolloutWorker):
     def _begin(self) -> None:
         with self.working("begin_rollout"):
             slot = self.slot(self._free[0])
+            self.sampler.envs.parameters.copy_(slot.parameters)
             self.sampler.draw(slot)
             self.sampler.begin(slot)
             settle(self.device)

@@ -23,6 +23,7 @@ class Slot:
     trajectories: Trajectories
     params: Tensor
     transform: Tensor
+    parameters: Tensor  # the env's
     env_state: Tensor
     rollouts: Tensor
 

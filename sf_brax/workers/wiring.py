@@ -66,7 +66,7 @@ def _build(host: Host, seat: Seat) -> dict[str, Component]:
 
     if roster.learner in seat.components:
         add(learner := LearnerWorker(host))
-        add(Batcher(host, learner.algorithm))
+        add(Batcher(host, learner.algorithm, learner.curriculum))
     for index in range(placement.num_workers):
         if roster.inference(index) in seat.components:
             add(InferenceWorker(host, index))

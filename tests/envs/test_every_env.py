@@ -8,16 +8,16 @@ import dataclasses
 import pytest
 import torch
 
+from sf_brax.envs import kept_kernels
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import fuse
-from sf_brax.envs.engines.fuse import build_entries
+from sf_brax.envs.engines.fuse import Step, build_entries
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
-from sf_brax.envs.prepare import kernel_key
 from sf_brax.envs.registry import default_pipeline
 from sf_brax.envs.shape import Outcome
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.kernel import cache, graph, preflight
+from sf_brax.kernel import graph, preflight
 from sf_brax.kernel.target import CUDA, host_cpu
 from tests.kernel.compare import assemble
 
@@ -27,14 +27,14 @@ QUICK = [EnvSpec(name, default_pipeline(name)) for name in ENV_NAMES if name not
 
 def checked_entry(spec, *others):
     """Builds afresh, and leaves this CPU's kernel in the cache for the other tests."""
-    entries = build_entries(Agent(spec), [host_cpu(), *others])
+    entries = build_entries(Step(Agent(spec)), [host_cpu(), *others])
     outcomes = entries[0].arrays["outcome"]
     assert outcomes[Outcome.TERMINATED : Outcome.DIVERGED].any(), "the record holds no reset"
     for entry in (entry for entry in entries if entry.binary.form != "ptx"):
         errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
         assert errors.median() < 1e-3
         assert errors.quantile(0.9) < 2e-2
-    cache.find_or_build(kernel_key(spec, host_cpu()), lambda: entries[0])
+    kept_kernels.keep(kept_kernels.kernel_key(spec, host_cpu()), entries[0])
     return entries[-1]
 
 
@@ -55,6 +55,6 @@ def test_a_step_that_is_too_large_is_refused_before_xla_starts(limits, monkeypat
     agent = Agent(EnvSpec("inverted_pendulum", "spring"))
     for module, name in limits:
         monkeypatch.setattr(module, name, 1000)
-    monkeypatch.setattr(agent, "step_batch", lambda *_: pytest.fail("the reference was traced"))
+    monkeypatch.setattr(fuse, "lower", lambda *_: pytest.fail("the reference was traced"))
     with pytest.raises(graph.Unsupported, match="1,000"):
-        build_entries(agent, [host_cpu()])
+        build_entries(Step(agent), [host_cpu()])

@@ -40,7 +40,7 @@ def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, shape=S
 
 def captured(learner, env_steps=0, samplers=()):
     episodes = Episodes(learner.batch.outcomes, learner.config.report.stats_avg, learner.ranks)
-    return capture(learner.config, learner, episodes, env_steps, 0.0, list(samplers))
+    return capture(learner.config, learner, episodes, env_steps, 0.0, {"samplers": list(samplers)})
 
 
 def collect(learner, seed, timeouts=False):

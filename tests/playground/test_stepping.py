@@ -17,7 +17,7 @@ from sf_brax.envs.engines.xla import XlaEnvs
 from sf_brax.envs.loading import SeamedEnv
 from sf_brax.envs.shape import KEY_FIELDS, Outcome
 from sf_brax.envs.sources.playground import loading
-from sf_brax.envs.sources.playground.adapter import PlaygroundEnv
+from sf_brax.envs.sources.thinned import ThinnedEnv
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.physics.seam import Seam
 from tests.kernel.compare import oracle
@@ -105,8 +105,8 @@ def check_an_episode(ours, env, randomiser, length, repeat, tolerance):
 @pytest.fixture(scope="module")
 def tired():
     with (seam := Seam()).active():
-        env = SeamedEnv(PlaygroundEnv(Tired(), heavier_cart), seam)
-    return Stepper(Agent(EnvSpec("CartpoleBalance", "mjx", REPEAT), env))
+        env = SeamedEnv(ThinnedEnv(Tired(), heavier_cart), seam)
+    return Stepper(Agent(EnvSpec("CartpoleBalance", "mjx", REPEAT), lambda *_: env))
 
 
 def test_repeats_observations_and_randomised_models_are_playgrounds(tired):
@@ -163,7 +163,7 @@ def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
 def test_warp_steps_as_in_playground():
     """On Warp's CPU device where there is no GPU."""
     spec = EnvSpec("HopperHop", "warp", kwargs_json='{"naconmax": 256}')
-    ours = Stepper(Agent(spec, SeamedEnv(loading.adapted(spec), Seam(stock=True))), 4)
+    ours = Stepper(Agent(spec, lambda *_: SeamedEnv(loading.adapted(spec), Seam(stock=True))), 4)
     check_an_episode(ours, loading.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
     # The reward needs this sensor, whose kind is past the 32nd.
     env = loading.stock_env(spec, "warp")

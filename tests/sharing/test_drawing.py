@@ -13,8 +13,9 @@ from scipy.spatial.transform import Rotation
 
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.engines.fuse import step_program
+from sf_brax.envs.engines.fuse import Step
 from sf_brax.envs.loading import load_env
+from sf_brax.envs.packing import pack
 from sf_brax.envs.registry import default_pipeline
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
@@ -64,10 +65,10 @@ def links_at_start(spec, system, state):
 
 
 def check_start(spec, rows_of):
-    agent, key = Agent(spec), np.array([3, 4], np.uint32)
-    state = agent._start(key)
-    rows = rows_of(agent)
-    fields, words = np.array(agent.shape.state_fields)[rows], np.array(agent._pack(state))[rows]
+    agent, key = Agent(spec, lambda spec, _: load_env(spec)), np.array([3, 4], np.uint32)
+    state = agent._start(key, {})
+    rows = rows_of(Agent(spec))
+    fields, words = np.array(agent.shape.state_fields)[rows], np.array(pack(state))[rows]
     (pose,) = scene_of(spec).poses(fields, words[None])
     links = links_at_start(spec, agent.env.sys, state.env.pipeline_state)
     np.testing.assert_allclose(pose, ends_in_brax(agent.env.sys, links), atol=1e-5)
@@ -91,7 +92,7 @@ def test_poses_from_a_whole_state_are_brax_own(name, pipeline):
 
 
 def check_carried_pose(spec):
-    check_start(spec, lambda agent: step_program(agent)[1])
+    check_start(spec, lambda agent: Step(agent).program()[1])
 
 
 def test_a_kernel_carries_the_pose():

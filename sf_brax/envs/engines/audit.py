@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.fuse import trace_step
 from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.interpret import interpreted
@@ -29,7 +28,6 @@ def differences(seam: Seam, source: Any, model: Any) -> list[str]:
 
 def all_differences(agent: Agent) -> Iterator[list[str]]:
     """Of each model that the env steps, if it has any. One that cannot be compiled is left out."""
-    trace_step(agent)
     for stepper in list(agent.env.seam.stepped):
         with contextlib.suppress(Unsupported):
             if found := differences(agent.env.seam, stepper.source, stepper.model):

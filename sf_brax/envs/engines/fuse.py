@@ -15,59 +15,87 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.envs.libraries import quiet
-from sf_brax.envs.shape import KEY_FIELDS
-from sf_brax.kernel.binary import compile_program
+from sf_brax.envs.shape import KEY_FIELDS, Restart
+from sf_brax.kernel.binary import Binary, compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten, live_jaxpr
 from sf_brax.kernel.graph import MAX_OPERATIONS, Graph
 from sf_brax.kernel.optimise import shrink_state, simplify
+from sf_brax.kernel.outline import outline
 from sf_brax.kernel.preflight import preflight
-from sf_brax.kernel.program import Buffer, Program
+from sf_brax.kernel.program import Buffer, Program, Row
+from sf_brax.kernel.tables import Tables
 from sf_brax.kernel.target import Target
 
 Record = dict[str, npt.NDArray[Any]]
-_STATE = 1  # its position among the kernel's buffers
+_CONTROLS, _STATE = 0, 1  # their positions among the kernel's buffers
 _RECORDED_STEPS, _RECORDED_EPISODE = 128, 40
 
 
-def _constant_at_start(agent: Agent) -> dict[int, float]:
-    """The words of state that are the same at the start of every episode."""
-    graph = Graph()
-    key = np.array([graph.load(0, row, "i") for row in range(2)], object)
-    words, _ = flatten(graph, live_jaxpr(agent.begin, np.zeros(2, np.uint32)), [key])
-    return {row: word.attr for row, word in enumerate(words) if word.op == "const"}
-
-
 def _inputs(agent: Agent) -> list[Buffer]:
-    state = Buffer("state", len(agent.shape.state_fields), "int32")
-    return [Buffer("controls", 2, "int32", True), state, Buffer("action", agent.shape.action_size)]
+    shape = agent.shape
+    controls = Buffer("controls", len(shape.controls(1)), "int32", True)
+    state = Buffer("state", len(shape.state_fields), "int32")
+    return [controls, state, Buffer("action", shape.action_size)]
+
+
+def _examples(agent: Agent) -> list[npt.NDArray[Any]]:
+    return [np.zeros(buffer.rows, buffer.dtype) for buffer in _inputs(agent)]
 
 
 def traced(function: Any, agent: Agent) -> Any:
     with quiet():
-        return live_jaxpr(function, *[np.zeros(b.rows, b.dtype) for b in _inputs(agent)])
+        return live_jaxpr(function, *_examples(agent))
 
 
-def trace_step(agent: Agent) -> Any:
-    return traced(agent.step, agent)
+class Step:
+    """An agent's traced step. In the kernel's controls, its tables follow the parameters."""
 
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.jaxpr = agent, traced(agent.step, agent)
+        self.elements = preflight(self.jaxpr)
+        found = outline(self.jaxpr)
+        self.tables = Tables(found.tables, _CONTROLS, _inputs(agent)[_CONTROLS].rows)
+        self.digest = f"{found.digest}{agent.shape.rows_of_lasting()}"
 
-def flatten_step(agent: Agent, jaxpr: Any) -> Program:
-    shape, program, inputs = agent.shape, Program(), _inputs(agent)
-    outputs = [inputs[_STATE], Buffer("obs", shape.obs_size), Buffer("final_obs", shape.obs_size)]
-    outputs.append(Buffer("outcome", shape.outcome_rows))
-    results = flatten(program.graph, jaxpr, [np.array(program.read(b), object) for b in inputs])
-    for buffer, values in zip(outputs, results, strict=True):
-        program.write(buffer, list(values))
-    return program
+    def _flattened(self, jaxpr: Any) -> tuple[Program, list[Any]]:
+        program, inputs = Program(Graph(self.tables)), _inputs(self.agent)
+        args = [np.array(program.read(buffer), object) for buffer in inputs]
+        rows = inputs[_CONTROLS].rows + len(self.tables.words)
+        program.buffers[_CONTROLS] = dataclasses.replace(inputs[_CONTROLS], rows=rows)
+        return program, flatten(program.graph, jaxpr, args)
 
+    def flattened(self) -> Program:
+        shape, (program, results) = self.agent.shape, self._flattened(self.jaxpr)
+        outputs = [program.buffers[_STATE], Buffer("obs", shape.obs_size)]
+        outputs += [Buffer("final_obs", shape.obs_size), Buffer("outcome", shape.outcome_rows)]
+        for buffer, values in zip(outputs, results, strict=True):
+            program.write(buffer, list(values))
+        return program
 
-def step_program(agent: Agent, flat: Program | None = None) -> tuple[Program, list[int]]:
-    """The step as a program, and which of the agent's words of state it needs to carry."""
-    program = flat or flatten_step(agent, trace_step(agent))
-    steady = {(_STATE, row): value for row, value in _constant_at_start(agent).items()}
-    program = simplify(program, steady)
-    return shrink_state(program, _STATE)
+    def _constant_at_start(self) -> dict[Row, float]:
+        """The words of state that are the same at the start of every episode."""
+        agent = self.agent
+        jaxpr = traced(lambda controls, words, _: agent.restart(controls, words), agent)
+        _, (words,) = self._flattened(jaxpr)
+        return {(_STATE, row): word.attr for row, word in enumerate(words) if word.op == "const"}
+
+    def program(self, flat: Program | None = None) -> tuple[Program, list[int]]:
+        """The program, and which of the agent's words of state it needs to carry."""
+        program = simplify(flat or self.flattened(), self._constant_at_start())
+        return shrink_state(program, _STATE, self.agent.shape.rows_of_lasting())
+
+    def entry(self, binary: Binary, kept: list[int], record: Record) -> Entry:
+        """The kernel may have been compiled for another step with the same digest."""
+        agent, shape = self.agent, self.agent.shape
+        notes = dataclasses.asdict(shape) | {
+            "state_fields": [shape.state_fields[row] for row in kept],
+            "float_fields": [agent.is_float[row] for row in kept],
+            "kept": kept,
+            "arguments": dataclasses.asdict(agent.compiled),
+            "program": self.digest,
+        }
+        return Entry(binary, notes, record | {"tables": self.tables.words})
 
 
 def _record(lowered: Any, agent: Agent) -> Record:
@@ -81,7 +109,8 @@ def _record(lowered: Any, agent: Agent) -> Record:
     words[[fields.index(name) for name in KEY_FIELDS]] = random.integers(-(2**31), 2**31, 2)
     taken: list[Record] = []
     for t in range(_RECORDED_STEPS + 1):
-        controls = np.array([_RECORDED_EPISODE, t == 0], np.int32)
+        controls = agent.shape.controls(_RECORDED_EPISODE)
+        controls[1] = Restart.NO if t else Restart.AFRESH
         action = random.uniform(-1.2, 1.2, agent.shape.action_size).astype(np.float32)
         transition = jax.device_get(step(controls, words, action))
         taken.append({"state": words, "action": action, **transition._asdict()})
@@ -102,20 +131,16 @@ def rare_collections() -> Iterator[None]:
 
 
 @rare_collections()
-def build_entries(agent: Agent, targets: Sequence[Target]) -> list[Entry]:
+def build_entries(step: Step, targets: Sequence[Target]) -> list[Entry]:
     """A kernel for each target. Meanwhile a second thread records the reference, on the CPU."""
-    shape, jaxpr = agent.shape, trace_step(agent)
     # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
-    flat = flatten_step(agent, jaxpr) if preflight(jaxpr) > MAX_OPERATIONS else None
-    examples = [np.zeros(b.rows, b.dtype) for b in _inputs(agent)]
+    flat = step.flattened() if step.elements > MAX_OPERATIONS else None
     with quiet(), ThreadPoolExecutor(1) as pool:
-        lowered = lower(agent.step, *jax.device_put(examples, jax_device.cpu()))
-        recording = pool.submit(_record, lowered, agent)
-        program, kept = step_program(agent, flat or flatten_step(agent, jaxpr))
+        lowered = lower(step.agent.step, *jax.device_put(_examples(step.agent), jax_device.cpu()))
+        recording = pool.submit(_record, lowered, step.agent)
+        program, kept = step.program(flat)
         binaries = [compile_program(program, target) for target in targets]
         record = recording.result()
     record["state"], record["words"] = record["state"][kept], record["words"][kept]
-    fields = [shape.state_fields[row] for row in kept]
-    notes = dataclasses.asdict(shape) | {"state_fields": fields}
-    notes["float_fields"] = [agent.is_float[row] for row in kept]
-    return [Entry(binary, notes, record) for binary in binaries]
+    record["controls"] = np.append(record["controls"], step.tables.words)
+    return [step.entry(binary, kept, record) for binary in binaries]

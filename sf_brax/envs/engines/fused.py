@@ -76,6 +76,7 @@ class FusedEnvs(EnvBatch):
         threads: Threads,
     ) -> None:
         super().__init__(shape, agents, episode_length, device)
+        self.controls = torch.cat([self.controls, torch.tensor(entry.arrays["tables"]).to(device)])
         self.kernel, self._threads = checked_kernel(entry, device), threads
         lanes = "CUDA" if device.type == "cuda" else f"{entry.binary.width} lanes"
         self.description = f"fused kernel ({lanes}, {entry.binary.operations:,} operations)"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sf_brax.config import reference
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import Option, options_of
 from sf_brax.config.registry import TRAINERS, chosen
@@ -51,7 +52,12 @@ def _source(name: str, manifest: Manifest, index: int) -> str:
 def _settled_env(spec: EnvSpec) -> dict[str, str]:
     """Where a user's env is, which must exist. The launcher runs none of its code."""
     spec.source.check_exists(spec)
-    return {"env": spec.name, "env_folder": spec.folder} if env_names.names_code(spec.name) else {}
+    settled = {"env": spec.name} if env_names.names_code(spec.name) else {}
+    if spec.randomiser:
+        flag = "--domain_randomizer"
+        reference.check_exists(flag, reference.split(flag, spec.randomiser)[0], spec.folder)
+        settled["domain_randomizer"] = spec.randomiser
+    return settled | {"env_folder": spec.folder} if settled else {}
 
 
 def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:

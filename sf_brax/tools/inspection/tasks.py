@@ -9,7 +9,7 @@ from sf_brax.config.settings import OPTIONS
 from sf_brax.tools.inspection.run import Run
 from sf_brax.tools.inspection.trainers import WORLD_MODEL
 
-_DEFINING = ("pipeline", "env_kwargs", "episode_length", "clamp_rew_obs")
+_DEFINING = ("pipeline", "env_kwargs", "env_schedule", "episode_length", "clamp_rew_obs")
 _REWARD_TERM = re.compile(r"Episode(?:/rew_|_Reward/|/reward/)(.+)")  # as rsl_rl's users log them
 _PLAYGROUNDS = re.compile(r"(\w+)-\d{8}-\d{6}.*")
 
@@ -24,7 +24,7 @@ def _env(run: Run) -> str:
 def _definition(run: Run) -> dict[str, Any]:
     """A setting that a config lacks is from a later release, and so has its default."""
     defaults = {name: OPTIONS[name].default for name in _DEFINING}
-    defaults["env_kwargs"] = {}  # the setting holds it as text
+    defaults |= {"env_kwargs": {}, "env_schedule": {}}  # the settings hold them as text
     values = {name: run.config.get(name, default) for name, default in defaults.items()}
     terms = sorted(match[1] for match in map(_REWARD_TERM.fullmatch, run.events.series) if match)
     return values | {"env_code": run.env_code, "reward terms": terms or None}

@@ -55,6 +55,7 @@ class Take:
             keep(steps)
             return True
 
+        envs.set_parameters(self.trained.found.parameters(envs.shape))
         player = Player(envs, self.trained.model(envs.device, envs.shape), Threads())
         return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
 

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from sf_brax.config.env_settings import BRAX_PIPELINES
+from sf_brax.envs.arguments import Constants, float_defaults
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.source import JaxSource, Preset
 from sf_brax.envs.sources.brax import presets
@@ -57,14 +58,20 @@ class Brax(JaxSource):
             lines.append(f"  {name:<26}{', '.join(pipelines)}")
         return "\n".join(lines)
 
-    def load(self, spec: EnvSpec) -> Any:
-        envs, kwargs = import_brax_envs(), spec.kwargs
+    def load(self, spec: EnvSpec, inputs: Constants) -> Any:
+        envs = import_brax_envs()
         _check_arguments(spec, envs._envs[spec.name])
+        kwargs = inputs.arguments(float_defaults(envs._envs[spec.name]), spec.kwargs)
         damping = kwargs.pop("vel_damping", None)  # a field of the model, and no argument of Brax's
         env = envs.get_environment(spec.name, backend=spec.pipeline, **kwargs)
         if damping is not None:
             env.sys = env.sys.replace(vel_damping=float(damping))
-        return env
+        if not spec.randomiser:
+            return env
+        from sf_brax.envs.sources.randomised import named_randomiser
+        from sf_brax.envs.sources.thinned import ThinnedEnv
+
+        return ThinnedEnv(env, named_randomiser(spec))
 
 
 def _check_arguments(spec: EnvSpec, env_class: type) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sf_brax.config import reference
+from sf_brax.envs import lasting
 from sf_brax.envs.groups import PRIVILEGED, STATE
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -87,6 +88,7 @@ class CheckedEnv:
                     f"{spec.short_name} is not a Brax env: it has no method {method}(). "
                     "Derive it from brax.envs.PipelineEnv or brax.envs.Env."
                 )
+        lasting.initial(env, spec.short_name)
         self.action_size = self._run("action_size", lambda: operator.index(env.action_size))
         if self.action_size < 1:
             raise UsageError(
@@ -121,8 +123,12 @@ class CheckedEnv:
         metrics = dict(getattr(state, "metrics", {}))
         return Completed(state.obs, state.reward, state.done, metrics, state)
 
-    def reset(self, key: jax.Array) -> Any:
-        state = self._run("reset()", lambda: self._env.reset(key))
+    def after_episode(self, state: Any, lasting: Any) -> Any:
+        state = state.own if isinstance(state, Completed) else state
+        return self._run("after_episode()", lambda: self._env.after_episode(state, dict(lasting)))
+
+    def reset(self, key: jax.Array, *lasting: Any) -> Any:
+        state = self._run("reset()", lambda: self._env.reset(key, *map(dict, lasting)))
         self._refuse("reset()", _state_problem(state))
         return self._completed(state)
 

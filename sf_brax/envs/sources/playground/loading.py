@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from sf_brax import extras
+from sf_brax.envs.arguments import Constants
 from sf_brax.envs.libraries import allow_old_clip
-from sf_brax.envs.sources.playground import assets, overrides
+from sf_brax.envs.sources import configs
+from sf_brax.envs.sources.playground import assets
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
 
-def stock_env(spec: EnvSpec, impl: str) -> Any:
+def stock_env(spec: EnvSpec, impl: str, inputs: Constants | None = None) -> Any:
     """Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
     import mujoco
     from mujoco_playground import registry
@@ -27,11 +29,11 @@ def stock_env(spec: EnvSpec, impl: str) -> Any:
     config = registry.get_default_config(spec.name)
     if impl != "jax" and "impl" not in config:
         raise UsageError(f"Playground's {spec.name} cannot run on Warp. Use --pipeline=mjx.")
-    changes = overrides.checked(spec.name, spec.kwargs, config.to_dict())
-    ours = {"impl": impl, "action_repeat": spec.action_repeat}
-    changes |= {key: value for key, value in ours.items() if key in config}
-    with config.ignore_type():  # or a weight written as 8 could not become 0.5
-        config.update_from_flattened_dict(changes)
+    given = configs.checked(spec.name, spec.kwargs, config.to_dict())
+    settings = (inputs or Constants()).arguments(configs.defaults_of(config), given)
+    changes = {name: settings[name] for name in given}
+    changes |= configs.ours(config, impl, spec.action_repeat)
+    configs.apply(config, settings | changes)
     with assets.provided(spec.name):  # some envs write to their config, and then apply overrides
         env = registry.load(spec.name, config, changes)
     if impl == "warp":
@@ -59,17 +61,21 @@ def randomiser_of(name: str) -> Callable[[Any, Any], Any]:
     return randomise
 
 
-def adapted(spec: EnvSpec) -> Any:
-    from sf_brax.envs.sources.playground.adapter import PlaygroundEnv, WarpEnv
+def adapted(spec: EnvSpec, inputs: Constants | None = None) -> Any:
+    from sf_brax.envs.sources.playground.warp import WarpEnv
+    from sf_brax.envs.sources.randomised import named_randomiser
+    from sf_brax.envs.sources.thinned import ThinnedEnv
 
-    randomiser = randomiser_of(spec.name) if spec.domain_randomization else None
-    env = PlaygroundEnv(stock_env(spec, "jax"), randomiser)
-    if spec.pipeline == "warp":
-        return WarpEnv(stock_env(spec, "warp"), randomiser, env.carried)
-    return env
+    randomiser = named_randomiser(spec)
+    if spec.domain_randomization and not randomiser:
+        randomiser = randomiser_of(spec.name)
+    if spec.pipeline != "warp":
+        return ThinnedEnv(stock_env(spec, "jax", inputs), randomiser)
+    on_mjx = ThinnedEnv(stock_env(spec, "jax"), randomiser)
+    return WarpEnv(stock_env(spec, "warp", inputs), randomiser, on_mjx)
 
 
-def load(spec: EnvSpec) -> Any:
+def load(spec: EnvSpec, inputs: Constants) -> Any:
     extras.require("playground", spec.name)
     import jax
 
@@ -79,7 +85,7 @@ def load(spec: EnvSpec) -> Any:
             "machine with a GPU run: pip install '.[cuda]'"
         )
     try:
-        return adapted(spec)
+        return adapted(spec, inputs)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         if isinstance(error, UsageError) or not (spec.kwargs or assets.find(spec.name)):
             raise

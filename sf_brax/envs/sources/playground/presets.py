@@ -20,6 +20,10 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
+ACTION_RANGE: dict[str, Any] = {
+    "clamp_actions": True,  # Playground's own policies end in a tanh
+    "max_stddev": 1.0,  # noise beyond the clamp is free, so an entropy bonus would grow it
+}
 
 
 def _task(published: Published) -> dict[str, Any]:
@@ -28,8 +32,7 @@ def _task(published: Published) -> dict[str, Any]:
         "episode_length": published.episode_length,
         "action_repeat": published.action_repeat,
         "domain_randomization": published.randomised,
-        "clamp_actions": True,  # Playground's own policies end in a tanh
-        "max_stddev": 1.0,  # noise beyond the clamp is free, so an entropy bonus would grow it
+        **ACTION_RANGE,
     }
     # On a CPU, one step of thousands of robots takes longer than the usual patience.
     return values | ({"heartbeat_reporting_interval": 300.0} if published.assets else {})

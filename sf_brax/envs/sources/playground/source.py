@@ -8,6 +8,7 @@ from typing import Any
 
 from sf_brax import extras
 from sf_brax.config.env_settings import EnvSettings
+from sf_brax.envs.arguments import Constants
 from sf_brax.envs.source import JaxSource, Preset, refuse_backend
 from sf_brax.envs.sources.playground import assets, loading, presets
 from sf_brax.envs.sources.playground.table import PUBLISHED
@@ -81,5 +82,5 @@ class Playground(JaxSource):
                 files += filter(Path.is_file, (menagerie / robot).rglob("*"))
         return files
 
-    def load(self, spec: EnvSpec) -> Any:
-        return loading.load(spec)
+    def load(self, spec: EnvSpec, inputs: Constants) -> Any:
+        return loading.load(spec, inputs)

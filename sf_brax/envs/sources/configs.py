@@ -1,10 +1,11 @@
-"""Checks `--env_kwargs` against a Playground env's config."""
+"""A config in Playground's style, whose settings `--env_kwargs` override."""
 
 import json
 import math
 from collections.abc import Mapping
 from typing import Any
 
+from sf_brax.envs.arguments import dotted, dotted_pairs, is_plain
 from sf_brax.errors import UsageError, suggestion
 
 _NOT_HERE = {
@@ -13,14 +14,6 @@ _NOT_HERE = {
     "vision": "Only state observations are supported.",
     "vision_config": "Only state observations are supported.",
 }
-
-
-def _dotted(nested: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    pairs = []
-    for key, value in nested.items():
-        is_group = isinstance(value, Mapping)
-        pairs += _dotted(value, f"{prefix}{key}.") if is_group else [(prefix + key, value)]
-    return pairs
 
 
 def _fits(value: Any, default: Any, whole: bool) -> bool:
@@ -57,10 +50,12 @@ def _unknown(env: str, key: str, defaults: Mapping[str, Any]) -> UsageError:
 
 def checked(env: str, kwargs: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """The overrides by dotted name. `kwargs` may nest its keys, dot them, or both."""
-    defaults, overrides = dict(_dotted(config)), dict[str, Any]()
-    for key, value in _dotted(kwargs):
+    defaults, overrides = dotted(config), dict[str, Any]()
+    for key, value in dotted_pairs(kwargs):
         if instead := _NOT_HERE.get(key.partition(".")[0]):
             raise UsageError(f"{key} cannot be set as an argument of {env}. {instead}")
+        if value == {} and any(name.startswith(f"{key}.") for name in defaults):
+            continue
         if key not in defaults:
             raise _unknown(env, key, defaults)
         if key in overrides:
@@ -72,9 +67,26 @@ def checked(env: str, kwargs: Mapping[str, Any], config: Mapping[str, Any]) -> d
                 f"{json.dumps(value)}."
             )
         overrides[key] = float(value) if isinstance(default, float) else value
-    control, physics = ((defaults | overrides)[key] for key in ("ctrl_dt", "sim_dt"))
-    if not 0 < physics <= control:
+    control, physics = ((defaults | overrides).get(key) for key in ("ctrl_dt", "sim_dt"))
+    if control is not None and physics is not None and not 0 < physics <= control:
         raise UsageError(
             f"{env} needs 0 < sim_dt <= ctrl_dt, but they are {physics} and {control}."
         )
     return overrides
+
+
+def defaults_of(config: Any) -> dict[str, Any]:
+    """By dotted name. A setting that follows another is left to do so."""
+    settings = dotted(config.to_dict(preserve_field_references=True))
+    return {name: value for name, value in settings.items() if is_plain(value) and value != {}}
+
+
+def ours(config: Any, impl: str, action_repeat: int) -> dict[str, Any]:
+    """The settings that our flags decide."""
+    decided = {"impl": impl, "action_repeat": action_repeat}
+    return {key: value for key, value in decided.items() if key in config}
+
+
+def apply(config: Any, changes: Mapping[str, Any]) -> None:
+    with config.ignore_type():  # or a weight written as 8 could not become 0.5
+        config.update_from_flattened_dict(changes)

@@ -1,0 +1,71 @@
+"""The values of an env's parameters at each frame of a run."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sf_brax.config.settings import Config
+from sf_brax.envs import parameters
+from sf_brax.envs.arguments import dotted, is_numeric
+from sf_brax.envs.parameters import Values
+from sf_brax.envs.shape import PROGRESS, EnvShape
+from sf_brax.errors import UsageError
+
+_FLAG = "--env_schedule"
+_FORM = "a list of [frames, value] pairs, such as [[0, 0.0], [1e7, 0.5]]"
+
+
+def _is_point(point: Any) -> bool:
+    is_pair = isinstance(point, list) and len(point) == 2 and is_numeric(point)
+    return is_pair and not isinstance(point[0], list) and 0 <= point[0] < math.inf
+
+
+def points_of(config: Config) -> dict[str, list[Any]]:
+    """By dotted name. Only their form is checked."""
+    schedules = dotted(json.loads(config.env.env_schedule))
+    for name, points in schedules.items():
+        if not (isinstance(points, list) and points and all(map(_is_point, points))):
+            raise UsageError(f"{_FLAG}: {name} must be {_FORM}, not {json.dumps(points)}.")
+        for (earlier, _), (later, _) in itertools.pairwise(points):
+            if later <= earlier:
+                raise UsageError(
+                    f"{_FLAG}: the frames of {name} must rise, and {later:g} follows {earlier:g}."
+                )
+        if name in PROGRESS:
+            raise UsageError(f"{_FLAG}: {name} is set by the trainer. Schedule another parameter.")
+    return schedules
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Values are linear between their points, and constant before the first and after the last."""
+
+    points: Mapping[str, list[tuple[float, tuple[float, ...]]]]
+    total: int  # frames
+    progress: tuple[str, ...]  # those of `PROGRESS` that the env reads
+    shaping: Mapping[str, float] = field(default_factory=dict)  # a population's own values
+
+    @classmethod
+    def of(cls, config: Config, shape: EnvShape) -> "Schedule":
+        points = {}
+        for name, given in points_of(config).items():
+            parameter = parameters.named(shape, name, _FLAG)
+            points[name] = [(at, parameters.numbers(parameter, x, _FLAG)) for at, x in given]
+        progress = tuple(each.name for each in shape.parameters if each.name in PROGRESS)
+        return cls(points, config.run.train_for_env_steps, progress)
+
+    def at(self, frames: int) -> Values:
+        """Only those that the run changes."""
+        told = dict(zip(PROGRESS, (min(frames / max(self.total, 1), 1.0), frames), strict=True))
+        values: Values = {name: (float(told[name]),) for name in self.progress}
+        values |= {name: (value,) for name, value in self.shaping.items()}
+        for name, points in self.points.items():
+            columns = np.array([numbers for _, numbers in points]).T
+            marks = [at for at, _ in points]
+            values[name] = tuple(float(np.interp(frames, marks, column)) for column in columns)
+        return values
