@@ -1,8 +1,9 @@
 """Finds an env's kernel in the cache, whatever values its parameters have. It imports no JAX."""
 
 import dataclasses
+import functools
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import cache
+from sf_brax.kernel.sources import digests
 from sf_brax.kernel.target import Target
 
 _COMPILER = Path(__file__).parent / "engines" / "fuse.py"
@@ -30,17 +32,18 @@ def _brax_sources() -> list[Path]:
     return [path for path in paths if not path.stem.endswith("_test")]
 
 
-def kernel_key(spec: EnvSpec, target: Target, read: list[str] | None = None) -> cache.Key:
-    """`read` is the files of a user's env. By default, those that it read when last compiled."""
+def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
+    """Its variants differ in the env's numbers, and in the user's files."""
     source = spec.source
     assert isinstance(source, JaxSource)
+    identity = spec.without_numbers(), watched_files.package_place(spec)
     sources = [_COMPILER, *_brax_sources(), *source.files(spec)]
-    identity: object = spec.without_numbers()
-    if spec.reads_users_files:
-        read = watched_files.recall(spec) if read is None else read
-        sources += [Path(name) for name in read if name.endswith(".py")]  # they may import ours
-        identity = identity, watched_files.fingerprint(read)
     return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, _PACKAGES)
+
+
+def _contents(files: Iterable[str]) -> str:
+    """A digest of a user's files, and of the modules of ours that they import."""
+    return cache.digest(sorted(digests(map(Path, files)).items()))
 
 
 def _compiled(notes: dict[str, Any]) -> Compiled:
@@ -48,8 +51,11 @@ def _compiled(notes: dict[str, Any]) -> Compiled:
 
 
 def _obstacles(spec: EnvSpec, target: Target) -> Iterator[tuple[Path, list[str]]]:
+    """For each kernel that was made of the files as they are now."""
+    contents = functools.cache(_contents)
     for path, notes in cache.variants(kernel_key(spec, target)):
-        yield path, _compiled(notes).obstacles(spec.kwargs)
+        if "files" not in notes or contents(tuple(notes["files"])) == notes["contents"]:
+            yield path, _compiled(notes).obstacles(spec.kwargs)
 
 
 def find(spec: EnvSpec, target: Target) -> cache.Entry | None:
@@ -80,7 +86,9 @@ def find_program(program: str, target: Target) -> cache.Entry | None:
     return cache.find_tagged(_program_tag(program, target))
 
 
-def keep(key: cache.Key, entry: cache.Entry) -> None:
-    compiled = _compiled(entry.notes)
+def keep(key: cache.Key, entry: cache.Entry, files: Sequence[str] = ()) -> None:
+    """`files` are those of the user's that the env read."""
+    compiled, read = _compiled(entry.notes), {"files": files, "contents": _contents(files)}
     fixed = {k: x for k, x in compiled.values(compiled.given).items() if k not in compiled.free}
-    cache.keep(key, entry, [_program_tag(entry.notes["program"], key.target), cache.digest(fixed)])
+    tags = _program_tag(entry.notes["program"], key.target), cache.digest(fixed, read)
+    cache.keep(key, dataclasses.replace(entry, notes=entry.notes | read), tags)

@@ -38,7 +38,7 @@ def _checked(spec: EnvSpec, values: dict[str, Any]) -> Preset:
 def cached(spec: EnvSpec) -> Preset | None:
     """It runs none of the user's code."""
     try:
-        stored = json.loads(watched_files.list_path(spec, _KIND).read_bytes())
+        stored = json.loads(watched_files.note_path(spec, _KIND).read_bytes())
         is_current = dict(watched_files.fingerprint(stored["files"])) == stored["files"]
         return _checked(spec, stored["preset"]) if is_current else None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
@@ -53,6 +53,6 @@ def read(spec: EnvSpec) -> Preset:
     stored = {"files": dict(watched_files.fingerprint(watch.files)), "preset": preset}
     if watch.files and not watch.edited:
         with contextlib.suppress(OSError):
-            (path := watched_files.list_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
+            (path := watched_files.note_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, json.dumps(stored).encode())
     return preset

@@ -40,8 +40,11 @@ def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
     if engine == "xla" or not isinstance(spec.source, JaxSource):
         return None
-    entry = kept_kernels.find(spec, target)
-    return _fused(spec, entry) if entry else None
+    if not (entry := kept_kernels.find(spec, target)):
+        return None
+    if spec.reads_users_files:
+        watched_files.remember(spec, entry.notes.get("files", []))
+    return _fused(spec, entry)
 
 
 def announce(text: str) -> None:
@@ -137,19 +140,16 @@ def prepare(
         return found
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
+    key, watch = kernel_key(spec, target), watched_files.Watch()
     if spec.reads_users_files:
         import_brax_envs()  # what that reads is not the env's
         with watched_files.watching(spec) as watch:
             env = _build(spec, engine, target, on_shape)
-        watched_files.remember(spec, watch.files, watched_files.FOR_ANY_ENGINE)
+        watched_files.remember(spec, watch.files)
         if env.kernel:
             _refuse_blow_ups(spec, env.kernel)
-        key = None if watch.edited else kernel_key(spec, target, watch.files)
-        if env.kernel and key:
-            watched_files.remember(spec, watch.files)
     else:
-        key = kernel_key(spec, target)
         env = _build(spec, engine, target, on_shape)
-    if env.kernel and key:
-        kept_kernels.keep(key, env.kernel)
+    if env.kernel and not watch.edited:
+        kept_kernels.keep(key, env.kernel, watch.files)
     return env

@@ -1,6 +1,6 @@
 """Which files shape a user's env, so that its kernel is renewed when one of them changes.
 
-They are noted while the env is compiled, and their names are kept in the cache. A later start
+They are noted while the env is compiled, and their names are kept with its kernel. A later start
 hashes those files to find the kernel, and so runs none of the user's code.
 """
 
@@ -22,11 +22,10 @@ from sf_brax.envs import names as env_names
 from sf_brax.envs.model_files import noting_models
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.files import write_atomically
-from sf_brax.kernel.cache import cache_folder
+from sf_brax.kernel.cache import cache_folder, digest
 
 # These are never imported twice, even from a checkout. The cache knows their versions.
 _LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "torch")
-_FOR_A_KERNEL, FOR_ANY_ENGINE = "files", "read"  # the two lists that are kept
 _MAIN = ("__main__", "__mp_main__")
 _NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
@@ -50,31 +49,33 @@ def entry_file(spec: EnvSpec) -> str | None:
     return None
 
 
-def list_path(spec: EnvSpec, kind: str) -> Path:
-    """Two checkouts of one package have a list each, and so kernels of their own."""
+def package_place(spec: EnvSpec) -> str | None:
+    """Two checkouts of one package have kernels of their own."""
     search = [spec.folder or os.getcwd(), *sys.path]
     found = importlib.machinery.PathFinder.find_spec(_package(spec) or "?", search)
-    where = found and (found.origin or next(iter(found.submodule_search_locations or ()), None))
-    digest = hashlib.sha256(repr((spec.without_numbers(), where)).encode()).hexdigest()[:16]
-    return cache_folder() / f"{spec.short_name}-{digest}-{kind}.json"
+    if not found:
+        return None
+    return found.origin or next(iter(found.submodule_search_locations or ()), None)
 
 
-def recall(spec: EnvSpec, kind: str = _FOR_A_KERNEL) -> list[str]:
+def note_path(spec: EnvSpec, kind: str) -> Path:
+    name = digest(spec.without_numbers(), package_place(spec))
+    return cache_folder() / f"{spec.short_name}-{name}-{kind}.json"
+
+
+def last_read(spec: EnvSpec) -> list[str]:
+    """What the env read when it was last prepared, whether or not a kernel came of that."""
     try:
-        return [os.fspath(name) for name in json.loads(list_path(spec, kind).read_bytes())]
+        return [os.fspath(name) for name in json.loads(note_path(spec, "read").read_bytes())]
     except (OSError, ValueError, TypeError):
         return []
 
 
-def remember(spec: EnvSpec, files: list[str], kind: str = _FOR_A_KERNEL) -> None:
+def remember(spec: EnvSpec, files: list[str]) -> None:
     with contextlib.suppress(OSError):  # the kernel cannot be kept either, and that is reported
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        write_atomically(list_path(spec, kind), json.dumps(files).encode())
-
-
-def last_read(spec: EnvSpec) -> list[str]:
-    """What the env read when it was last loaded, whether or not a kernel came of that."""
-    return sorted({*recall(spec), *recall(spec, FOR_ANY_ENGINE)})
+        if files != last_read(spec):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            write_atomically(note_path(spec, "read"), json.dumps(files).encode())
 
 
 def _digest(name: str) -> str | None:

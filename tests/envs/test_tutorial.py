@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.harness import scalars
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -19,6 +21,18 @@ def block(language):
 
 def test_the_code_shown_is_the_examples():
     assert block("python") in (ROOT / "examples/inchworm.py").read_text()
+
+
+def test_the_curriculum_shown_is_the_examples():
+    shown = re.findall(r"```python\n(.*?)```", (ROOT / "docs/parameters.md").read_text(), re.S)
+    assert shown and all(code in (ROOT / "examples/racer.py").read_text() for code in shown)
+
+
+@pytest.mark.slow
+def test_the_racer_climbs_its_levels(train, tmp_path):
+    train(small=False, env=f"{ROOT}/examples/racer.py:Racer", seed=1, device="cpu").succeed()
+    levels = [level for _, level in scalars(tmp_path / "Racer")["curriculum/level"]]
+    assert levels[0] < 1.5 and levels[-1] > 4
 
 
 @pytest.mark.slow

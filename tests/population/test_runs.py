@@ -5,12 +5,14 @@ import os
 import signal
 import time
 
+import numpy as np
 import torch
 
 from benchmarks.harness import scalars
 from sf_brax.supervisor.generation import Generation
 from sf_brax.workers.heartbeat import Order, Phase
 from sf_brax.workers.placement import Seat
+from tests.envs.test_curricula import LADDER
 
 PAIR = {"num_policies": 2, "serial_mode": True, "episode_length": 20}
 
@@ -84,3 +86,25 @@ def test_a_policy_that_cannot_learn_is_replaced_and_the_population_resumes(train
     train(**flags | changes, train_for_env_steps=frames).succeed()
     assert genes(folder, 1) == evolved | {"value_loss_coeff": 0.7}
     assert newest(folder, 1)["curr_lr"] == torch.tensor(evolved["learning_rate"]).item()
+
+
+def test_an_envs_weights_mutate_reach_the_env_and_resume(train, tmp_path):
+    def pay(policy):
+        path = tmp_path / "Ladder" / f"policy_{policy:02d}_reward_shaping.json"
+        return json.loads(path.read_text())["pay"]
+
+    flags = PAIR | {"env": LADDER, "with_pbt": True, "pbt_env_parameters": "pay"}
+    flags |= {"env_kwargs": '{"pay": -2}', "pbt_mutation_rate": 1, "pbt_start_mutation": 0}
+    flags |= {"pbt_period_env_steps": 10_000, "pbt_replace_reward_gap": 1e9}
+    assert "largest weights would win" in train(**flags, train_for_env_steps=0).succeed().log
+    assert pay(0) == -2 and -3 <= (born := pay(1)) <= -2 / 1.5 and born != -2
+    # Whichever earns less is mutated, and policy 0 never is.
+    (tmp_path / "Ladder" / "policy_01_reward_shaping.json").write_text('{"pay": -500}')
+    run = train(**flags, pbt_target_objective="env/paid", train_for_env_steps=10**9)
+    mutated = float(run.wait_for(r"PBT: policy 1 has new settings: .*pay -500 -> (\S+)"))
+    run.wait_for("PBT: policy 1 has new settings", 3)
+    run.process.terminate()
+    run.wait()
+    paid = np.array([x for _, x in scalars(tmp_path / "Ladder", 1)["env/paid"]])
+    assert paid[0] == np.float32(born) and -500 in paid and np.abs(paid - mutated).min() < 1
+    assert pay(0) == -2 and pay(1) != -500 and "would win" not in run.log

@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 
 from benchmarks.harness import COLLECTED, as_flags, scalars
 from tests.conftest import SMALL
+from tests.envs.test_curricula import CLIMB
 
 PER_RANK = SMALL["env_agents"] * SMALL["rollout"]
 FOR_EVER = {"train_for_env_steps": 10**9, "save_every_sec": 0.3}
@@ -106,3 +108,19 @@ def test_torchrun_restarts_the_job_after_a_lost_rank(tmp_path, latest):
             job.terminate()
     resumed = int(re.search(r"self.env_steps=(\d+)", log)[1])
     assert 0 < resumed < latest()["env_steps"]
+
+
+def test_ranks_share_a_schedule_and_each_resumes_its_own_levels(ranks, tmp_path, latest):
+    def train_until(updates):
+        for rank in ranks(**CLIMB, train_for_env_steps=2 * updates * PER_RANK - 1):
+            rank.succeed()
+        lasting = latest("Ladder")["sf_brax"]["lasting"]
+        return [lasting[f"lasting{x}"].view(2, -1) for x in ("['level']", "['luck'][0]")]
+
+    levels, luck = train_until(4)
+    assert (levels == 7).all() and (luck[0] != luck[1]).all()
+    assert abs(luck[0].mean() - luck[1].mean()) < 0.1 * luck.mean()  # by the schedule of its span
+    assert [x for _, x in scalars(tmp_path / "Ladder")["env/paid"]] == [1, 1.5, 2.5, 3]
+    later, more = train_until(5)
+    assert (later == 8).all() and ((more - luck)[1] > 2).all() and ((more - luck)[1] < 9).all()
+    assert np.corrcoef(luck[1], more[1])[0, 1] > np.corrcoef(luck[0], more[1])[0, 1] + 0.3

@@ -48,7 +48,7 @@ class ThinnedEnv:
         return dropped
 
     def reset(self, key: jax.Array, *kept: Any) -> Any:
-        return carried.thin(self._reset(key, *kept), self.dropped)
+        return carried.thin(self._reset(key, *(kept or self._lasting)), self.dropped)
 
     def step(self, state: Any, action: jax.Array) -> Any:
         return carried.thin(self._step(carried.fill(state, self._blank()), action), self.dropped)

@@ -25,7 +25,7 @@ _THEIR_ACTIVATIONS = ("elu", "relu", "tanh")
 def _lacks(plan: Plan, is_watched: bool) -> Iterator[str]:
     config, values = plan.config, plan.config.to_json_values()
     for name, option in OPTIONS.items():
-        if option.in_sample_factory == "refused" and values[name] != option.default:
+        if option.in_sample_factory == "refused" and option.parse(values[name]) != option.default:
             yield f"--{name}"
     if config.model.nonlinearity not in _THEIR_ACTIVATIONS:
         yield f"--nonlinearity={config.model.nonlinearity}"

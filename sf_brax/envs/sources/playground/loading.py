@@ -75,7 +75,7 @@ def adapted(spec: EnvSpec, inputs: Constants | None = None) -> Any:
     return WarpEnv(stock_env(spec, "warp", inputs), randomiser, on_mjx)
 
 
-def load(spec: EnvSpec, inputs: Constants) -> Any:
+def load(spec: EnvSpec, inputs: Constants | None = None) -> Any:
     extras.require("playground", spec.name)
     import jax
 
