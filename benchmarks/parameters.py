@@ -93,7 +93,7 @@ def measure(case: str, folder: str) -> list[str]:
         changed.append(seconds_to_start(env, folder, {CASES[case]: 1e-4 * (k + 1)}))
     cells = [f"{x:.1f}" for x in (cold, statistics.median(cached), statistics.median(changed))]
     cells.append("")
-    if code.exists():
+    if code.is_file():
         code.write_text(f"{code.read_text()}# A comment\n")
         cells[-1] = f"{seconds_to_start(env, folder, {}):.1f}"
     return [case, *cells, f"{slowdown(EnvSpec.of(resolve({'env': env}).env)):+.1%}"]
