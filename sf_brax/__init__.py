@@ -1,8 +1,8 @@
 """An asynchronous actor-learner RL trainer for Brax.
 
 The public Python interface is the names in `__all__` here and in `sf_brax.train`, and the `main` of
-each other command: `enjoy`, `export`, `inspect_run`, `launch` and `world_model`. Every other module
-and name is internal, and may change in any release.
+each other command: `enjoy`, `evaluate`, `export`, `inspect_run`, `launch` and `world_model`. Every
+other module and name is internal, and may change in any release.
 """
 
 import importlib

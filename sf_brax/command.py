@@ -12,6 +12,7 @@ from sf_brax.errors import suggestion
 _COMMANDS = {
     "train": ("train", "Train a policy, or resume its run"),
     "enjoy": ("enjoy", "Play a trained policy, film it and share it"),
+    "evaluate": ("evaluate", "Measure a trained policy: falls, metrics and tracking errors"),
     "export": ("export", "Write a trained policy as an ONNX file"),
     "inspect_run": ("inspect_run", "Report on a run or a sweep"),
     "launch": ("launch", "Run a sweep, on this machine or on Slurm"),

@@ -19,7 +19,13 @@ from sf_brax.policy.trained import Trained
 from sf_brax.tools.hub.card import CardSettings, Score, can_film, model_card
 from sf_brax.tools.hub.place import VIDEO, upload_place
 from sf_brax.tools.hub.repository import Repository
-from sf_brax.tools.policy_command import chosen_policy, output_path, run_command, write_output
+from sf_brax.tools.policy_command import (
+    CommandChoice,
+    chosen_policy,
+    output_path,
+    run_command,
+    write_output,
+)
 
 if TYPE_CHECKING:
     from sf_brax.tools.viewing.studio import Studio
@@ -91,7 +97,7 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
     agents = min(settings.env_agents, settings.max_num_episodes)
     limits = settings.max_num_episodes, settings.max_num_frames
     manner = settings.seed, settings.eval_deterministic
-    returns = play(trained.config, trained.found, on_gpu, agents, *limits, *manner)
+    returns = play(trained, on_gpu, agents, *limits, *manner)
     if returns:
         mean = sum(returns) / len(returns)
         log.info(
@@ -159,6 +165,8 @@ def _writable_repository(trained: Trained, stack: contextlib.ExitStack) -> Repos
 def _enjoy(typed: Mapping[str, Any]) -> None:
     playing, replays = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     pushes, card = settings_of(PushSettings, typed).push_to_hub, settings_of(CardSettings, typed)
+    if pushes and "command" in typed:
+        raise UsageError("A model card reports the env's own commands. Leave out --command.")
     if pushes:
         extras.require("hub", "--push_to_hub")
     if replays.save_video:
@@ -195,7 +203,7 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these flags, and return its exit code."""
-    groups = [PlaySettings, ReplaySettings, PushSettings, CardSettings]
+    groups = [PlaySettings, CommandChoice, ReplaySettings, PushSettings, CardSettings]
     return run_command(_enjoy, argv, "python -m sf_brax.enjoy", _DESCRIPTION, groups)
 
 

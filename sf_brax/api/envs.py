@@ -80,7 +80,8 @@ def make_env(
     check_env_name(name)
     pipeline = pipeline or default_pipeline(name)
     folder = os.getcwd() if env_names.names_code(name) or domain_randomizer else ""
-    preset = preset_values("tuned", name, pipeline) | _own_preset(name, folder)
+    own = _own_preset(name, folder)
+    preset = preset_values("tuned", name, pipeline) | own
     length, repeat = (
         _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
         for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
@@ -93,8 +94,8 @@ def make_env(
         domain_randomization=randomised,
         folder=folder,
         randomiser=domain_randomizer and reference.anchored("domain_randomizer", domain_randomizer),
-        actor_obs=_checked("actor_obs", "actor_obs", actor_obs or preset.get("actor_obs", ())),
-        critic_obs=_checked("critic_obs", "critic_obs", critic_obs or preset.get("critic_obs", ())),
+        actor_obs=_checked("actor_obs", "actor_obs", actor_obs or own.get("actor_obs", ())),
+        critic_obs=_checked("critic_obs", "critic_obs", critic_obs or own.get("critic_obs", ())),
         physics="mjx" if stock_mjx else "sf_brax",
         contact_budget=_checked("contact_budget", "contact_budget", contact_budget),
     )

@@ -10,6 +10,7 @@ OWN_PIPELINE = "own"  # whatever physics a user's or a Gymnasium env chooses its
 PIPELINES = (*BRAX_PIPELINES, "warp", OWN_PIPELINE)
 OWN_TIME_LIMIT = 2**24  # as an episode's length: leave the limit to a Gymnasium env
 PHYSICS = ("sf_brax", "mjx")
+IN_MUJOCO = "mujoco"  # as an evaluation's physics
 ENGINES = ("auto", "fused", "xla")
 
 

@@ -19,9 +19,11 @@ from sf_brax.envs.loading import SeamedEnv, load_env
 from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.symbols import Symbols
+from sf_brax.envs.velocity import VelocityRows
 from sf_brax.physics.seam import dropped_contacts
 
 log = logging.getLogger(__name__)
+_FREE_JOINT = 0
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
@@ -106,7 +108,14 @@ class Agent:
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
             lasting=lasting.words_among(fields),
+            command_seconds=self._step_seconds() if VelocityRows.among([*fields]) else 0.0,
         )
+
+    def _step_seconds(self) -> float:
+        """0 unless the model starts with a free joint."""
+        model = getattr(getattr(self.env, "sys", self.env), "mj_model", None)
+        is_free = model is not None and model.njnt and model.jnt_type[0] == _FREE_JOINT
+        return float(getattr(self.env, "dt", 0)) * self.spec.action_repeat if is_free else 0.0
 
     def _clamp(self, x: jax.Array) -> jax.Array:
         return jnp.clip(x, -CLAMP, CLAMP) if self.spec.clamp_rew_obs else x

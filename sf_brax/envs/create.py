@@ -2,6 +2,7 @@
 
 import torch
 
+from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.engines.fused import FusedEnvs
 from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
@@ -35,6 +36,10 @@ def open_envs(
 ) -> EnvBatch:
     """Prepare and create in this process, falling back to XLA where `engine` allows it."""
     target = CUDA if device.type == "cuda" else host_cpu()
+    if spec.physics == IN_MUJOCO:  # no kernel can call it
+        from sf_brax.envs.engines.xla import open_xla
+
+        return open_xla(spec, agents, episode_length, device)
     try:
         return create_envs(prepare(spec, engine, target), agents, episode_length, device, threads)
     except KernelMismatch as cause:

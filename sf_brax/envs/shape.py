@@ -96,6 +96,7 @@ class EnvShape:
     parameters: tuple[Parameter, ...] = ()
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[Kept, ...] = ()
+    command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":

@@ -11,7 +11,9 @@ import jax
 import mujoco
 from mujoco import mjx
 
+from sf_brax.errors import UsageError
 from sf_brax.physics import rays, refusals
+from sf_brax.physics.native import in_mujoco
 from sf_brax.physics.pairs import has_budget, pairs_of
 from sf_brax.physics.step import COUNTER, Stepper, takes
 
@@ -106,3 +108,27 @@ class Seam:
     def ray(self, m: Any, *args: Any, **named: Any) -> Any:
         is_ours = not self.stock and m.impl == mjx.Impl.JAX
         return (rays.ray if is_ours else _STOCK["ray"])(m, *args, **named)
+
+
+class NativeSeam(Seam):
+    """C MuJoCo steps. What it lays out differently, such as the list of contacts, stays ours."""
+
+    def may_drop_contacts(self, trace_step: Callable[[], object]) -> bool:
+        return False
+
+    def _source(self, m: Any) -> mujoco.MjModel:
+        if not (stepper := self._steppers.get(_signature(m))):
+            raise UsageError(
+                "C MuJoCo can step only a model that the env makes with mjx.put_model while it "
+                "is built."
+            )
+        return stepper.source
+
+    def _in_c(self, stage: Any, m: Any, d: Any) -> Any:
+        return in_mujoco(stage, self._source(m), m, d, super().forward(m, d))
+
+    def forward(self, m: Any, d: Any) -> Any:
+        return self._in_c(mujoco.mj_forward, m, d)
+
+    def step(self, m: Any, d: Any) -> Any:
+        return self._in_c(mujoco.mj_step, m, d)

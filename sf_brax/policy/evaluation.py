@@ -2,20 +2,29 @@
 
 import torch
 
-from sf_brax.config.settings import Config
+from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
-from sf_brax.nn.layout import Layout
-from sf_brax.nn.model import Model
+from sf_brax.policy.measuring import Measured, Meter
 from sf_brax.policy.player import Player
-from sf_brax.runs import checkpoint_bytes
-from sf_brax.runs.checkpoint_files import Found
+from sf_brax.policy.trained import Trained
+
+
+def envs_for(trained: Trained, on_gpu: bool, agents: int) -> EnvBatch:
+    device, settings = torch.device("cuda:0" if on_gpu else "cpu"), trained.config.env
+    sizes = agents, settings.episode_length
+    return open_envs(EnvSpec.of(settings), settings.env_engine, *sizes, device, Threads())
+
+
+def player_of(trained: Trained, envs: EnvBatch) -> Player:
+    """With the env's parameters as training had left them."""
+    envs.set_parameters(trained.found.parameters(envs.shape))
+    return Player(envs, trained.model(envs.device, envs.shape), Threads(), trained.command)
 
 
 def play(
-    config: Config,
-    found: Found,
+    trained: Trained,
     on_gpu: bool,
     agents: int,
     episodes: int,
@@ -24,19 +33,16 @@ def play(
     deterministic: bool,
 ) -> list[float]:
     """The episodes' returns."""
-    device, settings = torch.device("cuda:0" if on_gpu else "cpu"), config.env
-    envs = open_envs(
-        EnvSpec.of(settings),
-        settings.env_engine,
-        agents,
-        settings.episode_length,
-        device,
-        Threads(),
-    )
-    envs.set_parameters(found.parameters(envs.shape))
-    layout = Layout.of(config.model, envs.shape)
-    found.check_shapes(layout.shapes())
-    model = Model(layout, device)
-    model.load(checkpoint_bytes.from_bytes(found.data)["model"])
-    player = Player(envs, model, Threads())
+    player = player_of(trained, envs_for(trained, on_gpu, agents))
     return player.play(episodes, seed, deterministic, lambda steps: steps < max_steps).returns
+
+
+def measure(
+    trained: Trained, on_gpu: bool, episodes: int, seed: int, deterministic: bool, keeps_steps: bool
+) -> Measured:
+    trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
+    envs = envs_for(trained, on_gpu, episodes)
+    meter = Meter(envs, keeps_steps)
+    player_of(trained, envs).play(episodes, seed, deterministic, lambda _: True, meter)
+    envs.close()
+    return meter.result()

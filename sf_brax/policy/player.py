@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import ENDINGS, TOTALS
@@ -11,6 +12,7 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.nn.actor import Actor
 from sf_brax.nn.model import Model
 from sf_brax.nn.randomness import draw_noise, seeded
+from sf_brax.policy.commands import Command, HeldCommand
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,21 @@ class Played:
     frames: int  # steps of all agents, those that had played their share included
 
 
+class Watcher:
+    """Hears of each step. The tensors are `[row, agent]`, and are used again."""
+
+    def before(self, obs: Tensor, actions: Tensor) -> None: ...
+
+    def after(self, outcome: Tensor, ended: Tensor) -> None: ...
+
+
 class Player:
-    def __init__(self, envs: EnvBatch, model: Model, threads: Threads) -> None:
+    def __init__(
+        self, envs: EnvBatch, model: Model, threads: Threads, command: Command = ()
+    ) -> None:
         """`model` is read afresh at every `play`."""
         self._envs, self._model, shape = envs, model, envs.shape
+        self._command = HeldCommand(envs, command) if command else None
         self._actor = Actor(model.layout, envs.agents, envs.device, threads, critic=False)
         self._obs, self._actions = envs.rows(shape.obs_size), envs.rows(shape.action_size)
         self._head, self._log_probs = envs.rows(model.layout.policy_size + 1), envs.rows(1)[0]
@@ -32,7 +45,12 @@ class Player:
         self._step = envs.bind(self._actions, self._obs, self._obs.clone(), self._outcome)
 
     def play(
-        self, episodes: int, seed: int, deterministic: bool, go_on: Callable[[int], bool]
+        self,
+        episodes: int,
+        seed: int,
+        deterministic: bool,
+        go_on: Callable[[int], bool],
+        watcher: Watcher | None = None,
     ) -> Played:
         """Each agent plays its own share of the episodes, so short ones are not favoured.
 
@@ -42,18 +60,22 @@ class Player:
         self._actor.load(self._model.params, self._model.input_transform())
         self._obs.copy_(self._envs.reset([seed]))
         self._state.zero_()
-        generator, steps = seeded(device, seed), 0
+        generator, steps, watcher = seeded(device, seed), 0, watcher or Watcher()
         owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)
         returns: list[float] = []
         lengths: list[float] = []
         while len(returns) < episodes and go_on(steps):
+            if self._command:
+                self._command.hold(self._obs)
             if deterministic:
                 self._actions.copy_(self._actor.likeliest(self._obs, self._state))
             else:
                 draw_noise(self._actions, self._log_probs, generator)
                 self._actor.act(self._obs, self._actions, self._log_probs, self._head, self._state)
+            watcher.before(self._obs, self._actions)
             self._step()
             ended = self._outcome[ENDINGS].any(0)
+            watcher.after(self._outcome, ended)
             self._state.masked_fill_(ended, 0)
             counted = ended & (owed > 0)
             owed -= counted.long()

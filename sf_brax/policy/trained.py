@@ -37,6 +37,7 @@ class Trained:
     config: Config
     found: Found
     policy: int
+    command: tuple[float, ...] = ()  # a velocity that it is to be held to
 
     def own_shape(self) -> EnvShape:
         """The env's sizes: as the checkpoint records them, or as its weights have them."""
@@ -106,4 +107,4 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     log.info("Loading state from checkpoint %s...", found.path)
     if "env_kwargs" in typed:
         found = found.without_parameters(dotted(json.loads(typed["env_kwargs"])))
-    return Trained(config, found, policy)
+    return Trained(config, found, policy, typed.get("command", ()))

@@ -44,8 +44,19 @@ class PolicyChoice:
     load_from_hub: str | None = option(None, "OWNER/NAME[/FOLDER] of a run to download first")
 
 
+@dataclass(frozen=True, kw_only=True)
+class CommandChoice:
+    """Robots that follow a velocity"""
+
+    command: tuple[float, ...] = option(
+        (), "Hold VX VY WZ: m/s forwards, m/s to the left, rad/s to the left", low=-100, high=100
+    )
+
+
 def chosen_policy(typed: Mapping[str, Any]) -> Trained:
     """With `--load_from_hub`, the run is fetched first."""
+    if len(command := typed.get("command", (0, 0, 0))) != 3:
+        raise UsageError(f"--command takes three numbers, VX VY WZ, and got {len(command)}.")
     if typed.get("load_from_hub") is not None:
         typed = with_experiment(typed)
         fetch({name: typed[name] for name in _FOR_A_DOWNLOAD if name in typed})

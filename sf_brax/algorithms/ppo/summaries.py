@@ -50,6 +50,8 @@ def last_minibatch(
     }
     if isinstance(policy, Gaussian):
         scalars |= spread(policy.mean, "action_mean", "action_mean")
+        beyond = (policy.mean.abs() > 1).float().mean(1)  # by action
+        scalars |= {"actions_at_clamp": beyond.mean(), "actions_at_clamp_max": beyond.max()}
         scalars |= spread(policy.log_std, "action_log_std_mean", "action_log_std")
         scalars |= spread(policy.log_std.exp(), "action_stddev_mean", "action_stddev")
     return scalars | ({"extra_loss": extra} if settings.extra_loss else {})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sf_brax.tools.inspection import trainers
+from sf_brax.tools.inspection.behaviour import clamped_actions, stalled_tracking
 from sf_brax.tools.inspection.bottleneck import bottleneck
 from sf_brax.tools.inspection.collapse import collapse
 from sf_brax.tools.inspection.run import Run
@@ -102,6 +103,11 @@ def _critic(run: Run) -> Iterator[Finding]:
         )
 
 
+def _behaviour(run: Run) -> Iterator[Finding]:
+    yield from (Finding("tracking_stalled", text) for text in stalled_tracking(run))
+    yield from (Finding("actions_at_clamp", text) for text in clamped_actions(run))
+
+
 def _world_model(run: Run) -> Iterator[Finding]:
     encoded, predicted = (run.curve(f"eval/latent_variance/{x}") for x in ("encoded", "predicted"))
     if encoded and predicted and (text := collapse(encoded.values[-1], predicted.values[-1])):
@@ -169,7 +175,7 @@ def _files(run: Run) -> Iterator[Finding]:
 def findings(run: Run) -> list[Finding]:
     """Problems first."""
     is_policy = run.trainer is not trainers.WORLD_MODEL
-    own = (_learning_rate, _reward, _critic) if is_policy else (_world_model,)
+    own = (_learning_rate, _reward, _behaviour, _critic) if is_policy else (_world_model,)
     checks = _interruptions, _numbers, *own, _files
     found = [finding for check in checks for finding in check(run)]
     if limit := bottleneck(run):

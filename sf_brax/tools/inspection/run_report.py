@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.errors import UsageError
+from sf_brax.tools.inspection.behaviour import reward_terms
 from sf_brax.tools.inspection.charts import run_charts
 from sf_brax.tools.inspection.checkpoints import Checkpoint
 from sf_brax.tools.inspection.document import Block, Bullets, Heading, Table
@@ -103,7 +104,8 @@ def run_report(path: Path, policy: int, request: TagRequest) -> Report:
         )
     population = {index: load_run(path, index) for index in indices}
     run, written = population[policy], datetime.fromtimestamp(last_written(path)).astimezone()
-    selection = request.select(set(run.events.series), run.trainer.main_tags)
+    main_tags = [*run.trainer.main_tags, *reward_terms(run.events.series)]
+    selection = request.select(set(run.events.series), main_tags)
     summaries = {tag: summarise(run.events.series[tag]) for tag in selection.tags}
     checkpoints, found = _checkpoint_data(run), findings(run)
     standings = [

@@ -10,10 +10,7 @@ import numpy as np
 import torch
 
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.create import open_envs
-from sf_brax.envs.spec import EnvSpec
-from sf_brax.hardware.threads import Threads
-from sf_brax.policy.player import Player
+from sf_brax.policy.evaluation import envs_for, player_of
 from sf_brax.policy.trained import Trained
 from sf_brax.tools.viewing.clip import Episode
 from sf_brax.tools.viewing.scene import Scene
@@ -55,16 +52,12 @@ class Take:
             keep(steps)
             return True
 
-        envs.set_parameters(self.trained.found.parameters(envs.shape))
-        player = Player(envs, self.trained.model(envs.device, envs.shape), Threads())
+        player = player_of(self.trained, envs)
         return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
 
 
 def record(take: Take, scene: Scene, length: Length) -> list[Episode]:
-    settings, device = take.trained.config.env, torch.device("cuda:0" if take.on_gpu else "cpu")
-    envs = open_envs(
-        EnvSpec.of(settings), settings.env_engine, 1, settings.episode_length, device, Threads()
-    )
+    envs = envs_for(take.trained, take.on_gpu, 1)
     states = []
 
     def keep(steps: int) -> None:

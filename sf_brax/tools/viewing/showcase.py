@@ -17,9 +17,7 @@ _SECONDS = 20
 
 def _returns(trained: Trained) -> list[float]:
     on_gpu = use_gpu(trained.config.placement.device)
-    return play(
-        trained.config, trained.found, on_gpu, _EPISODES, _EPISODES, _MAX_STEPS, _SEED, True
-    )
+    return play(trained, on_gpu, _EPISODES, _EPISODES, _MAX_STEPS, _SEED, True)
 
 
 def score(location: dict[str, Any], policies: int) -> tuple[list[float], int]:

@@ -1,0 +1,59 @@
+"""An evaluation's figures with their 95% intervals, as JSON's values and as a table."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from sf_brax.tools.inspection.document import Table, as_markdown
+from sf_brax.tools.inspection.statistics import Interval, interval
+from sf_brax.tools.inspection.wording import number
+
+if TYPE_CHECKING:
+    from sf_brax.policy.measuring import Measured
+
+VERSION = 1
+_Z = 1.959964
+_LABELS = {
+    "falls": "falls, share of episodes",
+    "linear_error": "linear_error, m/s",
+    "yaw_error": "yaw_error, rad/s",
+}
+
+
+def share(count: int, total: int) -> Interval:
+    """Wilson's interval, which is not empty when the count is 0."""
+    mean, weight = count / total, _Z**2 / total
+    reach = _Z * math.sqrt(mean * (1 - mean) / total + weight / (4 * total))
+    low, high = ((mean + weight / 2 + side * reach) / (1 + weight) for side in (-1, 1))
+    return Interval(mean, min(max(low, 0), mean), max(min(high, 1), mean), total)
+
+
+def figures(measured: "Measured") -> tuple[dict[str, Interval], dict[str, Interval]]:
+    """Ours, and the env's metrics."""
+    ours = {"return": measured.returns, "episode_length": measured.lengths} | measured.errors
+    main = {name: interval(values.tolist()) for name, values in ours.items() if len(values)}
+    main["falls"] = share(int(measured.fell.sum()), len(measured.fell))
+    return main, {name: interval(values.tolist()) for name, values in measured.metrics.items()}
+
+
+def as_values(measured: "Measured") -> dict[str, Any]:
+    main, metrics = figures(measured)
+    every = main | {f"metrics/{name}": x for name, x in metrics.items()}
+    return {
+        "version": VERSION,
+        **dict.fromkeys(("return", "episode_length", "falls", "linear_error", "yaw_error")),
+        **{name: x.mean for name, x in main.items()},
+        "episodes": len(measured.returns),
+        "diverged": int(measured.diverged.sum()),
+        "metrics": {name: x.mean for name, x in metrics.items()},
+        "intervals": {
+            name: None if x.low is None else [x.low, x.high] for name, x in every.items()
+        },
+    }
+
+
+def as_text(measured: "Measured") -> str:
+    main, metrics = figures(measured)
+    named = [(_LABELS.get(name, name), x) for name, x in main.items()]
+    named += [(f"{name}, per step", x) for name, x in metrics.items()]
+    rows = [[name, *map(number, (x.mean, x.low, x.high)), str(x.n)] for name, x in named]
+    return as_markdown([Table(("figure", "mean", "95% from", "to", "episodes"), rows)])
