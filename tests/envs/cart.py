@@ -7,6 +7,8 @@ from ml_collections import config_dict
 from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
+from tests.envs.puck import heavier  # noqa: F401
+
 MODEL = """<mujoco><worldbody><body name="cart"><joint name="x" type="slide" axis="1 0 0"/>
 <geom size="0.1" mass="2"/></body></worldbody><actuator><motor joint="x"/></actuator></mujoco>"""
 
@@ -61,14 +63,6 @@ class Graded(Cart):
 
     def after_episode(self, state, lasting):
         return {"reach": state.data.xpos[1, 0]}
-
-
-def heavier(model, keys):
-    def masses(key):
-        return model.body_mass * jax.random.uniform(key, minval=1, maxval=3)
-
-    axes = jax.tree.map(lambda _: None, model).replace(body_mass=0)
-    return model.replace(body_mass=jax.vmap(masses)(keys)), axes
 
 
 def idle(model, keys):

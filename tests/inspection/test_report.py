@@ -125,6 +125,20 @@ def test_a_trend_is_told_from_noise(seed, tmp_path, report):
     assert "since frame" in said(report(tmp_path / "levelled"), "plateau")
 
 
+def test_a_reward_that_is_earned_by_standing_still_is_named(tmp_path, report):
+    x, term = STEPS / STEPS[-1], "env/reward/tracking_lin_vel"
+
+    def run_with(name, tracking, at_clamp):
+        curves = {REWARD: 15 * x, term: tracking, "env/reward/pose": 0.4 * FLAT}
+        curves["train/actions_at_clamp_max"] = at_clamp * FLAT
+        return report(make_run(tmp_path / name, curves, clamp_actions=True))
+
+    walks, stands = run_with("walks", 0.2 + 0.5 * x, 0.05), run_with("stands", 0.23 * FLAT, 0.6)
+    assert not problems(walks) and {term, "env/reward/pose"} <= walks["tags"].keys()
+    assert problems(stands) == {"tracking_stalled", "actions_at_clamp"}
+    assert term in said(stands, "tracking_stalled") and "60%" in said(stands, "actions_at_clamp")
+
+
 @pytest.mark.parametrize(
     "rates, schedule, collapsed",
     [

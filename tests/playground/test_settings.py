@@ -60,7 +60,8 @@ def test_presets_follow_the_published_settings(name, preset):
         "clamp_actions": True,
         "pipeline": "mjx",
     }
-    if preset == "reference" or name not in dm_control_suite.ALL_ENVS:
+    is_for_a_cpu = name in dm_control_suite.ALL_ENVS or name.startswith("Go1Joystick")
+    if preset == "reference" or not is_for_a_cpu:
         expected |= {
             "env_agents": theirs["num_envs"],
             "batch_size": theirs["batch_size"] * theirs["unroll_length"],
@@ -81,6 +82,12 @@ def test_presets_follow_the_published_settings(name, preset):
         assert config.batch.rollout % theirs["unroll_length"] == 0
     ours = config.to_json_values()
     assert {key: ours[key] for key in expected} == expected
+
+
+def test_spots_critic_reads_what_its_published_one_does_and_older_runs_keep_theirs():
+    typed = {"env": "SpotFlatTerrainJoystick", "preset": "reference"}
+    assert resolve(typed).env.critic_obs == (published(typed["env"])["value_obs_key"],)
+    assert resolve(typed, SavedConfig(typed, frozenset())).env.critic_obs == ()
 
 
 def test_resolving_a_preset_imports_neither_jax_nor_torch():

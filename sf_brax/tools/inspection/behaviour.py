@@ -12,7 +12,8 @@ from sf_brax.tools.inspection.wording import number
 
 _TERM = re.compile(r"env/reward[/_].+|Episode(/rew_|_Reward/|/reward/).+")
 _LEAST_POINTS, _PARTS = 10, 10
-_STALLED, _CLIMBED = 0.25, 1.25  # a term's gain against its level, and the reward's factor
+_UNTRAINED_POINTS = 3
+_STALLED, _CLIMBED = 0.8, 1.25  # a term's gain over the untrained policy's, and the reward's factor
 _AT_CLAMP = 0.2
 
 
@@ -36,7 +37,7 @@ def stalled_tracking(run: Run) -> Iterator[str]:
         curve = run.curve(tag) if tag.startswith("env/") and "track" in tag else None
         if not curve or len(curve) < _LEAST_POINTS:
             continue
-        start, end = np.array(_levels(curve))[[0, -1]]
+        start, end = float(curve.values[:_UNTRAINED_POINTS].mean()), _levels(curve)[-1]
         if start > 0 and end < (1 + _STALLED) * start:
             yield (
                 f"The reward rose from {number(first)} to {number(last)}, but {tag} only went from "

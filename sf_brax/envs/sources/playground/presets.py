@@ -20,6 +20,26 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
+# With less noise, a shorter horizon or a lower rate, Go1 learns to stand still, or to walk only
+# backwards. With more noise, its penalties outweigh its reward, which the env then clips to 0.
+_TUNED_GO1: dict[str, Any] = {
+    "env_agents": 1024,
+    "rollout": 24,
+    "num_epochs": 2,
+    "num_batches_per_epoch": 12,
+    "batch_size": 2048,
+    "encoder_mlp_layers": (128, 64, 64),
+    "critic_mlp_layers": (128, 64),
+    "gamma": 0.98,
+    "gae_lambda": 0.93,
+    "learning_rate": 7e-4,
+    "exploration_loss_coeff": 0.02,
+    "ppo_clip_ratio": 0.2,
+    "value_loss_coeff": 1.0,
+    "initial_stddev": 0.5,
+    "max_stddev": 0.5,
+    "continuous_tanh_scale": 1.0,  # so that no mean can hide beyond the clamp
+}
 ACTION_RANGE: dict[str, Any] = {
     "clamp_actions": True,  # Playground's own policies end in a tanh
     "max_stddev": 1.0,  # noise beyond the clamp is free, so an entropy bonus would grow it
@@ -58,6 +78,7 @@ def _learning(published: Published) -> dict[str, Any]:
         "max_grad_norm": published.max_grad_norm,
         "encoder_mlp_layers": published.actor,
         "critic_mlp_layers": published.critic,
+        "critic_obs": published.critic_obs,
         "actor_critic_share_weights": False,
         "initial_stddev": 0.7,  # Brax starts at softplus(0)
     }
@@ -67,4 +88,5 @@ def for_env(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
     if preset == "tuned" and not published.assets:
         return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
-    return _task(published) | _learning(published)
+    tuned = _TUNED_GO1 if preset == "tuned" and name.startswith("Go1Joystick") else {}
+    return _task(published) | _learning(published) | tuned

@@ -23,6 +23,7 @@ class Published:
     max_grad_norm: float = 0.0
     actor: tuple[int, ...] = (32,) * 4
     critic: tuple[int, ...] = (256,) * 5
+    critic_obs: tuple[str, ...] = ()  # if the env has a privileged group that the critic ignores
     randomised: bool = False  # whether Playground has a randomiser for it
     assets: tuple[str, ...] = ()  # the folders of MuJoCo Menagerie that it reads
 
@@ -79,7 +80,8 @@ PUBLISHED: dict[str, Published] = {
     **_each(replace(_GO1, episode_length=500), "Go1Handstand", "Go1Footstand"),
     **_each(_H1, "H1InplaceGaitTracking", "H1JoystickGaitTracking"),
     "Op3Joystick": replace(_ROBOT, assets=("robotis_op3",)),
-    **_each(_SPOT, "SpotFlatTerrainJoystick", "SpotJoystickGaitTracking"),
+    "SpotFlatTerrainJoystick": replace(_SPOT, critic_obs=("state",)),
+    "SpotJoystickGaitTracking": _SPOT,
     "SpotGetup": replace(_SPOT, episode_length=300),
     **_terrains("T1", replace(_BIPED, assets=("booster_t1",))),
     "AlohaHandOver": replace(
