@@ -30,7 +30,7 @@ CASES: dict[str, dict[str, Any]] = {
     "gru": WALKER | {"use_rnn": True, "rnn_size": 32},
     "discrete": {"env": "gymnasium:CartPole-v1"},
     "mjx": WALKER | {"pipeline": "mjx"},
-    "go1": {"env": "Go1JoystickFlatTerrain", **SMALL},
+    "go1": {"env": "Go1JoystickFlatTerrain", "preset": "reference", **SMALL},
 }
 FRAMES = 50_000
 HEADER = ["Case", "Operations before", "After", "Checkpoint's entries that differ"]

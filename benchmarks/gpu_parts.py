@@ -96,7 +96,7 @@ def robot(device: str, name: str) -> None:
         return
     small = {"env_agents": 256, "batch_size": 1280, "num_batches_per_epoch": 4}
     sizes = {} if device == "gpu" else small
-    training(device, 30, env=name, env_engine="fused", **sizes)
+    training(device, 30, env=name, preset="reference", env_engine="fused", **sizes)
 
 
 def kernels(device: str) -> None:

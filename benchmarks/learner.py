@@ -25,7 +25,8 @@ from sf_brax.nn.randomness import draw_noise
 from sf_brax.runs.resolve import resolve
 
 GO1 = EnvShape(48 + 123, 12, (), privileged_size=123)
-FLAGS = {"env": "Go1JoystickFlatTerrain", "seed": 0, "env_agents": 1024, "rollout": 24}
+FLAGS = {"env": "Go1JoystickFlatTerrain", "preset": "reference", "seed": 0}
+FLAGS |= {"env_agents": 1024, "rollout": 24}
 FLAGS |= {"num_epochs": 2, "num_batches_per_epoch": 12, "batch_size": 2048}
 FLAGS |= {"encoder_mlp_layers": (128, 128), "critic_mlp_layers": (128, 128)}
 CPU = torch.device("cpu")

@@ -1,5 +1,6 @@
 """Measure a trained policy: `python -m sf_brax.evaluate --env Go1JoystickFlatTerrain`."""
 
+import contextlib
 import dataclasses
 import io
 import json
@@ -15,6 +16,7 @@ import numpy as np
 
 from sf_brax.config.env_settings import IN_MUJOCO, PHYSICS
 from sf_brax.config.option import option, settings_of
+from sf_brax.envs.libraries import quiet_mujoco
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import JaxSource
 from sf_brax.errors import UsageError
@@ -73,6 +75,10 @@ def _save(measured: "Measured", path: Path) -> None:
     log.info("Trajectories saved to %s", path)
 
 
+def _null(constant: str) -> None:
+    """JSON has no NaN and no infinity."""
+
+
 def _evaluate(typed: Mapping[str, Any]) -> None:
     settings, path = settings_of(EvaluationSettings, typed), None
     if settings.save_trajectories is not None:
@@ -86,7 +92,8 @@ def _evaluate(typed: Mapping[str, Any]) -> None:
     from sf_brax.policy.evaluation import measure  # bad input should not wait for torch
 
     manner = settings.seed, settings.eval_deterministic
-    measured = measure(trained, on_gpu, settings.max_num_episodes, *manner, keeps_steps=bool(path))
+    with quiet_mujoco() if is_native else contextlib.nullcontext():
+        measured = measure(trained, on_gpu, settings.max_num_episodes, *manner, bool(path))
     if blown_up := int(measured.diverged.sum()):
         log.warning("The physics blew up in %d episodes, which count as falls.", blown_up)
     if path:
@@ -98,7 +105,7 @@ def _evaluate(typed: Mapping[str, Any]) -> None:
         "checkpoint": str(trained.found.path),
         "env_steps": trained.found.contents.env_steps,
     }
-    values = scorecard.as_values(measured) | about
+    values = json.loads(json.dumps(scorecard.as_values(measured) | about), parse_constant=_null)
     print(json.dumps(values, indent=2) if settings.json else scorecard.as_text(measured))
 
 

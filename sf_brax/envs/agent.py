@@ -152,7 +152,7 @@ class Agent:
         new = lasting.conformed(new, state.lasting, self.spec.short_name)
 
         def chosen(first: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
-            later = jnp.where(is_over & (restart == Restart.NO), new, old)
+            later = jnp.where(is_over & (restart == Restart.NO) & jnp.isfinite(new), new, old)
             return jnp.where(restart == Restart.AFRESH, first, later)
 
         return state.key, jax.tree.map(chosen, self._lasting, state.lasting, new)

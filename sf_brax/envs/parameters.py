@@ -31,6 +31,7 @@ def named(shape: EnvShape, name: str, asker: str) -> Parameter:
 
 
 def numbers(parameter: Parameter, value: Any, asker: str) -> tuple[float, ...]:
+    """An infinity may stay where the env has one."""
     found, size = leaves(value), len(parameter.values)
     fits = is_numeric(value) and len(found) == size
     if not (fits and all(abs(x) < _LARGEST or x in parameter.values for x in found)):

@@ -55,7 +55,8 @@ class Schedule:
         points = {}
         for name, given in points_of(config).items():
             parameter = parameters.named(shape, name, _FLAG)
-            points[name] = [(at, parameters.numbers(parameter, x, _FLAG)) for at, x in given]
+            finite = parameter._replace(values=(0.0,) * len(parameter.values))
+            points[name] = [(at, parameters.numbers(finite, x, _FLAG)) for at, x in given]
         progress = tuple(each.name for each in shape.parameters if each.name in PROGRESS)
         return cls(points, config.run.train_for_env_steps, progress)
 

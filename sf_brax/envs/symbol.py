@@ -23,7 +23,7 @@ Recipe = tuple[Callable[..., Any], Sequence[Any], int | None]  # with which of i
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _CONVERSIONS: dict[str, Callable[..., Any]] = {
-    **{kind.__name__: kind for kind in (bool, int, float, complex, str, hash, round, format)},
+    **{kind.__name__: kind for kind in (bool, int, float, complex, str, repr, hash, round, format)},
     **{name: getattr(math, name) for name in ("floor", "ceil", "trunc")},
     "index": operator.index,
 }

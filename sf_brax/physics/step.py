@@ -120,7 +120,11 @@ class Stepper:
             mjx.full_m(m, d) + m.opt.timestep * damping,
             d.qfrc_smooth + d.qfrc_constraint,
         )
-        return _advanced(m, d, linear.solve(inertia, elimination_order(m, []), force))
+        qacc = linear.solve(inertia, elimination_order(m, []), force)
+        if m.opt.integrator == IntegratorType.EULER:
+            # As MuJoCo does. A solver that was cut short gives forces far worse than its result.
+            qacc = jnp.where(jnp.any(m.dof_damping > 0), qacc, d.qacc)
+        return _advanced(m, d, qacc)
 
     def _current(self, m: Any, d: Any) -> Any:
         return m.replace(**self._constants(m, d)) if constants.are_stale(m, self.source) else m

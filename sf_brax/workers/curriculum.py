@@ -63,6 +63,8 @@ class Curriculum:
                 mine[0], mine[1:] = 1, sampler["state"][self._shape.rows_of_lasting()]
         self._ranks.add_up(words)
         delivered, *rows = words.movedim(2, 0).flatten(1).cpu()
+        if not delivered.any():
+            return
         for kept, row in zip(self._shape.lasting, rows, strict=True):
             self._lasting[kept.field] = row[delivered > 0].view(
                 torch.float32 if kept.is_float else torch.int32
@@ -73,7 +75,7 @@ class Curriculum:
         for name, numbers in self.values(frames).items():
             labels = [f"{name}[{k}]" for k in range(len(numbers))] if numbers[1:] else [name]
             scalars |= {f"env_parameters/{k}": x for k, x in zip(labels, numbers, strict=True)}
-        for kept in self._shape.lasting:
+        for kept in (kept for kept in self._shape.lasting if kept.field in self._lasting):
             values = self._lasting[kept.field].double()
             for suffix, value in (
                 ("", values.mean()),
@@ -85,5 +87,4 @@ class Curriculum:
 
     def state(self, frames: int) -> dict[str, Any]:
         parameters = {name: list(numbers) for name, numbers in self.values(frames).items()}
-        lasting = {kept.field: self._lasting[kept.field] for kept in self._shape.lasting}
-        return {"parameters": parameters, "lasting": lasting}
+        return {"parameters": parameters, "lasting": dict(self._lasting)}

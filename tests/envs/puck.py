@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mujoco
 from mujoco import mjx
 
-MODEL = """<mujoco><option timestep="0.01" iterations="1" ls_iterations="2"/><worldbody>
+MODEL = """<mujoco><option timestep="0.01" iterations="3"/><worldbody>
 <geom type="plane" size="9 9 1" friction="0.05"/><body pos="0 0 0.1"><freejoint/><site name="s"/>
 <geom type="box" size="0.3 0.2 0.1" mass="1" friction="0.05"/></body></worldbody><actuator>
 <motor site="s" gear="9 0 0 0 0 0"/><motor site="s" gear="0 9 0 0 0 0"/>

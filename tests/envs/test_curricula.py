@@ -24,7 +24,7 @@ CLIMB = {"env": LADDER, "env_schedule": json.dumps(SCHEDULE), "async_rl": False}
 CLIMB |= {"experiment_summaries_interval": 1e-6, "env_kwargs": '{"top": 99}'}
 SHAPE = EnvShape(
     *(1, 1, (), ("height",)),
-    parameters=tuple(map(Parameter, ("w.a", "w.b", "span"), ((1.0,), (-2.0,), (0.0, 1.0)))),
+    parameters=tuple(map(Parameter, ("w.a", "w.b", "span"), ((1.0,), (-2.0,), (0.0, np.inf)))),
     fixed=("dt",),
 )
 
@@ -92,6 +92,7 @@ def test_a_schedule_is_linear_between_its_points():
         ({"w.a": [["1M", 0.5]]}, "w.a must be a list of [frames, value] pairs"),
         ({"w.a": [[9, 0], [9, 1]]}, "the frames of w.a must rise, and 9 follows 9"),
         ({"w.a": [[0, float("inf")]]}, "w.a must be a finite number"),
+        ({"span": [[0, [0, float("inf")]]]}, "span must be a list of 2 finite numbers"),
         ({"span": [[0, 1]]}, "span must be a list of 2 finite numbers"),
         ({"spam": [[0, 1]]}, "no parameter 'spam'. Did you mean span?"),
         ({"dt": [[0, 1]]}, "dt cannot change during a run"),
@@ -106,6 +107,12 @@ def test_a_wrong_schedule_is_refused(schedule, message):
 def test_a_wrong_name_in_a_schedule_leaves_the_disk_alone(train, tmp_path):
     run = train(env=LADDER, env_schedule='{"pat": [[0, 1]]}')
     assert run.wait() == 2 and "Did you mean pay?" in run.log and not list(tmp_path.iterdir())
+
+
+def test_a_batch_may_end_before_any_agents_levels_have_arrived(train_alone, tmp_path):
+    flags = CLIMB | {"async_rl": True, "batch_size": BATCH // 4, "num_batches_per_epoch": 2}
+    train_alone(**flags, train_for_env_steps=BATCH - 1).succeed()
+    assert scalars(tmp_path / "Ladder")["curriculum/level"] == [(BATCH, 3)]
 
 
 def test_a_curriculum_is_summarised_and_resumes_exactly(

@@ -2,12 +2,17 @@
 
 import copy
 
+import jax
 import mujoco
 import numpy as np
 import pytest
+from mujoco import mjx
 
 from sf_brax.physics import audit
 from sf_brax.physics.rays import with_a_material
+from sf_brax.physics.seam import Seam
+from tests.envs import puck
+from tests.kernel.compare import oracle
 from tests.physics.generated import generated_model
 from tests.physics.stepping import stepped
 
@@ -122,3 +127,20 @@ def test_what_is_left_to_mjx_still_steps(option, geom):
     trial = audit.trial_of(model)
     assert trial.touching
     assert np.median(relative(stepped(model, trial)["qvel"], trial.after["qvel"])) < 1e-3
+
+
+def test_without_damping_a_solver_that_is_cut_short_stays_as_stable_as_mujocos():
+    source = mujoco.MjModel.from_xml_string(puck.MODEL)
+    controls = np.random.default_rng(0).uniform(-1, 1, (8, 30, 3)).repeat(5, 1).astype("f")
+
+    def fastest(controls):
+        def step(data, control):
+            return mjx.step(model, data.replace(ctrl=control)), abs(data.qvel).max()
+
+        return jax.lax.scan(step, mjx.make_data(source), controls)[1].max()
+
+    with Seam().active():
+        model = mjx.put_model(source)
+        assert (
+            oracle(jax.vmap(fastest))(controls) < 8
+        ).all()  # MuJoCo's stay under 4, and MJX's blow up

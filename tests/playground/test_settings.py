@@ -17,7 +17,7 @@ from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.playground.source import Playground
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.runs.resolve import resolve
+from sf_brax.runs.resolve import SavedConfig, resolve
 from sf_brax.runs.validate import validate
 
 PARAMS = {

@@ -40,7 +40,9 @@ def measured(trained, tmp_path, capfd):
 
 
 def test_the_figures_are_those_of_the_trajectories(measured):
-    result, steps, log = measured(HELD + """ --env_kwargs '{"pay": 2}' --eval_deterministic False""")
+    result, steps, log = measured(
+        HELD + """ --env_kwargs '{"pay": 2}' --eval_deterministic False"""
+    )
     assert "Compiling" not in log and result["command"] == [0.5, -0.25, 1]
     fell = steps["qpos"][:, 0, 6] > 0
     lengths = np.where(fell, puck.FALL_STEP, 40)
@@ -49,7 +51,9 @@ def test_the_figures_are_those_of_the_trajectories(measured):
     assert (steps["reward"].sum(1) == 2 * lengths).all()
     assert result["metrics"]["height"] == pytest.approx(0.1, abs=0.01)
     linear, yaw = [], []
-    for obs, qpos, qvel, end in zip(steps["obs"], steps["qpos"], steps["qvel"], lengths, strict=True):
+    for obs, qpos, qvel, end in zip(
+        steps["obs"], steps["qpos"], steps["qvel"], lengths, strict=True
+    ):
         assert (obs[:end, 1:4] == [0.5, -0.25, 1]).all()
         local = Rotation.from_quat(qpos[20:end, [4, 5, 6, 3]]).inv().apply(qvel[20:end, :3])
         linear.append(np.linalg.norm(local[:, :2] - [0.5, -0.25], axis=1).mean())
@@ -100,6 +104,14 @@ def test_enjoy_holds_a_command_too(trained, call, tmp_path):
 def test_an_env_without_a_command_gets_a_table(run, call):
     text = call(evaluate, "--env walker2d --episode_length 5 --max_num_episodes 3")
     assert "| episode_length" in text and "reward_forward, per step" in text and "m/s" not in text
+
+
+def test_a_gymnasium_env_is_measured_too(train_alone, call):
+    train_alone(env="gymnasium:CartPole-v1", train_for_env_steps=0).succeed()
+    text = call(evaluate, "--experiment CartPole-v1 --json --save_trajectories steps.npz")
+    result = json.JSONDecoder().raw_decode(text)[0]
+    assert result["return"] == result["episode_length"] > 5 and result["linear_error"] is None
+    assert "steps itself" in call(evaluate, "--experiment CartPole-v1 --physics mujoco", 2)
 
 
 @pytest.mark.parametrize(
