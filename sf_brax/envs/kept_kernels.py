@@ -3,7 +3,11 @@
 import dataclasses
 import functools
 import importlib.util
+import itertools
+import logging
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +20,8 @@ from sf_brax.kernel import cache
 from sf_brax.kernel.sources import digests
 from sf_brax.kernel.target import Target
 
+log = logging.getLogger(__name__)
+_PATIENCE, _POLL_SECONDS = 600.0, 0.05
 _COMPILER = Path(__file__).parent / "engines" / "fuse.py"
 _PACKAGES = ("brax", "flax", "jax", "jaxlib", "jaxopt", "mujoco", "mujoco-mjx", "numpy")
 
@@ -81,9 +87,20 @@ def _program_tag(program: str, target: Target) -> str:
     return cache.digest(program, cache.Key("", None, target, [_COMPILER], _PACKAGES).build())
 
 
-def find_program(program: str, target: Target) -> cache.Entry | None:
-    """A kernel of any env, whose traced step had this digest."""
-    return cache.find_tagged(_program_tag(program, target))
+def await_program(program: str, target: Target, turn: ExitStack) -> cache.Entry | None:
+    """A kernel of any env whose traced step had this digest, once its maker has kept it.
+
+    Without one, it is this process's turn to compile it, until `turn` is closed.
+    """
+    deadline = time.monotonic() + _PATIENCE
+    for tries in itertools.count():
+        tag = _program_tag(program, target)  # this work also shows the watchdog that we are alive
+        if cache.claim(tag, turn) or time.monotonic() > deadline:
+            break
+        if not tries:
+            log.info("Another process is compiling the same step. Waiting for it...")
+        time.sleep(_POLL_SECONDS)
+    return cache.find_tagged(tag)
 
 
 def keep(key: cache.Key, entry: cache.Entry, files: Sequence[str] = ()) -> None:

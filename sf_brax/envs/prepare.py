@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -60,22 +61,27 @@ def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
 
 
 def _build(
-    spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
+    spec: EnvSpec,
+    engine: str,
+    target: Target,
+    on_shape: Callable[[EnvShape], None],
+    turn: ExitStack,
 ) -> PreparedEnv:
     """On the CPU, so that what is cached does not depend on the GPU of whoever came first."""
     import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
     from sf_brax.envs.engines import jax_device
 
     with jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu()):
-        return _trace(spec, engine, target, on_shape)
+        return _trace(spec, engine, target, on_shape, turn)
 
 
-def _kernel(agent: "Agent", target: Target) -> cache.Entry:
+def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
+    """Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.audit import audit_models
     from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
 
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
-    if same := kept_kernels.find_program(step.digest, target):
+    if same := kept_kernels.await_program(step.digest, target, turn):
         log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
         return step.entry(same.binary, same.notes["kept"], same.arrays)
     if changed := kept_kernels.changed_arguments(spec, target):
@@ -92,7 +98,11 @@ def _kernel(agent: "Agent", target: Target) -> cache.Entry:
 
 
 def _trace(
-    spec: EnvSpec, engine: str, target: Target, on_shape: Callable[[EnvShape], None]
+    spec: EnvSpec,
+    engine: str,
+    target: Target,
+    on_shape: Callable[[EnvShape], None],
+    turn: ExitStack,
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.engines.fuse import rare_collections
@@ -105,7 +115,7 @@ def _trace(
         fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
     if engine != "xla" and spec.pipeline != "warp":
         try:
-            return _fused(spec, _kernel(agent, target))
+            return _fused(spec, _kernel(agent, target, turn))
         except Unsupported as cause:
             fall_back(spec, engine, why_not_fused(agent, cause))
     elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
@@ -141,15 +151,16 @@ def prepare(
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
     key, watch = kernel_key(spec, target), watched_files.Watch()
-    if spec.reads_users_files:
-        import_brax_envs()  # what that reads is not the env's
-        with watched_files.watching(spec) as watch:
-            env = _build(spec, engine, target, on_shape)
-        watched_files.remember(spec, watch.files)
-        if env.kernel:
-            _refuse_blow_ups(spec, env.kernel)
-    else:
-        env = _build(spec, engine, target, on_shape)
-    if env.kernel and not watch.edited:
-        kept_kernels.keep(key, env.kernel, watch.files)
+    with ExitStack() as turn:
+        if spec.reads_users_files:
+            import_brax_envs()  # what that reads is not the env's
+            with watched_files.watching(spec) as watch:
+                env = _build(spec, engine, target, on_shape, turn)
+            watched_files.remember(spec, watch.files)
+            if env.kernel:
+                _refuse_blow_ups(spec, env.kernel)
+        else:
+            env = _build(spec, engine, target, on_shape, turn)
+        if env.kernel and not watch.edited:
+            kept_kernels.keep(key, env.kernel, watch.files)
     return env

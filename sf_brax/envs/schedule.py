@@ -42,7 +42,7 @@ def points_of(config: Config) -> dict[str, list[Any]]:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class EnvSchedule:
     """Values are linear between their points, and constant before the first and after the last."""
 
     points: Mapping[str, list[tuple[float, tuple[float, ...]]]]
@@ -51,7 +51,7 @@ class Schedule:
     shaping: Mapping[str, float] = field(default_factory=dict)  # a population's own values
 
     @classmethod
-    def of(cls, config: Config, shape: EnvShape) -> "Schedule":
+    def of(cls, config: Config, shape: EnvShape) -> "EnvSchedule":
         points = {}
         for name, given in points_of(config).items():
             parameter = parameters.named(shape, name, _FLAG)

@@ -7,6 +7,7 @@ digest alone.
 """
 
 import dataclasses
+import fcntl
 import functools
 import glob
 import hashlib
@@ -18,6 +19,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -135,6 +137,20 @@ def variants(key: Key) -> Iterator[tuple[Path, dict[str, Any]]]:
 def find_tagged(tag: str) -> Entry | None:
     """A variant of any key, by the first of its tags."""
     return first_whole(cache_folder().glob(f"*-{tag}-*.npz"))
+
+
+def claim(tag: str, turn: ExitStack) -> bool:
+    """False while another process has claimed the tag. A claim ends with `turn`, or its process."""
+    path = cache_folder() / f"{tag}.lock"
+    with ExitStack() as opened:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(opened.enter_context(path.open("wb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # where there are no locks, each compiles for itself
+            return not isinstance(error, BlockingIOError)
+        turn.enter_context(opened.pop_all())
+    turn.callback(path.unlink, missing_ok=True)
+    return True
 
 
 def keep(key: Key, entry: Entry, tags: Sequence[str] = ()) -> None:

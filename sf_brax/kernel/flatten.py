@@ -20,7 +20,7 @@ from sf_brax.kernel import (
 )
 from sf_brax.kernel.arrays import Array, each, flat, lift, shaped_like, stack
 from sf_brax.kernel.graph import Graph, Node, Unsupported
-from sf_brax.kernel.tables import Table, is_view
+from sf_brax.kernel.tables import SharedArray, is_view
 
 _RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rules.RULES
 _RULES |= matrix_rules.RULES | sort_rules.RULES
@@ -28,7 +28,7 @@ CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "che
 CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "call_hi_primitive"}
 
 
-def _constant(graph: Graph, value: Any) -> Array | Table:
+def _constant(graph: Graph, value: Any) -> Array | SharedArray:
     table = graph.tables.find(value)
     return lift(graph, value) if table is None else table
 
@@ -51,7 +51,7 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
     for eqn in jaxpr.eqns:
         name, inputs = eqn.primitive.name, [read(var) for var in eqn.invars]
         graph.origin = graph.origin if is_shared else eqn.source_info.traceback
-        if inputs and isinstance(inputs[0], Table) and is_view(eqn):
+        if inputs and isinstance(inputs[0], SharedArray) and is_view(eqn):
             values[eqn.outvars[0]] = inputs[0].viewed(eqn)
             continue
         if name in CALLS:

@@ -17,7 +17,7 @@ import numpy as np
 from sf_brax.kernel.arrays import Array, each, kind_of
 from sf_brax.kernel.graph import Graph, Kind, Node
 from sf_brax.kernel.scalar_rules import Rule
-from sf_brax.kernel.tables import Table
+from sf_brax.kernel.tables import SharedArray
 
 Start = Node | int
 _LONGEST_CHAIN = 64  # selects keep the zeros that all rows share, which a table would hide
@@ -70,7 +70,7 @@ class _Reader:
         self.lasts = [whole - size for whole, size in zip(x.shape, sizes, strict=False)]
 
     def window(self, starts: Sequence[Start]) -> Array:
-        if isinstance(self.x, Table):
+        if isinstance(self.x, SharedArray):
             kind: Kind = "f" if self.x.is_float else "i"
             return self._looked_up(self.x.buffer, self.x.start, kind, starts)
         pairs = zip(starts, self.lasts, strict=True)

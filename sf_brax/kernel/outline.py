@@ -57,7 +57,7 @@ def _passed_on(eqn: Any) -> dict[int, list[tuple[Any, int]]]:
     return {}
 
 
-class _Reader:
+class _Digester:
     def __init__(self) -> None:
         self.large: dict[Content, Any] = {}
         self.computed_with: set[Content] = set()
@@ -121,7 +121,7 @@ class _Reader:
 
 
 def outline(closed: Any) -> Outline:
-    reader = _Reader()
+    reader = _Digester()
     parts: list[object] = [reader.body(closed).digest]
     parts += [content if content in reader.computed_with else None for content in reader.large]
     tables = [x for content, x in reader.large.items() if content not in reader.computed_with]

@@ -24,7 +24,7 @@ def content_of(value: Any) -> Content:
 
 
 @dataclass(frozen=True)
-class Table:
+class SharedArray:
     """Stands for an array that lies, row by row, in a buffer of words that all lanes share."""
 
     buffer: int
@@ -36,10 +36,12 @@ class Table:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def viewed(self, eqn: Any) -> "Table":
+    def viewed(self, eqn: Any) -> "SharedArray":
         """The result of an equation for which `is_view` holds."""
         skipped = eqn.params.get("start_indices", [0])[0] * math.prod(self.shape[1:])
-        return Table(self.buffer, self.start + skipped, eqn.outvars[0].aval.shape, self.is_float)
+        return SharedArray(
+            self.buffer, self.start + skipped, eqn.outvars[0].aval.shape, self.is_float
+        )
 
 
 def is_view(eqn: Any) -> bool:
@@ -59,13 +61,13 @@ class Tables:
     """These arrays, one after the other, from the word `start` of a buffer."""
 
     def __init__(self, arrays: Sequence[Any] = (), buffer: int = 0, start: int = 0) -> None:
-        self._places: dict[Content, Table] = {}
+        self._places: dict[Content, SharedArray] = {}
         for array in arrays:
             is_float = array.dtype == np.float32
-            self._places[content_of(array)] = Table(buffer, start, array.shape, is_float)
+            self._places[content_of(array)] = SharedArray(buffer, start, array.shape, is_float)
             start += math.prod(array.shape)
         words = [np.ravel(np.asarray(array)).view(np.int32) for array in arrays]
         self.words: npt.NDArray[np.int32] = np.concatenate([np.zeros(0, np.int32), *words])
 
-    def find(self, value: Any) -> Table | None:
+    def find(self, value: Any) -> SharedArray | None:
         return self._places.get(content_of(value)) if self._places and is_large(value) else None

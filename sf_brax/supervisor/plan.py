@@ -15,7 +15,7 @@ from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs.arguments import dotted
-from sf_brax.envs.schedule import Schedule
+from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
@@ -68,7 +68,7 @@ class Plan:
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
         """The checks that need the env's sizes."""
         self.check_memory(shape)
-        Schedule.of(self.config, shape)
+        EnvSchedule.of(self.config, shape)
         shaping.initial_shaping(self.config, shape)
         shaping.objective_tag(self.config, shape)
         if (sizes := replace(shape, state_fields=(), metrics=())) not in self._shapes:

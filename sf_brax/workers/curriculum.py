@@ -9,15 +9,15 @@ from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.parameters import Values, in_order
-from sf_brax.envs.schedule import Schedule
+from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.nn.ranks import Ranks
 from sf_brax.runs.formats import OWN_KEY
 from sf_brax.workers.component import Host
 
 
-def schedule_of(host: Host) -> Schedule:
+def schedule_of(host: Host) -> EnvSchedule:
     job = host.job
-    return dataclasses.replace(Schedule.of(job.config, job.env.shape), shaping=job.shaping)
+    return dataclasses.replace(EnvSchedule.of(job.config, job.env.shape), shaping=job.shaping)
 
 
 def restore_lasting(host: Host, envs: EnvBatch, number: int) -> bool:

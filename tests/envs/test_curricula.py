@@ -10,7 +10,7 @@ import torch
 import sf_brax
 from benchmarks.harness import scalars
 from sf_brax.envs import own_presets
-from sf_brax.envs.schedule import Schedule
+from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.envs.shape import EnvShape, Parameter
 from sf_brax.runs.resolve import resolve
 from sf_brax.supervisor.shaping import initial_shaping, objective_tag
@@ -77,7 +77,7 @@ def config_of(schedule=(), **typed):
 
 def test_a_schedule_is_linear_between_its_points():
     config = config_of({"w": {"a": [[10, 0], [20, 1], [40, -1]]}, "span": [[5, [2, 3]]]})
-    schedule = Schedule.of(config, SHAPE)
+    schedule = EnvSchedule.of(config, SHAPE)
     assert [schedule.at(at)["w.a"][0] for at in (0, 15, 20, 35, 99)] == [0, 0.5, 1, -0.5, -1]
     assert schedule.at(0).keys() == {"w.a", "span"} and schedule.at(0)["span"] == (2, 3)
 
@@ -101,7 +101,7 @@ def test_a_schedule_is_linear_between_its_points():
 )
 def test_a_wrong_schedule_is_refused(schedule, message):
     with pytest.raises(sf_brax.UsageError, match=re.escape(message)):
-        Schedule.of(config_of(schedule), SHAPE)
+        EnvSchedule.of(config_of(schedule), SHAPE)
 
 
 def test_a_wrong_name_in_a_schedule_leaves_the_disk_alone(train, tmp_path):

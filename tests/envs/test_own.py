@@ -76,7 +76,9 @@ def test_an_env_without_physics_steps_as_its_own_code_does(engine):
     assert env.engine == engine
 
 
-def test_the_kernel_follows_code_imports_data_includes_and_meshes(project, caplog):
+def test_the_kernel_follows_code_imports_data_includes_and_meshes(project, caplog, monkeypatch):
+    monkeypatch.setenv("SF_BRAX_CACHE", str(project.parent / "cache"))
+
     def reward_and_compiled():
         caplog.clear()
         env = sf_brax.make_env("robots.arm:Arm", 1, engine="fused", device="cpu")

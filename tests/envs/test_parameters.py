@@ -130,6 +130,35 @@ def test_a_brax_env_gives_the_results_of_a_kernel_compiled_with_its_values(caplo
     assert 0 < mine[2].sum() < 64
 
 
+@pytest.mark.slow
+def test_g1s_weights_commands_and_noise_change_on_one_kernel(caplog):
+    def first_step(**kwargs):
+        env = sf_brax.make_env(name, 8, device="cpu", domain_randomization=True, **kwargs)
+        obs = env.reset(seed=0)[0]
+        return obs, env.step(torch.full((8, 29), 0.1))[4]["final_info"]
+
+    name = "G1JoystickRoughTerrain"
+    _, usual = first_step()
+    caplog.clear()
+    scales = {"pose": -0.3, "alive": 2, "action_rate": -1}  # the last two are 0 by default
+    obs, changed = first_step(
+        reward_config={"scales": scales}, lin_vel_x=[2, 2], noise_config={"level": 0}
+    )
+    assert "Compiling" not in caplog.text and not usual["reward/alive"].any()
+    assert changed["reward/alive"].tolist() == [2] * 8 and {*obs[:, 9].tolist()} <= {0, 2}
+    torch.testing.assert_close(changed["reward/action_rate"], torch.full((8,), -0.29))
+    torch.testing.assert_close(changed["reward/pose"], 3 * usual["reward/pose"])
+    assert torch.equal(obs[:, 3:6], obs[:, 206:209])  # the gyro, with its noise and without
+
+
+def test_a_sweep_that_starts_at_once_compiles_once(own_cache):
+    code = "import sf_brax, sys; weight = float(sys.argv[1])"
+    code += "; env = sf_brax.make_env('hopper', 1, device='cpu', healthy_reward=weight)"
+    runs = [subprocess.Popen([sys.executable, "-c", code, k], stderr=subprocess.PIPE) for k in "12"]
+    logs = b"".join(run.communicate()[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0] and logs.count(b"Compiling") == 1
+
+
 HILLS = """
 import jax.numpy as jnp, numpy as np
 from tests.envs.toys import Homing
