@@ -93,11 +93,15 @@ def test_separate_inference_computes_the_same_as_local_inference(train, latest):
 
 def test_the_default_learner_makes_walker2d_better_and_enjoy_agrees(train, command, tmp_path):
     flags = {"env": "walker2d", "device": "cpu", "seed": 0}
-    run = train(small=False, train_for_env_steps=1e6, env_agents=256, **flags).succeed()
-    assert (trained := run.curve()[-1][2]) > 200  # an untrained policy scores about 20
+    sizes = {"train_for_env_steps": 1e6, "env_agents": 256, "eval_every_steps": 10**9}
+    run = train(small=False, **sizes, **flags).succeed()
+    assert run.curve()[-1][2] > 200  # an untrained policy scores about 20
+    # The log's mean is of earlier policies. The last evaluation is of the one that is saved.
+    trained = float(run.wait_for(r"Eval at step \d+: reward (\S+),"))
+    flags |= {"eval_deterministic": True, "env_agents": 128, "max_num_episodes": 128}
     played = command("sf_brax.enjoy", {"train_dir": tmp_path, "no_render": True, **flags}).succeed()
     reward = float(played.wait_for(r"Avg episode reward: (\S+), avg true_objective: "))
-    assert 0.65 < reward / trained < 2  # the log's mean lags behind a policy that learns fast
+    assert trained > 200 and reward == pytest.approx(trained, rel=0.15)
 
 
 @pytest.mark.slow
