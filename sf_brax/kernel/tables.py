@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-SMALLEST = 1024  # numbers
+SMALLEST = 4096  # numbers. A robot's masks are smaller, and their zeros must fold away
 Content = tuple[str, tuple[int, ...], str]  # an array's type, its shape and a digest of its bytes
 
 

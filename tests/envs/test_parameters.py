@@ -135,6 +135,7 @@ def test_g1s_weights_commands_and_noise_change_on_one_kernel(caplog):
     def first_step(**kwargs):
         env = sf_brax.make_env(name, 8, device="cpu", domain_randomization=True, **kwargs)
         obs = env.reset(seed=0)[0]
+        assert env._envs.kernel.binary.operations < 270_000  # its model's masks still fold away
         return obs, env.step(torch.full((8, 29), 0.1))[4]["final_info"]
 
     name = "G1JoystickRoughTerrain"

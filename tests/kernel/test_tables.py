@@ -55,7 +55,7 @@ COMPUTED = {
 
 
 def on(function, seed):
-    heights = jnp.asarray(normal(40, 50, seed))
+    heights = jnp.asarray(normal(40, 120, seed))
     return lambda x: function(heights, x)
 
 
