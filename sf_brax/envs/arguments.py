@@ -3,7 +3,6 @@
 import copy
 import inspect
 import json
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -126,5 +125,5 @@ class Compiled:
     def _fits(self, name: str, old: Any, new: Any) -> bool:
         if name in self.free and is_numeric(new) and _nesting(old) == _nesting(new):
             pairs = zip(leaves(old), leaves(new), strict=True)
-            return all(x == y or (abs(y) < 1e38 and not math.isnan(y)) for x, y in pairs)
+            return all(x == y or abs(y) < 1e38 for x, y in pairs)
         return json.dumps(old) == json.dumps(new)

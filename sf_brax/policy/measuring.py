@@ -36,6 +36,7 @@ class Meter(Watcher):
     def __init__(self, envs: EnvBatch, keeps_steps: bool) -> None:
         self._envs, self._rows = envs, velocity_rows(envs.shape)
         self._floats = envs.state.view(torch.float32)
+        self._joints = dict(zip(("qpos", "qvel"), joint_rows(envs.shape.state_fields), strict=True))
         self._playing = torch.ones(envs.agents, dtype=torch.bool, device=envs.device)
         self._last, self._sums = (envs.rows(envs.shape.outcome_rows).double() for _ in range(2))
         self._errors, self._steps = envs.rows(3).double(), envs.rows(1)[0]  # two sums, and a count
@@ -51,8 +52,7 @@ class Meter(Watcher):
             self._errors += errors.where(self._playing & is_settled, 0)
             seen |= {"command": command, "velocity": velocity}
         if self._kept is not None:
-            joints = zip(("qpos", "qvel"), joint_rows(self._envs.shape.state_fields), strict=True)
-            seen |= {name: self._floats[rows] for name, rows in joints if rows}
+            seen |= {name: self._floats[rows] for name, rows in self._joints.items() if rows}
             self._kept.append({k: x.where(self._playing, 0).cpu() for k, x in seen.items()})
             self._check_size(self._kept)
 

@@ -20,7 +20,7 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
-# With less noise, a shorter horizon or a lower rate, Go1 learns to stand still, or to walk only
+# With less noise, a lower lambda or a lower rate, Go1 learns to stand still, or to walk only
 # backwards. With more noise, its penalties outweigh its reward, which the env then clips to 0.
 _TUNED_GO1: dict[str, Any] = {
     "env_agents": 1024,
