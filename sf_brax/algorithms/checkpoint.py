@@ -26,6 +26,7 @@ def capture(
         "sizes": {name: getattr(algorithm.model.layout, name) for name in ENV_SIZES},
         "custom_encoder": config.model.custom_encoder,
         "extra_loss": config.loss.extra_loss,
+        "symmetry": config.model.is_tied,
         **learnt[OWN_KEY],
         **seen,
         "counters": learnt[OWN_KEY]["counters"] | seen["counters"],

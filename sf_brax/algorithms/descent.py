@@ -16,6 +16,7 @@ from sf_brax.envs.shape import EnvShape
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
 from sf_brax.nn.optimiser import Adam
+from sf_brax.nn.symmetry import Symmetry
 from sf_brax.runs.checkpoint_bytes import Checkpoint
 from sf_brax.runs.formats import OWN_KEY
 
@@ -38,7 +39,8 @@ class Descent(Algorithm, ABC):
     def __init__(self, setup: Setup) -> None:
         self.config, self.ranks, device = setup.config, setup.ranks, setup.device
         layout = Layout.of(self.config.model, setup.shape)
-        self.model = Model(layout, device, self.config.run.seed or 0)
+        symmetry = Symmetry(layout, setup.shape.mirror, device) if layout.model.is_tied else None
+        self.model = Model(layout, device, self.config.run.seed or 0, symmetry)
         self.batch = Batch.zeros(self.config, setup.shape, device)
         self.counters = torch.zeros(len(Counter), dtype=torch.int64, device=device)
         self.lags = torch.zeros_like(self.batch.versions)  # in SGD steps, of each trajectory
@@ -53,11 +55,13 @@ class Descent(Algorithm, ABC):
         Layout.of(config.model, shape)
 
     def prepare(self, env_steps: int) -> None:
-        pass
+        self.optimiser.prepare()
 
     def update(self) -> None:
         torch.sub(self.counters[Counter.SGD_STEPS], self.batch.versions, out=self.lags)
         norms, taken = (torch.stack(each) for each in zip(*self.learn(), strict=True))
+        if self.model.symmetry:  # an optimiser's matmuls round the two sides differently
+            self.model.symmetry.tie(self.model.params)
         # Ranks on unlike CPUs round differently, and would drift apart.
         self.ranks.follow_first(self.model.params, self.optimiser.rate)
         self._gradient_norm.copy_(norms[-1])
@@ -90,6 +94,7 @@ class Descent(Algorithm, ABC):
             "optimizer": self.optimiser.state_dict(),
             "curr_lr": self.optimiser.rate.item(),
             OWN_KEY: {
+                **self.optimiser.own_state(),
                 "learning_rate": self.config.optimiser.learning_rate,
                 "counters": {counter.name.lower(): counts[counter] for counter in Counter},
             },
@@ -99,7 +104,7 @@ class Descent(Algorithm, ABC):
         """The saved rate goes on, unless the schedule is constant or the setting has changed."""
         settings, own = self.config.optimiser, saved.get(OWN_KEY, {})
         self.model.load(saved["model"])
-        self.optimiser.load_state_dict(saved["optimizer"])
+        self.optimiser.load_state_dict(saved["optimizer"], own)
         changed = own["learning_rate"] != settings.learning_rate if own else rate_was_typed
         if settings.lr_schedule != "constant" and not changed:
             self.optimiser.rate.fill_(saved.get("curr_lr", settings.learning_rate))

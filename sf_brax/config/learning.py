@@ -106,6 +106,11 @@ class OptimiserSettings:
     lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
     lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
     lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
+    with_soap: bool = option(
+        False,
+        "Run Adam in the eigenbasis of each layer's gradients",
+        in_sample_factory="refused",
+    )
     adam_beta1: float = option(0.9, "Decay of Adam's first moment", low=0, below=1)
     adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
@@ -144,6 +149,11 @@ class ModelSettings:
     rnn_size: int = option(512, "Width of the core", low=1, high=16384, needs="use_rnn")
     rnn_num_layers: int = option(1, "Layers of the core", low=1, high=16, needs="use_rnn")
     adaptive_stddev: bool = option(False, "Let the actions' deviations depend on the observation")
+    symmetry: bool = option(
+        False,
+        "Tie the weights, so that the policy treats the robot's left and right alike",
+        in_sample_factory="refused",
+    )
     normalize_input: bool = option(True, "Standardise observations by running statistics")
     normalize_returns: bool = option(True, "Standardise returns by running statistics")
     obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
@@ -157,6 +167,10 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         _anchor(self, "custom_encoder")
+
+    @property
+    def is_tied(self) -> bool:
+        return self.symmetry and not (self.custom_encoder or self.obs_subtract_mean)
 
     def towers(self, privileged_size: int) -> int:
         """1 if the actor and the critic share their weights, else 2."""

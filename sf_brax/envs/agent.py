@@ -16,6 +16,7 @@ from sf_brax.envs import lasting, observation, packing
 from sf_brax.envs.arguments import Compiled, Constants
 from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import SeamedEnv, load_env
+from sf_brax.envs.mirroring import mirror_of
 from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.symbols import Symbols
@@ -100,6 +101,7 @@ class Agent:
             self._counts_drops = self.env.seam.may_drop_contacts(
                 lambda: jax.eval_shape(self.env.step, first, action)
             )
+        mirror, no_mirror = mirror_of(self.env, first.obs, (actor, critic))
         self.shape = EnvShape(
             obs_size=sum(entry.size for entry in (*actor, *critic)),
             action_size=self.env.action_size,
@@ -109,6 +111,8 @@ class Agent:
             observed=(*actor, *critic),
             lasting=lasting.words_among(fields),
             command_seconds=self._step_seconds() if VelocityRows.among([*fields]) else 0.0,
+            mirror=mirror,
+            no_mirror=no_mirror,
         )
 
     def _step_seconds(self) -> float:

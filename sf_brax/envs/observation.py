@@ -23,9 +23,12 @@ def _entries(group: Any) -> Mapping[str, Any]:
     return group if isinstance(group, Mapping) else {"": group}
 
 
+def entry(obs: Any, which: Observed) -> Any:
+    return _entries(_groups(obs)[which.group])[which.name]
+
+
 def flat(obs: Any, observed: tuple[Observed, ...]) -> jax.Array:
-    arrays = [_entries(_groups(obs)[entry.group])[entry.name] for entry in observed]
-    parts = [jnp.ravel(array).astype(jnp.float32) for array in arrays]
+    parts = [jnp.ravel(entry(obs, which)).astype(jnp.float32) for which in observed]
     return parts[0] if len(parts) == 1 else jnp.concatenate(parts)
 
 

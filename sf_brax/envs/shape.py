@@ -97,6 +97,10 @@ class EnvShape:
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[Kept, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
+    # For each row of an observation and then of an action: 1 + the row that its left-right image
+    # comes from, negated if the sign flips.
+    mirror: tuple[int, ...] = ()
+    no_mirror: str = "only JAX envs can have one"  # why that is empty
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":

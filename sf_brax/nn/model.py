@@ -11,6 +11,7 @@ from sf_brax.config.learning import ModelSettings
 from sf_brax.nn.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
 from sf_brax.nn.normaliser import Normaliser
 from sf_brax.nn.ranks import Ranks
+from sf_brax.nn.symmetry import Symmetry
 
 
 def _initial_weight(shape: torch.Size, settings: ModelSettings, luck: torch.Generator) -> Tensor:
@@ -40,9 +41,13 @@ def initial_params(layout: Layout, seed: int) -> Tensor:
 
 
 class Model:
-    def __init__(self, layout: Layout, device: torch.device, seed: int = 0) -> None:
-        self.layout = layout
+    def __init__(
+        self, layout: Layout, device: torch.device, seed: int = 0, symmetry: Symmetry | None = None
+    ) -> None:
+        self.layout, self.symmetry = layout, symmetry
         self.params = initial_params(layout, seed).to(device)
+        if symmetry:
+            symmetry.initialise(self.params)
         self.obs_statistics = Normaliser(layout.obs_size, device)
         self.return_statistics = Normaliser(1, device)
 
@@ -61,6 +66,8 @@ class Model:
     def observe(self, mean: Tensor, var: Tensor, count: int, ranks: Ranks) -> None:
         """Update the statistics with the moments of this rank's raw observations."""
         settings = self.layout.model
+        if self.symmetry:
+            mean, var = self.symmetry.moments(mean, var)
         centre = (mean - settings.obs_subtract_mean) / settings.obs_scale
         counted = torch.full((1,), count, dtype=torch.float64, device=mean.device)
         self.obs_statistics.merge(*ranks.pooled(centre, var / settings.obs_scale**2, counted))

@@ -48,8 +48,20 @@ class Adam:
     def tensors(self) -> list[Tensor]:
         return [self.first_moment, self.second_moment, self.steps, self.rate]
 
+    def prepare(self) -> None:
+        """Between updates, and outside their CUDA graph."""
+
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         """Step if `allowed` and the gradient is finite. Returns its norm, and whether it did."""
+        result = self._move(rate, allowed)
+        self._bound_deviations(self._params)
+        return result
+
+    def _bound_deviations(self, params: Tensor) -> None:
+        if self.settings.max_stddev:
+            self._layout.log_std(params).clamp_(max=math.log(self.settings.max_stddev))
+
+    def _move(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         norm = torch.linalg.vector_norm(self.gradient)
         if not self._kernel:
             taken = allowed & (norm < torch.inf)
@@ -60,8 +72,6 @@ class Adam:
                 self._kernel_step(*self._kernel, float(norm), float(rate))
         else:
             taken = torch.tensor(False)
-        if self.settings.max_stddev:
-            self._layout.log_std(self._params).clamp_(max=math.log(self.settings.max_stddev))
         return norm, taken
 
     def _kernel_step(
@@ -89,13 +99,17 @@ class Adam:
         spread = self.second_moment.sqrt().mul_(root).add_(settings.adam_eps)
         self._params.addcdiv_(self.first_moment * size, spread, value=-1)
 
-    def _moments(self) -> list[dict[str, Tensor]]:
-        first, second = (self._layout.named(x) for x in (self.first_moment, self.second_moment))
+    def _plain_moments(self) -> tuple[Tensor, Tensor]:
+        return self.first_moment, self.second_moment
+
+    def _by_name(self, *moments: Tensor) -> list[dict[str, Tensor]]:
+        first, second = map(self._layout.named, moments)
         return [{"exp_avg": first[name], "exp_avg_sq": second[name]} for name in first]
 
     def state_dict(self) -> dict[str, Any]:
         """Live views, in the form that `torch.optim.Adam` has for Sample Factory's model."""
-        state = {k: {"step": self.steps, **moments} for k, moments in enumerate(self._moments())}
+        named = self._by_name(*self._plain_moments())
+        state = {k: {"step": self.steps, **moments} for k, moments in enumerate(named)}
         group = {
             "lr": self.rate.item(),
             "betas": (self.settings.adam_beta1, self.settings.adam_beta2),
@@ -107,8 +121,12 @@ class Adam:
         }
         return {"state": state, "param_groups": [group]}
 
-    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        for k, moments in enumerate(self._moments()):
+    def own_state(self) -> dict[str, Any]:
+        """What that form has no place for."""
+        return {}
+
+    def load_state_dict(self, saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+        for k, moments in enumerate(self._by_name(self.first_moment, self.second_moment)):
             if k in saved["state"]:  # torch has no entries before its first step
                 self.steps.fill_(float(saved["state"][k]["step"]))
                 for name, view in moments.items():

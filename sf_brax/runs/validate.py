@@ -113,6 +113,8 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:
         yield "encoder_mlp_layers", "--custom_encoder replaces them"
+    if model.symmetry and not model.is_tied:
+        yield "symmetry", "neither --custom_encoder nor --obs_subtract_mean can be mirrored"
     if model.critic_mlp_layers and model.actor_critic_share_weights:
         yield "actor_critic_share_weights", "--critic_mlp_layers gives the critic its own"
 

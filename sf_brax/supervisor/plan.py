@@ -68,6 +68,7 @@ class Plan:
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
         """The checks that need the env's sizes."""
         self.check_memory(shape)
+        self._check_symmetry(shape)
         EnvSchedule.of(self.config, shape)
         shaping.initial_shaping(self.config, shape)
         shaping.objective_tag(self.config, shape)
@@ -80,6 +81,21 @@ class Plan:
                 is_source, model = policy.start.weights_only, policy.config.model
                 wider = Widening.of(model, found.contents.own, shape) if is_source else None
                 found.check_shapes(wider.old_shapes() if wider else self._shapes[sizes])
+
+    def _check_symmetry(self, shape: EnvShape) -> None:
+        if not self.config.model.is_tied:
+            return
+        if not shape.mirror:
+            raise UsageError(
+                f"--symmetry needs the env's mirror map, and {self.config.env.env} has none: "
+                f"{shape.no_mirror}. Pass --symmetry=False, or see docs/models.md."
+            )
+        for found in filter(None, (policy.found for policy in self.policies)):
+            if not found.contents.own.get("symmetry"):
+                raise UsageError(
+                    f"{found.path} was trained without --symmetry, and tying its weights now "
+                    "would undo what it has learnt. Pass --symmetry=False."
+                )
 
     def check_memory(self, shape: EnvShape) -> None:
         needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)

@@ -21,6 +21,7 @@ from sf_brax.nn.optimiser import Adam, adapted_rate
 from sf_brax.nn.passes import Passes
 from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
+from sf_brax.nn.soap import Soap
 
 _EARLY_STOP = 1e-6  # the least change of the actor's loss from one epoch to the next
 
@@ -45,7 +46,7 @@ class PPO(Descent):
             self.gradients.bind(*self.samples.minibatch(span))
             for span in spans(sizes.samples, sizes.batch_size)
         ]
-        self.optimiser = Adam(
+        self.optimiser = (Soap if config.optimiser.with_soap else Adam)(
             layout, model.params, self.gradients.gradient, config.optimiser, passes.crew
         )
         epochs = sizes.num_epochs if sizes.shuffle_minibatches else 0
@@ -65,6 +66,7 @@ class PPO(Descent):
         self.gradients.retune(config.loss)
 
     def prepare(self, env_steps: int) -> None:
+        super().prepare(env_steps)
         seed = self.config.run.seed or 0
         if self.config.loss.extra_loss:  # it may draw from torch's own generators
             torch.manual_seed(seeded(torch.device("cpu"), seed, 2, env_steps).initial_seed())
@@ -99,6 +101,8 @@ class PPO(Descent):
             for minibatch in self._minibatches:
                 history.append(minibatch())
                 self.ranks.add_up(self.gradients.gradient, history[-1])
+                if self.model.symmetry:
+                    self.model.symmetry.tie(self.gradients.gradient)
                 steps.append(optimiser.step(optimiser.rate * self.valid_share, going))
                 if schedule == "kl_adaptive_minibatch":
                     adapt(Terms(*history[-1]).kl)

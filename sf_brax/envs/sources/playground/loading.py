@@ -9,7 +9,7 @@ from sf_brax import extras
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.libraries import allow_old_clip
 from sf_brax.envs.sources import configs
-from sf_brax.envs.sources.playground import assets
+from sf_brax.envs.sources.playground import assets, mirrors
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
@@ -38,6 +38,7 @@ def stock_env(spec: EnvSpec, impl: str, inputs: Constants | None = None) -> Any:
         env = registry.load(spec.name, config, changes)
     if impl == "warp":
         env._mjx_model = _with_typed_masks(env._mjx_model)
+    mirrors.add_mirror(spec.name, env)
     return env
 
 
