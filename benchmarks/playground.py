@@ -74,6 +74,7 @@ def step(args: argparse.Namespace) -> None:
 def fps(args: argparse.Namespace) -> None:
     """Both leave out compiling. Ours is synchronous too, or a rollout would be done in advance."""
     flags = {"env": args.env, "env_agents": args.agents, "pipeline": args.pipeline}
+    flags["preset"] = "reference"
     frames = resolve(flags).batch.samples * (args.updates + 1)
     print(table(["", "Frames per second"], []))
     with tempfile.TemporaryDirectory() as folder:

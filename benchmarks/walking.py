@@ -1,25 +1,60 @@
 """Trains a joystick robot for a fixed time, and measures how it follows commands in C MuJoCo.
 
 python -m benchmarks.walking --env Go1JoystickFlatTerrain --seconds 180 --seeds 101 102 103
+
+Further flags go to the training. Pushes are off in the evaluation. The return is for the env's own
+commands, and without randomisation too.
 """
 
 import argparse
+import contextlib
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+
+import psutil
 
 from benchmarks.harness import COLLECTED, Command, as_flags, hardware, print_row, table
 from sf_brax.hardware.limits import usable_cores
 
 COMMANDS = ((0.5, 0, 0), (-0.4, 0, 0), (0, 0.3, 0), (0, 0, 0.7))
-HEADER = ["Seed", "Frames", "FPS", "Worst error, m/s", "Worst error, rad/s", "Falls"]
+HEADER = ["Seed", "Frames", "FPS", "Peak GB", "m/s", "rad/s", "Falls"]
 
 
-def evaluated(run: dict, command: tuple, env_kwargs: str) -> dict:
-    flags = as_flags(run | {"physics": "mujoco", "json": True, "env_kwargs": env_kwargs})
-    words = [sys.executable, "-m", "sf_brax.evaluate", *flags, "--command", *map(str, command)]
+def trained(flags: dict, more: list[str]) -> list:
+    """Its frames, its FPS, and the largest sum of its processes' resident sizes."""
+    run, peak = Command(" ".join(["sf_brax.train", *more]), flags), 0
+    while run.process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(process.memory_info().rss for process in run.family()))
+        time.sleep(2)
+    frames, fps = run.succeed().wait_for(COLLECTED)
+    return [int(frames), float(fps), f"{peak / 1e9:.1f}"]
+
+
+def evaluated(run: dict, more: list[str]) -> dict:
+    flags = run | {"physics": "mujoco", "json": True}
+    if not run["env"].startswith("Go1"):  # its pushes are off as it is
+        flags["env_kwargs"] = '{"push_config.enable": false}'
+    words = [sys.executable, "-m", "sf_brax.evaluate", *as_flags(flags), *more]
     return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
+
+
+def behaviour(run: dict, with_return: bool) -> list[str]:
+    trials = [["--command", *map(str, command)] for command in COMMANDS]
+    trials += [["--domain_randomization=False"]] * with_return
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        results = list(pool.map(lambda more: evaluated(run, more), trials))
+    held, free = results[: len(COMMANDS)], results[len(COMMANDS) :]
+    errors = [f"{max(x[name] for x in held):.2f}" for name in ("linear_error", "yaw_error")]
+    falls = round(sum(x["falls"] * x["episodes"] for x in held))
+    return [
+        *errors,
+        f"{falls} of {sum(x['episodes'] for x in held)}",
+        *(f"{x['return']:.1f}" for x in free),
+    ]
 
 
 def main() -> None:
@@ -28,20 +63,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--train_dir", default="train_dir/walking")
-    parser.add_argument("--env_kwargs", default="{}", help="In the evaluation, to turn pushes off")
-    args = parser.parse_args()
-    print(f"{hardware()}\n\n{table(HEADER, [])}")
+    parser.add_argument("--with_return", action="store_true")
+    args, more = parser.parse_known_args()
+    print(f"{hardware()}\n\n{table(HEADER + ['Return'] * args.with_return, [])}")
     for seed in args.seeds:
         run = {"env": args.env, "train_dir": args.train_dir, "experiment": f"{args.env}_{seed}"}
         flags = {"seed": seed, "train_for_seconds": args.seconds, "restart_behavior": "overwrite"}
-        frames, fps = Command("sf_brax.train", run | flags).succeed().wait_for(COLLECTED)
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            jobs = [pool.submit(evaluated, run, command, args.env_kwargs) for command in COMMANDS]
-        results = [job.result() for job in jobs]
-        errors = [f"{max(x[name] for x in results):.2f}" for name in ("linear_error", "yaw_error")]
-        falls = round(sum(x["falls"] * x["episodes"] for x in results))
-        episodes = sum(x["episodes"] for x in results)
-        print_row([seed, int(frames), float(fps), *errors, f"{falls} of {episodes}"])
+        print_row([seed, *trained(run | flags, more), *behaviour(run, args.with_return)])
 
 
 if __name__ == "__main__":

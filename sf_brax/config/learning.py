@@ -106,6 +106,12 @@ class OptimiserSettings:
     lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
     lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
     lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
+    anneal_half_life: int = option(
+        0,
+        "Frames in which the rate and the entropy bonus halve, down to a tenth (0: never)",
+        low=0,
+        in_sample_factory="refused",
+    )
     with_soap: bool = option(
         False,
         "Run Adam in the eigenbasis of each layer's gradients",

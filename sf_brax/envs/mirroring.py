@@ -21,13 +21,15 @@ def _rows(obs: Any, action: Any, sides: Sides) -> list[Floats]:
 
 def _images(env: Any, template: Any, sides: Sides, power: int) -> tuple[list[Floats], ...]:
     """Before and after, when each number is another one: 1, 2, 3... to a power."""
-    action = jax.ShapeDtypeStruct((env.action_size,), np.float32)
+    action = np.zeros(env.action_size)
     leaves, tree = jax.tree.flatten((template, action))
     ends = np.cumsum([leaf.size for leaf in leaves])
     numbers = np.split(np.arange(1, ends[-1] + 1, dtype=np.float32) ** power, ends[:-1])
     arrays = [jnp.asarray(x.reshape(leaf.shape)) for x, leaf in zip(numbers, leaves, strict=True)]
-    before = _rows(*tree.unflatten(arrays), sides)
-    return before, _rows(*env.mirrored(*tree.unflatten(arrays)), sides)
+    obs, action = jax.tree.unflatten(tree, arrays)
+    before = _rows(obs, action, sides)  # now, since the method may update a dictionary in place
+    obs, action = env.mirrored(obs, action)
+    return before, _rows(obs, action, sides)
 
 
 def _probed(env: Any, template: Any, sides: Sides) -> tuple[int, ...]:

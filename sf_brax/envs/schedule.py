@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,16 +14,30 @@ from sf_brax.config.settings import Config
 from sf_brax.envs import parameters
 from sf_brax.envs.arguments import dotted, is_numeric
 from sf_brax.envs.parameters import Values
-from sf_brax.envs.shape import PROGRESS, EnvShape
+from sf_brax.envs.shape import PROGRESS, EnvShape, Parameter
 from sf_brax.errors import UsageError
 
 _FLAG = "--env_schedule"
-_FORM = "a list of [frames, value] pairs, such as [[0, 0.0], [1e7, 0.5]]"
+_FORM = (
+    'a list of [frames, value] pairs, such as [[0, 0.0], [1e7, 0.5]] or [[0, "3x"], [1e7, "1x"]]'
+)
+_FACTOR = re.compile(r"-?\d{1,9}(\.\d+)?x")  # of the value that the env would have
 
 
 def _is_point(point: Any) -> bool:
-    is_pair = isinstance(point, list) and len(point) == 2 and is_numeric(point)
-    return is_pair and not isinstance(point[0], list) and 0 <= point[0] < math.inf
+    if not (isinstance(point, list) and len(point) == 2):
+        return False
+    at, value = point
+    is_value = bool(_FACTOR.fullmatch(value)) if isinstance(value, str) else is_numeric(value)
+    return is_value and is_numeric(at) and not isinstance(at, list) and 0 <= at < math.inf
+
+
+def _numbers(parameter: Parameter, value: Any) -> tuple[float, ...]:
+    if isinstance(value, str):
+        scaled = [float(value[:-1]) * x for x in parameter.values]
+        value = scaled if scaled[1:] else scaled[0]
+    finite = parameter._replace(values=(0.0,) * len(parameter.values))
+    return parameters.numbers(finite, value, _FLAG)
 
 
 def points_of(config: Config) -> dict[str, list[Any]]:
@@ -55,8 +70,7 @@ class EnvSchedule:
         points = {}
         for name, given in points_of(config).items():
             parameter = parameters.named(shape, name, _FLAG)
-            finite = parameter._replace(values=(0.0,) * len(parameter.values))
-            points[name] = [(at, parameters.numbers(finite, x, _FLAG)) for at, x in given]
+            points[name] = [(at, _numbers(parameter, x)) for at, x in given]
         progress = tuple(each.name for each in shape.parameters if each.name in PROGRESS)
         return cls(points, config.run.train_for_env_steps, progress)
 

@@ -66,6 +66,10 @@ class Source(ABC):
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return {}
 
+    def gpu_changes(self, name: str) -> Preset:
+        """To the tuned preset, for a run on a GPU."""
+        return {}
+
     def own_preset(self, spec: EnvSpec) -> Preset:
         """What the user's code asks for. This imports it."""
         return {}

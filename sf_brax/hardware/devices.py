@@ -62,6 +62,16 @@ def _check_card(index: int) -> None:
         )
 
 
+def has_gpu() -> bool:
+    """What `use_gpu("auto")` will find, without its warnings."""
+    try:
+        gpu_count()
+        _check_card(0)
+    except CudaError:
+        return False
+    return True
+
+
 def nth_gpu(number: int) -> str:
     """The visible GPUs in turn, each as `CUDA_VISIBLE_DEVICES` would name it alone."""
     index, visible = number % gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")

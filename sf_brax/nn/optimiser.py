@@ -23,6 +23,12 @@ def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tenso
     return torch.where(kl < threshold / 2, (rate * 1.5).clamp(max=settings.lr_adaptive_max), rate)
 
 
+def annealed(frames: int, settings: OptimiserSettings) -> float:
+    """The factor on the rate and on the entropy bonus."""
+    half_life = settings.anneal_half_life
+    return max(math.exp2(-frames / half_life), 0.1) if half_life else 1.0
+
+
 class Adam:
     """Kingma and Ba (arXiv 1412.6980), as `torch.optim.Adam`, whose import alone takes seconds."""
 

@@ -4,7 +4,7 @@ A robot's observations are strongly correlated, and so are its actions. Plain Ad
 mostly along a few directions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,11 +50,12 @@ class Basis:
             new = torch.linalg.eigh(scaled).eigenvectors
             turns.append(vectors.T @ new)
             vectors.copy_(new)
-        _turn(*turns, self.matrix(first_moment), self.matrix(second_moment))
+        _turn(turns, self.matrix(first_moment), self.matrix(second_moment))
 
 
-def _turn(left: Tensor, right: Tensor, first: Tensor, second: Tensor) -> None:
+def _turn(turns: Sequence[Tensor], first: Tensor, second: Tensor) -> None:
     """The second moment is carried over as if its entries were uncorrelated."""
+    left, right = turns
     first.copy_(left.T @ first @ right)
     second.copy_(left.T.square() @ second @ right.square())
 
@@ -110,7 +111,7 @@ class Soap(Adam):
     def _plain_moments(self) -> tuple[Tensor, Tensor]:
         first, second = self.first_moment.clone(), self.second_moment.clone()
         for basis in self._bases:
-            _turn(*(x.T for x in basis.vectors), basis.matrix(first), basis.matrix(second))
+            _turn([x.T for x in basis.vectors], basis.matrix(first), basis.matrix(second))
         return first, second
 
     def own_state(self) -> dict[str, Any]:

@@ -109,3 +109,7 @@ class Widening:
         ranks.follow_first(mean, var)
         # An input that has not varied yet may do so later, and must not be blown up then.
         statistics.mean[self.new_rows], statistics.var[self.new_rows] = mean, var.where(var > 0, 1)
+        if model.symmetry:
+            statistics.mean[:], statistics.var[:] = model.symmetry.moments(
+                statistics.mean, statistics.var
+            )

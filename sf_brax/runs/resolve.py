@@ -18,6 +18,7 @@ from sf_brax.envs.names import KNOWN_ENVS, check_env_name
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
+from sf_brax.hardware.devices import has_gpu
 
 Values = Mapping[str, Any]
 Bring = Callable[[EnvSpec], Values]  # gets the preset of a user's env
@@ -125,6 +126,16 @@ def _brought(bring: Bring, env: str, place: Values, preset: str) -> Values:
     return {k: x for k, x in values.items() if preset == "tuned" or not OPTIONS[k].learning}
 
 
+def _built_in(preset: str, env: str, pipeline: str, explicit: Values) -> Values:
+    values, device = preset_values(preset, env, pipeline), explicit.get("device", "auto")
+    larger = source_of(env).gpu_changes(env) if preset == "tuned" else {}
+    if larger and (device == "gpu" or (device == "auto" and has_gpu())):
+        values |= larger
+    if values.get("max_stddev"):  # it gives way to a deviation that was asked for
+        values["max_stddev"] = max(values["max_stddev"], explicit.get("initial_stddev", 0))
+    return values
+
+
 def _wandb_id(experiment: str) -> str:
     """Sample Factory's form, within the characters and the length that wandb allows."""
     name = re.sub(r"[^\w.-]", "_", experiment, flags=re.ASCII)[-40:]
@@ -147,7 +158,7 @@ def resolve(
     if not saved or _changes_preset(typed, saved):
         preset = explicit.get("preset", values["preset"])
         brought = _brought(bring, env, place, preset)
-        values |= {**preset_values(preset, env, pipeline), **brought}
+        values |= {**_built_in(preset, env, pipeline, explicit), **brought}
         if "num_batches_per_epoch" not in {*brought, *typed}:
             sized |= brought.keys() & {"batch_size"}
     values |= explicit | place

@@ -1,5 +1,6 @@
 """What lasts between episodes, training's progress, and parameters that follow a schedule."""
 
+import dataclasses
 import json
 import re
 
@@ -82,6 +83,14 @@ def test_a_schedule_is_linear_between_its_points():
     assert schedule.at(0).keys() == {"w.a", "span"} and schedule.at(0)["span"] == (2, 3)
 
 
+def test_a_factor_is_of_the_value_that_the_env_has():
+    shape = dataclasses.replace(SHAPE, parameters=(*SHAPE.parameters, Parameter("v", (1.0, 3.0))))
+    config = config_of({"w.b": [[0, "2.5x"], [10, "1x"], [20, 7]], "v": [[0, "-2x"]]})
+    schedule = EnvSchedule.of(config, shape)
+    assert [schedule.at(at)["w.b"][0] for at in (0, 5, 10, 20)] == [-5, -3.5, -2, 7]
+    assert schedule.at(0)["v"] == (-2, -6)
+
+
 @pytest.mark.parametrize(
     ("schedule", "message"),
     [
@@ -90,6 +99,8 @@ def test_a_schedule_is_linear_between_its_points():
         ({"w.a": []}, "w.a must be a list of [frames, value] pairs"),
         ({"w.a": [[-1, 0.5]]}, "w.a must be a list of [frames, value] pairs"),
         ({"w.a": [["1M", 0.5]]}, "w.a must be a list of [frames, value] pairs"),
+        ({"w.a": [[0, "2"]]}, 'or [[0, "3x"], [1e7, "1x"]], not'),
+        ({"span": [[0, "2x"]]}, "span must be a list of 2 finite numbers"),
         ({"w.a": [[9, 0], [9, 1]]}, "the frames of w.a must rise, and 9 follows 9"),
         ({"w.a": [[0, float("inf")]]}, "w.a must be a finite number"),
         ({"span": [[0, [0, float("inf")]]]}, "span must be a list of 2 finite numbers"),

@@ -75,3 +75,10 @@ class Stubborn(Homing):
 
     def __init__(self, backend="spring"):
         super().__init__()
+
+
+class Sided(Homing):
+    """In the mirror, its two axes trade places and signs."""
+
+    def mirrored(self, obs, action):
+        return -obs[::-1], -action[::-1]

@@ -139,6 +139,15 @@ def test_a_reward_that_is_earned_by_standing_still_is_named(tmp_path, report):
     assert term in said(stands, "tracking_stalled") and "60%" in said(stands, "actions_at_clamp")
 
 
+def test_a_weight_that_a_schedule_lowers_is_neither_a_fall_nor_a_stall(tmp_path, report):
+    x, term = STEPS / STEPS[-1], "env/reward/tracking"
+    weight, skill = np.interp(x, [0.3, 0.4], [4, 1]), 0.2 + 0.6 * x
+    curves = {REWARD: 30 * weight * skill * np.minimum(5 * x, 1), term: weight * skill}
+    assert problems(report(make_run(tmp_path / "a", curves))) == {"reward_fell", "tracking_stalled"}
+    curves["env_parameters/scales.tracking"] = weight
+    assert not problems(report(make_run(tmp_path / "b", curves)))
+
+
 @pytest.mark.parametrize(
     "rates, schedule, collapsed",
     [

@@ -20,6 +20,7 @@ FLAGS = {"env": "walker2d", "preset": "reference", "seed": 0, "env_agents": 12, 
 FLAGS |= {"encoder_mlp_layers": (19, 8), "async_rl": False}
 DISCRETE = EnvShape(5, 3, (), choices=(2, 5, 1))
 PRIVILEGED = EnvShape(25, 3, (), privileged_size=9)
+MIRRORED = EnvShape(5, 3, (), mirror=(2, 1, -3, 4, 5, -7, -6, 8))
 RNN = {"use_rnn": True, "rnn_size": 7}
 KINDS = {
     "discrete": (DISCRETE, {}),

@@ -26,7 +26,7 @@ from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.job import Job, Start
 from sf_brax.workers.rollout_worker import LocalRolloutWorker
 from sf_brax.workers.slots import Arena
-from tests.learning.batches import DISCRETE, PRIVILEGED, make_learner
+from tests.learning.batches import DISCRETE, MIRRORED, PRIVILEGED, make_learner
 
 GPU = torch.device("cuda:0")
 aten = torch.ops.aten
@@ -96,6 +96,7 @@ def fake_cuda():
         (torch.bfloat16, {"shuffle_minibatches": True, "lr_schedule": "kl_adaptive_minibatch"}),
         (torch.float32, {"nonlinearity": "tanh", "normalize_input": False, "max_grad_norm": 0.0}),
         (torch.float32, {"shape": PRIVILEGED, "adaptive_stddev": True, "async_rl": True}),
+        (torch.float32, {"shape": MIRRORED, "symmetry": True, "with_soap": True}),
         (torch.float32, {"shape": DISCRETE, "with_vtrace": True, "async_rl": True}),
     ],
 )

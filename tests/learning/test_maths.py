@@ -263,3 +263,20 @@ def test_the_window_holds_the_latest_episodes():
         window.record(ended, totals)
         latest.extend(totals[:, ended].T.tolist())
         assert sorted(window.latest().T.tolist()) == sorted(latest)
+
+
+@pytest.mark.parametrize("engine", ["fused", "autograd"])
+@pytest.mark.parametrize(("frames", "factor"), [(0, 1), (2000, 0.25), (10**6, 0.1)])
+def test_annealing_is_a_lower_rate_and_a_lower_entropy_bonus(engine, frames, factor):
+    flags = {"learner_engine": engine, "lr_schedule": "constant"}
+    annealed = make_learner(
+        learning_rate=0.01, exploration_loss_coeff=0.5, anneal_half_life=1000, **flags
+    )
+    plain = make_learner(learning_rate=0.01 * factor, exploration_loss_coeff=0.5 * factor, **flags)
+    for learner in (annealed, plain):
+        collect(learner, 0)
+        learner.prepare(frames)
+        learner.update()
+    torch.testing.assert_close(annealed.model.params, plain.model.params)
+    for name in ("actual_lr", "exploration_loss"):
+        torch.testing.assert_close(annealed.scalars()[name], plain.scalars()[name])

@@ -13,13 +13,16 @@ from mujoco_playground.config import dm_control_suite_params, locomotion_params,
 
 from sf_brax import extras
 from sf_brax.config.settings import OPTIONS
+from sf_brax.envs.schedule import points_of
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.playground.source import Playground
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
+from sf_brax.runs import config_file
 from sf_brax.runs.resolve import SavedConfig, resolve
 from sf_brax.runs.validate import validate
 
+G1 = "G1JoystickFlatTerrain"
 PARAMS = {
     name: params
     for suite, params in [
@@ -60,9 +63,12 @@ def test_presets_follow_the_published_settings(name, preset):
         "clamp_actions": True,
         "pipeline": "mjx",
     }
-    is_for_a_cpu = name in dm_control_suite.ALL_ENVS or name.startswith("Go1Joystick")
-    if preset == "reference" or not is_for_a_cpu:
+    if preset == "reference":
         expected |= {
+            "symmetry": False,
+            "with_soap": False,
+            "anneal_half_life": 0,
+            "env_schedule": {},
             "env_agents": theirs["num_envs"],
             "batch_size": theirs["batch_size"] * theirs["unroll_length"],
             "num_batches_per_epoch": theirs["num_minibatches"],
@@ -82,6 +88,35 @@ def test_presets_follow_the_published_settings(name, preset):
         assert config.batch.rollout % theirs["unroll_length"] == 0
     ours = config.to_json_values()
     assert {key: ours[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("name", [*locomotion.ALL_ENVS, *manipulation.ALL_ENVS])
+def test_a_robots_preset_suits_the_device_and_its_curriculum_ends_at_the_task(name, monkeypatch):
+    cpu, gpu = (resolve({"env": name, "device": device, "seed": 0}) for device in ("cpu", "gpu"))
+    assert gpu.env.env_agents >= 4 * cpu.env.env_agents
+    assert sum(gpu.model.encoder_mlp_layers) > 2 * sum(cpu.model.encoder_mlp_layers)
+    for has_gpu, config in ((False, cpu), (True, gpu)):
+        validate(config)
+        monkeypatch.setattr("sf_brax.runs.resolve.has_gpu", lambda has_gpu=has_gpu: has_gpu)
+        assert resolve({"env": name}).batch == config.batch
+        assert config.batch.samples == config.samples_per_rollout
+        for term, points in points_of(config).items():
+            assert registry.get_default_config(name)[term] is not None and points[-1][1] == "1x"
+            assert points[-1][0] <= config.save.save_best_after
+
+
+def test_a_run_keeps_its_preset_on_another_device():
+    stored = config_file.document(resolve({"env": G1, "device": "cpu"}), "", [])
+    saved = SavedConfig({k: OPTIONS[k].parse(stored[k]) for k in OPTIONS}, frozenset())
+    assert resolve({"env": G1, "device": "gpu"}, saved).env.env_agents == stored["env_agents"]
+
+
+@pytest.mark.parametrize(
+    "typed", [{"initial_stddev": 0.9}, {"use_rnn": True}, {"env_agents": 100}, {"rollout": 20}]
+)
+def test_flags_that_suit_the_published_settings_suit_the_tuned_ones(typed):
+    for name in (G1, "Go1JoystickFlatTerrain"):
+        validate(resolve({"env": name, "device": "cpu", **typed}))
 
 
 def test_spots_critic_reads_what_its_published_one_does_and_older_runs_keep_theirs():

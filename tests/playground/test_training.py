@@ -7,6 +7,10 @@ import pytest
 import torch
 
 from benchmarks.harness import REWARD
+from sf_brax.envs.prepare import prepare
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.kernel.target import host_cpu
+from sf_brax.runs.resolve import resolve
 
 G1 = "G1JoystickRoughTerrain"
 
@@ -34,9 +38,9 @@ def test_g1_trains_resumes_and_exports(train, latest, command, tmp_path):
     print(log := train(**flags, train_for_env_steps=first["env_steps"] + 1).succeed().log)
     second = latest(G1)
     assert "Loading state from checkpoint" in log and "starts new episodes" not in log
-    assert second["env_steps"] > first["env_steps"] >= 2560
+    assert second["env_steps"] > first["env_steps"] >= 2048
     weights = {k: x for k, x in second["model"].items() if k.endswith(".weight")}
-    assert {(512, 103), (512, 216), (128, 256)} <= {tuple(x.shape) for x in weights.values()}
+    assert {(128, 103), (128, 216), (128, 128)} <= {tuple(x.shape) for x in weights.values()}
     for name, after in weights.items():
         assert after.isfinite().all() and not torch.equal(after, first["model"][name]), name
 
@@ -45,3 +49,7 @@ def test_g1_trains_resumes_and_exports(train, latest, command, tmp_path):
     obs = np.random.default_rng(0).normal(size=(5, 103)).astype(np.float32)  # `state` alone
     (actions,) = policy.run(["actions"], {"obs": obs})
     assert actions.shape == (5, 29) and np.abs(actions).max() <= 1 and actions.std(0).min() > 0
+    shape = prepare(EnvSpec.of(resolve({"env": G1}).env), "fused", host_cpu()).shape
+    rows, signs = abs(np.array(shape.mirror)) - 1, np.sign(shape.mirror).astype(np.float32)
+    (images,) = policy.run(["actions"], {"obs": obs[:, rows[:103]] * signs[:103]})
+    np.testing.assert_allclose(images, actions[:, rows[-29:] - 319] * signs[-29:], atol=1e-5)

@@ -17,7 +17,7 @@ from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.hardware.threads import spans
 from sf_brax.nn.layout import Layout
-from sf_brax.nn.optimiser import Adam, adapted_rate
+from sf_brax.nn.optimiser import Adam, adapted_rate, annealed
 from sf_brax.nn.passes import Passes
 from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
@@ -67,6 +67,8 @@ class PPO(Descent):
 
     def prepare(self, env_steps: int) -> None:
         super().prepare(env_steps)
+        if self.config.optimiser.anneal_half_life:
+            self.gradients.anneal(annealed(env_steps, self.config.optimiser))
         seed = self.config.run.seed or 0
         if self.config.loss.extra_loss:  # it may draw from torch's own generators
             torch.manual_seed(seeded(torch.device("cpu"), seed, 2, env_steps).initial_seed())
@@ -88,7 +90,7 @@ class PPO(Descent):
         optimiser, loss = self.optimiser, self.config.loss
         schedule = optimiser.settings.lr_schedule
         going, last_loss = self.valid_share > 0, None
-        steps = []
+        share, steps = self.valid_share * self.gradients.annealing, []
 
         def adapt(kl: Tensor) -> None:
             adapted = adapted_rate(optimiser.rate, kl, optimiser.settings)
@@ -103,7 +105,7 @@ class PPO(Descent):
                 self.ranks.add_up(self.gradients.gradient, history[-1])
                 if self.model.symmetry:
                     self.model.symmetry.tie(self.gradients.gradient)
-                steps.append(optimiser.step(optimiser.rate * self.valid_share, going))
+                steps.append(optimiser.step(optimiser.rate * share, going))
                 if schedule == "kl_adaptive_minibatch":
                     adapt(Terms(*history[-1]).kl)
             mean = Terms(*torch.stack(history).mean(0))
@@ -121,7 +123,7 @@ class PPO(Descent):
         table, one = self.samples, torch.ones_like(self.valid_share)
         return super().scalars() | {
             **summaries.last_minibatch(self.gradients, table.table, self.terms, self.ranks.count),
-            "actual_lr": self.optimiser.rate * self.valid_share,
+            "actual_lr": self.optimiser.rate * self.valid_share * self.gradients.annealing,
             "explained_variance": summaries.explained_variance(table.values, table.returns),
             "valids_fraction": self.valid_share,
             "same_policy_fraction": one,

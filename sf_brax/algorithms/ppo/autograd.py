@@ -37,11 +37,18 @@ class Gradients:
         self.old_log_std = layout.log_std(model.params).clone()
         self.head = sample_rows(layout.policy_size + 1, batch_size, model.params.device)
         self.extra = model.params.new_zeros(())  # the user's term, on this rank's samples
+        self.annealing = model.params.new_ones(())  # a tensor, so that a CUDA graph follows it
         self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
         self._lanes: list[tuple[Forward, dict[str, Tensor]]] = []  # by thread
 
     def retune(self, settings: LossSettings) -> None:
         self.settings = settings
+
+    def anneal(self, factor: float) -> None:
+        self.annealing.fill_(factor)
+
+    def annealed(self, terms: Terms) -> Terms:
+        return terms._replace(entropy=terms.entropy * self.annealing)
 
     def _add_chunk(
         self, thread: int, x: Tensor, table: Tensor, memory: Memory | None, head: Tensor
@@ -52,7 +59,7 @@ class Gradients:
             terms = loss_terms(
                 forward.layout, output.head, forward.log_std, self.old_log_std, table, self.settings
             )
-            pairs = zip(coefficients(self.settings), terms, strict=True)
+            pairs = zip(coefficients(self.settings), self.annealed(terms), strict=True)
             parts = [weight * term for weight, term in pairs if weight]
             if self._extra_loss:
                 parts.append(self._extra_loss(forward, x, memory, output, table))

@@ -66,6 +66,10 @@ class FusedGradients(Gradients):
         super().retune(settings)
         self._constants.copy_(torch.tensor(loss_constants(settings)))
 
+    def anneal(self, factor: float) -> None:
+        super().anneal(factor)
+        self._constants.copy_(torch.tensor(loss_constants(self.settings, factor)))
+
     def _bind_collect(self, others: Tensor) -> Step:
         """Adds the other threads' sums to the gradient, and leaves them at zero."""
         network = self._networks[0]

@@ -97,13 +97,13 @@ def _categorical(actions: Nodes, new: Nodes, old: Nodes, choices: Sequence[int])
     )
 
 
-def loss_constants(settings: LossSettings) -> list[float]:
+def loss_constants(settings: LossSettings, annealing: float = 1.0) -> list[float]:
     return [
         1 + settings.ppo_clip_ratio,
         settings.ppo_clip_value,
         settings.value_loss_coeff,
         settings.kl_loss_coeff,
-        settings.exploration_loss_coeff,
+        settings.exploration_loss_coeff * annealing,
     ]
 
 

@@ -26,7 +26,7 @@ def last_minibatch(
     ratio = (log_prob - samples.old_log_prob).exp().clamp(MIN_RATIO, MAX_RATIO)
     bound, value_delta = 1 + settings.ppo_clip_ratio, (head[-1] - samples.old_value).abs()
     terms = Terms(*sums)
-    pairs = zip(coefficients(settings), terms, strict=True)
+    pairs = zip(coefficients(settings), gradients.annealed(terms), strict=True)
     losses = Terms(*(weight * term for weight, term in pairs))
     extra = gradients.extra * ranks
     scalars = {

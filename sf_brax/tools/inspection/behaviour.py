@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from sf_brax.tools.inspection.curricula import unweighted
 from sf_brax.tools.inspection.events import Series
 from sf_brax.tools.inspection.run import Run
 from sf_brax.tools.inspection.statistics import tail_mean, windows
@@ -34,7 +35,7 @@ def stalled_tracking(run: Run) -> Iterator[str]:
     if last - first <= (_CLIMBED - 1) * abs(first):
         return
     for tag in reward_terms(run.events.series):
-        curve = run.curve(tag) if tag.startswith("env/") and "track" in tag else None
+        curve = unweighted(run, tag) if tag.startswith("env/") and "track" in tag else None
         if not curve or len(curve) < _LEAST_POINTS:
             continue
         start, end = float(curve.values[:_UNTRAINED_POINTS].mean()), _levels(curve)[-1]

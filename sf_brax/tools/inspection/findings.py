@@ -9,6 +9,7 @@ from sf_brax.tools.inspection import trainers
 from sf_brax.tools.inspection.behaviour import clamped_actions, stalled_tracking
 from sf_brax.tools.inspection.bottleneck import bottleneck
 from sf_brax.tools.inspection.collapse import collapse
+from sf_brax.tools.inspection.curricula import settled_reward
 from sf_brax.tools.inspection.run import Run
 from sf_brax.tools.inspection.statistics import tail, tail_mean, windows
 from sf_brax.tools.inspection.wording import counted, number, some
@@ -34,7 +35,7 @@ class Finding:
 
 
 def _reward(run: Run) -> Iterator[Finding]:
-    curve, unit = run.curve(*run.trainer.reward), run.trainer.step
+    curve, unit = settled_reward(run), run.trainer.step
     if not curve or len(curve) < _LEAST_POINTS or curve.steps[0] == curve.steps[-1]:
         if run.events.series:
             yield Finding("no_trend", "There are too few rewards to judge their trend.", False)

@@ -1,7 +1,9 @@
 """Learning settings for MuJoCo Playground's envs."""
 
+import json
 from typing import Any
 
+from sf_brax.envs.sources.playground.mirrors import MIRRORED
 from sf_brax.envs.sources.playground.table import PUBLISHED, Published
 
 # The control suite's published updates are sized for a GPU: a million frames each, and 16 passes
@@ -20,26 +22,59 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
-# With less noise, a lower lambda or a lower rate, Go1 learns to stand still, or to walk only
-# backwards. With more noise, its penalties outweigh its reward, which the env then clips to 0.
-_TUNED_GO1: dict[str, Any] = {
-    "env_agents": 1024,
-    "rollout": 24,
+_ROBOT: dict[str, Any] = {
     "num_epochs": 2,
-    "num_batches_per_epoch": 12,
     "batch_size": 2048,
-    "encoder_mlp_layers": (128, 64, 64),
-    "critic_mlp_layers": (128, 64),
-    "gamma": 0.98,
-    "gae_lambda": 0.93,
-    "learning_rate": 7e-4,
-    "exploration_loss_coeff": 0.02,
-    "ppo_clip_ratio": 0.2,
+    "with_soap": True,
+    "adam_beta2": 0.99,
+    "adam_eps": 1e-8,
+    "max_grad_norm": 1.0,
     "value_loss_coeff": 1.0,
     "initial_stddev": 0.5,
     "max_stddev": 0.5,
     "continuous_tanh_scale": 1.0,  # so that no mean can hide beyond the clamp
 }
+# With less noise at first, Go1 learns to stand still. With more, its penalties outweigh its reward,
+# which the env then clips to 0. If the noise stays, the gait leans on it, and falls without it.
+_QUADRUPED = _ROBOT | {
+    "env_agents": 1024,
+    "rollout": 24,
+    "num_batches_per_epoch": 12,
+    "encoder_mlp_layers": (128, 64, 64),
+    "critic_mlp_layers": (128, 64),
+    "gamma": 0.98,
+    "gae_lambda": 0.93,
+    "ppo_clip_ratio": 0.2,
+    "learning_rate": 2.5e-3,
+    "exploration_loss_coeff": 0.03,
+    "anneal_half_life": 6_000_000,
+}
+_BIPED = _ROBOT | {
+    "env_agents": 512,
+    "rollout": 16,
+    "num_batches_per_epoch": 4,
+    "encoder_mlp_layers": (128, 128),
+    "critic_mlp_layers": (128, 128),
+    "gamma": 0.97,
+    "gae_lambda": 0.8,
+    "ppo_clip_ratio": 0.25,
+    "learning_rate": 1.2e-3,
+    "exploration_loss_coeff": 0.003,
+    "anneal_half_life": 9_000_000,
+}
+_FOUR_LEGS = ("Go1", "Spot", "Barkour")
+_TWO_LEGS = ("Apollo", "BerkeleyHumanoid", "G1", "H1", "Op3", "T1")
+# A biped that steps in time learns to balance several times sooner. A cost on jerky actions then
+# takes out the jitter that noisy sensors cause. At their last points, in millions of frames, the
+# weights are the task's own.
+_FIRST_STEPS = {
+    "feet_phase": ((3, "5x"), (8, "1x")),
+    "tracking_lin_vel": ((18, "2.5x"), (22, "1x")),
+    "tracking_ang_vel": ((18, "3x"), (22, "1x")),
+    "action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
+}
+_HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
+_GPU_AGENTS, _GPU_SLOWER, _GPU_LAYERS = 4096, 4, (256, 256, 128)
 ACTION_RANGE: dict[str, Any] = {
     "clamp_actions": True,  # Playground's own policies end in a tanh
     "max_stddev": 1.0,  # noise beyond the clamp is free, so an entropy bonus would grow it
@@ -84,9 +119,44 @@ def _learning(published: Published) -> dict[str, Any]:
     }
 
 
+def _curriculum(name: str, stretch: int) -> dict[str, Any]:
+    if not name.startswith(_HAS_THOSE_TERMS):
+        return {}
+    points = {
+        f"reward_config.scales.{term}": [[at * stretch * 10**6, value] for at, value in marks]
+        for term, marks in _FIRST_STEPS.items()
+    }
+    last = max(marks[-1][0] for marks in points.values())
+    return {"env_schedule": json.dumps(points, sort_keys=True), "save_best_after": last}
+
+
+def _tuned_robot(name: str) -> dict[str, Any]:
+    """Arms and hands have as many joints to learn as a biped, and a horizon of their own."""
+    values = _QUADRUPED if name.startswith(_FOUR_LEGS) else _BIPED
+    if not name.startswith(_FOUR_LEGS + _TWO_LEGS):
+        values = values | {"gamma": PUBLISHED[name].gamma}
+    return values | {"symmetry": name.startswith(MIRRORED)} | _curriculum(name, 1)
+
+
 def for_env(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
     if preset == "tuned" and not published.assets:
         return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
-    tuned = _TUNED_GO1 if preset == "tuned" and name.startswith("Go1Joystick") else {}
+    tuned = _tuned_robot(name) if preset == "tuned" else {}
     return _task(published) | _learning(published) | tuned
+
+
+def for_a_gpu(name: str) -> dict[str, Any]:
+    """More agents and wider networks. An update has more frames, so the schedules take more too."""
+    if not PUBLISHED[name].assets:
+        return {}
+    small = _tuned_robot(name)
+    return _curriculum(name, _GPU_SLOWER) | {
+        "env_agents": _GPU_AGENTS,
+        "num_epochs": 4,
+        "batch_size": _GPU_AGENTS * small["rollout"] // small["num_batches_per_epoch"],
+        "encoder_mlp_layers": _GPU_LAYERS,
+        "critic_mlp_layers": _GPU_LAYERS,
+        "learning_rate": small["learning_rate"] / 2,
+        "anneal_half_life": small["anneal_half_life"] * _GPU_SLOWER,
+    }

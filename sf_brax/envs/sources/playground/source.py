@@ -37,6 +37,9 @@ class Playground(JaxSource):
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return presets.for_env(preset, name)
 
+    def gpu_changes(self, name: str) -> Preset:
+        return presets.for_a_gpu(name)
+
     def arguments(self, settings: EnvSettings) -> str:
         kwargs = json.loads(settings.env_kwargs)
         if "episode_length" in kwargs:

@@ -1,0 +1,33 @@
+"""Takes out of a run's curves what its own schedules put there."""
+
+import numpy as np
+
+from sf_brax.envs.shape import PROGRESS
+from sf_brax.tools.inspection.events import Series
+from sf_brax.tools.inspection.run import Run
+
+_PREFIX = "env_parameters/"
+
+
+def _parameters(run: Run) -> dict[str, Series]:
+    tags = [tag for tag in run.events.series if tag.startswith(_PREFIX)]
+    curves = {tag.removeprefix(_PREFIX): run.curve(tag) for tag in tags}
+    return {name: curve for name, curve in curves.items() if curve and name not in PROGRESS}
+
+
+def settled_reward(run: Run) -> Series | None:
+    """From the last change of a parameter on: earlier returns are of another task."""
+    curve = run.curve(*run.trainer.reward)
+    changes = [x.steps[1:][np.diff(x.values) != 0] for x in _parameters(run).values()]
+    last = max((steps[-1] for steps in changes if len(steps)), default=-1)
+    return curve and curve.where(curve.steps > last)
+
+
+def unweighted(run: Run, tag: str) -> Series | None:
+    """A term of the reward, divided by a scheduled parameter of its name."""
+    curve, term = run.curve(tag), tag.rpartition("/")[2]
+    for name, weight in _parameters(run).items():
+        if curve and name.rpartition(".")[2] == term and (weight.values > 0).all():
+            weights = np.interp(curve.steps, weight.steps, weight.values)
+            return Series(curve.steps, curve.values * weights[-1] / weights)
+    return curve
