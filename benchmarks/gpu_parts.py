@@ -97,6 +97,8 @@ def robot(device: str, name: str) -> None:
     small = {"env_agents": 256, "batch_size": 1280, "num_batches_per_epoch": 4}
     sizes = {} if device == "gpu" else small
     training(device, 30, env=name, preset="reference", env_engine="fused", **sizes)
+    if name == ROBOTS["go1"]:  # SOAP and tied weights
+        training(device, 15, env=name, env_engine="fused")
 
 
 def kernels(device: str) -> None:
