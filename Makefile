@@ -1,6 +1,7 @@
 # Each target sets up what it needs. `make train` and `make test` are all a fresh machine takes.
 PYTHON ?= python3
 ARGS ?= --env walker2d
+WALK_SECONDS ?= 180
 DEVICE ?= gpu
 # Installed only if the environment has no torch. Its CPU build is far smaller: see the README.
 TORCH ?= torch==2.13.0
@@ -11,6 +12,7 @@ NEWEST_PYTHON ?= 3.13
 BIN := .venv/bin
 SF_BIN := .venv-sf/bin
 SF_EXTRAS := .[test,sample-factory]
+ROBOT_EXTRAS := .[playground,video]
 NEWEST_BIN := .venv-newest/bin
 PHYSICS_TESTS := tests/physics/test_envs.py \
 	tests/physics/test_step.py::test_what_mjx_gets_wrong_is_right_in_our_step_and_named_in_its_own \
@@ -18,10 +20,15 @@ PHYSICS_TESTS := tests/physics/test_envs.py \
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train test test-sf test-newest test-all sweeps lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
+.PHONY: train walk test test-sf test-newest test-all sweeps lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
 
 train: .venv/.ready
 	$(BIN)/python -m sf_brax.train $(ARGS)
+
+walk: .venv/.ready-robots
+	$(BIN)/python -m sf_brax.train --env Go1JoystickFlatTerrain --train_for_seconds $(WALK_SECONDS)
+	$(BIN)/python -m sf_brax.enjoy --env Go1JoystickFlatTerrain --command 0.5 0 0 \
+		--eval_deterministic --save_video --video_frames 200
 
 test: .venv/.ready-dev
 	$(BIN)/python -m compileall -q sf_brax  # for the hundreds of processes that the tests start
@@ -85,9 +92,12 @@ endef
 .venv/.ready: pyproject.toml
 	$(call environment,$(BIN),.)
 
+.venv/.ready-robots: pyproject.toml
+	$(call environment,$(BIN),$(ROBOT_EXTRAS))
+
 .venv/.ready-dev: pyproject.toml
 	$(call environment,$(BIN),.[dev])
-	touch .venv/.ready
+	touch .venv/.ready .venv/.ready-robots
 
 .venv-sf/.ready: pyproject.toml
 	$(call environment,$(SF_BIN),$(SF_EXTRAS),"mujoco<4" "mujoco-mjx<4")

@@ -1,4 +1,4 @@
-"""SOAP against a transcription of its paper, and its state across checkpoints."""
+"""SOAP against its equations written out plainly, and its state across checkpoints."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from tests.learning.batches import KINDS, captured, collect, make_learner
 RATE, BETAS, EPS = 0.01, (0.8, 0.95), 1e-6
 
 
-class Paper:
-    """Algorithm 3, for one matrix in doubles. Its momentum stays in the original space."""
+class Plain:
+    """For one matrix, in doubles. Its momentum stays in the original space."""
 
     def __init__(self, weights):
         self.w, self.m, self.v, self.t = weights.copy(), 0, 0, 0
@@ -40,7 +40,7 @@ class Paper:
 
 
 @pytest.mark.parametrize("compiled", [True, False])
-def test_its_steps_are_the_papers_and_it_skips_what_it_must(compiled):
+def test_its_steps_follow_the_equations_and_it_skips_what_it_must(compiled):
     layout = Layout(ModelSettings(encoder_mlp_layers=(5,)), 3, 2)
     luck, layers = torch.Generator().manual_seed(0), layout.towers[0].layers
     params, gradient = torch.randn(2, layout.size, generator=luck)
@@ -52,7 +52,7 @@ def test_its_steps_are_the_papers_and_it_skips_what_it_must(compiled):
     def matrices(flat):
         return [x.matrix(flat)[: x.inputs + 1].double().numpy() for x in layers]
 
-    papers, log_std = list(map(Paper, matrices(params))), layout.log_std(params).clone()
+    oracles, log_std = list(map(Plain, matrices(params))), layout.log_std(params).clone()
     plain = torch.optim.Adam([log_std], RATE, BETAS, EPS)
     for _ in range(3):
         for size, allowed in [(1, True), (torch.nan, True), (1, False), (torch.inf, True)] * 45:
@@ -62,15 +62,15 @@ def test_its_steps_are_the_papers_and_it_skips_what_it_must(compiled):
             if taken:
                 log_std.grad = layout.log_std(gradient)
                 plain.step()
-            for paper, slope in zip(papers, matrices(gradient), strict=True):
+            for oracle, slope in zip(oracles, matrices(gradient), strict=True):
                 if taken:
-                    paper.step(slope)
+                    oracle.step(slope)
                 else:  # time still passes
-                    paper.left, paper.right = BETAS[1] * paper.left, BETAS[1] * paper.right
+                    oracle.left, oracle.right = BETAS[1] * oracle.left, BETAS[1] * oracle.right
         ours.prepare()
-        for paper, got in zip(papers, matrices(params), strict=True):
-            paper.renew()
-            np.testing.assert_allclose(got, paper.w, atol=1e-4)
+        for oracle, got in zip(oracles, matrices(params), strict=True):
+            oracle.renew()
+            np.testing.assert_allclose(got, oracle.w, atol=1e-4)
     torch.testing.assert_close(layout.log_std(params), log_std)
 
 
