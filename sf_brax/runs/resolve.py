@@ -85,6 +85,9 @@ def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -
         counts = [values["num_batches_per_epoch"]]
         if not chosen:
             counts += range(counts[0] - 1, 0, -1)
+        if values["use_rnn"]:  # first those that cut no sequence
+            steps = values["recurrence"] if values["recurrence"] > 0 else values["rollout"]
+            counts.sort(key=lambda n: samples % (n * steps) > 0)
         count = next((n for n in counts if samples % n == 0 and samples // n > 1), None)
         if count is None:
             raise UsageError(

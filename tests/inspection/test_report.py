@@ -146,6 +146,8 @@ def test_a_weight_that_a_schedule_lowers_is_neither_a_fall_nor_a_stall(tmp_path,
     assert problems(report(make_run(tmp_path / "a", curves))) == {"reward_fell", "tracking_stalled"}
     curves["env_parameters/scales.tracking"] = weight
     assert not problems(report(make_run(tmp_path / "b", curves)))
+    late = {REWARD: 10 * FLAT, "env_parameters/scales.tracking": np.interp(x, [0.6, 0.7], [4, 1])}
+    assert not problems(report(make_run(tmp_path / "c", late)))
 
 
 @pytest.mark.parametrize(

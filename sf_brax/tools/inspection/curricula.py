@@ -16,11 +16,14 @@ def _parameters(run: Run) -> dict[str, Series]:
 
 
 def settled_reward(run: Run) -> Series | None:
-    """From the last change of a parameter on: earlier returns are of another task."""
+    """From the last change of a parameter on, if that is most of the run.
+
+    Earlier returns are of another task.
+    """
     curve = run.curve(*run.trainer.reward)
     changes = [x.steps[1:][np.diff(x.values) != 0] for x in _parameters(run).values()]
     last = max((steps[-1] for steps in changes if len(steps)), default=-1)
-    return curve and curve.where(curve.steps > last)
+    return curve.where(curve.steps > last) if curve and 2 * last < curve.steps[-1] else None
 
 
 def unweighted(run: Run, tag: str) -> Series | None:
