@@ -23,10 +23,9 @@ def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tenso
     return torch.where(kl < threshold / 2, (rate * 1.5).clamp(max=settings.lr_adaptive_max), rate)
 
 
-def annealed(frames: int, settings: OptimiserSettings) -> float:
+def annealed(frames: int, half_life: int) -> float:
     """The factor on the rate and on the entropy bonus."""
-    half_life = settings.anneal_half_life
-    return max(math.exp2(-frames / half_life), 0.1) if half_life else 1.0
+    return max(math.exp2(-frames / half_life), 0.1)
 
 
 class Adam:

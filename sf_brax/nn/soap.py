@@ -80,11 +80,9 @@ class Soap(Adam):
         flats = gradient, self.gradient, self._clipped, self._params
         self._views = [[basis.matrix(flat) for flat in flats] for basis in self._bases]
 
-    def _own_tensors(self) -> list[Tensor]:
-        return [self._renewed, *(x for b in self._bases for x in (*b.vectors, *b.covariances))]
-
     def tensors(self) -> list[Tensor]:
-        return [*super().tensors(), *self._own_tensors()]
+        bases = [x for basis in self._bases for x in (*basis.vectors, *basis.covariances)]
+        return [*super().tensors(), self._renewed, *bases]
 
     def prepare(self) -> None:
         steps, last = float(self.steps), float(self._renewed)

@@ -67,8 +67,8 @@ class PPO(Descent):
 
     def prepare(self, env_steps: int) -> None:
         super().prepare(env_steps)
-        if self.config.optimiser.anneal_half_life:
-            self.gradients.anneal(annealed(env_steps, self.config.optimiser))
+        if half_life := self.config.optimiser.anneal_half_life:
+            self.gradients.anneal(annealed(env_steps, half_life))
         seed = self.config.run.seed or 0
         if self.config.loss.extra_loss:  # it may draw from torch's own generators
             torch.manual_seed(seeded(torch.device("cpu"), seed, 2, env_steps).initial_seed())
