@@ -9,6 +9,8 @@ from sf_brax.errors import UsageError
 
 _MODULES = {
     "hub": ("huggingface_hub",),
+    "live": ("viser",),
+    "menagerie": ("mujoco_menagerie",),
     "onnx": ("onnx",),
     "playground": ("mujoco_playground",),
     "sample-factory": ("sample_factory",),

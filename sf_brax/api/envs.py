@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from sf_brax.config import reference
-from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs import names as env_names
 from sf_brax.envs import own_presets
@@ -39,10 +38,10 @@ def _device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", number) if on_gpu else torch.device("cpu")
 
 
-def _own_preset(name: str, folder: str) -> Preset:
+def _own_preset(name: str, kwargs_json: str, folder: str) -> Preset:
     if not source_of(name).is_users_code:
         return {}
-    spec = EnvSpec(env_names.anchored(name), OWN_PIPELINE, folder=folder)
+    spec = own_presets.preset_spec(env_names.anchored(name), kwargs_json, folder)
     preset = own_presets.cached(spec)
     return own_presets.read(spec) if preset is None else preset
 
@@ -80,7 +79,7 @@ def make_env(
     check_env_name(name)
     pipeline = pipeline or default_pipeline(name)
     folder = os.getcwd() if env_names.names_code(name) or domain_randomizer else ""
-    own = _own_preset(name, folder)
+    own = _own_preset(name, kwargs_json, folder)
     preset = preset_values("tuned", name, pipeline) | own
     length, repeat = (
         _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)

@@ -22,8 +22,8 @@ class EnvSettings:
 
     env: str = option(
         "",
-        "A Brax env such as walker2d, a Playground env such as CheetahRun, your own "
-        "module:Class or file.py:Class, or gymnasium:ID",
+        "A Brax env such as walker2d, a Playground env such as CheetahRun, a robot as "
+        "velocity:robot.urdf or task.toml, your own module:Class or file.py:Class, or gymnasium:ID",
     )
     pipeline: str = option(
         "positional", "Physics pipeline. own is what your own env chooses itself", choices=PIPELINES

@@ -113,6 +113,7 @@ class Agent:
             command_seconds=self._step_seconds() if VelocityRows.among([*fields]) else 0.0,
             mirror=mirror,
             no_mirror=no_mirror,
+            report=report if isinstance(report := getattr(self.env, "report", ""), str) else "",
         )
 
     def _step_seconds(self) -> float:

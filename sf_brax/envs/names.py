@@ -1,4 +1,4 @@
-"""What `--env` can name: a built-in env, `module:Class`, `file.py:Class` or `gymnasium:ID`."""
+"""What `--env` can name: a built-in env, `velocity:ROBOT`, `file.py:Class` or `gymnasium:ID`."""
 
 import os
 import re
@@ -6,11 +6,13 @@ import re
 from sf_brax.envs.registry import built_in_names, source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
+from sf_brax.envs.sources.tasks.source import ROBOT_SUFFIXES, Velocity
 from sf_brax.errors import UsageError, suggestion
 
 KNOWN_ENVS = (
     f"Brax's envs are {', '.join(ENV_NAMES)}. --env also takes Playground's, such as CheetahRun, "
-    "your own as file.py:Class or package.module:Class, and gymnasium:ID."
+    "a robot as velocity:robot.urdf, your own as file.py:Class or package.module:Class, and "
+    "gymnasium:ID."
 )
 
 
@@ -20,6 +22,9 @@ def check_env_name(name: str) -> None:
         meant = f"{Gymnasium.prefix}{match[1] or match[2]}"
         if name != meant:
             raise UsageError(f"Unknown env {name!r}. Did you mean {meant}?")
+    if name.lower().endswith(ROBOT_SUFFIXES) and not name.startswith(Velocity.prefix):
+        robot = name.rpartition(":")[2]
+        raise UsageError(f"--env needs a task for that robot: {Velocity.prefix}{robot}.")
     if name.endswith(".py"):
         raise UsageError(f"--env needs the env's class too: {name}:Class.")
     if not source_of(name).claims(name):
@@ -30,6 +35,10 @@ def check_env_name(name: str) -> None:
 def parts(name: str) -> tuple[str, str]:
     """The module or file to import, or "" if there is none, and the env's name in it."""
     return source_of(name).parts(name)
+
+
+def file_of(name: str) -> str:
+    return source_of(name).file_of(name)
 
 
 def names_code(name: str) -> bool:
@@ -48,7 +57,7 @@ def anchored(name: str) -> str:
 
 def may_be_same(one: str, other: str) -> bool:
     """Whether two names differ at most in where the code lies, as they do between machines."""
-    kinds = [(source_of(name), name.rpartition(":")[2]) for name in (one, other)]
+    kinds = [(source_of(name), source_of(name).identity(name)) for name in (one, other)]
     return kinds[0] == kinds[1]
 
 
@@ -57,6 +66,6 @@ def continues(saved: str, typed: str) -> bool:
     if not may_be_same(saved, typed):
         return False
     old, new = (parts(anchored(name))[0] for name in (saved, typed))
-    if old.endswith(".py"):
+    if file_of(saved):
         return not os.path.exists(old) or os.path.realpath(old) == os.path.realpath(new)
     return old == new

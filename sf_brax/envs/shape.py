@@ -101,6 +101,7 @@ class EnvShape:
     # comes from, negated if the sign flips.
     mirror: tuple[int, ...] = ()
     no_mirror: str = "only JAX envs can have one"  # why that is empty
+    report: str = ""  # what the env has to say of itself, before training
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":

@@ -50,12 +50,19 @@ class Source(ABC):
         """The user's module or file that a name leads to, or "", and the env's name in that."""
         return "", name
 
+    def file_of(self, name: str) -> str:
+        """The first of those, if it is a file."""
+        return place if (place := self.parts(name)[0]).endswith(".py") else ""
+
     def anchored(self, name: str) -> str:
         """With a file's path made absolute, so that it means the same from any folder."""
-        place, inner = self.parts(name)
-        if not place.endswith(".py"):
+        if not (file := self.file_of(name)):
             return name
-        return f"{self.prefix}{os.path.abspath(os.path.expanduser(place))}:{inner}"
+        return f"{self.prefix}{os.path.abspath(os.path.expanduser(file))}:{self.parts(name)[1]}"
+
+    def identity(self, name: str) -> str:
+        """What stays of a name when its files move."""
+        return name.rpartition(":")[2]
 
     def pipelines(self, name: str) -> tuple[str, ...]:
         return (OWN_PIPELINE,)

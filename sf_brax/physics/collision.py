@@ -5,7 +5,7 @@ they may touch, and where they outnumber their budget, only the nearest are.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from jax import Array
 from mujoco import mjx
 from mujoco.mjx._src.collision_driver import _contact_groups
 
-from sf_brax.physics.colliders.table import COLLIDERS, HFIELD, least_distance
+from sf_brax.physics.colliders.heights import sphere_clearance
+from sf_brax.physics.colliders.table import COLLIDERS, HFIELD, SPHERE, least_distance
 from sf_brax.physics.geometry import APART, Geom, Points, joined, only_if
 from sf_brax.physics.pairs import Indices, Pairs, are_ours, moving_families
 from sf_brax.physics.terrain import Terrain
@@ -76,12 +77,21 @@ class _Finder:
     def _both(self, geoms: Any) -> tuple[Geom, Geom]:
         return rows_of(self._geoms, geoms[..., 0]), rows_of(self._geoms, geoms[..., 1])
 
-    def _collide(self, pairs: Pairs) -> Points:
-        collide = COLLIDERS[pairs.kinds].collide
+    def _each(self, work: Callable[..., Any], pairs: Pairs) -> Any:
         if pairs.kinds[0] == HFIELD:
             terrain, reach = Terrain.of(self._m, pairs.geoms[0, 0]), self._sizes[pairs.geoms[:, 1]]
-            collide = functools.partial(collide, terrain, reach.max(0))
-        return _flat(jax.vmap(collide)(*self._both(pairs.geoms)))
+            work = functools.partial(work, terrain, reach.max(0))
+        return jax.vmap(work)(*self._both(pairs.geoms))
+
+    def _collide(self, pairs: Pairs) -> Points:
+        return _flat(self._each(COLLIDERS[pairs.kinds].collide, pairs))
+
+    def _collide_if_near(self, pairs: Pairs) -> Points:
+        if pairs.kinds != (HFIELD, SPHERE):
+            return self._collide(pairs)
+        gaps = self._each(sphere_clearance, pairs) - self._surfaces[pairs.key].includemargin
+        work = functools.partial(self._collide, pairs)
+        return only_if((gaps < 0).any(), work, _apart(len(pairs.geoms) * pairs.points))
 
     def _clearance(self, pairs: Pairs) -> Array:
         bounds = jax.vmap(functools.partial(least_distance, pairs.kinds))(*self._both(pairs.geoms))
@@ -96,8 +106,9 @@ class _Finder:
         surfaces = rows_of(joined([self._surfaces[pairs.key] for pairs in family]), pair)
         return Contacts(family[0].dim, joined(found), surfaces, group, is_rare, geoms)
 
-    def on_the_ground(self, family: list[Pairs]) -> Contacts:
-        return self._fixed(family, [self._collide(pairs) for pairs in family], is_rare=False)
+    def on_the_ground(self, family: list[Pairs], is_rare: bool) -> Contacts:
+        collide = self._collide_if_near if is_rare else self._collide
+        return self._fixed(family, [collide(pairs) for pairs in family], is_rare)
 
     def among_few(self, family: list[Pairs]) -> Contacts:
         found = [
@@ -185,7 +196,11 @@ def find_contacts(
         return list(_by_mjx(m, d)) if pairs else [], dropped
     finder, grounded = _Finder(m, d, sizes), [each for each in pairs if each.is_ground]
     dims = sorted({each.dim for each in grounded})
-    sets = [finder.on_the_ground([x for x in grounded if x.dim == dim]) for dim in dims]
+    # Beside contacts with friction, on which a robot stands, those without are its body's.
+    sets = [
+        finder.on_the_ground([x for x in grounded if x.dim == dim], dim == 1 < dims[-1])
+        for dim in dims
+    ]
     for family in moving_families(pairs):
         if sum(len(each.geoms) for each in family) <= budget:
             sets.append(finder.among_few(family))

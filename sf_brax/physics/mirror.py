@@ -64,7 +64,7 @@ def _at_rest(model: Any) -> Any:
     return data
 
 
-def _paired(places: Any, fits: Any, names: Sequence[str], size: float) -> tuple[int, ...]:
+def paired(places: Any, fits: Any, names: Sequence[str], size: float) -> tuple[int, ...]:
     """For each place, the nearest to its reflection among those that `fits` allows."""
     gaps = np.linalg.norm(places[:, None] * _ACROSS - places, axis=2)
     gaps = np.where(fits, gaps, np.inf)
@@ -86,7 +86,7 @@ def joint_swap(model: Any) -> Swap:
     depths = depths[model.jnt_dofadr[joints]]
     fits = (abs(alignment) > _PARALLEL) & (depths[:, None] == depths) & (slides[:, None] == slides)
     names = [f"the joint {model.joint(k).name or k}" for k in joints]
-    partners = _paired(data.xanchor[joints], fits, names, np.ptp(data.xpos[1:], axis=0).max())
+    partners = paired(data.xanchor[joints], fits, names, np.ptp(data.xpos[1:], axis=0).max())
     return Swap(partners, tuple(int(np.sign(alignment[k, x])) for k, x in enumerate(partners)))
 
 
@@ -94,4 +94,4 @@ def geom_swap(model: Any, geoms: Sequence[int]) -> Swap:
     """Of one number for each of these geoms, such as the feet."""
     data, names = _at_rest(model), [f"the geom {model.geom(k).name or k}" for k in geoms]
     size = np.ptp(data.xpos[1:], axis=0).max()
-    return Swap(_paired(data.geom_xpos[list(geoms)], True, names, size), (1,) * len(geoms))
+    return Swap(paired(data.geom_xpos[list(geoms)], True, names, size), (1,) * len(geoms))

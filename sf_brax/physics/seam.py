@@ -36,6 +36,16 @@ def _signature(model: Any) -> tuple[Any, ...]:
     return bytes(model.names), model.nq, model.nv, model.nbody, model.ngeom, model.nsensor
 
 
+def put_for_mujoco(model: mujoco.MjModel) -> Any:
+    """`mjx.put_model`, for an env on a `NativeSeam` that reads no contacts. Any shape will do."""
+    seam, bare = _current.get(), copy.copy(model)
+    assert isinstance(seam, NativeSeam)
+    bare.geom_contype[:] = bare.geom_conaffinity[:] = 0
+    put = seam.put_model(bare)
+    seam._steppers[_signature(bare)].source = model
+    return put
+
+
 def dropped_contacts(state: Any) -> Any:
     """So far, by each `mjx.Data` in a tree."""
     leaves = jax.tree.leaves_with_path(state)

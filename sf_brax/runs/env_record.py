@@ -12,7 +12,10 @@ from sf_brax.runs.config_file import read_object
 
 FOLDER, INDEX, _VERSION = "env_code", "index.json", 1
 # Other files that an env opens may be large or private, so the run keeps only their digests.
-_CODE_AND_MODELS = (".py", ".xml", ".mjcf", ".urdf", ".mjb", ".obj", ".stl", ".msh", ".png")
+_CODE_AND_MODELS = (
+    *(".py", ".toml", ".xml", ".mjcf", ".urdf", ".mjb"),
+    *(".obj", ".stl", ".msh", ".dae", ".png"),
+)
 
 
 def is_code_or_model(name: str) -> bool:

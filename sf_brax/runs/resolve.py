@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config import reference
-from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.settings import OPTIONS, Config, workers_per_policy
 from sf_brax.envs import names as env_names
 from sf_brax.envs.names import KNOWN_ENVS, check_env_name
+from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -121,11 +121,13 @@ def env_place(typed: Values, explicit: Values) -> dict[str, str]:
     return place | {"env_folder": _env_folder(typed, explicit)} if place else {}
 
 
-def _brought(bring: Bring, env: str, place: Values, preset: str) -> Values:
+def _brought(bring: Bring, given: Values, preset: str) -> Values:
     """Under another preset, an env still says what its task is."""
-    if not source_of(env).is_users_code:
+    if not source_of(given["env"]).is_users_code:
         return {}
-    values = bring(EnvSpec(place["env"], OWN_PIPELINE, folder=place["env_folder"]))
+    values = bring(
+        preset_spec(given["env"], given.get("env_kwargs", "{}"), given.get("env_folder", ""))
+    )
     return {k: x for k, x in values.items() if preset == "tuned" or not OPTIONS[k].learning}
 
 
@@ -160,7 +162,7 @@ def resolve(
     # A run that lacks a setting is older than it, and was trained as the default has it.
     if not saved or _changes_preset(typed, saved):
         preset = explicit.get("preset", values["preset"])
-        brought = _brought(bring, env, place, preset)
+        brought = _brought(bring, explicit | place, preset)
         values |= {**_built_in(preset, env, pipeline, explicit), **brought}
         if "num_batches_per_epoch" not in {*brought, *typed}:
             sized |= brought.keys() & {"batch_size"}

@@ -17,12 +17,18 @@ from sf_brax.workers.placement import Seat
 log = logging.getLogger(__name__)
 
 
+def _introduce(shape: EnvShape) -> None:
+    for line in shape.report.splitlines():
+        log.info("%s", line)
+
+
 def prepared_env(
     plan: Plan, engine: str, go_on: Callable[[], bool]
 ) -> PreparedEnv | Failure | None:
     """`None` if it was called off. Sizes that do not fit are refused as soon as they are known."""
     spec, target = EnvSpec.of(plan.config.env), CUDA if plan.on_gpu else host_cpu()
     if env := find_prepared(spec, engine, target):
+        _introduce(env.shape)
         plan.check_sizes(env.shape, go_on)
         return env if go_on() else None
     log.info("Loading %s...", spec)
@@ -35,6 +41,7 @@ def prepared_env(
             for message in generation.poll():
                 match message:
                     case EnvShape():  # most of its state will be dropped
+                        _introduce(message)
                         plan.check_sizes(dataclasses.replace(message, state_fields=()), go_on)
                     case PreparedEnv():
                         plan.check_sizes(message.shape, go_on)

@@ -70,14 +70,24 @@ def _to_triangle(corners: Array, centre: Array) -> tuple[Array, Array, Array]:
     return dist, jnp.where(is_over, up, normal), up
 
 
-def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
-    """As in MuJoCo, each triangle that it touches makes a contact. The deepest few are kept."""
-    centre, radius = field.local(ball.pos), ball.size[0]
+def _nodes_under(terrain: Terrain, reach: Any, centre: Array, radius: Array) -> Array:
     spans = [_strided(math.ceil(2 * reach[0] / step) + 1, _MAX_CELLS) for step in terrain.spacing]
     counts, strides = np.array(spans).T
     counts = np.minimum(counts, terrain.cells // strides)
     first = terrain.node(terrain.place_of(centre - radius), margin=counts * strides)
-    nodes = terrain.point_of(first + _grid(counts + 1) * strides)
+    return terrain.point_of(first + _grid(counts + 1) * strides)
+
+
+def sphere_clearance(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Array:
+    """It is at least this far from the surface."""
+    centre, radius = field.local(ball.pos), ball.size[0]
+    return centre[2] - radius - _nodes_under(terrain, reach, centre, radius)[..., 2].max()
+
+
+def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
+    """As in MuJoCo, each triangle that it touches makes a contact. The deepest few are kept."""
+    centre, radius = field.local(ball.pos), ball.size[0]
+    nodes = _nodes_under(terrain, reach, centre, radius)
     start, end = nodes[:-1, :-1], nodes[1:, 1:]
     halves = [
         jnp.stack(x, -2) for x in ([start, nodes[1:, :-1], end], [start, end, nodes[:-1, 1:]])

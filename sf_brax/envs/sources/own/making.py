@@ -13,8 +13,14 @@ from sf_brax.envs.sources import configs
 from sf_brax.envs.sources.playground.presets import ACTION_RANGE
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks import Task
 
 Make = Callable[..., Any]
+
+
+def task_of(spec: EnvSpec) -> Task | None:
+    named = reference.load("--env", spec.name)
+    return named if isinstance(named, Task) else None
 
 
 def _maker(spec: EnvSpec) -> Make:
@@ -135,7 +141,7 @@ def build(spec: EnvSpec, inputs: arguments.Constants) -> Any:
     name, make = spec.short_name, _maker(spec)
     values = _arguments(spec, make, inputs)
     try:
-        return make(**values)
+        env = make(**values)
     except Exception as error:
         if isinstance(error, UsageError):
             raise UsageError(f"{name}: {error}") from error
@@ -144,3 +150,6 @@ def build(spec: EnvSpec, inputs: arguments.Constants) -> Any:
         raise UsageError(
             f"Making {name} failed with {reference.described(error)}.{''.join(hints)}"
         ) from error
+    if isinstance(env, Task):
+        raise UsageError(f"--env must name the Task itself: `task = {name}()`, and FILE.py:task.")
+    return env

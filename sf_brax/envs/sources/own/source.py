@@ -8,6 +8,7 @@ from sf_brax.envs.arguments import Constants
 from sf_brax.envs.source import JaxSource, Preset
 from sf_brax.envs.sources.brax import presets
 from sf_brax.envs.sources.own import making
+from sf_brax.envs.sources.tasks import presets as task_presets
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
@@ -38,7 +39,11 @@ class Own(JaxSource):
 
     def own_preset(self, spec: EnvSpec) -> Preset:
         with reference.working_in(spec.folder):
-            return making.preset(spec)
+            if not (task := making.task_of(spec)):
+                return making.preset(spec)
+            from sf_brax.envs.sources.tasks.building import preset_of
+
+            return task_presets.TASK | task_presets.TUNED | preset_of(task, spec)
 
     def load(self, spec: EnvSpec, inputs: Constants) -> Any:
         from sf_brax.envs.sources.own.checked import CheckedEnv
@@ -46,6 +51,10 @@ class Own(JaxSource):
         from sf_brax.envs.sources.thinned import ThinnedEnv
 
         with reference.working_in(spec.folder):
+            if task := making.task_of(spec):
+                from sf_brax.envs.sources.tasks.building import env_of
+
+                return ThinnedEnv(env_of(task, spec, inputs), named_randomiser(spec))
             env = making.build(spec, inputs)
         inputs.tell_progress(unwrapped := getattr(env, "unwrapped", env))
         if spec.pipeline not in (OWN_PIPELINE, runs_on := getattr(env, "backend", spec.pipeline)):

@@ -22,7 +22,7 @@ _TUNED_CONTROL: dict[str, Any] = {
     "exploration_loss_coeff": 0.002,
     "lr_schedule_kl_threshold": 0.02,
 }
-_ROBOT: dict[str, Any] = {
+ROBOT: dict[str, Any] = {
     "num_epochs": 2,
     "batch_size": 2048,
     "with_soap": True,
@@ -36,7 +36,7 @@ _ROBOT: dict[str, Any] = {
 }
 # With less noise at first, Go1 learns to stand still. With more, its penalties outweigh its reward,
 # which the env then clips to 0. If the noise stays, the gait leans on it, and falls without it.
-_QUADRUPED = _ROBOT | {
+_QUADRUPED = ROBOT | {
     "env_agents": 1024,
     "rollout": 24,
     "num_batches_per_epoch": 12,
@@ -49,7 +49,7 @@ _QUADRUPED = _ROBOT | {
     "exploration_loss_coeff": 0.03,
     "anneal_half_life": 6_000_000,
 }
-_BIPED = _ROBOT | {
+_BIPED = ROBOT | {
     "env_agents": 512,
     "rollout": 16,
     "num_batches_per_epoch": 4,

@@ -1,0 +1,1 @@
+"""Tasks: `velocity:ROBOT`, a TOML file that describes one, or a user's own."""

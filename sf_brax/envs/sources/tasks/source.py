@@ -1,0 +1,102 @@
+"""`velocity:ROBOT`, where the robot is a file or a name in MuJoCo Menagerie, or `TASK.toml`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sf_brax.config import reference
+from sf_brax.envs.arguments import Constants, dotted
+from sf_brax.envs.source import JaxSource, Preset
+from sf_brax.envs.sources.tasks import presets
+from sf_brax.envs.sources.tasks.task_file import read_task_file
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks.settings import check_bounds
+
+if TYPE_CHECKING:
+    from sf_brax.tasks import Task
+
+ROBOT_SUFFIXES = (".urdf", ".xml", ".mjcf", ".xacro")
+
+
+def _is_task_file(name: str) -> bool:
+    return name.lower().endswith(".toml")
+
+
+class Velocity(JaxSource):
+    origin, prefix = "the robot", "velocity:"
+    is_users_code = True
+
+    def claims(self, name: str) -> bool:
+        return name.startswith(self.prefix) or _is_task_file(name)
+
+    def parts(self, name: str) -> tuple[str, str]:
+        robot = name.removeprefix(self.prefix)
+        if robot.isidentifier():
+            return "", robot
+        if not (robot.lower().endswith((*ROBOT_SUFFIXES, ".toml")) and Path(robot).stem.strip(".")):
+            raise UsageError(
+                f"--env {self.prefix} takes a .urdf, .xml or .toml file, or a name in MuJoCo "
+                f"Menagerie such as unitree_go2, not {robot!r}."
+            )
+        return robot, Path(robot).stem
+
+    def file_of(self, name: str) -> str:
+        return self.parts(name)[0]
+
+    def anchored(self, name: str) -> str:
+        file = self.file_of(name)
+        return self.prefix + os.path.abspath(os.path.expanduser(file)) if file else name
+
+    def identity(self, name: str) -> str:
+        return os.path.basename(name.removeprefix(self.prefix))
+
+    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
+        return presets.TASK | (presets.TUNED if preset == "tuned" else {})
+
+    def gpu_changes(self, name: str) -> Preset:
+        return dict(presets.ON_A_GPU)
+
+    def check(self, spec: EnvSpec) -> None:
+        if spec.domain_randomization or spec.randomiser:
+            raise UsageError(
+                "A task randomises its own model. Leave out --domain_randomization and "
+                "--domain_randomizer, and set the ranges under `random` in --env_kwargs."
+            )
+        check_bounds(dotted(spec.kwargs))
+
+    def check_exists(self, spec: EnvSpec) -> None:
+        if (file := self.file_of(spec.name)) and not os.path.isfile(file):
+            hint = suggestion(Path(file).name, [x.name for x in Path(file).parent.glob("*.*")])
+            raise UsageError(f"--env names the file {file}, which does not exist.{hint}")
+
+    def listing(self) -> str:
+        return (
+            "Your own robot, following a velocity\n"
+            "  velocity:FILE    a URDF or an MJCF file\n"
+            "  velocity:NAME    one of MuJoCo Menagerie's, such as unitree_go2\n"
+            "  FILE.toml        either, with its settings"
+        )
+
+    def _task(self, spec: EnvSpec) -> Task:
+        from sf_brax.tasks import velocity
+
+        self.check_exists(spec)
+        robot = spec.name.removeprefix(self.prefix)
+        robot, settings = read_task_file(Path(robot)) if _is_task_file(robot) else (robot, {})
+        return velocity(robot).plus(settings=settings)
+
+    def own_preset(self, spec: EnvSpec) -> Preset:
+        from sf_brax.envs.sources.tasks.building import preset_of
+
+        with reference.working_in(spec.folder):
+            return preset_of(self._task(spec), spec)
+
+    def load(self, spec: EnvSpec, inputs: Constants) -> Any:
+        from sf_brax.envs.sources.tasks.building import env_of
+        from sf_brax.envs.sources.thinned import ThinnedEnv
+
+        with reference.working_in(spec.folder):
+            return ThinnedEnv(env_of(self._task(spec), spec, inputs), None)

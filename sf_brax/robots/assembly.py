@@ -1,0 +1,146 @@
+"""Builds MuJoCo models of a skeleton. In each, link `k` is body `k + 1`, and the ground geom 0."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sf_brax.robots.skeleton import Floats, Joint, Link, Shape
+
+GROUND, IMU, HOME = "ground", "sf_brax_imu", "home"
+SHOWN, HIDDEN = 2, 3  # groups of geoms
+_NO_FRICTION = [0.01, 0.005, 0.0001]  # a contact takes the larger, so the ground's counts
+
+
+@dataclass(frozen=True)
+class Motor:
+    """A position servo: torque = kp (target - angle) - kd speed, within the limit."""
+
+    pose: float
+    kp: float
+    kd: float
+    torque_limit: float
+    action_scale: float
+    armature: float
+
+
+@dataclass(frozen=True)
+class Heights:
+    """A height field around the origin. `values` are metres from 0 up, `[y, x]`."""
+
+    values: Floats
+    spacing: float
+
+
+def joints_of(links: Sequence[Link]) -> list[Joint]:
+    return [joint for link in links for joint in link.joints]
+
+
+def _quaternion(axes: Floats) -> Floats:
+    return np.asarray(np.roll(Rotation.from_matrix(axes).as_quat(), 1))
+
+
+def _add_joint(body: Any, link: Link, joint: Joint) -> None:
+    added = body.add_joint(name=joint.name, type=mujoco.mjtJoint(joint.kind), axis=joint.axis)
+    added.pos, added.ref = (joint.anchor - link.origin).round(9), joint.reference
+    if np.isfinite(joint.limits).all():
+        added.range = joint.limits
+    for name, value in joint.passive.items():
+        usual = getattr(added, name)  # damping and stiffness are polynomials
+        setattr(added, name, [value, *usual[1:]] if np.ndim(usual) else value)
+
+
+def bare_spec(links: Sequence[Link], floats: bool) -> mujoco.MjSpec:
+    """Bodies, joints and sites."""
+    spec, bodies = mujoco.MjSpec(), list[Any]()
+    spec.compiler.degree, spec.compiler.balanceinertia = False, True
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    for link in links:
+        parent = bodies[link.parent] if bodies else spec.worldbody
+        origin = link.origin - (links[link.parent].origin if bodies else 0)
+        bodies.append(body := parent.add_body(name=link.name, pos=origin.round(9)))
+        moments, axes = np.linalg.eigh(link.inertia)
+        body.explicitinertial, body.mass, body.ipos = True, link.mass, link.centre - link.origin
+        body.inertia, body.iquat = moments.clip(1e-12), _quaternion(axes * np.linalg.det(axes))
+        for joint in link.joints:
+            _add_joint(body, link, joint)
+    if floats:
+        bodies[0].add_freejoint()
+    bodies[0].add_site(name=IMU, group=HIDDEN)
+    return spec
+
+
+def add_ground(spec: mujoco.MjSpec, heights: Heights | None) -> None:
+    ground = spec.worldbody.add_geom(name=GROUND, contype=1, conaffinity=0, condim=1)
+    ground.rgba = [0.7, 0.74, 0.8, 1]
+    spec.worldbody.add_light(pos=[0, 0, 10], dir=[0.3, 0.3, -1], castshadow=False)
+    if heights is None:
+        ground.type, ground.size = mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 0.05]
+        return
+    rows, columns = heights.values.shape
+    halves = [heights.spacing * (count - 1) / 2 for count in (columns, rows)]
+    field = spec.add_hfield(name=GROUND, nrow=rows, ncol=columns)
+    field.size = [*halves, max(heights.values.max(), 1e-6), 1.0]
+    field.userdata = heights.values.ravel()
+    ground.type, ground.hfieldname = mujoco.mjtGeom.mjGEOM_HFIELD, GROUND
+
+
+def add_shape(spec: mujoco.MjSpec, link: Link, shape: Shape, **more: Any) -> None:
+    """It touches the ground and nothing else, unless `more` says otherwise."""
+    settings = {"contype": 0, "conaffinity": int(shape.collides), "condim": 3} | more
+    geom = spec.body(link.name).add_geom(type=mujoco.mjtGeom(shape.kind), **settings)
+    geom.size, geom.pos, geom.quat = shape.size, shape.centre - link.origin, _quaternion(shape.axes)
+    geom.rgba, geom.friction = shape.colour, _NO_FRICTION
+    if shape.vertices is not None:
+        mesh = spec.add_mesh(name=f"mesh{len(spec.meshes)}")
+        mesh.uservert, mesh.userface = shape.vertices.ravel(), shape.faces.ravel()
+        mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+        geom.meshname = mesh.name
+
+
+def add_motors(spec: mujoco.MjSpec, joints: Sequence[Joint], motors: Mapping[str, Motor]) -> None:
+    for joint in joints:
+        motor = motors[joint.name]
+        spec.joint(joint.name).armature = motor.armature
+        servo = spec.add_actuator(name=joint.name, target=joint.name)
+        servo.trntype, servo.biastype = mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtBias.mjBIAS_AFFINE
+        servo.gainprm[0], servo.biasprm[1:3] = motor.kp, [-motor.kp, -motor.kd]
+        servo.forcerange = [-motor.torque_limit, motor.torque_limit]
+        if np.isfinite(joint.limits).all():
+            servo.ctrlrange = joint.limits
+
+
+class Puppet:
+    """Poses a skeleton, with its base where the file has it."""
+
+    def __init__(self, links: Sequence[Link]) -> None:
+        self.links, self.joints = links, joints_of(links)
+        self.model = bare_spec(links, floats=False).compile()
+        self.data = mujoco.MjData(self.model)
+        self.pose(self.model.qpos0)
+
+    def pose(self, angles: Floats) -> None:
+        self.data.qpos = angles
+        mujoco.mj_kinematics(self.model, self.data)
+
+    def turn(self, link: int) -> Floats:
+        return np.array(self.data.xmat[link + 1].reshape(3, 3))
+
+    def moved(self, link: int, points: Floats) -> Floats:
+        """Where points of a link have gone from the reference pose."""
+        arms = points - self.links[link].origin
+        return np.asarray(self.data.xpos[link + 1] + arms @ self.turn(link).T)
+
+    def centre_of_mass(self) -> Floats:
+        return np.asarray(np.average(self.data.xipos, 0, self.model.body_mass))
+
+    def inertias(self) -> Floats:
+        """What each joint has to turn while the others are stiff."""
+        mujoco.mj_forward(self.model, self.data)
+        pushes = np.zeros((self.model.nv, self.model.nv))
+        for push, unit in zip(pushes, np.eye(self.model.nv), strict=True):
+            mujoco.mj_mulM(self.model, self.data, push, unit)
+        return np.asarray(np.diag(pushes))

@@ -1,0 +1,155 @@
+"""Works out a robot from its file, step by step. Any setting replaces its step's result."""
+
+import mujoco
+import numpy as np
+
+from sf_brax.errors import UsageError
+from sf_brax.physics.mirror import Lopsided, Swap
+from sf_brax.robots import shapes, stance
+from sf_brax.robots.assembly import Puppet
+from sf_brax.robots.files import located, read_original
+from sf_brax.robots.legs import Leg, find_legs, joints_to
+from sf_brax.robots.motors import infer_motors, overridden
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.settings import RobotSettings, by_joint, matching
+from sf_brax.robots.sides import find_sides
+from sf_brax.robots.skeleton import Floats, Link, find_base, joints_below, skeleton_of
+
+_KEYFRAMES = ("home", "stand", "standing")
+_LIGHT = 0.04  # of the robot's mass: a joint that carries less, and is not driven, is locked
+
+
+def _keyframe(model: mujoco.MjModel, named: str | None) -> str:
+    names = [model.key(k).name for k in range(model.nkey)]
+    if named is None:
+        return next((name for name in _KEYFRAMES if name in names), "")
+    return named and matching("keyframe", [named], names)[0]
+
+
+def _first_angles(model: mujoco.MjModel, settings: RobotSettings, key: str) -> dict[str, float]:
+    """The user's, or the keyframe's, or else the file's own as far as the limits allow."""
+    joints, qpos = joints_below(model, find_base(model, settings)), model.qpos0
+    angles = {
+        name: (model.key(key).qpos if key else qpos)[model.jnt_qposadr[k]]
+        for name, k in joints.items()
+    }
+    given = by_joint("pose", settings.pose, list(joints))
+    for name, k in joints.items():
+        low, high = model.jnt_range[k] if model.jnt_limited[k] else (-np.inf, np.inf)
+        if not low <= given.get(name, low) <= high:
+            raise UsageError(
+                f"robot.pose puts {name!r} at {given[name]:g}, outside its limits, {low:g} to "
+                f"{high:g}. Angles are in radians."
+            )
+        angles[name] = float(np.clip(given.get(name, angles[name]), low, high))
+    return angles
+
+
+def _posed(links: tuple[Link, ...], angles: dict[str, float]) -> Puppet:
+    for link in links[1:]:
+        if link.mass <= 0:
+            raise UsageError(
+                f"The link {link.name!r} moves, and has no mass. Give it an inertial in the file, "
+                "or set robot.mend_inertia to true."
+            )
+    puppet = Puppet(links)
+    if not puppet.joints:
+        raise UsageError(
+            f"No joint moves below {links[0].name!r}. See robot.base and robot.locked."
+        )
+    puppet.pose(np.array([angles[joint.name] for joint in puppet.joints]))
+    return puppet
+
+
+def _bearing(links: tuple[Link, ...], legs: tuple[Leg, ...]) -> list[int]:
+    return sorted({k for leg in legs for k in joints_to(links, leg.foot)})
+
+
+def _driven(puppet: Puppet, bearing: list[int], settings: RobotSettings) -> list[int]:
+    names = [joint.name for joint in puppet.joints]
+    if settings.driven:
+        return [names.index(name) for name in matching("driven", settings.driven, names)]
+    return bearing or list(range(len(names)))
+
+
+def _light(puppet: Puppet, needed: list[int]) -> list[str]:
+    carried = puppet.model.body_subtreemass[puppet.model.jnt_bodyid]
+    is_light = carried < _LIGHT * puppet.model.body_mass.sum()
+    return [x.name for k, x in enumerate(puppet.joints) if is_light[k] and k not in needed]
+
+
+def _pose(
+    puppet: Puppet,
+    legs: tuple[Leg, ...],
+    settings: RobotSettings,
+    key: str,
+    given: dict[str, float],
+    changes: list[str],
+) -> Floats:
+    """A keyframe serves if it was named, or if its knees are bent."""
+    pose, names = np.array(puppet.data.qpos), [joint.name for joint in puppet.joints]
+    is_usable = settings.keyframe or (stance.is_bent(puppet, legs) and not settings.crouch)
+    if not legs or (key and is_usable):
+        changes += [f"The pose is the keyframe {key!r}"] * bool(key)
+        return pose
+    pose = stance.standing_pose(puppet, legs, pose, settings.crouch or stance.usual_crouch(legs))
+    return np.array([given.get(name, angle) for name, angle in zip(names, pose, strict=True)])
+
+
+def _sides(
+    puppet: Puppet,
+    legs: tuple[Leg, ...],
+    driven: list[int],
+    settings: RobotSettings,
+    changes: list[str],
+) -> tuple[Swap, Swap] | tuple[None, None]:
+    try:
+        if legs and settings.symmetric:
+            return find_sides(puppet, legs, driven, settings.mirror)
+    except Lopsided as cause:
+        changes.append(f"It trains without symmetry, since {cause} (robot.mirror)")
+    return None, None
+
+
+def load_robot(name: str, settings: RobotSettings, walks: bool, visuals: bool = False) -> Robot:
+    """`name` is a file, or one of Menagerie's robots. Unless it `walks`, its base is fixed."""
+    original = read_original(path := located(name), settings, visuals)
+    model, changes = original.model, list(original.changes)
+    angles = _first_angles(model, settings, key := _keyframe(model, settings.keyframe))
+    locked = [*original.followers, *matching("locked", settings.locked or (), list(angles))]
+    while True:
+        locked_at = {name: angle for name, angle in angles.items() if name in locked}
+        links = skeleton_of(model, settings, walks, locked_at)
+        puppet = _posed(links, angles)
+        legs = find_legs(links, puppet, settings.feet) if walks else ()
+        driven = _driven(puppet, bearing := _bearing(links, legs), settings)
+        if settings.locked is not None or not (light := _light(puppet, driven + bearing)):
+            break
+        locked += light
+    if locked:
+        changes.append(f"Locked, to be held by your own controller: {', '.join(locked_at)}")
+    given = by_joint("pose", settings.pose, list(angles))
+    puppet.pose(_pose(puppet, legs, settings, key, given, changes))
+    motors = overridden(infer_motors(puppet, legs, bearing, changes), settings)
+    feet = [shapes.foot_of(puppet, leg) for leg in legs]
+    most = max((len(balls) for _, balls in feet), default=0)
+    soles = [ball for _, balls in feet for ball in (balls * most)[:most]]
+    depths = [ball.radius - puppet.moved(ball.link, ball.centre)[2] for ball in soles]
+    trunk = shapes.trunk_balls(links, legs)
+    joint_swap, foot_swap = _sides(puppet, legs, driven, settings, changes)
+    return Robot(
+        path=path,
+        links=links,
+        motors=motors,
+        driven=tuple(driven),
+        locked=locked_at,
+        legs=legs,
+        feet=tuple(shape for shape, _ in feet),
+        soles=tuple(soles),
+        trunk=tuple(trunk),
+        limbs=tuple(shapes.limb_balls(puppet, legs, trunk)),
+        height=float(max(depths, default=0)),
+        joint_swap=joint_swap,
+        foot_swap=foot_swap,
+        changes=tuple(changes),
+    )

@@ -1,0 +1,46 @@
+"""Points on a robot's collision shapes, to which simpler ones are fitted."""
+
+import itertools
+
+import numpy as np
+
+from sf_brax.robots.skeleton import BOX, CAPSULE, CYLINDER, ELLIPSOID, Floats, Link, Shape
+
+CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+
+
+def _directions() -> Floats:
+    """A grid that is its own mirror image, with the six axes in it."""
+    grid = np.array(list(itertools.product(range(-4, 5), repeat=3)), float)
+    grid = grid[abs(grid).max(1) == 4]
+    return np.asarray(grid / np.linalg.norm(grid, axis=1, keepdims=True))
+
+
+DIRECTIONS = _directions()
+
+
+def _own_points(shape: Shape) -> Floats:
+    size, ends = shape.size, np.outer(np.sign(DIRECTIONS[:, 2]), [0, 0, shape.size[1]])
+    if shape.vertices is not None:
+        return shape.vertices
+    if shape.kind in (BOX, ELLIPSOID):
+        return (CORNERS if shape.kind == BOX else DIRECTIONS) * size
+    if shape.kind == CYLINDER:
+        flat = DIRECTIONS * [1, 1, 0]
+        return size[0] * flat / np.linalg.norm(flat, axis=1, keepdims=True).clip(1e-9) + ends
+    return np.asarray(size[0] * DIRECTIONS + ends * (shape.kind == CAPSULE))
+
+
+def outline(link: Link) -> Floats:
+    """`[point, 3]`, and empty for a link that does not collide."""
+    solid = [shape for shape in link.shapes if shape.collides]
+    return np.vstack([np.zeros((0, 3)), *(x.centre + _own_points(x) @ x.axes.T for x in solid)])
+
+
+def bulk(link: Link) -> Floats:
+    """Its outline, or else the corners of a box with its inertia."""
+    if len(points := outline(link)):
+        return points
+    moments = np.diag(link.inertia)
+    halves = np.sqrt((1.5 * (moments.sum() - 2 * moments) / max(link.mass, 1e-9)).clip(1e-6))
+    return np.asarray(link.centre + CORNERS * halves)

@@ -1,0 +1,60 @@
+"""What was inferred of a robot and changed in it, in words for the log."""
+
+from collections.abc import Iterator
+
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.standing import SECONDS, Stood
+
+_COLUMNS = ("pose", "kp", "kd", "torque_limit", "action_scale")
+
+
+def _images(robot: Robot) -> dict[int, str]:
+    if not (swap := robot.joint_swap):
+        return {}
+    pairs = zip(robot.driven, swap.sources, swap.signs, strict=True)
+    return {
+        k: "-" * (sign < 0) + robot.joints[robot.driven[other]].name for k, other, sign in pairs
+    }
+
+
+def _table(robot: Robot) -> Iterator[str]:
+    width, images = max(map(len, robot.motors)), _images(robot)
+    yield "  ".join(["joint".ljust(width), *(f"{x:>6}" for x in _COLUMNS), "mirror" * bool(images)])
+    for k, (name, motor) in enumerate(robot.motors.items()):
+        cells = [f"{getattr(motor, x):.3g}" for x in _COLUMNS]
+        cells[-1] = cells[-1] if k in robot.driven else "held"
+        cells = [cell.rjust(max(len(x), 6)) for cell, x in zip(cells, _COLUMNS, strict=True)]
+        yield "  ".join([name.ljust(width), *cells, images.get(k, "")])
+
+
+def _legs(robot: Robot) -> str:
+    feet = ", ".join(f"{leg.name} ({'left' if leg.tip[1] > 0 else 'right'})" for leg in robot.legs)
+    return f"Its {len(robot.legs)} legs are {robot.leg_length:.2f} m long. The feet are {feet}"
+
+
+def _shapes(robot: Robot) -> str:
+    count = sum(shape.collides for link in robot.links for shape in link.shapes)
+    balls = f"{len(robot.trunk) * robot.floats + len(robot.limbs)} balls for its body's contacts"
+    if robot.legs:
+        balls = f"a {'box' if robot.legs[0].is_flat else 'ball'} for each foot, and {balls}"
+    return f"In training, its {count} collision shapes become {balls} (robot.shapes)"
+
+
+def _stood(robot: Robot, stood: Stood) -> str:
+    if stood.problem:
+        return f"It does not stand: {stood.problem}"
+    aid = ", with its balance kept for it" * stood.is_steadied
+    return (
+        f"It stands{aid}: in {SECONDS:g} s its base goes from {robot.height:.3f} to "
+        f"{stood.height:.3f} m, and tilts by {stood.tilt:.1f} degrees"
+    )
+
+
+def report(robot: Robot, stood: Stood | None, is_simplified: bool) -> str:
+    base = f"{'floating' if robot.floats else 'fixed'} base is {robot.links[0].name}"
+    lines = [f"{robot.path.name} weighs {robot.mass:.3g} kg, and its {base}."]
+    lines += [f"{_legs(robot)}."] if robot.legs else []
+    lines += [f"  {row}".rstrip() for row in _table(robot)]
+    notes = [*robot.changes, *[_shapes(robot)] * is_simplified]
+    lines += [f"{note}." for note in notes + ([_stood(robot, stood)] if stood else [])]
+    return "\n".join(lines)

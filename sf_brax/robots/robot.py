@@ -1,0 +1,106 @@
+"""A robot with all that a task needs to know of it, and its models."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from sf_brax.physics.mirror import Swap
+from sf_brax.robots import assembly
+from sf_brax.robots.assembly import HIDDEN, SHOWN, Heights, Motor
+from sf_brax.robots.legs import Leg
+from sf_brax.robots.shapes import Ball
+from sf_brax.robots.skeleton import Floats, Joint, Link, Shape, chain
+
+_STABLE = 1.0  # damping times the step over the inertia. An explicit step diverges at 2
+
+
+@dataclass(frozen=True, eq=False)
+class Robot:
+    path: Path
+    links: tuple[Link, ...]
+    motors: Mapping[str, Motor]  # of every joint, in their order
+    driven: tuple[int, ...]  # the joints that actions move. Motors hold the others in their pose
+    locked: Mapping[str, float]  # the file's joints that are welded, with their angles
+    legs: tuple[Leg, ...]  # none if its base is fixed
+    feet: tuple[Shape, ...]
+    soles: tuple[Ball, ...]  # as many for each foot
+    trunk: tuple[Ball, ...]
+    limbs: tuple[Ball, ...]
+    height: float  # of its base, in its pose and with its feet on the ground
+    joint_swap: Swap | None  # of the driven joints
+    foot_swap: Swap | None
+    changes: tuple[str, ...]
+
+    @functools.cached_property
+    def joints(self) -> list[Joint]:
+        return assembly.joints_of(self.links)
+
+    @property
+    def floats(self) -> bool:
+        return bool(self.legs)
+
+    @property
+    def mass(self) -> float:
+        return sum(link.mass for link in self.links)
+
+    @property
+    def leg_length(self) -> float:
+        return float(np.mean([leg.length for leg in self.legs] or 0))
+
+    def column(self, name: str) -> Floats:
+        """A field of `Motor`, for every joint."""
+        return np.array([getattr(motor, name) for motor in self.motors.values()])
+
+    def home(self) -> Floats:
+        """The `qpos` in which it stands."""
+        base = [0, 0, self.height, 1, 0, 0, 0] * self.floats
+        return np.concatenate([base, self.column("pose")])
+
+    def _spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
+        spec = assembly.bare_spec(self.links, self.floats)
+        spec.modelname, spec.option.timestep = self.path.stem, timestep
+        assembly.add_motors(spec, self.joints, self.motors)
+        spec.add_key(name=assembly.HOME, qpos=self.home(), ctrl=self.column("pose"))
+        if self._is_stiff(spec.compile()):
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        else:  # which spares a factorisation in each step
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+            spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_EULERDAMP.value
+        assembly.add_ground(spec, ground)
+        return spec
+
+    def _is_stiff(self, model: mujoco.MjModel) -> bool:
+        own = slice(6 * self.floats, None)
+        damping = model.dof_damping[own] + self.column("kd")
+        return bool((damping * model.opt.timestep * model.dof_invweight0[own] > _STABLE).any())
+
+    def simple_spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
+        """Feet with friction, and balls without, which a kernel skips while none touches."""
+        spec = self._spec(ground, timestep)
+        for leg, foot in zip(self.legs, self.feet, strict=True):
+            assembly.add_shape(spec, self.links[leg.foot], foot)
+        for ball in (*self.trunk * self.floats, *self.limbs):
+            assembly.add_shape(spec, self.links[ball.link], ball.shape(), condim=1)
+        return spec
+
+    def original_spec(
+        self, ground: Heights | None, timestep: float, legs_meet: bool = True
+    ) -> mujoco.MjSpec:
+        """With the file's own shapes, of which meshes collide by their convex hulls."""
+        spec, bits = self._spec(ground, timestep), [0] * len(self.links)
+        for number, leg in enumerate(self.legs if legs_meet else ()):
+            for link in chain(self.links, leg.foot)[-len(leg.joints) :][1:]:
+                bits[link] = 2 << number
+        every = sum(set(bits))
+        for link, bit in zip(self.links, bits, strict=True):
+            has_looks = not all(shape.collides for shape in link.shapes)
+            for shape in link.shapes:
+                others = {"contype": bit, "conaffinity": 1 | (every & ~bit if bit else 0)}
+                group = HIDDEN if shape.collides and has_looks else SHOWN
+                masks = others if shape.collides else {}
+                assembly.add_shape(spec, link, shape, group=group, **masks)
+        return spec

@@ -1,0 +1,99 @@
+"""A task's terms as groups of observations, with noise and history, and their mirror image."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sf_brax.config import reference
+from sf_brax.errors import UsageError
+from sf_brax.physics import mirror
+from sf_brax.physics.mirror import Swap
+from sf_brax.robots.robot import Robot
+from sf_brax.tasks.moment import Moment
+from sf_brax.tasks.sensing import HEIGHT_SCAN, SCAN_SHAPE
+from sf_brax.tasks.task import Observation, Task
+
+STATE, SCAN, PRIVILEGED = "state", "scan", "privileged_state"
+Groups = dict[str, dict[str, Array]]
+
+
+def value_of(kind: str, name: str, term: Callable[..., Any], *arguments: Any) -> Array:
+    """A term's result as floats. Whatever it does wrong becomes a `UsageError`."""
+    try:
+        return jnp.asarray(term(*arguments), jnp.float32)
+    except Exception as error:
+        is_tracing = type(error).__module__ == "jax.errors"
+        error.args = (str(error).partition("\n")[0].rstrip("."),)
+        hint = " Terms are traced: use jax.numpy, and jnp.where for `if`." * is_tracing
+        raise UsageError(
+            f"The {kind} {name!r} failed with {reference.described(error)}.{hint}"
+        ) from error
+
+
+def number_of(kind: str, name: str, term: Callable[..., Any], moment: Moment) -> Array:
+    if (value := value_of(kind, name, term, moment)).shape:
+        raise UsageError(
+            f"The {kind} {name!r} must give one number, not an array of shape {value.shape}."
+        )
+    return value
+
+
+def _swaps(robot: Robot) -> dict[str, Swap | None]:
+    rows, columns = SCAN_SHAPE
+    across = Swap(tuple(reversed(range(columns))), (1,) * columns)
+    return {
+        "same": mirror.SCALAR,
+        "negated": Swap.flipping(-1),
+        "vector": mirror.VECTOR,
+        "spin": mirror.SPIN,
+        "command": mirror.COMMAND,
+        "joints": robot.joint_swap,
+        "feet": robot.foot_swap,
+        "scan": Swap.flipping(*[1] * rows).of_each(across),
+    }
+
+
+class Observer:
+    """The critic sees the newest of all that the actor does, without noise, and its own entries."""
+
+    def __init__(self, task: Task, robot: Robot, has_scan: bool) -> None:
+        self._robot, self.entries = robot, {STATE: dict(task.observations)}
+        self.entries |= {SCAN: HEIGHT_SCAN} if has_scan else {}
+        self._seen = {k: x for group in self.entries.values() for k, x in group.items()}
+        self._all: Mapping[str, Observation] = self._seen | dict(task.privileged)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return bool(self._robot.joint_swap) and all(x.mirror for x in self._all.values())
+
+    def observe(self, moment: Moment, key: Array, before: Groups | None) -> Groups:
+        """At an episode's start, the history is the first reading over again."""
+        true = {k: value_of("observation", k, x.term, moment).ravel() for k, x in self._all.items()}
+        sizes = [len(true[name]) * bool(x.noise) for name, x in self._seen.items()]
+        draws = moment.settings["noise.level"] * jax.random.uniform(key, (sum(sizes),), minval=-1)
+        noises = dict(zip(self._seen, jnp.split(draws, np.cumsum(sizes)[:-1]), strict=True))
+        groups: Groups = {PRIVILEGED: true}
+        for group, entries in self.entries.items():
+            for name, entry in entries.items():
+                value, length = true[name], moment.settings["history"] if entry.history else 1
+                if entry.noise:
+                    value += moment.settings.get(f"noise.{name}", entry.noise) * noises[name]
+                older = before[group][name] if before else jnp.tile(value, length)
+                groups.setdefault(group, {})[name] = jnp.append(value, older[: -len(value)])
+        return groups
+
+    def mirrored(self, groups: Groups) -> Groups:
+        swaps = _swaps(self._robot)
+
+        def image(name: str, value: Array) -> Array:
+            if not (swap := swaps.get(str(self._all[name].mirror))):
+                raise ValueError(f"the observation {name!r} has no known `mirror`")
+            return jnp.ravel(swap(value.reshape(-1, len(swap.signs))))
+
+        return {
+            k: {name: image(name, x) for name, x in group.items()} for k, group in groups.items()
+        }

@@ -1,0 +1,96 @@
+"""Ground as one height field of square tiles: a row for each level, a column for each kind.
+
+Every tile is level in its middle, where episodes start, and at height 0 along its edges.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from sf_brax.errors import UsageError
+from sf_brax.robots.assembly import Heights
+from sf_brax.robots.skeleton import Floats
+from sf_brax.tasks.settings import Settings
+
+MAX_MAP_SIDE = 512  # points
+_MIXED = ("stairs", "slopes", "stairs", "bumps")
+# In cells, of which nine make a leg's length.
+_PLATFORM, _TREAD, _LANDING, _BORDER, _BUMP, _STEPS = 14, 6, 12, 10, 4, 4
+_HALF = _PLATFORM + 2 * _STEPS * _TREAD + _LANDING + _BORDER
+_MARGIN = 40  # around all tiles, so that a robot at their edge still has ground under its scan
+
+
+@dataclass(frozen=True)
+class Course:
+    heights: Heights
+    starts: Floats  # [level, column, 2]: the tiles' middles
+    extent: Floats  # half the tiles' width and length. A robot that leaves returns opposite
+
+
+def _tile(kind: str, luck: np.random.Generator) -> Floats:
+    """In heights of one step. Stairs and slopes rise in a square ring, and fall again."""
+    cells = abs(np.arange(-_HALF, _HALF))
+    out = np.maximum(cells[:, None], cells)
+    depth = np.minimum(out - _PLATFORM, _HALF - _BORDER - out) / _TREAD
+    if kind == "stairs":
+        return np.asarray(np.ceil(depth).clip(0, _STEPS))
+    if kind == "slopes":
+        return np.asarray(depth.clip(0, _STEPS))
+    coarse = luck.uniform(size=(2 * _HALF // _BUMP,) * 2)
+    return np.asarray(0.7 * ndimage.zoom(coarse, _BUMP, order=1) * depth.clip(0, 1))
+
+
+def _read_map(path: Path) -> Floats:
+    if path.suffix.lower() == ".npy":
+        return np.asarray(np.load(path), float)
+    from PIL import Image
+
+    with Image.open(path) as image:
+        return np.asarray(image.convert("F"), float)[::-1] if _fits(image.size) else np.zeros(0)
+
+
+def _fits(sides: tuple[int, ...]) -> bool:
+    return len(sides) == 2 and 2 <= min(sides) <= max(sides) <= MAX_MAP_SIDE
+
+
+def _own_tile(path: Path) -> Floats:
+    """From 0 to 1, with a ramp down to 0 around it."""
+    try:
+        values = _read_map(path)
+    except (OSError, ValueError, EOFError) as error:
+        raise UsageError(
+            f"Cannot read the height map {path}: {error}. Name an image or a .npy file."
+        ) from None
+    if not (_fits(values.shape) and np.isfinite(values).all()):
+        raise UsageError(
+            f"The height map {path} must be a grid of finite numbers, with 2 to {MAX_MAP_SIDE} "
+            "points on each side. Scale it down, and raise terrain.cell."
+        )
+    scaled = (values - values.min()) / max(np.ptp(values), 1e-12)
+    return np.asarray(np.pad(scaled, 2 * _BORDER, "linear_ramp"))
+
+
+def kind_of(settings: Settings) -> str:
+    return "map" if settings.get("terrain.map") else str(settings.get("terrain.kind", "flat"))
+
+
+def course_of(settings: Settings, folder: Path) -> Course | None:
+    """`None` for flat ground. A map's path is relative to `folder`."""
+    if (kind := kind_of(settings)) == "flat":
+        return None
+    if kind != "map":
+        luck = np.random.default_rng(0)
+        tiles = [_tile(each, luck) for each in (_MIXED if kind == "rough" else [kind])]
+    elif settings["terrain.map"]:
+        tiles = [_own_tile(folder / Path(settings["terrain.map"]).expanduser())]
+    else:
+        raise UsageError("terrain.kind is 'map', so terrain.map must name an image or a .npy file.")
+    levels, cell = settings["terrain.levels"], settings["terrain.cell"]
+    heights = settings["terrain.height"] * np.arange(1, levels + 1) / levels
+    field = np.block([[height * tile for tile in tiles] for height in heights])
+    values = np.pad(field, ((_MARGIN, _MARGIN + 1),) * 2)
+    extent, sides = cell * np.array(field.shape[::-1]) / 2, cell * np.array(tiles[0].shape[::-1])
+    places = np.stack(np.meshgrid(np.arange(len(tiles)), np.arange(levels)), -1)
+    return Course(Heights(values, cell), (places + 0.5) * sides - extent, extent)

@@ -1,0 +1,130 @@
+"""The task of following a velocity. Its terms are scaled by the robot's size, so weights carry."""
+
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.skeleton import Floats
+from sf_brax.tasks import sensing
+from sf_brax.tasks.moment import Moment
+from sf_brax.tasks.task import Reward, Task
+
+_SWING = 0.45  # of a cycle
+_AHEAD_SECONDS = 0.2  # a swinging foot has to clear the ground where it will be by then
+_TRACKED_SHARE = 0.3  # of the commands, which ask for only one of the three velocities
+_SAG = 0.95  # of its pose's height, at which a robot should walk
+_FALLEN_COSINE, _FALLEN_HEIGHT = 0.5, 0.45
+
+
+def draw_command(m: Moment, key: Array) -> Array:
+    """Anywhere in the ranges, or along one axis, or standing still."""
+    draws, names = jax.random.uniform(key, (5,)), ("forward", "sideways", "turn")
+    low, high = jnp.array([m.settings[f"commands.{name}"] for name in names]).T
+    axis = (draws[3] * (3 / _TRACKED_SHARE)).astype(int)
+    is_kept = ((axis == np.arange(3)) | (axis > 2)) & (draws[4] >= m.settings["commands.still"])
+    return jnp.where(is_kept, low + draws[:3] * (high - low), 0.0)
+
+
+def beats(robot: Robot) -> Floats:
+    """When each foot lifts. Neighbours alternate, so four legs trot and six make tripods."""
+    places = np.array([robot.joints[leg.joints[0]].anchor[0] for leg in robot.legs])
+    left = np.array([leg.tip[1] > 0 for leg in robot.legs])
+    ahead = ((places > places[:, None]) & (left == left[:, None])).sum(1)
+    return np.asarray((ahead + left) % 2 / 2, np.float32)
+
+
+def is_moving(m: Moment) -> Array:
+    return jnp.any(m.command != 0)
+
+
+def speed(m: Moment) -> Array:
+    miss = (m.linear_velocity[:2] - m.command[:2]) / m.settings["tracking.speed"]
+    return jnp.exp(-jnp.sum(miss**2))
+
+
+def turn(m: Moment) -> Array:
+    return jnp.exp(-(((m.angular_velocity[2] - m.command[2]) / m.settings["tracking.turn"]) ** 2))
+
+
+def gait(m: Moment) -> Array:
+    """1 if each foot is down, or as high as its arc, when the clock says so."""
+    part = (m.phase + beats(m.robot)) % 1 / _SWING
+    arc = m.settings["gait.lift"] * 4 * part * (1 - part)
+    step = _AHEAD_SECONDS * m.command[:2] @ sensing.heading(m)
+    rise = jnp.maximum(m.ground(m.feet + step) - m.ground(m.feet), 0)
+    lifted = jnp.clip(m.foot_heights / jnp.maximum(arc + rise * (part < 0.7), 1e-3), 0, 1)
+    down = jnp.clip(1 - 2 * m.foot_heights / m.settings["gait.lift"], 0, 1)
+    return jnp.where((part < 1) & is_moving(m), lifted, down).mean()
+
+
+def slip(m: Moment) -> Array:
+    speeds = jnp.sum(m.foot_velocities[:, :2] ** 2, 1) / (9.81 * m.robot.leg_length)
+    return jnp.mean(m.foot_contacts * speeds)
+
+
+def pose(m: Moment) -> Array:
+    """Joints that swing a leg ahead are nearly free, unless the robot is to stand."""
+    sideways = [1 - abs(m.robot.joints[k].axis[1]) for k in m.robot.driven]
+    weights = np.float32(sideways) + jnp.where(is_moving(m), 0.05, 0.5)
+    return jnp.mean(weights * m.joint_positions**2)
+
+
+def joint_limits(m: Moment) -> Array:
+    """Radians into the outer tenth of the way from the pose to each limit."""
+    limits = np.array([m.robot.joints[k].limits for k in m.robot.driven]).T
+    low, high = np.float32(0.9 * (limits - m.robot.column("pose")[list(m.robot.driven)]))
+    return jnp.sum(abs(m.joint_positions - jnp.clip(m.joint_positions, low, high)))
+
+
+def feet_apart(m: Moment) -> Array:
+    """How far the left feet have closed in on the right ones. Legs do not collide in training."""
+    usual = np.float32([leg.tip[1] for leg in m.robot.legs])
+    across = (m.feet - m.data.qpos[:3]) @ m.rotation[:, 1]
+    return jnp.maximum(0.7 - across @ usual / max(usual @ usual, 1e-6), 0)
+
+
+def torque(m: Moment) -> Array:
+    limits = np.float32(m.robot.column("torque_limit")[list(m.robot.driven)])
+    return jnp.mean((m.torques / limits) ** 2)
+
+
+def fell(m: Moment) -> Array:
+    is_low = m.height < _FALLEN_HEIGHT * m.robot.height
+    return m.trunk_contact | is_low | (-m.gravity[2] < _FALLEN_COSINE)
+
+
+REWARDS = {
+    "speed": Reward(speed, 2.0),
+    "turn": Reward(turn, 1.2),
+    "gait": Reward(gait, 2.0),
+    "tilt": Reward(lambda m: jnp.sum(m.gravity[:2] ** 2), -3.0),
+    "height": Reward(lambda m: (m.height / m.robot.height - _SAG) ** 2, -10.0),
+    "bounce": Reward(lambda m: m.linear_velocity[2] ** 2 / m.robot.leg_length, -0.3),
+    "wobble": Reward(lambda m: jnp.sum(m.angular_velocity[:2] ** 2) * m.robot.leg_length, -0.05),
+    "slip": Reward(slip, -2.0),
+    "body_contact": Reward(lambda m: jnp.sum(m.limb_contacts), -1.0),
+    "torque": Reward(torque, -0.5),
+    "action_rate": Reward(lambda m: jnp.mean((m.action - m.previous_action) ** 2), -0.6),
+    "pose": Reward(pose, -3.0),
+    "joint_limits": Reward(joint_limits, -1.0),
+    "feet_apart": Reward(feet_apart, -3.0),
+}
+
+
+def velocity(robot: str | os.PathLike[str], **settings: Any) -> Task:
+    """What `--env velocity:ROBOT` trains. `settings` are nested, as `terrain={"kind": "rough"}`."""
+    return Task(
+        robot,
+        observations=sensing.MEASURED,
+        privileged=sensing.PRIVILEGED,
+        rewards=REWARDS,
+        terminations={"fell": fell},
+        command=draw_command,
+        walks=True,
+        settings=settings,
+    )
