@@ -34,9 +34,11 @@ def trained(flags: dict, more: list[str]) -> list:
     return [int(frames), float(fps), f"{peak / 1e9:.1f}"]
 
 
-def evaluated(run: dict, more: list[str]) -> dict:
+def evaluated(run: dict, more: list[str], settings: dict | None = None) -> dict:
     flags = run | {"physics": "mujoco", "json": True}
-    if not run["env"].startswith("Go1"):  # its pushes are off as it is
+    if run["env"].startswith("velocity:"):
+        flags["env_kwargs"] = json.dumps({**(settings or {}), "random.push": 0.0})
+    elif not run["env"].startswith("Go1"):  # its pushes are off as it is
         flags["env_kwargs"] = '{"push_config.enable": false}'
     words = [sys.executable, "-m", "sf_brax.evaluate", *as_flags(flags), *more]
     return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)

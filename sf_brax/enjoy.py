@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,9 @@ from sf_brax.envs.source import PythonSource
 from sf_brax.errors import Failed, UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.trained import Trained
+from sf_brax.tools.bundle.offer import write_if_offered
 from sf_brax.tools.hub.card import CardSettings, Score, can_film, model_card
-from sf_brax.tools.hub.place import VIDEO, upload_place
+from sf_brax.tools.hub.place import BUNDLE, VIDEO, upload_place
 from sf_brax.tools.hub.repository import Repository
 from sf_brax.tools.policy_command import (
     CommandChoice,
@@ -26,6 +28,7 @@ from sf_brax.tools.policy_command import (
     run_command,
     write_output,
 )
+from sf_brax.tools.viewing.live.server import check_port, serve
 
 if TYPE_CHECKING:
     from sf_brax.tools.viewing.studio import Studio
@@ -80,6 +83,14 @@ class ReplaySettings:
             raise UsageError("--video_frames must be at least 1, or -1 for one episode.")
         if self.is_gif and self.rate > _MAX_GIF_FPS:
             raise UsageError(f"--fps may be at most {_MAX_GIF_FPS} for a GIF, or browsers slow it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveSettings:
+    """Live, in a browser"""
+
+    live: bool = option(False, "Serve a 3D view to drive the policy in, until Ctrl-C")
+    port: int = option(8080, "Of that view, on the loopback", low=1, high=65535)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +173,29 @@ def _writable_repository(trained: Trained, stack: contextlib.ExitStack) -> Repos
     return repository
 
 
+def _go_live(typed: Mapping[str, Any], port: int) -> None:
+    for name in ("save_video", "html", "push_to_hub"):
+        if typed.get(name):
+            raise UsageError(f"--live plays until Ctrl-C. Run --{name} apart from it.")
+    extras.require("live", "--live")
+    check_port(port)
+    manner = settings_of(PlaySettings, typed).seed, typed.get("eval_deterministic", True)
+    serve(chosen_policy(typed), port, *manner, typed.get("load_checkpoint_kind", "latest"))
+
+
+def _bundle(trained: Trained, stack: contextlib.ExitStack) -> Path | None:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), BUNDLE)
+    try:
+        return folder if write_if_offered(trained, folder) else None
+    except (UsageError, Failed) as cause:
+        log.warning("The upload has no bundle. %s", cause)
+        return None
+
+
 def _enjoy(typed: Mapping[str, Any]) -> None:
+    if (live := settings_of(LiveSettings, typed)).live:
+        _go_live(typed, live.port)
+        return
     playing, replays = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     pushes, card = settings_of(PushSettings, typed).push_to_hub, settings_of(CardSettings, typed)
     if pushes and "command" in typed:
@@ -181,7 +214,7 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
     if films:
         video = _video_path(trained.config.folder, replays.video_name)
     if not (video or page or playing.no_render):
-        log.warning("There is no live window. To watch, pass --save_video or --html=FILE.")
+        log.warning("There is no live window. To watch, pass --live, --save_video or --html=FILE.")
     with contextlib.ExitStack() as stack:
         repository = _writable_repository(trained, stack) if pushes else None
         import torch  # bad input should not wait for it
@@ -197,13 +230,14 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
         if repository:
             result = Score(returns, trained.policy, playing.eval_deterministic)
             frames = trained.found.contents.env_steps
-            text = model_card(trained.config, repository.place, frames, result, video, card)
-            repository.upload(trained.config.folder, text, video)
+            about, bundle = (repository.place, frames, result, video), _bundle(trained, stack)
+            text = model_card(trained.config, *about, card, bool(bundle))
+            repository.upload(trained.config.folder, text, video, bundle)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these flags, and return its exit code."""
-    groups = [PlaySettings, CommandChoice, ReplaySettings, PushSettings, CardSettings]
+    groups = [PlaySettings, CommandChoice, LiveSettings, ReplaySettings, PushSettings, CardSettings]
     return run_command(_enjoy, argv, "python -m sf_brax.enjoy", _DESCRIPTION, groups)
 
 

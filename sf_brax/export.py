@@ -10,13 +10,17 @@ from typing import Any
 
 from sf_brax import extras
 from sf_brax.config.option import option, settings_of
+from sf_brax.errors import UsageError
+from sf_brax.tools.bundle.folder import check_place
+from sf_brax.tools.bundle.offer import check_offer
 from sf_brax.tools.policy_command import chosen_policy, output_path, run_command, write_output
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.export")
 _DESCRIPTION = """Write a run's deterministic policy as an ONNX model, from raw observations `obs`,
 [batch, size], to `actions`, [batch, size]. The normaliser and the clamps are part of it. A
-recurrent policy also takes `state`, zeros at an episode's start, and gives `next_state`."""
+recurrent policy also takes `state`, zeros at an episode's start, and gives `next_state`. For a
+walking robot, --bundle adds its model, a description, a controller and the policy in C."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +30,32 @@ class ExportSettings:
     output: str | None = option(
         None, "The file to write (default: policy.onnx in the run's folder)"
     )
+    bundle: str | None = option(
+        None, "Instead, fill this folder with all that a robot's controller needs"
+    )
 
 
 def _checked(path: Path) -> Path:
     return output_path(path, "--output", (".onnx",))
 
 
+def _export_bundle(typed: Mapping[str, Any], name: str) -> None:
+    if "output" in typed or not name:
+        raise UsageError(
+            "--bundle takes a folder, and has the ONNX file in it. Leave out --output."
+        )
+    folder, trained = check_place(Path(os.path.expanduser(name))), chosen_policy(typed)
+    check_offer(trained.config.env)
+    from sf_brax.tools.bundle.writing import write_bundle
+
+    write_bundle(trained, folder)
+
+
 def _export(typed: Mapping[str, Any]) -> None:
     extras.require("onnx", "sf_brax.export")
+    if "bundle" in typed:
+        _export_bundle(typed, typed["bundle"])
+        return
     name = settings_of(ExportSettings, typed).output
     path = None if name is None else _checked(Path(os.path.expanduser(name)))
     trained = chosen_policy(typed)

@@ -8,6 +8,7 @@ from pathlib import Path
 from sf_brax.errors import UsageError
 
 _MODULES = {
+    "bundle": ("onnx", "onnxruntime"),
     "hub": ("huggingface_hub",),
     "live": ("viser",),
     "menagerie": ("mujoco_menagerie",),

@@ -1,4 +1,4 @@
-"""Opens a local file in headless Chromium, and drives it over the DevTools pipe."""
+"""Opens a local page in headless Chromium, and drives it over the DevTools pipe."""
 
 import base64
 import contextlib
@@ -25,7 +25,7 @@ _FLAGS = (
     "--disable-sync",
     "--disable-dev-shm-usage",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 _SOFTWARE_WEBGL = ("--use-angle=swiftshader", "--enable-unsafe-swiftshader")
 # Chromium reads commands from descriptor 3 and answers on 4.
@@ -133,8 +133,10 @@ def opened(path, width=1280, height=900, webgl=False):
             page = Page(process)
             size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
             page.call("Emulation.setDeviceMetricsOverride", **size)
-            page.call("Page.navigate", url=Path(path).resolve().as_uri())
-            page.wait_for("location.protocol == 'file:' && document.readyState == 'complete'")
+            page.call(
+                "Page.navigate", url=path if "://" in str(path) else Path(path).resolve().as_uri()
+            )
+            page.wait_for("location.protocol != 'about:' && document.readyState == 'complete'")
             yield page
         finally:
             os.killpg(process.pid, signal.SIGKILL)

@@ -25,6 +25,7 @@ class Setup:
     device: torch.device
     threads: Threads = field(default_factory=Threads)
     ranks: Ranks = field(default_factory=Ranks)
+    teacher: Mapping[str, Any] | None = None  # a student's: its `settings`, `sizes` and `model`
 
 
 class Health(NamedTuple):

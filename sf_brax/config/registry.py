@@ -7,8 +7,10 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+DISTILLATION = "DISTILL"
 ALGORITHMS = {
     "APPO": "sf_brax.algorithms.ppo.algorithm:PPO",
+    DISTILLATION: "sf_brax.algorithms.distillation:Distillation",
 }
 ACTIVATIONS = {
     "elu": "sf_brax.nn.layers.elu:Elu",

@@ -46,6 +46,11 @@ class RunSettings:
     init_from: str | None = option(
         None, "Start a new experiment from the weights of an experiment, folder or checkpoint"
     )
+    teacher: str | None = option(
+        None,
+        "Train a new student to act as this experiment, folder or checkpoint does",
+        in_sample_factory="refused",
+    )
     train_for_env_steps: int = option(
         100_000_000, "Stop once past this many frames", low=0, shareable=True
     )

@@ -98,7 +98,8 @@ def combined(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
 class Constants:
     """Gives a source its env's arguments as they are. `symbols.Symbols` makes them inputs."""
 
-    for_drawing = False  # whether the env's looks are wanted too
+    def __init__(self, for_drawing: bool = False) -> None:
+        self.for_drawing = for_drawing  # whether the env's looks are wanted too
 
     def arguments(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         return combined(defaults, given)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
     from sf_brax.envs.batch import EnvBatch
+    from sf_brax.tasks.env import TaskEnv
 
 Preset = dict[str, Any]  # changes to the reference settings, by flag name
 
@@ -102,6 +103,10 @@ class Source(ABC):
 
     def action_map(self, spec: EnvSpec) -> ActionMap | None:
         """From the policy's actions to the env's, where those differ."""
+        return None
+
+    def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv | None:
+        """The env, not yet traced, if it is a `Task`'s."""
         return None
 
     def listing(self) -> str:

@@ -17,6 +17,7 @@ class Symbols(arguments.Constants):
     """Without `stand_in`, only training's progress is an input."""
 
     def __init__(self, stand_in: bool = True) -> None:
+        super().__init__()
         self.pins, self._stand_in = Pins(), stand_in
         self.defaults: Mapping[str, Any] = {}
         self.floats: dict[str, list[Symbol]] = {}  # by dotted name

@@ -91,7 +91,11 @@ class Actor:
             policy = distribution_of(layout, outputs, layout.log_std(self._params))
             log_probs.copy_(policy.log_prob(actions.copy_(policy.sample(actions))))
 
+    def outputs(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
+        """The policy's rows of the head, squashed, and valid until the next call."""
+        return squashed(self._layout, self._evaluate(obs, state))
+
     def likeliest(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
         """The deterministic policy's actions, valid until the next call. `state` moves on."""
-        outputs = squashed(self._layout, self._evaluate(obs, state))
+        outputs = self.outputs(obs, state)
         return distribution_of(self._layout, outputs, self._layout.log_std(self._params)).mode()

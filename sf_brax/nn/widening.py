@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Side = list[tuple[Observed, int]]  # entries, each with its first row
 
 
-def _recorded_shape(own: Mapping[str, Any]) -> EnvShape:
+def recorded_shape(own: Mapping[str, Any]) -> EnvShape:
     """Of a checkpoint's env. One that names no entries had Playground's two groups, or one."""
     sizes = EnvShape(state_fields=(), **own["sizes"])
     usual = [(STATE, "", sizes.actor_obs_size), (PRIVILEGED, "", sizes.privileged_size)]
@@ -29,13 +29,13 @@ def _recorded_shape(own: Mapping[str, Any]) -> EnvShape:
     return EnvShape(state_fields=(), observed=entries, **own["sizes"])
 
 
-def _sides(shape: EnvShape) -> tuple[Side, Side]:
-    sides: tuple[Side, Side] = ([], [])
+def sides(shape: EnvShape) -> tuple[Side, Side]:
+    both: tuple[Side, Side] = ([], [])
     row = 0
     for entry in shape.observed:
-        sides[row >= shape.actor_obs_size].append((entry, row))
+        both[row >= shape.actor_obs_size].append((entry, row))
         row += entry.size
-    return sides[0], sides[1] or sides[0]
+    return both[0], both[1] or both[0]
 
 
 def _moves(old: Side, new: Side, reader: str) -> dict[int, int]:
@@ -58,8 +58,8 @@ def _moves(old: Side, new: Side, reader: str) -> dict[int, int]:
 class Widening:
     def __init__(self, model: ModelSettings, old: EnvShape, new: EnvShape) -> None:
         self._old, self._new = Layout.of(model, old), Layout.of(model, new)
-        sides = zip(_sides(old), _sides(new), ("actor", "critic"), strict=True)
-        self._moves = [_moves(*side) for side in sides]
+        readers = zip(sides(old), sides(new), ("actor", "critic"), strict=True)
+        self._moves = [_moves(*side) for side in readers]
         known = {row for moves in self._moves for row in moves.values()}
         self.new_rows = [row for row in range(new.obs_size) if row not in known]
 
@@ -68,7 +68,7 @@ class Widening:
         """`own` is our part of a checkpoint. `None` if it must fit as it is."""
         if model.custom_encoder or "sizes" not in own or not new.observed:
             return None
-        old = _recorded_shape(own)
+        old = recorded_shape(own)
         is_same = (old.obs_size, old.privileged_size) == (new.obs_size, new.privileged_size)
         if is_same or (old.action_size, tuple(old.choices)) != (new.action_size, new.choices):
             return None

@@ -1,5 +1,8 @@
 """Holds a velocity command, and measures how far a robot is from the one that it has."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +12,17 @@ from sf_brax.envs.velocity import VelocityRows
 from sf_brax.errors import UsageError
 
 Command = tuple[float, ...]  # m/s forwards, m/s to the left, rad/s to the left; or empty
+AXES = ("forward", "sideways", "turn")
+_PLAYGROUNDS = ("lin_vel_x", "lin_vel_y", "ang_vel_yaw")
+
+
+def trained_ranges(settings: Mapping[str, Any]) -> list[list[float]]:
+    """Of each axis, from a task's settings or Playground's, by dotted name."""
+    reaches = settings.get("command_config.a", (1.0, 1.0, 1.0))
+    return [
+        [*map(float, settings.get(f"commands.{ours}", settings.get(theirs, (-reach, reach))))]
+        for ours, theirs, reach in zip(AXES, _PLAYGROUNDS, reaches, strict=True)
+    ]
 
 
 def velocity_rows(shape: EnvShape) -> VelocityRows | None:
@@ -25,7 +39,10 @@ class HeldCommand:
                 "numbers in state.info['command'], as in Playground's joystick envs."
             )
         self._state, self._rows = envs.state.view(torch.float32), rows.command
-        self._command = torch.tensor(command, device=envs.device)[:, None]
+        self._command = self._state.new_tensor(command)[:, None]
+
+    def change(self, command: Command) -> None:
+        self._command[:, 0] = torch.tensor(command)
 
     def hold(self, obs: Tensor) -> None:
         """Before each step. Where the env has drawn another, `obs` is corrected too."""

@@ -44,6 +44,15 @@ class Player:
         self._outcome = envs.rows(shape.outcome_rows)
         self._step = envs.bind(self._actions, self._obs, self._obs.clone(), self._outcome)
 
+    def reload(self) -> None:
+        """Take the model's weights now, in the middle of a `play`."""
+        self._actor.load(self._model.params, self._model.input_transform())
+
+    def steer(self, command: Command) -> None:
+        """Change the command that is held, if one is."""
+        if self._command:
+            self._command.change(command)
+
     def play(
         self,
         episodes: int,
@@ -57,7 +66,7 @@ class Player:
         `go_on` is asked before each step, with the number of steps so far.
         """
         agents, device = self._envs.agents, self._envs.device
-        self._actor.load(self._model.params, self._model.input_transform())
+        self.reload()
         self._obs.copy_(self._envs.reset([seed]))
         self._state.zero_()
         generator, steps, watcher = seeded(device, seed), 0, watcher or Watcher()

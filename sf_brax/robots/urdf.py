@@ -51,6 +51,7 @@ def _check_inertia(link: Element, total: float, mend: bool, changes: list[str]) 
     is_sound = np.isfinite(matrix).all() and low > 0 and low + middle >= 0.99 * high
     if is_sound:
         return
+    moment = max(mass * _LEAST_GYRATION, 1e-12)
     if mass > _NEGLIGIBLE * total and matrix.any():  # all zeros is a point mass
         if not mend:
             raise UsageError(
@@ -59,10 +60,10 @@ def _check_inertia(link: Element, total: float, mend: bool, changes: list[str]) 
                 "robot.mend_inertia to true, which gives it their mean about every axis."
             )
         changes.append(f"The impossible inertia of {name} is now a ball's")
-    moment = repr(max(float(abs(moments).mean()), mass * _LEAST_GYRATION, 1e-12))
+        moment = max(float(abs(moments).mean()), moment)
     if tensor is None:
         tensor = ElementTree.SubElement(inertial, "inertia")
-    tensor.attrib = {key: moment if key[1] == key[2] else "0" for key in _INERTIA}
+    tensor.attrib = {key: repr(moment) if key[1] == key[2] else "0" for key in _INERTIA}
 
 
 def _places(name: str, urdf: Path, mesh_folder: str) -> Iterator[Path]:

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
+TEACHER_KEY = "teacher"  # under that, in a student's checkpoint
 VERSION_KEY = f"{OWN_KEY}_version"  # of a `config.json`
 CHECKPOINT_VERSION = 1
 CONFIG_VERSION = 4

@@ -40,6 +40,8 @@ def run_location(typed: Values) -> dict[str, str]:
     if "env" in typed:
         check_env_name(typed["env"])
     elif "experiment" not in typed:
+        if "teacher" in typed:
+            raise UsageError("A student needs a name of its own. Pass --experiment.")
         raise UsageError(f"--env is needed. {KNOWN_ENVS}")
     name = typed["experiment"] if "experiment" in typed else env_names.short_name(typed["env"])
     parts = Path(name).parts

@@ -13,6 +13,7 @@ from typing import Any
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
+from sf_brax.config.registry import DISTILLATION
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.schedule import EnvSchedule
@@ -25,12 +26,14 @@ from sf_brax.nn.widening import Widening
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
+from sf_brax.runs.formats import TEACHER_KEY
 from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
 from sf_brax.runs.resolve import Bring, SavedConfig, resolve, run_location
 from sf_brax.runs.validate import validate
 from sf_brax.supervisor import gpu_sharing, shaping
 from sf_brax.supervisor.evolution import genes_of, mutated
+from sf_brax.supervisor.teaching import Teacher
 from sf_brax.supervisor.vetting import model_shapes, own_preset
 from sf_brax.workers.job import Start, host_memory_needed
 
@@ -46,6 +49,7 @@ class PolicyPlan:
     found: Found | None
     start: Start
     shaping: Genes = field(default_factory=dict)  # its own values of the env's parameters
+    teacher: Teacher | None = None  # of a student that has no checkpoint yet
 
     @property
     def resumed(self) -> Found | None:
@@ -77,6 +81,8 @@ class Plan:
                 return
             self._shapes[sizes] = shapes
         for policy in self.policies:
+            if policy.teacher:
+                policy.teacher.check(policy.config, shape)
             if found := policy.found:
                 is_source, model = policy.start.weights_only, policy.config.model
                 wider = Widening.of(model, found.contents.own, shape) if is_source else None
@@ -127,18 +133,38 @@ class Plan:
         )
 
 
-def _find_source(name: str, train_dir: str) -> tuple[Found, dict[str, Any]]:
-    """The checkpoint that `--init_from` names, and its run's model settings if they are there."""
+def _find_source(flag: str, name: str, train_dir: str) -> tuple[Found, SavedConfig | None]:
+    """The checkpoint that a flag names, and its run's settings if they are there."""
     places = [Path(train_dir, name), Path(name).expanduser()]
     for place in places:
         found = checkpoint_files.load(place) if place.is_file() else checkpoint_files.newest(place)
         if found:
             folders = (config_file.read(folder) for folder in found.path.absolute().parents[1:3])
-            saved = next(filter(None, folders), None)
-            values = saved.values if saved else {}
-            options = options_of(ModelSettings) if saved else {}
-            return found, {name: values.get(name, x.default) for name, x in options.items()}
-    raise UsageError(f"--init_from={name}: there is no checkpoint in {places[0]} or {places[1]}.")
+            return found, next(filter(None, folders), None)
+    raise UsageError(f"--{flag}={name}: there is no checkpoint in {places[0]} or {places[1]}.")
+
+
+def _model_settings(saved: SavedConfig | None) -> dict[str, Any]:
+    options = options_of(ModelSettings) if saved else {}
+    return {name: saved.values.get(name, x.default) for name, x in options.items() if saved}
+
+
+def _teacher(typed: Mapping[str, Any], saved: SavedConfig | None) -> Teacher | None:
+    """Of an experiment that has yet to start."""
+    location, earlier = run_location(typed), saved.values if saved else {}
+    has_started = saved and checkpoint_files.every(Path(*location.values()))
+    if has_started or not (name := typed.get("teacher", earlier.get("teacher"))):
+        return None
+    return Teacher.of(*_find_source("teacher", name, location["train_dir"]))
+
+
+def _check_student(config: Config, own: list[Found | None], teacher: Teacher | None) -> None:
+    if config.loss.algo != DISTILLATION:
+        return
+    if teacher and config.folder in teacher.found.path.absolute().parents:
+        raise UsageError("The student would replace its teacher. Choose another --experiment.")
+    if not (teacher or all(found and TEACHER_KEY in found.contents.own for found in own)):
+        raise UsageError(f"--algo={DISTILLATION} needs a new --experiment, and a --teacher.")
 
 
 def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
@@ -185,19 +211,24 @@ def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str
 def _policies(
     typed: Mapping[str, Any], saved: SavedConfig | None, bring: Bring
 ) -> tuple[Config, list[PolicyPlan]]:
-    config = resolve(typed, saved, bring)
+    teacher = _teacher(typed, saved)
+    asked = teacher.student_settings(typed) if teacher and not saved else typed
+    config = resolve(asked, saved, bring)
     folder, numbers = config.folder, range(config.population.num_policies)
     resuming, kind = config.run.restart_behavior == "resume", config.save.load_checkpoint_kind
     own = [checkpoint_files.newest(folder, kind, k) if resuming else None for k in numbers]
-    earlier = saved and saved.values.get("init_from")
-    if any(own) and typed.get("init_from", earlier) != earlier:
-        raise UsageError(
-            f"--init_from starts a new experiment, but {folder} already has checkpoints. Choose "
-            "another --experiment, or pass --restart_behavior=restart."
-        )
+    for flag in ("init_from", "teacher"):
+        earlier = saved and saved.values.get(flag)
+        if any(own) and typed.get(flag, earlier) != earlier:
+            raise UsageError(
+                f"--{flag} starts a new experiment, but {folder} already has checkpoints. Choose "
+                "another --experiment, or pass --restart_behavior=restart."
+            )
+    _check_student(config, own, teacher)
     source = None
     if config.run.init_from and not all(own):
-        source, model = _find_source(config.run.init_from, config.run.train_dir)
+        source, theirs = _find_source("init_from", config.run.init_from, config.run.train_dir)
+        model = _model_settings(theirs)
         config = resolve({**model, **typed, "seed": config.run.seed}, saved, bring)
     validate(config)
     plans = []
@@ -205,14 +236,15 @@ def _policies(
         start = Start(source.data, weights_only=True) if source else Start()
         if found:
             start = _resumed_start(found, config, policy, typed)
+        elif teacher:
+            start = Start(teacher.found.data, weights_only=True, teacher=teacher.model_settings)
         elif saved and not source:
             whose = checkpoint_files.policy_folder(folder, policy) if any(own) else folder
             log.warning("%s has no checkpoint yet, so training starts from scratch.", whose)
         genes = _genes(config, policy, saved) if config.population.with_pbt else {}
         its = config.for_policy(policy).with_values(genes)
-        plans.append(
-            PolicyPlan(policy, its, found or source, start, _shaping(config, policy, saved))
-        )
+        weights = _shaping(config, policy, saved)
+        plans.append(PolicyPlan(policy, its, found or source, start, weights, teacher))
     return config, plans
 
 

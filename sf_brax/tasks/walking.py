@@ -15,7 +15,8 @@ from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.task import Reward, Task
 
 _SWING = 0.45  # of a cycle
-_AHEAD_SECONDS = 0.2  # a swinging foot has to clear the ground where it will be by then
+_AHEAD_SECONDS = np.float32([0.15, 0.35])  # a swinging foot has to clear the ground that far on
+_AROUND = np.float32([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]]) * 0.1  # in lengths of a leg
 _TRACKED_SHARE = 0.3  # of the commands, which ask for only one of the three velocities
 _SAG = 0.95  # of its pose's height, at which a robot should walk
 _FALLEN_COSINE, _FALLEN_HEIGHT = 0.5, 0.45
@@ -55,8 +56,8 @@ def gait(m: Moment) -> Array:
     """1 if each foot is down, or as high as its arc, when the clock says so."""
     part = (m.phase + beats(m.robot)) % 1 / _SWING
     arc = m.settings["gait.lift"] * 4 * part * (1 - part)
-    step = _AHEAD_SECONDS * m.command[:2] @ sensing.heading(m)
-    rise = jnp.maximum(m.ground(m.feet + step) - m.ground(m.feet), 0)
+    steps = _AHEAD_SECONDS[:, None, None] * (m.command[:2] @ sensing.heading(m))
+    rise = jnp.maximum(m.ground(m.feet + steps).max(0) - m.ground(m.feet), 0)
     lifted = jnp.clip(m.foot_heights / jnp.maximum(arc + rise * (part < 0.7), 1e-3), 0, 1)
     down = jnp.clip(1 - 2 * m.foot_heights / m.settings["gait.lift"], 0, 1)
     return jnp.where((part < 1) & is_moving(m), lifted, down).mean()
@@ -65,6 +66,12 @@ def gait(m: Moment) -> Array:
 def slip(m: Moment) -> Array:
     speeds = jnp.sum(m.foot_velocities[:, :2] ** 2, 1) / (9.81 * m.robot.leg_length)
     return jnp.mean(m.foot_contacts * speeds)
+
+
+def stumble(m: Moment) -> Array:
+    """The share of the feet that are up against a step."""
+    around = m.ground(m.feet + m.robot.leg_length * _AROUND[:, None]).max(0) - m.ground(m.feet)
+    return jnp.mean(around - m.foot_heights > 0.06 * m.robot.leg_length)
 
 
 def pose(m: Moment) -> Array:
@@ -99,14 +106,15 @@ def fell(m: Moment) -> Array:
 
 
 REWARDS = {
-    "speed": Reward(speed, 2.0),
-    "turn": Reward(turn, 1.2),
-    "gait": Reward(gait, 2.0),
+    "speed": Reward(speed, 3.0),
+    "turn": Reward(turn, 2.0),
+    "gait": Reward(gait, 4.0),
     "tilt": Reward(lambda m: jnp.sum(m.gravity[:2] ** 2), -3.0),
     "height": Reward(lambda m: (m.height / m.robot.height - _SAG) ** 2, -10.0),
     "bounce": Reward(lambda m: m.linear_velocity[2] ** 2 / m.robot.leg_length, -0.3),
     "wobble": Reward(lambda m: jnp.sum(m.angular_velocity[:2] ** 2) * m.robot.leg_length, -0.05),
-    "slip": Reward(slip, -2.0),
+    "slip": Reward(slip, -6.0),
+    "stumble": Reward(stumble, -3.0),
     "body_contact": Reward(lambda m: jnp.sum(m.limb_contacts), -1.0),
     "torque": Reward(torque, -0.5),
     "action_rate": Reward(lambda m: jnp.mean((m.action - m.previous_action) ** 2), -0.6),

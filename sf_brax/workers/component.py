@@ -12,7 +12,7 @@ from signal_slot.signal_slot import EventLoop, EventLoopObject
 
 from sf_brax.hardware.threads import Threads
 from sf_brax.runs.checkpoint_bytes import Checkpoint
-from sf_brax.runs.formats import OWN_KEY
+from sf_brax.runs.formats import OWN_KEY, TEACHER_KEY
 from sf_brax.runs.profile import Profile
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Order, Phase
@@ -41,6 +41,16 @@ class Host:
     def resumed(self) -> Checkpoint | None:
         """The checkpoint, unless only its weights are wanted."""
         return None if self.job.start.weights_only else self.checkpoint
+
+    @property
+    def teacher(self) -> dict[str, Any] | None:
+        """A student's checkpoint holds its teacher, so that it needs no other run."""
+        if self.resumed:
+            return dict(self.resumed.get(OWN_KEY, {}).get(TEACHER_KEY, {})) or None
+        if not (self.checkpoint and self.job.start.teacher):
+            return None
+        weights, sizes = self.checkpoint["model"], self.checkpoint[OWN_KEY]["sizes"]
+        return {"settings": self.job.start.teacher, "sizes": sizes, "model": weights}
 
     def saved_sampler(self, worker: int) -> dict[str, Any] | None:
         """A checkpoint holds the agents of rank 0 only."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from sf_brax.algorithms.trajectories import Table, trajectory_table
 from sf_brax.config.rank import Rank
@@ -24,6 +25,7 @@ class Start:
     weights_only: bool = False
     rate_was_typed: bool = False
     best: float = -1e9
+    teacher: dict[str, Any] | None = None  # with `weights_only`: they are a teacher's, set up so
 
 
 @dataclass(frozen=True)

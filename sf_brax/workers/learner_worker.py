@@ -38,9 +38,8 @@ class LearnerWorker(Component):
         super().__init__(host, job.roster.learner, f"Learner {job.policy}")
         beat = self.heartbeat.beat
         self._collective = Collective(job.team, job.on_gpu, beat) if job.team else None
-        setup = Setup(
-            config, job.env.shape, self._device, host.threads, self._collective or Ranks()
-        )
+        ranks = self._collective or Ranks()
+        setup = Setup(config, job.env.shape, self._device, host.threads, ranks, host.teacher)
         self.algorithm: Algorithm = chosen(ALGORITHMS, config.loss.algo)(setup)
         outcomes = self.algorithm.batch.outcomes
         self._episodes = Episodes(outcomes, config.report.stats_avg, setup.ranks)
@@ -68,7 +67,7 @@ class LearnerWorker(Component):
     def _restore(self) -> int:
         """Returns the frames that were trained on before."""
         saved, start = self.host.checkpoint, self.host.job.start
-        if not saved:
+        if not saved or (start.weights_only and start.teacher):
             return 0
         if start.weights_only:
             own, weights = saved.get(OWN_KEY, {}), saved["model"]

@@ -20,6 +20,7 @@ from sf_brax.envs.registry import default_pipeline
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
+from sf_brax.tools.viewing import arrow
 from sf_brax.tools.viewing.clip import HALF_ANGLE, Episode, make_clip
 from sf_brax.tools.viewing.page import as_page
 from sf_brax.tools.viewing.parts import parts_of
@@ -207,9 +208,7 @@ def test_solids_are_drawn_where_mujoco_rays_meet_them():
     check_drawing(scene, env.mj_model, data)
 
 
-def test_the_page_draws_solids_as_the_video_does(tmp_path):
-    scene = scene_of(SHAPES_SPEC)
-    clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
+def on_the_page(clip, tmp_path):
     (tmp_path / "page.html").write_bytes(as_page(clip, "", ""))
     with opened(tmp_path / "page.html", 900, 300) as page:
         page.wait_for("!state.stale")
@@ -217,8 +216,14 @@ def test_the_page_draws_solids_as_the_video_does(tmp_path):
         box = f"(canvas.width - {size}) / 2, 0, {size}, {size}"
         pixels = page.evaluate(f"Array.from(pen.getImageData({box}).data)")
         assert not page.errors
-    drawn = is_robot(np.reshape(pixels, (size, size, 4))[..., :3])
-    traced = is_robot(Tracer(scene, clip.distance, size).draw(clip.poses[0], clip.targets[0]))
+    return np.reshape(pixels, (size, size, 4))[..., :3]
+
+
+def test_the_page_draws_solids_as_the_video_does(tmp_path):
+    scene = scene_of(SHAPES_SPEC)
+    clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
+    drawn = is_robot(on_the_page(clip, tmp_path))
+    traced = is_robot(Tracer(scene, clip.distance, len(drawn)).draw(clip.poses[0], clip.targets[0]))
     assert (drawn & traced).sum() > 0.8 * (drawn | traced).sum() > 300
 
 
@@ -231,3 +236,41 @@ def test_a_robot_without_visible_geoms_is_drawn_as_bones():
     model = mujoco.MjModel.from_xml_string(xml)
     bone, ball, _ = parts_of(model, 1.0, painted=True)
     assert bone.points.tolist() == [[0, 0, 0], [0, 0, -0.5]] and ball.radius == 0.05
+
+
+HILLS = " ".join(str((x // 3 + y // 4) % 3) for y in range(24) for x in range(20))
+ON_HILLS = SHAPES.replace(
+    'nrow="2" ncol="3" elevation="0 1 0 0 1 0"', f'nrow="24" ncol="20" elevation="{HILLS}"'
+)
+ON_HILLS = ON_HILLS.replace('size="9 9 .2 1"', 'size="4 5 .7 1"')
+
+
+def on_hills():
+    return Shapes(ON_HILLS)
+
+
+def test_rays_meet_a_height_field_where_mujocos_do():
+    relief, model = scene_of(EnvSpec(f"{__name__}:on_hills", "own")).relief, on_hills().mj_model
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    eye, rays = np.array([0.5, -2, 1]), np.random.default_rng(0).normal([0, 1, -1], 0.2, (200, 3))
+    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
+    theirs = np.array([mujoco.mj_rayHfield(model, data, 0, eye, ray) for ray in rays])
+    misses = abs(relief.depths(eye, rays.T.astype("f4"), 20) - theirs)
+    assert np.median(misses) < 0.02 and np.quantile(misses, 0.9) < 0.1 < np.std(theirs * rays[:, 2])
+
+
+def test_the_page_draws_a_height_field_as_the_video_does(tmp_path):
+    scene = scene_of(EnvSpec(f"{__name__}:on_hills", "own"))
+    clip = make_clip(scene, [Episode(at_rest(scene)[None], np.zeros(1))], 30)
+    drawn = on_the_page(clip, tmp_path)
+    traced = Tracer(scene, clip.distance, len(drawn)).draw(clip.poses[0], clip.targets[0])
+    near = [x[len(drawn) * 2 // 3 :, :, 2].ravel() for x in (drawn, traced)]
+    assert np.corrcoef(near)[0, 1] > 0.6 and np.ptp(near[1]) > 80
+
+
+def test_the_arrow_points_where_the_command_does():
+    quarter_turn = np.array([[1, 0, 0, 1]]) / 2**0.5
+    (lines,) = arrow.segments(np.array([[1.0, 0.5, 1.0]]), quarter_turn, 1.0)
+    np.testing.assert_allclose(lines[0], [[0, 0, 0], [-0.3, 0.6, 0]], atol=1e-9)
+    assert np.cross(*lines[3])[2] > 0 and len(lines) == arrow.SEGMENTS
+    assert not arrow.segments(np.zeros((1, 3)), quarter_turn, 1.0).any()

@@ -39,9 +39,7 @@ class PPO(Descent):
             model, config.loss, sizes.batch_size, setup.threads, networks
         )
         self.gradients_by = self.gradients.name
-        # In bfloat16 the learner's policy differs from the actor's even without lag.
-        lagged = placement.async_rl or self.dtype != torch.float32
-        self.samples = SampleTable(config, model, passes, self.batch, lagged, self.ranks)
+        self.samples = SampleTable(config, model, passes, self.batch, self._is_lagged(), self.ranks)
         self._minibatches = [
             self.gradients.bind(*self.samples.minibatch(span))
             for span in spans(sizes.samples, sizes.batch_size)
@@ -55,6 +53,10 @@ class PPO(Descent):
         # What the last update saw, for reports.
         self.terms = torch.zeros(len(Terms._fields), device=device)
         self.valid_share = torch.zeros((), device=device)
+
+    def _is_lagged(self) -> bool:
+        """In bfloat16 the learner's policy differs from the actor's even without lag."""
+        return self.config.placement.async_rl or self.dtype != torch.float32
 
     @classmethod
     def try_own_code(cls, config: Config, shape: EnvShape) -> None:
@@ -83,8 +85,11 @@ class PPO(Descent):
         self.ranks.add_up(valid_share)
         self.valid_share.copy_(valid_share / self.ranks.count)
         self.gradients.old_log_std.copy_(self.model.layout.log_std(self.model.params))
-        self.samples.prepare(valid)
+        self._fill(valid)
         return self._epochs()
+
+    def _fill(self, valid: Tensor) -> None:
+        self.samples.prepare(valid)
 
     def _epochs(self) -> list[tuple[Tensor, Tensor]]:
         optimiser, loss = self.optimiser, self.config.loss
@@ -130,5 +135,5 @@ class PPO(Descent):
             "num_sgd_steps": one * self.config.batch.sgd_steps,
         }
 
-    def glimpse(self) -> Glimpse:
+    def glimpse(self) -> Glimpse | None:
         return summaries.glimpse(self.samples, self.model.layout.action_size)

@@ -195,6 +195,12 @@ class SampleTable:
         if self.table is self._table:
             self._standardise()
 
+    def imitate(self, outputs: Tensor) -> None:
+        """After `prepare`: the KL term pulls towards these, `[time, row, agent]`, and no other."""
+        samples = split(self._table, self._model.layout.action_size)
+        self._by_time(samples.old_outputs).copy_(outputs)
+        samples.advantage.zero_()
+
     def minibatch(self, span: slice) -> tuple[Tensor, Tensor, Memory | None, Tensor | None]:
         """What `Gradients.bind` takes."""
         table, memory = self.table[:, span], self.memory and self.memory.part(span)

@@ -40,13 +40,13 @@ class Launchable:
     check: Callable[[Mapping[str, Any], Path, str], Checked]  # of flags, folder, restart behaviour
 
 
-def _source(name: str, manifest: Manifest, index: int) -> str:
-    """`--init_from` as an absolute path, since a run has a `--train_dir` of its own."""
+def _source(flag: str, name: str, manifest: Manifest, index: int) -> str:
+    """Another run as an absolute path, since each has a `--train_dir` of its own."""
     group = manifest.train_dir / manifest.sweep.name / manifest.sweep.runs[index].group
     for place in (group / name, manifest.train_dir / name, Path(os.path.expanduser(name))):
         if os.path.exists(place):
             return os.path.abspath(place)
-    raise UsageError(f"--init_from={name}: there is no such run or file, here or in --train_dir.")
+    raise UsageError(f"--{flag}={name}: there is no such run or file, here or in --train_dir.")
 
 
 def _settled_env(spec: EnvSpec) -> dict[str, str]:
@@ -104,7 +104,8 @@ def check_run(manifest: Manifest, index: int) -> Checked:
         directory.inspect(behavior)
     source = {}
     is_new = behavior != "resume" or not (folder / config_file.NAME).exists()
-    if is_new and typed.get("init_from"):
-        source["init_from"] = _source(typed["init_from"], manifest, index)
+    for flag in ("init_from", "teacher") if is_new else ():
+        if typed.get(flag):
+            source[flag] = _source(flag, typed[flag], manifest, index)
     checked = trainer.check(typed | source, folder, behavior)
     return Checked(folder, behavior, checked.placement, {**checked.settled, **source})

@@ -13,7 +13,7 @@ from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.tools.hub.place import Place
+from sf_brax.tools.hub.place import BUNDLE, Place
 from sf_brax.tools.hub.repository import video_name
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def can_film() -> bool:
     return True
 
 
-def _metadata(spec: EnvSpec, score: str | None) -> str:
+def _metadata(spec: EnvSpec, algo: str, score: str | None) -> str:
     env, library = spec.short_name, spec.source.library
     text = f"""\
 library_name: sf_brax
@@ -58,7 +58,7 @@ tags: [reinforcement-learning, deep-reinforcement-learning, {library}, {env}]
 """
     results = f"""\
 model-index:
-- name: APPO
+- name: {algo}
   results:
   - task: {{type: reinforcement-learning, name: reinforcement-learning}}
     dataset: {{type: {env}, name: {env}}}
@@ -75,12 +75,13 @@ def model_card(
     result: Score | None = None,
     video: Path | None = None,
     scripts: CardSettings | None = None,
+    has_bundle: bool = False,
 ) -> str:
     env, scripts, score = config.env, scripts or CardSettings(), None
     source = policy = shlex.quote(f"--load_from_hub={place}")
     spec = EnvSpec.of(env)
     paragraphs = [
-        f"# APPO on {spec.short_name}",
+        f"# {config.loss.algo} on {spec.short_name}",
         f"A policy for {spec.source.origin} {spec}, trained with sf_brax for {frames:,} frames. "
         "Its settings are in `config.json`, and its checkpoints have Sample Factory's format.",
     ]
@@ -104,10 +105,14 @@ def model_card(
         policy += f" --policy_index={result.policy}" if result.policy else ""
     if video:
         paragraphs.append(f"[Watch it play]({video_name(video)}).")
+    if has_bundle:
+        paragraphs.append(
+            f"[`{BUNDLE}`]({BUNDLE}) has its model, its controller and the policy in C."
+        )
     commands = [
         f"python -m {scripts.enjoy_script} {policy} --save_video",
         f"python -m sf_brax.export {policy} --output=policy.onnx",
         f"python -m {scripts.train_script} {source} --train_for_env_steps={2 * frames}",
     ]
     paragraphs += ["To watch it, export it, or train it further:", "    " + "\n    ".join(commands)]
-    return "\n\n".join([_metadata(spec, score), *paragraphs]) + "\n"
+    return "\n\n".join([_metadata(spec, config.loss.algo, score), *paragraphs]) + "\n"

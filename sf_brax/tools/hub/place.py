@@ -9,7 +9,7 @@ from pathlib import Path
 from sf_brax.config.settings import HubSettings
 from sf_brax.errors import UsageError
 
-CARD, VIDEO = "README.md", "replay.mp4"
+CARD, VIDEO, BUNDLE = "README.md", "replay.mp4", "bundle"
 MAX_CONFIG_BYTES = 1_000_000
 _NAME = r"\w(?:[\w.-]{0,94}\w)?"
 _TOKEN = re.compile(r"hf_[A-Za-z0-9]{20,}")

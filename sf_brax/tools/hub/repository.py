@@ -17,6 +17,7 @@ from sf_brax.processes.service import Service, never
 from sf_brax.runs import config_file
 from sf_brax.runs.recognise import is_a_runs_config
 from sf_brax.tools.hub.place import (
+    BUNDLE,
     CARD,
     MAX_CONFIG_BYTES,
     Place,
@@ -133,11 +134,19 @@ class Repository:
         log.info("Logged in to the Hub%s. %s is %s, and can be written.", who, self.place, kind)
         return listing
 
-    def upload(self, run: Path, card: str | None = None, video: Path | None = None) -> None:
+    def upload(
+        self,
+        run: Path,
+        card: str | None = None,
+        video: Path | None = None,
+        bundle: Path | None = None,
+    ) -> None:
         """One commit, with the config and the kept checkpoints. With a card go the summaries."""
         listing, local = self.look(), local_files(run)
         paths = {n: run / n for n in (config_file.NAME, *local) if card or not is_events(n)}
         paths |= {video_name(video): video} if video else {}
+        bundled = [path for path in bundle.rglob("*") if path.is_file()] if bundle else []
+        paths |= {f"{BUNDLE}/{x.relative_to(bundle).as_posix()}": x for x in bundled if bundle}
         times, size = {}, 0
         for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError):

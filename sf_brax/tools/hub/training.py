@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import shlex
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from sf_brax.processes.service import Service, never
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 from sf_brax.tools.hub.card import Score, can_film, model_card
-from sf_brax.tools.hub.place import VIDEO, furthest, local_files, upload_place
+from sf_brax.tools.hub.place import BUNDLE, VIDEO, furthest, local_files, upload_place
 from sf_brax.tools.hub.repository import PATIENCE, Repository
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Uploader(Listener):
         self._period = config.hub.hf_upload_every_sec
         self._hurried: Callable[[], bool] = never
         self._deadline = math.inf
+        self._bundle: Path | None = None  # once the run is over
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def check(self) -> None:
@@ -91,7 +93,7 @@ class Uploader(Listener):
         self._unsent, is_last = False, self._closing
         try:
             self.check()
-            self._repository.upload(Path(self._run), card, video)
+            self._repository.upload(Path(self._run), card, video, self._bundle)
         except (Failed, OSError) as cause:
             self._unsent = True
             self._on_failure(cause if isinstance(cause, Failed) else Failed(f"{cause}."), is_last)
@@ -127,7 +129,7 @@ class Uploader(Listener):
             if not (self._is_off or self._hurried()):
                 time.sleep(_LAST_PAUSE)
 
-    def _showcase(self) -> tuple[Score | None, Path | None]:
+    def _showcase(self, scratch: Path) -> tuple[Score | None, Path | None]:
         config, result = self._config, None
         run = Path(self._run)
         location = {"train_dir": str(run.parent), "experiment": run.name}
@@ -139,6 +141,11 @@ class Uploader(Listener):
                 )
                 returns, best = call("score", location, config.population.num_policies)
                 result = Score(returns, best, deterministic=True)
+                try:
+                    if call("bundle", location, best, scratch / BUNDLE):
+                        self._bundle = scratch / BUNDLE
+                except Failed as cause:
+                    log.warning("The upload has no bundle. %s", cause)
                 if self._films:
                     call("film", location, best)
                     return result, run / VIDEO
@@ -151,15 +158,16 @@ class Uploader(Listener):
         with self._changed:
             self._hurried, self._closing = hurried, True
             self._changed.notify()
-        with contextlib.closing(self._repository):
+        with contextlib.closing(self._repository), tempfile.TemporaryDirectory() as scratch:
             self._thread.join()
             self._repository.patience = 0.0 if hurried() else PATIENCE
             if (frames := furthest(local_files(Path(self._run)))) < 0:
                 return
             if self._unsent and not hurried():
                 self._insist()
-            result, video = (None, None) if self._is_off or hurried() else self._showcase()
-            card = model_card(self._config, self._repository.place, frames, result, video)
+            shown = (None, None) if self._is_off or hurried() else self._showcase(Path(scratch))
+            about = self._config, self._repository.place, frames
+            card, video = model_card(*about, *shown, has_bundle=bool(self._bundle)), shown[1]
             self._insist(card, video)
 
 

@@ -64,9 +64,9 @@ def make_clip(scene: Scene, played: Sequence[Episode], fps: int, frames: int | N
     framed = poses[:, scene.framed]
     if scene.view.follows:
         targets = np.concatenate([_followed(part[:, scene.framed], fps) for part in parts])[:frames]
-        # The height stays steady through a gait, and gives way only to a leap.
-        height = np.median(targets[:, 2])
-        targets[:, 2] = np.maximum(height, targets[:, 2] - (height - scene.floor) / 2)
+        if not scene.relief:  # the height stays steady through a gait, and gives way to a leap
+            height = np.median(targets[:, 2])
+            targets[:, 2] = np.maximum(height, targets[:, 2] - (height - scene.floor) / 2)
     else:
         targets = np.tile(_middle(framed, (0, 1, 2)), (len(poses), 1))
     reaches = np.linalg.norm(framed - targets[:, None, None], axis=-1) + scene.reaches[:, None]

@@ -6,14 +6,26 @@ import html
 import json
 from importlib import resources
 from string import Template
+from typing import Any
 
 from sf_brax.tools.viewing import raytrace
 from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
 from sf_brax.tools.viewing.parts import Floats
 
+_RELIEF_CELLS = 128
+
 
 def _packed(values: Floats) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _relief(clip: Clip) -> dict[str, Any] | None:
+    """Only the part that the camera comes near."""
+    if not clip.scene.relief:
+        return None
+    near = clip.scene.relief.around(clip.targets[:, :2], _RELIEF_CELLS)
+    grid = {"corner": near.corner.tolist(), "spacing": near.spacing.tolist()}
+    return grid | {"sides": near.heights.shape[::-1], "heights": _packed(near.heights)}
 
 
 def _filled(template: str, title: str, subtitle: str, **more: str) -> bytes:
@@ -34,6 +46,7 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "darkTile": raytrace.DARK_TILE,
         "lightTile": raytrace.LIGHT_TILE,
         "shadow": raytrace.SHADOW,
+        "slopeShade": raytrace.SLOPE_SHADE,
         "hazeDistances": raytrace.HAZE_DISTANCES,
         "sun": SUN.tolist(),
         "halfAngle": HALF_ANGLE,
@@ -42,6 +55,7 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "look": look,
         "view": dataclasses.asdict(scene.view) | {"distance": clip.distance},
         "floor": scene.floor,
+        "relief": _relief(clip),
         "radii": scene.radii.tolist(),
         "solids": [
             {"corners": s.corners.round(4).tolist(), "faces": s.faces.tolist()}

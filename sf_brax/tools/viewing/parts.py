@@ -49,6 +49,7 @@ class Piece:
     radius: float  # of a solid: how far it reaches from its centre along any of its axes
     colour: Colour
     solid: Solid | None = None
+    mesh_geom: int | None = None  # of which the solid is the hull
 
 
 def rotated(quaternions: Floats, vectors: Floats) -> Floats:
@@ -94,7 +95,7 @@ def _part(model: Any, geom: int, colour: Colour) -> Piece | None:
         if len(surface) == 4 and radius < _STAND_IN:
             return None
     points = model.geom_pos[geom] + rotated(model.geom_quat[geom], points)
-    return Piece(body, points, float(radius), colour, solid)
+    return Piece(body, points, float(radius), colour, solid, geom if kind == _MESH else None)
 
 
 def _colour_of_body(model: Any, body: int) -> Colour:
@@ -143,6 +144,6 @@ def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
     for body in range(model.nbody):
         if model.body_weldid[body] > 0 and body not in seen:
             robot = np.flatnonzero(model.body_rootid == model.body_rootid[body])
-            is_bare = 3 * len(seen.intersection(robot.tolist())) < len(robot)
+            is_bare = 2 * len(seen.intersection(robot.tolist())) < len(robot)
             parts += hidden[body] + (_bones(model, body, size) if is_bare else [])
     return sorted(parts, key=lambda part: part.solid is not None)

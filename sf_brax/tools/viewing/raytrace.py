@@ -1,4 +1,4 @@
-"""Draws capsules and solids above a chequered floor, with no display, GPU or GL library.
+"""Draws capsules and solids above chequered ground, with no display, GPU or GL library.
 
 Each part, and each shadow, is traced only within its rectangle on the screen. Edges are
 smoothed by how closely a ray passes, so one ray a pixel is enough.
@@ -8,20 +8,19 @@ import math
 
 import numpy as np
 import numpy.typing as npt
-from scipy.ndimage import map_coordinates
 
 from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
 from sf_brax.tools.viewing.footage import Footage
 from sf_brax.tools.viewing.parts import Floats
 from sf_brax.tools.viewing.scene import Scene
 from sf_brax.tools.viewing.solids import Placed
-from sf_brax.tools.viewing.view import Relief
 
 Window = tuple[slice, slice]
 ZENITH, HAZE = (0.52, 0.68, 0.88), (0.88, 0.92, 0.96)
 DARK_TILE, LIGHT_TILE = (0.60, 0.65, 0.71), (0.76, 0.80, 0.84)
 SHADOW = 0.42  # the share of the floor's light that a shadow takes
 HAZE_DISTANCES = 5.0  # the floor fades over this many times the camera's distance
+SLOPE_SHADE = 0.35
 _BLUR = 0.025  # a shadow's edge widens by this much per metre from what casts it
 _SUN = SUN.astype(np.float32)
 
@@ -44,10 +43,9 @@ def _lit(normals: Floats, facing: Floats) -> Floats:
     return np.asarray(0.42 + 0.14 * normals[2] + 0.2 * facing + 0.42 * _dot(_SUN, normals).clip(0))
 
 
-def _shading(relief: Relief) -> Floats:
-    """How much brighter than a level floor each point is."""
-    along_y, along_x = np.gradient(relief.heights, *relief.spacing[::-1])
-    return np.asarray(np.clip(-(along_x * SUN[0] + along_y * SUN[1]), -0.4, 0.25), np.float32)
+def _shading(normals: Floats) -> Floats:
+    """The ground's brightness, against a level floor's."""
+    return np.asarray(1 + SLOPE_SHADE * (_dot(_SUN, normals) - _SUN[2] + normals[2] - 1))
 
 
 class Tracer:
@@ -64,18 +62,21 @@ class Tracer:
         rays = np.tensordot(self._axes.T, [*np.meshgrid(offsets, offsets), np.ones((size,) * 2)], 1)
         self._rays: Floats = (rays / np.linalg.norm(rays, axis=0)).astype(np.float32)
         self._height = math.nan
-        self._shading = _shading(scene.relief) if scene.relief else None
+        self._unevenness = 0.0  # how much further than on a level floor a shadow may fall
 
-    def _look_from(self, height: float) -> None:
-        """What depends only on the camera's height above the floor, which seldom changes."""
+    def _look_from(self, height: float, depth: Floats | None = None) -> None:
+        """The ground, which is level unless each ray's `depth` is given. That seldom changes."""
         self._height, rays = height, self._rays
-        self._depth = max(height, 1e-3) / np.maximum(-rays[2], 1e-4)
+        level = max(height, 1e-3) / np.maximum(-rays[2], 1e-4)
+        self._depth = level if depth is None else depth
         self._ground = rays[:2] * self._depth  # from the point below the camera
+        # Where the sunlight that meets the ground would meet a level floor.
+        rises = (self._depth - level) * np.minimum(rays[2], -1e-4) / _SUN[2]
+        self._sunward = self._ground - _SUN[:2, None, None] * rises
         self._clear = np.exp(-np.square(self._depth / (HAZE_DISTANCES * self._distance)))
         self._clear *= rays[2] < 0
-        footprints = [
-            sum(map(np.abs, np.gradient(x / self._scene.view.tile))) for x in self._ground
-        ]
+        tiles = rays[:2] * level / self._scene.view.tile
+        footprints = [sum(map(np.abs, np.gradient(x))) for x in tiles]
         self._sharpness = [4 / np.maximum(footprint, 1e-6) for footprint in footprints]
         sky = _colour(HAZE) + (_colour(ZENITH) - _colour(HAZE)) * np.clip(rays[2] * 4, 0, 1)
         floor = (_colour(LIGHT_TILE) + _colour(DARK_TILE)) / 2
@@ -97,11 +98,11 @@ class Tracer:
         lifts = (ends[:, 2] + self._height) / _SUN[2]  # along the light, down to the floor
         cast = ends - lifts[:, None] * _SUN
         blur = _BLUR * float(np.abs(lifts).mean()) + 1.5 * self._distance / self._focus
-        window = self._window(cast, (radius + blur) / float(_SUN[2]))
+        window = self._window(cast, (radius + blur) / float(_SUN[2]) + self._unevenness)
         # The distance to the capsule's axis as the sun sees it, where heights do not count.
         metric = np.eye(2, dtype=np.float32) - np.outer(_SUN[:2], _SUN[:2])
         flatten = np.linalg.cholesky(metric).T
-        points = np.tensordot(flatten, self._ground[:, *window] - cast[0, :2, None, None], 1)
+        points = np.tensordot(flatten, self._sunward[:, *window] - cast[0, :2, None, None], 1)
         axis = flatten @ (cast[1] - cast[0])[:2]
         along = np.clip((points[0] * axis[0] + points[1] * axis[1]) / (axis @ axis + 1e-12), 0, 1)
         apart = np.hypot(points[0] - along * axis[0], points[1] - along * axis[1])
@@ -139,7 +140,7 @@ class Tracer:
         if lifts.max() <= 0:
             return
         blur = _BLUR * float(np.abs(lifts).mean()) + 1.5 * self._distance / self._focus
-        window = self._window(solid.corners - lifts[:, None] * _SUN, 2 * blur)
+        window = self._window(solid.corners - lifts[:, None] * _SUN, 2 * blur + self._unevenness)
         inside = solid.inside_shadow(_SUN, self._rays[:, *window] * self._depth[window])
         shade[window] = np.clip(inside / (2 * blur) + 0.5, shade[window], 1)
 
@@ -157,7 +158,12 @@ class Tracer:
     def draw(self, pose: Floats, target: Floats) -> npt.NDArray[np.uint8]:
         """`[row, column, rgb]`, looking at `target`."""
         scene, eye = self._scene, target - self._axes[2] * self._distance
-        if not abs(eye[2] - scene.floor - self._height) < 1e-6:
+        if relief := scene.relief:
+            depth = relief.depths(eye, self._rays, 2 * HAZE_DISTANCES * self._distance)
+            under = relief.at(pose[..., 0], pose[..., 1])
+            self._unevenness = 2 * float(np.ptp(under))
+            self._look_from(float(eye[2] - under.mean()), depth)
+        elif not abs(eye[2] - scene.floor - self._height) < 1e-6:
             self._look_from(float(eye[2] - scene.floor))
         tile = scene.view.tile
         x, y = (
@@ -166,11 +172,9 @@ class Tracer:
         )
         image = self._contrast * (x * y)
         image += self._backdrop
-        if relief := scene.relief:
-            cells = [
-                (self._ground[i] + eye[i] - relief.corner[i]) / relief.spacing[i] for i in (1, 0)
-            ]
-            image *= 1 + map_coordinates(self._shading, cells, order=1) * self._clear
+        if relief:
+            normals = relief.normals(*(self._ground[i] + float(eye[i]) for i in range(2)))
+            image *= 1 + (_shading(normals) - 1) * self._clear
         ends, frames = np.split((pose - eye).astype(np.float32), [len(scene.radii)])
         solids, shade = list(map(Placed, scene.solids, frames.reshape(-1, 4, 3))), np.zeros_like(x)
         for solid in solids:

@@ -13,14 +13,18 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from sf_brax.envs.arguments import Constants
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.velocity import VelocityRows
 from sf_brax.errors import UsageError
-from sf_brax.tools.viewing.parts import Floats, is_moving, parts_of, rotated
+from sf_brax.tools.viewing import arrow
+from sf_brax.tools.viewing.parts import Floats, Piece, is_moving, parts_of, rotated
 from sf_brax.tools.viewing.view import BRAX_VIEWS, ground_of, robot_size, view_of
 
 _JOINTS = ("data.qpos", "pipeline_state.qpos", "pipeline_state.q")
 _LINKS = ("pipeline_state.x_i.pos", "pipeline_state.x_i.rot")
 _MOCAP = ("mocap_pos", "mocap_quat")
+_FREE, _ARROW_RADIUS = 0, 0.009
 
 
 class NothingToDraw(UsageError):
@@ -33,24 +37,30 @@ def _lookup(owner: Any, path: str) -> Any:
 
 
 class Scene:
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, in_detail: bool = False) -> None:
+        """`in_detail` asks the env for its visual meshes, which take longer to load."""
         from sf_brax.envs.loading import load_env  # the step's length is in the env's code
 
-        self._env = env = load_env(spec)
+        self._env = env = load_env(spec, Constants(for_drawing=in_detail))
         import mujoco
 
         self._is_brax = spec.name in BRAX_VIEWS
         model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
         if model is None or not model.njnt:
             raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
-        self._model: Any = model
+        self.model: Any = model
+        self.has_command = False
         self._paths = self._pose_paths(spec)
         self._rest = np.array(env.sys.init_q if self._is_brax else model.qpos0, float)
         self.step_seconds = float(getattr(env, "dt", model.opt.timestep)) * spec.action_repeat
 
         mujoco.mj_kinematics(model, data := mujoco.MjData(model))
-        size = robot_size(model, data)
-        parts = parts_of(model, size, painted=not self._is_brax)
+        self.size = size = robot_size(model, data)
+        self.pieces = parts_of(model, size, painted=not self._is_brax)
+        # The arrow's capsules come first. It floats above the first body, and the robot's top.
+        line = Piece(1, np.zeros((2, 3)), _ARROW_RADIUS * size, arrow.COLOUR)
+        parts = [line] * arrow.SEGMENTS * self.has_command + self.pieces
+        self._lift = data.xipos[model.body_weldid > 0, 2].max() - data.xipos[1, 2] + size / 4
         self.view = BRAX_VIEWS.get(spec.name) or view_of(model, data, size)
         lowest = np.inf if self._is_brax else data.xpos[model.body_weldid > 0, 2].min() - size
         self.floor, self.relief = ground_of(model, data, float(lowest))
@@ -75,6 +85,9 @@ class Scene:
         with quiet():
             state = jax.eval_shape(self._env.reset, np.zeros(2, np.uint32))
         mocap = [f"{owner}.{name}" for owner in ("data", "pipeline_state") for name in _MOCAP]
+        command = getattr(state, "info", {}).get("command")
+        self.has_command = np.shape(command) == (3,) and self.model.jnt_type[0] == _FREE
+        self.has_command &= _lookup(state, _JOINTS[0]) is not None
         for paths in (_LINKS, _JOINTS):
             if found := [path for path in paths if _lookup(state, path) is not None]:
                 return found + [path for path in mocap if np.size(_lookup(state, path)) > 1]
@@ -102,16 +115,18 @@ class Scene:
         """The bodies' centres of mass and rotations, for fields of an `MjData` at each step."""
         import mujoco
 
-        data, frames = mujoco.MjData(self._model), []
+        data, frames = mujoco.MjData(self.model), []
         for values in zip(*steps.values(), strict=True):
             for name, value in zip(steps, values, strict=True):
                 getattr(data, name)[:] = value
-            mujoco.mj_kinematics(self._model, data)
+            mujoco.mj_kinematics(self.model, data)
             frames.append(np.hstack([data.xipos, data.xquat]))
         return np.array(frames)[..., :3], np.array(frames)[..., 3:]
 
-    def poses(self, fields: Sequence[str], words: npt.NDArray[np.int32]) -> Floats:
-        """`[step, pair, 2, 3]` for an agent's states, `[step, field]`.
+    def frames(
+        self, fields: Sequence[str], words: npt.NDArray[np.int32]
+    ) -> tuple[Floats, Floats, Floats | None]:
+        """The bodies' centres and rotations, and the command's arrow, for states `[step, field]`.
 
         A kernel carries only what its next step reads: joint positions in reduced coordinates,
         and otherwise each link's centre of mass and rotation. It leaves out the words that never
@@ -135,5 +150,18 @@ class Scene:
             world = self._frames({"qpos": self._rest[None]})
             centres, turns = (x.repeat(len(words), 0) for x in world)
             centres[:, 1:], turns[:, 1:] = map(read, _LINKS)
-        arms = self._points - self._model.body_ipos[self._bodies, None]
-        return centres[:, self._bodies, None] + rotated(turns[:, self._bodies, None], arms)
+        if not self.has_command:
+            return centres, turns, None
+        rows = VelocityRows.among(fields)
+        commands = words[:, rows.command].view(np.float32) if rows else np.zeros((len(words), 3))
+        above = centres[:, 1, None, None] + np.array([0, 0, self._lift])
+        return centres, turns, above + arrow.segments(commands, turns[:, 1], self.size)
+
+    def poses(self, fields: Sequence[str], words: npt.NDArray[np.int32]) -> Floats:
+        """`[step, pair, 2, 3]`."""
+        centres, turns, lines = self.frames(fields, words)
+        arms = self._points - self.model.body_ipos[self._bodies, None]
+        poses = centres[:, self._bodies, None] + rotated(turns[:, self._bodies, None], arms)
+        if lines is not None:
+            poses[:, : arrow.SEGMENTS] = lines
+        return poses

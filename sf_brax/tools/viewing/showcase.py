@@ -1,12 +1,14 @@
-"""The child process that scores and films a finished run, for its model card."""
+"""The child process that scores, films and bundles a finished run, for its model card."""
 
 import statistics
+from pathlib import Path
 from typing import Any
 
 from sf_brax.files import write_atomically
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.evaluation import play
 from sf_brax.policy.trained import Trained, find_trained
+from sf_brax.tools.bundle.offer import write_if_offered
 from sf_brax.tools.hub.place import VIDEO
 from sf_brax.tools.viewing.recording import Length, Take
 from sf_brax.tools.viewing.studio import Studio
@@ -25,6 +27,10 @@ def score(location: dict[str, Any], policies: int) -> tuple[list[float], int]:
     scores = [_returns(find_trained(location | {"policy_index": i})) for i in range(policies)]
     best = max(scores, key=statistics.fmean)
     return best, scores.index(best)
+
+
+def bundle(location: dict[str, Any], policy: int, folder: Path) -> bool:
+    return write_if_offered(find_trained(location | {"policy_index": policy}), folder)
 
 
 def film(location: dict[str, Any], policy: int) -> None:

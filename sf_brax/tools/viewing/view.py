@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sf_brax.tools.viewing.parts import HEIGHT_FIELD, PLANE, Floats
+from sf_brax.tools.viewing.parts import HEIGHT_FIELD, PLANE
+from sf_brax.tools.viewing.relief import Relief
 
 _FREE, _SLIDE, _HINGE = 0, 2, 3  # mjtJoint
 _FLOOR_IF_NONE = -0.7  # below a pole that hangs down
@@ -36,15 +37,6 @@ BRAX_VIEWS = {
     "swimmer": View(10, 50, tile=1.0),
     "walker2d": View(),
 }
-
-
-@dataclass(frozen=True)
-class Relief:
-    """A height field. It is drawn as light and shade on a flat floor."""
-
-    heights: Floats  # [y, x]
-    corner: Floats  # where the first one lies
-    spacing: Floats  # along x and y
 
 
 def robot_size(model: Any, data: Any) -> float:

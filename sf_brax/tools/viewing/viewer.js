@@ -3,9 +3,10 @@
 
 const element = (id) => document.getElementById(id);
 const clip = JSON.parse(element("clip").textContent);
-const { look, radii, solids, floor } = clip;
+const { look, radii, solids, floor, relief } = clip;
 const unpack = (text) => new Float32Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer);
 const [poses, targets, returns] = [clip.poses, clip.targets, clip.returns].map(unpack);
+const heights = relief && unpack(relief.heights);
 const frames = clip.episodes.length;
 const canvas = element("view");
 const pen = canvas.getContext("2d");
@@ -98,6 +99,47 @@ function drawBackdrop(camera) {
   pen.fillRect(0, 0, width, height);
 }
 
+/** The height field's node in a column and a row, or the nearest that it has. */
+function nodeAt(...place) {
+  const [column, row] = place.map((k, i) => clamp(k, 0, relief.sides[i] - 1));
+  const [x, y] = [column, row].map((k, i) => relief.corner[i] + k * relief.spacing[i]);
+  return [x, y, heights[row * relief.sides[0] + column]];
+}
+
+const placeOf = (point) => [0, 1].map((i) => (point[i] - relief.corner[i]) / relief.spacing[i]);
+const groundUnder = (point) => (relief ? nodeAt(...placeOf(point).map(Math.round))[2] : floor);
+
+/** Every cell near the robot, and blocks of four by four further out, from the back to the front. */
+function drawRelief(camera) {
+  const [block, fine, coarse] = [4, 7, 30];
+  const middle = placeOf(state.target).map((k) => block * Math.round(k / block));
+  const patches = [];
+  const add = (column, row, side) => {
+    const corners = [[0, 0], [side, 0], [side, side], [0, side]];
+    const points = corners.map(([a, b]) => nodeAt(column + a, row + b));
+    const centre = mix(points[0], points[2], 0.5);
+    const away = Math.hypot(centre[0] - camera.eye[0], centre[1] - camera.eye[1]);
+    if (points[0][0] < points[2][0] && points[0][1] < points[2][1]) patches.push({ points, centre, away });
+  };
+  for (let a = -coarse; a < coarse; a++) {
+    for (let b = -coarse; b < coarse; b++) {
+      const [column, row] = [middle[0] + a * block, middle[1] + b * block];
+      if (Math.max(a, b, -a - 1, -b - 1) >= fine) add(column, row, block);
+      else for (let k = 0; k < block * block; k++) add(column + (k % block), row + Math.floor(k / block), 1);
+    }
+  }
+  const fade = look.hazeDistances * Math.max(state.distance, clip.view.distance);
+  for (const { points, centre, away } of patches.sort((a, b) => b.away - a.away)) {
+    const up = cross(plus(points[2], points[0], -1), plus(points[3], points[1], -1));
+    const normal = up.map((x) => x / Math.hypot(...up));
+    const light = 1 + look.slopeShade * (dot(normal, look.sun) - look.sun[2] + normal[2] - 1);
+    const isDark = (Math.floor(centre[0] / clip.view.tile) + Math.floor(centre[1] / clip.view.tile)) & 1;
+    const colour = (isDark ? look.darkTile : look.lightTile).map((x) => x * light);
+    pen.fillStyle = css(mix(look.haze, colour, Math.exp(-((away / fade) ** 2))));
+    fillPolygon(pen, camera, points);
+  }
+}
+
 /** Fills the hull of two discs, each given as [x, y, radius]. */
 function fillHull(context, [x0, y0, r0], [x1, y1, r1]) {
   const angle = Math.atan2(y1 - y0, x1 - x0);
@@ -141,7 +183,7 @@ function drawSolid(camera, { faces, colour }) {
 }
 
 function drawShadows(camera, capsules, blocks) {
-  const onFloor = (point) => plus(point, look.sun, (floor - point[2]) / look.sun[2]);
+  const onFloor = (point) => plus(point, look.sun, (groundUnder(point) - point[2]) / look.sun[2]);
   const context = shadows.getContext("2d");
   const squash = Math.max(Math.sin(camera.tilt), 0.1); // of a disc that lies on the floor
   context.resetTransform();
@@ -194,6 +236,7 @@ function draw() {
     return { faces, radius, colour: clip.colours[radii.length + i], seen: [centre, centre] };
   });
   drawBackdrop(camera);
+  if (relief) drawRelief(camera);
   drawShadows(camera, capsules, blocks);
   const depth = ({ seen, radius }) => Math.hypot(...mix(...seen, 0.5)) - radius;
   capsules

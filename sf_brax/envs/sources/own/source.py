@@ -45,16 +45,22 @@ class Own(JaxSource):
 
             return task_presets.TASK | task_presets.TUNED | preset_of(task, spec)
 
+    def task_env(self, spec: EnvSpec, inputs: Constants) -> Any:
+        with reference.working_in(spec.folder):
+            if not (task := making.task_of(spec)):
+                return None
+            from sf_brax.envs.sources.tasks.building import env_of
+
+            return env_of(task, spec, inputs)
+
     def load(self, spec: EnvSpec, inputs: Constants) -> Any:
         from sf_brax.envs.sources.own.checked import CheckedEnv
         from sf_brax.envs.sources.randomised import named_randomiser
         from sf_brax.envs.sources.thinned import ThinnedEnv
 
+        if of_a_task := self.task_env(spec, inputs):
+            return ThinnedEnv(of_a_task, named_randomiser(spec))
         with reference.working_in(spec.folder):
-            if task := making.task_of(spec):
-                from sf_brax.envs.sources.tasks.building import env_of
-
-                return ThinnedEnv(env_of(task, spec, inputs), named_randomiser(spec))
             env = making.build(spec, inputs)
         inputs.tell_progress(unwrapped := getattr(env, "unwrapped", env))
         if spec.pipeline not in (OWN_PIPELINE, runs_on := getattr(env, "backend", spec.pipeline)):

@@ -3,7 +3,7 @@
 from sf_brax.envs.source import Preset
 from sf_brax.envs.sources.playground.presets import ACTION_RANGE, ROBOT
 
-TASK: Preset = {**ACTION_RANGE, "train_for_env_steps": 30_000_000}
+TASK: Preset = {**ACTION_RANGE, "train_for_env_steps": 15_000_000}
 TUNED: Preset = ROBOT | {
     "env_agents": 512,
     "rollout": 24,
@@ -18,7 +18,7 @@ TUNED: Preset = ROBOT | {
     "lr_schedule": "constant",
     "learning_rate": 2e-3,
     "exploration_loss_coeff": 0.005,
-    "anneal_half_life": 4_000_000,
+    "anneal_half_life": 3_000_000,
 }
 ON_A_GPU: Preset = {
     "env_agents": 4096,
@@ -28,5 +28,5 @@ ON_A_GPU: Preset = {
     "learning_rate": 1e-3,
 }
 # To those, for what takes longer to learn.
-BIPED: Preset = {"gamma": 0.98, "anneal_half_life": 8_000_000, "train_for_env_steps": 50_000_000}
-ROUGH: Preset = {"gamma": 0.98, "anneal_half_life": 12_000_000, "train_for_env_steps": 80_000_000}
+BIPED: Preset = {"gamma": 0.98, "anneal_half_life": 5_000_000, "train_for_env_steps": 30_000_000}
+ROUGH: Preset = {"gamma": 0.98, "anneal_half_life": 12_000_000, "train_for_env_steps": 60_000_000}

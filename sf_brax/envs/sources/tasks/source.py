@@ -17,6 +17,7 @@ from sf_brax.tasks.settings import check_bounds
 
 if TYPE_CHECKING:
     from sf_brax.tasks import Task
+    from sf_brax.tasks.env import TaskEnv
 
 ROBOT_SUFFIXES = (".urdf", ".xml", ".mjcf", ".xacro")
 
@@ -94,9 +95,13 @@ class Velocity(JaxSource):
         with reference.working_in(spec.folder):
             return preset_of(self._task(spec), spec)
 
-    def load(self, spec: EnvSpec, inputs: Constants) -> Any:
+    def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv:
         from sf_brax.envs.sources.tasks.building import env_of
-        from sf_brax.envs.sources.thinned import ThinnedEnv
 
         with reference.working_in(spec.folder):
-            return ThinnedEnv(env_of(self._task(spec), spec, inputs), None)
+            return env_of(self._task(spec), spec, inputs)
+
+    def load(self, spec: EnvSpec, inputs: Constants) -> Any:
+        from sf_brax.envs.sources.thinned import ThinnedEnv
+
+        return ThinnedEnv(self.task_env(spec, inputs), None)

@@ -1,0 +1,94 @@
+"""What a student takes from its teacher's run, and whether the two fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sf_brax.config.env_settings import EnvSettings
+from sf_brax.config.learning import ModelSettings
+from sf_brax.config.option import options_of
+from sf_brax.config.registry import DISTILLATION
+from sf_brax.config.settings import Config
+from sf_brax.envs import names as env_names
+from sf_brax.envs.groups import PRIVILEGED, STATE
+from sf_brax.envs.shape import EnvShape, Observed
+from sf_brax.errors import UsageError
+from sf_brax.nn.layout import policy_size
+from sf_brax.nn.widening import recorded_shape, sides
+from sf_brax.runs.checkpoint_files import Found
+from sf_brax.runs.resolve import SavedConfig
+
+_OWN = ("env_agents", "env_schedule", "actor_obs", "critic_obs")
+_SHARE, _LEAST_FRAMES = 4, 200_000  # a student gets a quarter of its teacher's frames
+# Its critic learns nothing, and its noise only widens the states that it is taught in.
+_STUDENT = {
+    "algo": DISTILLATION,
+    "env_schedule": "{}",
+    "critic_mlp_layers": (16,),
+    "initial_stddev": 0.2,
+    "lr_schedule": "constant",
+    "learning_rate": 2e-3,
+    "save_best_after": 0,
+}
+
+
+@dataclass(frozen=True)
+class Teacher:
+    found: Found
+    values: Mapping[str, Any]  # its run's settings
+
+    @classmethod
+    def of(cls, found: Found, saved: SavedConfig | None) -> "Teacher":
+        if not saved or "sizes" not in found.contents.own:
+            raise UsageError(
+                f"--teacher needs a whole run of sf_brax's, with its config.json, and {found.path} "
+                "is not in one. Resume that run once with sf_brax."
+            )
+        for name in ("use_rnn", "custom_encoder"):
+            if saved.values.get(name):
+                raise UsageError(f"A teacher cannot have --{name}. Train one without it.")
+        return cls(found, saved.values)
+
+    @property
+    def shape(self) -> EnvShape:
+        return recorded_shape(self.found.contents.own)
+
+    def _settings(self, group: Any) -> dict[str, Any]:
+        return {name: self.values.get(name, x.default) for name, x in options_of(group).items()}
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        return self._settings(ModelSettings)
+
+    def student_settings(self, typed: Mapping[str, Any]) -> dict[str, Any]:
+        """The teacher's env and model, under the typed flags."""
+        env = {k: x for k, x in self._settings(EnvSettings).items() if k not in _OWN}
+        if not env_names.may_be_same(env["env"], typed.get("env", env["env"])):
+            raise UsageError(f"The teacher was trained on {env['env']}, not {typed['env']}.")
+        if typed.get("algo", DISTILLATION) != DISTILLATION or typed.get("init_from"):
+            raise UsageError("--teacher starts a student. Leave out --algo and --init_from.")
+        groups, others = self.shape.groups()
+        if list(typed.get("critic_obs", groups)) != groups:
+            raise UsageError("The teacher takes the critic's place. Leave out --critic_obs.")
+        has_plain = STATE in groups + others or PRIVILEGED in groups
+        frames = max(self.found.contents.env_steps // _SHARE, _LEAST_FRAMES)
+        own = {
+            "actor_obs": (STATE,) if has_plain else tuple(groups),
+            "critic_obs": tuple(groups),
+            "train_for_env_steps": frames,
+            "anneal_half_life": typed.get("train_for_env_steps", frames) // 4,
+        }
+        return env | self.model_settings | _STUDENT | own | dict(typed)
+
+    def check(self, config: Config, shape: EnvShape) -> None:
+        def words(side: list[tuple[Observed, int]]) -> str:
+            return ", ".join(f"{entry} ({entry.size})" for entry, _ in side)
+
+        if (then := words(sides(self.shape)[0])) != (now := words(sides(shape)[1])):
+            raise UsageError(
+                f"The teacher observed {then}, and this env would show it {now}. Keep the "
+                "--env_kwargs that shape those."
+            )
+        models = (ModelSettings(**self.model_settings), self.shape), (config.model, shape)
+        if len({policy_size(model, x.action_size, x.choices) for model, x in models}) > 1:
+            raise UsageError("A student needs its teacher's actions, and its --adaptive_stddev.")

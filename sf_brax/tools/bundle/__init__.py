@@ -1,0 +1,1 @@
+"""All that a controller needs to run a policy, in one folder."""

@@ -1,0 +1,121 @@
+"""How a policy is wired to its robot, and `policy.json`, which says so."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from sf_brax.policy.commands import AXES
+
+VERSION = 1
+_SAFETY = {"ramp_seconds": 1.0, "stale_seconds": 0.1, "tilt_radians": 1.05}
+
+
+class Signal(NamedTuple):
+    frame: str
+    unit: str
+    meaning: str
+    unmeasured: str = ""  # what hardware needs, if no usual sensor gives it
+
+
+SIGNALS = {
+    "angular_velocity": Signal("imu", "rad/s", "The gyroscope"),
+    "gravity": Signal("imu", "1", "The unit vector that points down"),
+    "joint_positions": Signal("joints", "rad", "Of the driven joints, less their defaults"),
+    "joint_velocities": Signal("joints", "rad/s", "Of the driven joints"),
+    "last_action": Signal("joints", "1", "The policy's last output, and zeros at first"),
+    "command": Signal("base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"),
+    "clock": Signal("none", "1", "The cosine of each of the clock's phases, and then the sines"),
+    "linear_velocity": Signal("imu", "m/s", "Of the IMU", "a state estimator"),
+    "height_scan": Signal(
+        "heading",
+        "m",
+        "The ground's height at each point, less the base's, plus base_height",
+        "an elevation map from a depth camera or a lidar",
+    ),
+}
+
+
+class Reading(NamedTuple):
+    """One entry of the actor's observation."""
+
+    source: str
+    size: int  # of one step of its history
+    history: int = 1
+    delay_steps: int = 0
+
+
+@dataclass(frozen=True)
+class Wiring:
+    spec: mujoco.MjSpec  # its servos have the gains, and it needs no file but `assets`
+    assets: Mapping[str, bytes]
+    start: Sequence[float]  # a `qpos`, with the joints in their default pose
+    imu: str
+    control_seconds: float
+    readings: Sequence[Reading]
+    action_scales: Mapping[str, float]  # of the driven joints, in the actions' order
+    commands: Sequence[Sequence[float]]
+    clock: Mapping[str, Any] | None = None
+    height_scan: Mapping[str, Any] | None = None
+    locked: Mapping[str, float] = field(default_factory=dict)
+    kd_is_joint_damping: bool = False
+    imu_lags_one_step: bool = False
+    # For the export's check: settings without noise, and words of the state to overwrite.
+    quiet: Mapping[str, Any] = field(default_factory=dict)
+    words: Mapping[str, float] = field(default_factory=dict)
+
+
+def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int) -> dict[str, Any]:
+    joint, motor = model.joint(model.actuator_trnid[servo, 0]), model.actuator(servo)
+    limits = motor.ctrlrange if motor.ctrllimited[0] else joint.range if joint.limited[0] else None
+    torques = [motor.forcerange[1]] * int(motor.forcelimited[0])
+    torques += [model.jnt_actfrcrange[joint.id, 1]] * int(model.jnt_actfrclimited[joint.id])
+    return {
+        "name": joint.name,
+        "is_driven": joint.name in wiring.action_scales,
+        "default": float(wiring.start[joint.qposadr[0]]),
+        "kp": float(motor.gainprm[0]),
+        "kd": float(joint.damping[0] if wiring.kd_is_joint_damping else -motor.biasprm[2]),
+        "limits": None if limits is None else limits.tolist(),
+        "torque_limit": float(min(torques)) if torques else None,
+        "action_scale": float(wiring.action_scales.get(joint.name, 0)),
+    }
+
+
+def _entry(reading: Reading) -> dict[str, Any]:
+    signal = SIGNALS[reading.source]
+    return {
+        "name": reading.source,
+        **reading._asdict(),
+        "history_order": "newest_first",
+        "frame": signal.frame,
+        "unit": signal.unit,
+        "scale": 1.0,
+        "meaning": signal.meaning,
+        "is_measurable": not signal.unmeasured,
+    }
+
+
+def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        **origin,
+        "policy": "policy.onnx",
+        "model": "model.xml",
+        "imu": wiring.imu,
+        "control_seconds": wiring.control_seconds,
+        "observations": [_entry(reading) for reading in wiring.readings],
+        "joints": [_joint(wiring, model, servo) for servo in range(model.nu)],
+        "locked_joints": dict(wiring.locked),
+        "commands": {axis: list(ends) for axis, ends in zip(AXES, wiring.commands, strict=True)},
+        "clock": wiring.clock,
+        "height_scan": wiring.height_scan,
+        "safety": _SAFETY,
+        "simulation": {
+            "start": np.array(wiring.start, float).tolist(),
+            "kd_is_joint_damping": wiring.kd_is_joint_damping,
+            "imu_lags_one_step": wiring.imu_lags_one_step,
+        },
+    }

@@ -1,0 +1,73 @@
+"""The wiring of Playground's joysticks, as their code has it.
+
+They read the IMU as the last physics step left it, and observe before they note the action and
+move the clock on, so those two are one control step late.
+"""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from sf_brax.envs.sources import configs
+from sf_brax.envs.sources.playground import assets
+from sf_brax.policy.commands import trained_ranges
+from sf_brax.tools.bundle.description import Reading, Wiring
+
+_FREQUENCIES = {"G1": 1.375, "T1": 1.5}  # the middle of what each episode draws from
+_BASE = [Reading(name, 3) for name in ("linear_velocity", "angular_velocity", "gravity")]
+
+
+def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
+    """With what the env's code changed in its model, and without stand-ins for meshes."""
+    files, model = dict(env.model_assets), env.mj_model
+    spec = mujoco.MjSpec.from_string(Path(env.xml_path).read_text("utf-8"), files, files)
+    spec.option.timestep = model.opt.timestep
+    for joint in spec.joints[1:]:
+        joint.damping[0], joint.range = (
+            model.joint(joint.name).damping[0],
+            model.joint(joint.name).range,
+        )
+    for k, servo in enumerate(spec.actuators):
+        servo.gainprm, servo.biasprm = model.actuator_gainprm[k], model.actuator_biasprm[k]
+        servo.inheritrange, servo.ctrlrange = 0, model.actuator_ctrlrange[k]
+    if not assets.find(name):
+        for element in [*(geom for geom in spec.geoms if geom.meshname), *spec.meshes]:
+            spec.delete(element)
+    kept = [x for x in (*spec.meshes, *spec.hfields, *spec.textures) if x.file]
+    for asset in kept:
+        asset.file = Path(asset.file).name
+    return spec, {asset.file: files[asset.file] for asset in kept}
+
+
+def wiring_of(name: str, env: Any) -> Wiring:
+    model, config, frequency = env.mj_model, env._config, _FREQUENCIES.get(name[:2])
+    joints = [Reading(x, model.nu) for x in ("joint_positions", "joint_velocities")]
+    joints.append(Reading("last_action", model.nu, delay_steps=1))
+    readings, quiet = [*_BASE, *joints, Reading("command", 3)], {"pert_config.enable": False}
+    clock, words = None, {}
+    if frequency:
+        readings = [*_BASE, Reading("command", 3), *joints, Reading("clock", 4, delay_steps=1)]
+        still = 0.5 if name.startswith("T1") else None
+        clock = {"frequency": frequency, "phases": [0.0, 0.5], "phase_when_still": still}
+        words = {"env.info['phase_dt'][0]": 2 * math.pi * env.dt * frequency}
+        quiet = {"push_config.enable": False}
+    gyro = model.sensor("gyro_pelvis" if name.startswith("G1") else "gyro")
+    driven = [model.joint(k).name for k in model.actuator_trnid[:, 0]]
+    spec, files = _standalone(name, env)
+    return Wiring(
+        spec=spec,
+        assets=files,
+        start=env._init_q.tolist(),
+        imu=model.site(gyro.objid[0]).name,
+        control_seconds=float(env.dt),
+        readings=readings,
+        action_scales=dict.fromkeys(driven, config.action_scale),
+        commands=trained_ranges(configs.defaults_of(config)),
+        clock=clock,
+        kd_is_joint_damping=True,
+        imu_lags_one_step=True,
+        quiet={**quiet, "noise_config.level": 0.0},
+        words=words,
+    )

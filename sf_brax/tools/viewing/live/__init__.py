@@ -1,0 +1,1 @@
+"""A policy that plays in real time, driven from a browser."""

@@ -1,0 +1,105 @@
+"""Plays one agent in real time, as the panel says."""
+
+import itertools
+import logging
+import sys
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sf_brax.envs.batch import EnvBatch
+from sf_brax.envs.shape import METRICS, Outcome
+from sf_brax.hardware.threads import Threads
+from sf_brax.policy.commands import base_velocity, velocity_rows
+from sf_brax.policy.player import Player, Watcher
+from sf_brax.policy.trained import Trained
+from sf_brax.tools.viewing.live.following import Follower
+from sf_brax.tools.viewing.live.panel import PUSH, RESET, Panel
+from sf_brax.tools.viewing.live.stage import Stage
+from sf_brax.tools.viewing.scene import Scene
+
+log = logging.getLogger(__name__)
+_PICTURE_SECONDS, _FIGURE_SECONDS, _IDLE_SECONDS = 1 / 30, 0.4, 0.05
+_PUSH = 1.0  # m/s, for a robot that is a metre in size
+_NO_PUSHES = {"random.push": (0.0,)}  # a task's own would look like faults
+
+
+class Pilot(Watcher):
+    """It rests while it is paused, and while nobody watches."""
+
+    def __init__(
+        self, trained: Trained, envs: EnvBatch, scene: Scene, stage: Stage, panel: Panel, kind: str
+    ) -> None:
+        self._envs, self._scene, self._stage, self._panel = envs, scene, stage, panel
+        model, self._rows = trained.model(envs.device, envs.shape), velocity_rows(envs.shape)
+        self._follower = Follower(trained, model, envs.shape, kind)
+        self._player = Player(envs, model, Threads(), panel.command)
+        self._floats, self._luck = envs.state.view(torch.float32), np.random.default_rng()
+        self._recent: list[Tensor] = []  # the velocity and the outcome of each step, since shown
+        self._due = self._pictured = self._told = self._seconds = 0.0
+        self.is_watched = False
+
+    def play(self, seed: int, deterministic: bool) -> None:
+        """For ever."""
+        for number in itertools.count(seed):
+            self._set_parameters()
+            self._seconds = self._pictured = self._told = 0.0
+            self._player.play(sys.maxsize, number, deterministic, self._goes_on, self)
+
+    def _set_parameters(self) -> None:
+        self._envs.set_parameters(
+            self._follower.trained.found.parameters(self._envs.shape) | _NO_PUSHES
+        )
+
+    def after(self, outcome: Tensor, ended: Tensor) -> None:
+        velocity = [base_velocity(self._floats, self._rows)] if self._rows else []
+        self._recent.append(torch.cat([*velocity, outcome])[:, 0].cpu())
+        self._seconds = 0.0 if ended.any() else self._seconds + self._scene.step_seconds
+
+    def _push(self) -> None:
+        assert self._rows is not None
+        angle, speed = self._luck.uniform(0, 2 * np.pi), _PUSH * self._scene.size**0.5
+        change = torch.tensor([np.cos(angle), np.sin(angle), 0], dtype=torch.float32) * speed
+        self._floats[self._rows.linear, 0] += change.to(self._floats.device)
+        log.info("Pushed by %.2f m/s", speed)
+
+    def _show(self, now: float) -> None:
+        if now - self._pictured >= _PICTURE_SECONDS:
+            self._pictured, fields = now, self._envs.shape.state_fields
+            centres, turns, lines = self._scene.frames(fields, self._envs.state.T.cpu().numpy())
+            self._stage.show(centres[0], turns[0], None if lines is None else lines[0])
+        if now - self._told >= _FIGURE_SECONDS and self._recent:
+            means, first = torch.stack(self._recent).mean(0).tolist(), 3 * bool(self._rows)
+            trained, outcome, self._told, self._recent = (
+                self._follower.trained,
+                means[first:],
+                now,
+                [],
+            )
+            terms = dict(zip(self._envs.shape.metrics, outcome[METRICS], strict=True))
+            frames = trained.found.contents.env_steps
+            status = (
+                f"{trained.config.run.experiment}, after {frames:,} frames: {self._seconds:.1f} s"
+            )
+            self._panel.tell(status, means[:first], {"reward": outcome[Outcome.REWARD], **terms})
+
+    def _goes_on(self, steps: int) -> bool:
+        while True:
+            if self._follower.has_moved_on():
+                self._player.reload()
+                self._set_parameters()
+            while not self._panel.wishes.empty():
+                if (wish := self._panel.wishes.get()) == RESET:
+                    return False
+                if wish == PUSH:
+                    self._push()
+            self._show(time.monotonic())
+            if self.is_watched and not self._panel.is_paused:
+                break
+            time.sleep(_IDLE_SECONDS)
+        self._player.steer(self._panel.command)
+        self._due = max(self._due + self._scene.step_seconds, time.monotonic() - _IDLE_SECONDS)
+        time.sleep(max(self._due - time.monotonic(), 0))
+        return True

@@ -1,0 +1,82 @@
+"""A scene's parts in viser's 3D view. The world moves under the camera, which so follows."""
+
+from typing import Any
+
+import numpy as np
+import trimesh
+
+from sf_brax.tools.viewing import arrow
+from sf_brax.tools.viewing.parts import Floats, Piece, rotated
+from sf_brax.tools.viewing.scene import Scene
+
+_GROUND = (176, 186, 199)
+_MOST_POINTS = 1100  # along a side of a height field
+_STEADYING = 0.1  # of the way to the robot, at each picture
+
+
+def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
+    """In its body's frame. A mesh is shown as it is, not as its hull."""
+    model, geom = scene.model, piece.mesh_geom
+    if geom is not None:
+        mesh = model.geom_dataid[geom]
+        points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        return model.geom_pos[geom] + rotated(model.geom_quat[geom], points), faces
+    if piece.solid:
+        centre, *tips = piece.points
+        return centre + piece.solid.corners @ (tips - centre), piece.solid.faces
+    ball = trimesh.creation.icosphere(2, piece.radius).vertices
+    hull = trimesh.convex.convex_hull(np.vstack([end + ball for end in piece.points]))
+    return hull.vertices, hull.faces
+
+
+def _add_ground(view: Any, scene: Scene) -> None:
+    if not (relief := scene.relief):
+        view.add_grid("/world/ground", infinite_grid=True, position=(0, 0, scene.floor))
+        return
+    stride = -(-max(relief.heights.shape) // _MOST_POINTS)
+    heights = relief.heights[::stride, ::stride]
+    places = np.stack(np.meshgrid(*map(np.arange, heights.shape[::-1])), -1)
+    points = np.dstack([relief.corner + places * stride * relief.spacing, heights]).reshape(-1, 3)
+    row = heights.shape[1]
+    firsts = np.arange(heights.size).reshape(-1, row)[:-1, :-1].reshape(-1, 1, 1)
+    faces = (firsts + np.array([[0, 1, row + 1], [0, row + 1, row]])).reshape(-1, 3)
+    looks = {"color": _GROUND, "flat_shading": True, "cast_shadow": False}
+    view.add_mesh_simple("/world/ground", points, faces, **looks)
+
+
+class Stage:
+    def __init__(self, server: Any, scene: Scene) -> None:
+        self._server, self._scene, view = server, scene, server.scene
+        self._world, self._centre = view.add_frame("/world", show_axes=False), None
+        self._bodies = {
+            body: view.add_frame(f"/world/{body}", show_axes=False)
+            for body in sorted({piece.body for piece in scene.pieces})
+        }
+        for number, piece in enumerate(scene.pieces):
+            colour = tuple(round(255 * x) for x in piece.colour)
+            name, surface = f"/world/{piece.body}/{number}", _surface(scene, piece)
+            view.add_mesh_simple(name, *surface, color=colour, flat_shading=bool(piece.solid))
+        _add_ground(view, scene)
+        lines, colour = (
+            np.zeros((arrow.SEGMENTS, 2, 3)),
+            tuple(round(255 * x) for x in arrow.COLOUR),
+        )
+        self._arrow = view.add_line_segments("/world/command", lines, colour)
+        server.initial_camera.position = np.array([1.0, -1.6, 0.7]) * scene.size
+        server.initial_camera.look_at = 0, 0, 0
+
+    def show(self, centres: Floats, turns: Floats, lines: Floats | None) -> None:
+        """The bodies' centres of mass and rotations, and the command's arrow."""
+        origins = centres - rotated(turns, self._scene.model.body_ipos)
+        middle = centres[self._scene.model.body_weldid > 0].mean(0)
+        if self._centre is None or np.linalg.norm(middle - self._centre) > 2 * self._scene.size:
+            self._centre = middle
+        elif self._scene.view.follows:
+            self._centre = self._centre + _STEADYING * (middle - self._centre)
+        with self._server.atomic():
+            self._world.position = -self._centre
+            for body, frame in self._bodies.items():
+                frame.position, frame.wxyz = origins[body], turns[body]
+            if lines is not None:
+                self._arrow.points = lines

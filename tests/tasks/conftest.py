@@ -1,0 +1,43 @@
+import fcntl
+import shutil
+from pathlib import Path
+
+import pytest
+
+from benchmarks.harness import Command
+from tests.robots.models import PUP
+from tests.sharing.conftest import call, hub  # noqa: F401
+
+ENV = f"velocity:{PUP}"
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """Runs a command once for all of pytest's workers. Gives their folder, and its log."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder if worker_id == "master" else folder.parent) / "tasks"
+    folder.mkdir(exist_ok=True)
+
+    def run(module, **flags):
+        with (folder / f"{module}.log").open("a+") as log:
+            fcntl.flock(log, fcntl.LOCK_EX)
+            log.seek(0)
+            if not (text := log.read()):
+                log.write(text := Command(module, {"train_dir": folder, **flags}).succeed().log)
+        return folder, text
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def first_steps(once):
+    """The example's quadruped, trained until it stays up. Its folder, and its log."""
+    flags = {"train_for_env_steps": 1_000_000, "seed": 1, "async_rl": False, "serial_mode": True}
+    folder, log = once("sf_brax.train", env=ENV, device="cpu", diagnostics=False, **flags)
+    return folder / "pup", log
+
+
+@pytest.fixture
+def pup(first_steps, tmp_path):
+    """A copy of that run."""
+    return Path(shutil.copytree(first_steps[0], tmp_path / "pup"))

@@ -1,0 +1,225 @@
+"""Bundles, as a user of the robot gets them."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sf_brax import enjoy, export
+from sf_brax.errors import UsageError
+from sf_brax.tools.bundle.folder import check_place, replacing
+from tests.robots.models import EXAMPLES, PUP
+
+pytest.importorskip("onnxruntime")
+from sf_brax.tools.bundle import run
+
+STORED = Path(__file__).parents[1] / "data" / "bundle_1"
+ALONE = """import runpy, sys
+sys.modules.update(dict.fromkeys(["sf_brax", "torch", "jax", "scipy", "onnx"]))
+runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
+
+
+@pytest.fixture(scope="session")
+def bundle(first_steps, once):
+    folder, log = once("sf_brax.export", experiment="pup", bundle=first_steps[0].parent / "bundle")
+    assert (
+        "run.py observes what the env does, over 25 steps" in log and "no usual sensor" not in log
+    )
+    return folder / "bundle"
+
+
+def run_py(folder, flags):
+    words = [sys.executable, "-c", ALONE, folder / "run.py", *flags.split()]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+def errors_in(output):
+    return [
+        float(x) for x in re.search(r"linear_error (\S+) m/s, yaw_error (\S+)", output).groups()
+    ]
+
+
+def test_it_runs_anywhere_without_sf_brax(bundle, tmp_path):
+    moved = Path(shutil.copytree(bundle, tmp_path / "moved"))
+    done = run_py(moved, "--command 0.3 0 0 --seconds 3")
+    assert done.returncode == 0 and errors_in(done.stdout)[0] < 0.4
+    assert "trained for forward from" in run_py(moved, "--command 9 0 0").stderr
+    assert not any(str(PUP.parent).encode() in x.read_bytes() for x in moved.glob("*.*"))
+
+
+def test_policy_json_describes_the_robot(bundle):
+    about = json.loads((bundle / "policy.json").read_text())
+    knee = {
+        "name": "front_left_knee",
+        "limits": [-2.6, -0.3],
+        "torque_limit": 6,
+        "action_scale": 0.5,
+    }
+    assert about["joints"][2].items() >= knee.items() and about["control_seconds"] == 0.02
+    gyro = {"frame": "imu", "unit": "rad/s", "history": 3, "history_order": "newest_first"}
+    assert about["observations"][0].items() >= gyro.items()
+    stored = json.loads((STORED / "policy.json").read_text())
+    assert stored["version"] == about["version"] and stored.keys() == about.keys()
+    assert len(run.Controller(stored, bundle).observe(Bench(stored).read(), np.zeros(3))) == 131
+
+
+class Bench:
+    """A robot whose joints follow their targets at once. `fault` spoils its sensors."""
+
+    def __init__(self, about, fault=None):
+        self.angles = np.array([joint["limits"][0] for joint in about["joints"]])
+        self.sent, self.fault, self.released = [], fault, None
+
+    def now(self):
+        return 0.02 * len(self.sent)
+
+    def read(self):
+        sensors = run.Sensors(self.now(), self.angles, np.zeros(12), np.zeros(3), -np.eye(3)[2])
+        return sensors._replace(**self.fault) if self.fault and len(self.sent) == 60 else sensors
+
+    def write(self, motors):
+        self.sent.append(motors)
+        self.angles = motors.targets
+
+    def release(self):
+        self.released = len(self.sent)
+
+
+def driven(bundle, fault=None, scale=1):
+    about = json.loads((bundle / "policy.json").read_text())
+    robot, controller = Bench(about, fault), run.Controller(about, bundle)
+    controller.scale *= scale
+    run.drive(robot, controller, np.array([0.3, 0, 0]), 1)
+    return robot, controller
+
+
+def test_it_ramps_to_the_pose_clamps_its_targets_and_ends_damped(bundle):
+    robot, controller = driven(bundle, scale=100)
+    targets = np.array([motors.targets for motors in robot.sent])
+    np.testing.assert_allclose(
+        targets[: robot.released], np.linspace(controller.low, controller.pose, 50)
+    )
+    assert (targets >= controller.low).all() and (targets <= controller.high).all()
+    assert (targets[50:] == controller.high).any() and not controller.fault
+    assert [motors.kp.any() for motors in robot.sent] == [True] * 100 + [False]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"gravity": np.array([0.9, 0, -0.4])}, "tilted"),
+        ({"joint_velocities": np.full(12, np.nan)}, "NaN"),
+        ({"time": 1.0}, "0.20 s old"),
+    ],
+)
+def test_a_fault_leaves_the_motors_damping(fault, cause, bundle):
+    robot, controller = driven(bundle, fault)
+    assert cause in controller.fault and len(robot.sent) == 61
+    assert not robot.sent[-1].kp.any() and robot.sent[-1].kd.all()
+
+
+def test_only_an_untouched_bundle_is_replaced_and_only_whole(bundle, tmp_path):
+    folder = Path(shutil.copytree(bundle, tmp_path / "bundle"))
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    with pytest.raises(KeyboardInterrupt), replacing(folder) as new:
+        (new / "policy.onnx").write_text("half")
+        raise KeyboardInterrupt
+    assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
+    for name in ("notes.txt", "run.py"):
+        (folder / name).write_text("mine")
+        with pytest.raises(UsageError, match=f"holds {name}, which sf_brax did not write"):
+            check_place(folder)
+        (folder / name).unlink()
+    with replacing(check_place(folder)) as new:
+        (new / "a").write_text("")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [".files.json", "a", "bundle"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--experiment pup --bundle pup", "which sf_brax did not write"),
+        ("--experiment pup --bundle pup/config.json", "must name a folder"),
+        ("--experiment pup --bundle .", "would replace the working folder"),
+        ("--experiment pup --bundle b --output a.onnx", "Leave out --output"),
+        ("--experiment walker2d --bundle b", "has no such description"),
+    ],
+)
+def test_bad_input_is_named_and_writes_nothing(flags, message, pup, call, tmp_path):
+    shutil.copytree(STORED.with_name("format_1"), tmp_path / "walker2d")
+    before = sorted(tmp_path.rglob("*"))
+    assert message in call(export, flags, 2) and sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_an_entry_that_run_py_builds_differently_fails_the_export(pup, call, tmp_path, monkeypatch):
+    from sf_brax.tasks import Observation, sensing
+
+    twice = Observation(lambda m: 2 * m.angular_velocity, history=True)
+    monkeypatch.setitem(sensing.MEASURED, "angular_velocity", twice)
+    assert "'angular_velocity' is not the env's" in call(export, "--experiment pup --bundle b", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["pup"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "env", ["Go1JoystickRoughTerrain", "G1JoystickFlatTerrain", "T1JoystickFlatTerrain"]
+)
+def test_playgrounds_joysticks_are_wired_as_their_code_has_it(env, call, tmp_path):
+    pytest.importorskip("mujoco_playground")
+    untrained(tmp_path, env)
+    log = call(export, f"--env {env} --bundle b")
+    assert int(re.search(r"over (\d+) steps", log)[1]) >= 10 and "observes linear_velocity" in log
+    assert "Traceback" not in run_py(tmp_path / "b", "--seconds 1").stderr
+
+
+def untrained(folder, env):
+    """A run with fresh weights, for which no kernel is compiled."""
+    import torch
+
+    from sf_brax.envs.shape import EnvShape
+    from sf_brax.nn.layout import Layout
+    from sf_brax.nn.model import Model
+    from sf_brax.runs import config_file
+    from sf_brax.runs.resolve import resolve
+
+    sizes = {"Go": (48, 12, 123), "G1": (103, 29, 216), "T1": (85, 23, 180)}[env[:2]]
+    sizes = {"obs_size": sizes[0] + sizes[2], "action_size": sizes[1], "privileged_size": sizes[2]}
+    config = resolve({"env": env, "train_dir": str(folder), "device": "cpu"})
+    model = Model(Layout.of(config.model, EnvShape(state_fields=(), **sizes)), torch.device("cpu"))
+    (config.folder / "checkpoint_p0").mkdir(parents=True)
+    config_file.write(config.folder, config_file.document(config, "", ["env"]))
+    state = {"train_step": 0, "env_steps": 0, "model": model.named(), "optimizer": {}}
+    torch.save(
+        state | {"sf_brax": {"sizes": sizes}}, config.folder / "checkpoint_p0/checkpoint_0_0.pth"
+    )
+
+
+@pytest.mark.slow
+def test_uploads_include_the_bundle(pup, call, hub, train_alone):
+    call(enjoy, "--experiment pup --push_to_hub --hf_repository someone/a --video_frames 2")
+    flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 1.1e6}
+    train_alone(small=False, **flags).succeed()
+    for name in ("someone/a", "someone/b"):
+        files = hub.repositories[name].files
+        assert {"bundle/run.py", "bundle/policy.c", "bundle/model.xml"} <= files.keys()
+        assert b"(bundle)" in files["README.md"]
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_with_a_robot_that_walks_in_plain_mujoco(tmp_path):
+    text = (EXAMPLES.parent / "docs/tutorial.md").read_text()
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    for line in "".join(re.findall(r"```sh\n(.*?)```", text, re.S)).splitlines():
+        if "--live" not in line:
+            words = [sys.executable, *shlex.split(line)[1:]]
+            done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+    linear, yaw = errors_in(done.stdout)
+    assert linear < 0.1 and yaw < 0.2
