@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import platform
 import re
 import signal
 import socket
@@ -25,8 +24,9 @@ COLLECTED = r"Collected \{0: (\d+)\}, FPS: (\S+)"
 
 
 def hardware() -> str:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cpu = names[0] if names else platform.machine()
+    about = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", about.read_text()) if about.exists() else []
+    cpu = names[0] if names else host_cpu().cpu
     return f"{usable_cores()} cores of {cpu} ({host_cpu().describe()})"
 
 

@@ -17,8 +17,9 @@ from sf_brax.algorithms.ppo.algorithm import PPO
 from sf_brax.algorithms.protocol import Setup
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape, Outcome
-from sf_brax.hardware.limits import cpu_has_bf16, usable_cores
+from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.target import cpu_has_bf16
 from sf_brax.nn.actor import Actor
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.randomness import draw_noise

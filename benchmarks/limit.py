@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from sf_brax.hardware.limits import cpu_traits, usable_cores
+from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import NativeCall, Step, chain
 from sf_brax.kernel.target import host_cpu
@@ -40,9 +40,8 @@ def _operands(dtype: torch.dtype, rows: int) -> list[torch.Tensor]:
 
 def _onednn(dtype: torch.dtype, rows: int) -> Step | None:
     """oneDNN's micro-kernel, where torch exports it. AMX has rules of its own."""
-    traits = cpu_traits()
-    paired = dtype == torch.bfloat16
-    if ("avx512_bf16" if paired else "avx2") not in traits or (paired and "amx_bf16" in traits):
+    cpu, paired = host_cpu(), dtype == torch.bfloat16
+    if not cpu.has("avx512bf16" if paired else "avx2") or (paired and cpu.has("amx-bf16")):
         return None
     library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
     if not hasattr(library, _BRGEMM[dtype]):

@@ -1,6 +1,6 @@
 """Trains a robot on rough ground, then a blind student, and sends both up and down real stairs.
 
-python -m benchmarks.stairs --robot go2 --seconds 420 --student_seconds 90
+python -m benchmarks.stairs --robot go2 --seconds 240 --student_seconds 60
 
 The stairs are boxes, with upright risers, which training's height field cannot have. The bundle's
 own run.py drives the robot, in plain MuJoCo. Returns are in C MuJoCo, on the hardest level.
@@ -84,8 +84,8 @@ def measured(run: dict, rise: float) -> list:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robot", choices=FILES, default="go2")
-    parser.add_argument("--seconds", type=float, default=420)
-    parser.add_argument("--student_seconds", type=float, default=90)
+    parser.add_argument("--seconds", type=float, default=240)
+    parser.add_argument("--student_seconds", type=float, default=60)
     parser.add_argument("--rise", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--train_dir", default="train_dir/stairs")

@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.harness import as_flags, hardware, last_scalar, table, train
 from benchmarks.limit import Gauge, matmul_limit
-from sf_brax.hardware.limits import cpu_has_bf16
+from sf_brax.kernel.target import cpu_has_bf16
 
 REFERENCE = {"env": "walker2d", "pipeline": "positional", "preset": "reference", "device": "cpu"}
 FLOP_PER_FRAME = 1.47e6  # one pass to act, and five forwards and backwards to learn

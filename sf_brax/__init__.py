@@ -1,14 +1,22 @@
 """An asynchronous actor-learner RL trainer for Brax.
 
-The public Python interface is the names in `__all__` here and in `sf_brax.train`, and the `main` of
-each other command: `enjoy`, `evaluate`, `export`, `inspect_run`, `launch` and `world_model`. Every
-other module and name is internal, and may change in any release.
+The public Python interface is the names in `__all__` here, in `sf_brax.train` and in
+`sf_brax.tasks`, and the `main` of each other command: `doctor`, `enjoy`, `evaluate`, `export`,
+`inspect_run`, `launch` and `world_model`. Every other module and name is internal, and may change
+in any release.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.errors import TrainingError, UsageError
+
+if sys.platform == "win32":
+    raise SystemExit(
+        "sf_brax runs on Linux and macOS. On Windows, use it in WSL: run `wsl --install`, open "
+        "Ubuntu, and install it there."
+    )
 
 if TYPE_CHECKING:
     from sf_brax.api.envs import make_env

@@ -22,13 +22,14 @@ from sf_brax.envs import names as env_names
 from sf_brax.envs.model_files import noting_models
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.files import write_atomically
+from sf_brax.hardware.system import PSEUDO_FILES
 from sf_brax.kernel.cache import cache_folder, digest
 
 # These are never imported twice, even from a checkout. The cache knows their versions.
 _LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "torch")
 _MAIN = ("__main__", "__mp_main__")
 _NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/")
+_SYSTEM = (*PSEUDO_FILES, "/etc/")
 
 
 def _package(spec: EnvSpec) -> str:

@@ -19,6 +19,7 @@ _CHUNK = 600
 _WINDOW = 256  # slots around one pointer. AVX-512 spells an offset into it in one byte, not four
 _WHOLE_CPU, _WHOLE_CUDA = 2_000, 60_000  # up to these sizes, one function and no scratch memory
 _FLUSH_DENORMALS = 0x8040  # MXCSR: denormals cost a hundred cycles each, and XLA flushes them too
+_FLUSH_ON_ARM = 1 << 24  # FPCR
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,10 @@ def _cpu_entry(writer: _Writer, call: str, x86: bool) -> None:
         mode = code.add(f"or i32 {code.add(f'load i32, ptr {saved}')}, {_FLUSH_DENORMALS}")
         code.lines.append(f"store i32 {mode}, ptr {flushing}")
         code.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", flushing))
+    else:
+        saved = code.call("llvm.aarch64.get.fpcr", "i64")
+        mode = code.add(f"or i64 {saved}, {_FLUSH_ON_ARM}")
+        code.call("llvm.aarch64.set.fpcr", "void", ("i64", mode))
     code.lines += ["br label %test", "test:", "%lane = phi i64 [%first, %entry], [%next, %body]"]
     code.lines += ["%more = icmp slt i64 %lane, %last", "br i1 %more, label %body, label %end"]
     code.lines.append("body:")
@@ -160,6 +165,8 @@ def _cpu_entry(writer: _Writer, call: str, x86: bool) -> None:
     code.lines += [call, f"%next = add i64 %lane, {code.width}", "br label %test", "end:"]
     if x86:
         code.call("llvm.x86.sse.ldmxcsr", "void", ("ptr", saved))
+    else:
+        code.call("llvm.aarch64.set.fpcr", "void", ("i64", saved))
     writer.define("void @run(ptr %table, i64 %first, i64 %last)")
 
 

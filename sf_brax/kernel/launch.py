@@ -1,7 +1,6 @@
 """Loads compiled kernels and runs them on torch's tensors."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.hardware.cuda import CudaError, Driver
+from sf_brax.hardware.system import load_library
 from sf_brax.kernel.binary import Binary
 from sf_brax.kernel.native import NativeCall, load_code
 
@@ -55,10 +55,7 @@ class CpuKernel(Kernel):
         super().__init__(binary, device)
         self._owner: Any
         if binary.form == "library":
-            # Never closed: the loader knows libraries by path, so the number must not be reused.
-            descriptor = os.memfd_create("sf_brax_kernel")
-            os.write(descriptor, binary.code)
-            self._owner = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+            self._owner = load_library(binary.code)
             self._address = ctypes.cast(self._owner.run, ctypes.c_void_p).value or 0
         else:
             self._owner, self._address = load_code(binary.code)

@@ -17,12 +17,19 @@ class Target:
     def is_cuda(self) -> bool:
         return self.triple == _CUDA_TRIPLE
 
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    def has(self, feature: str) -> bool:
+        """By LLVM's name for it, such as `avx512f`."""
+        return f"+{feature}" in self.features.split(",")
+
     def describe(self) -> str:
         if self.is_cuda:
             return "CUDA"
-        flags = self.features.split(",")
-        units = [("+avx512f", "AVX-512"), ("+avx2", "AVX2"), ("+neon", "NEON")]
-        unit = next((name for flag, name in units if flag in flags), self.cpu)
+        units = [("avx512f", "AVX-512"), ("avx2", "AVX2"), ("neon", "NEON")]
+        unit = next((name for feature, name in units if self.has(feature)), self.cpu)
         return f"{unit}, {self.width} lanes"
 
 
@@ -43,6 +50,16 @@ def host_cpu() -> Target:
         import llvmlite.binding as llvm
     except ImportError:
         return portable_cpu()
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    # LLVM cannot list the features of Apple's processors. Elsewhere on ARM it would list SVE, which
+    # virtual machines may refuse.
+    if (arm := Target(triple, cpu, "+neon,-sve,-sme", 4)).is_arm:
+        return arm
     features = llvm.get_host_cpu_features()
     width = 16 if features.get("avx512f") else 8 if features.get("avx2") else 4
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), width)
+    return Target(triple, cpu, features.flatten(), width)
+
+
+def cpu_has_bf16() -> bool:
+    """Whether this CPU multiplies bfloat16 matrices natively."""
+    return any(map(host_cpu().has, ("avx512bf16", "amx-bf16")))

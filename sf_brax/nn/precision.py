@@ -5,9 +5,9 @@ import time
 import torch
 
 from sf_brax.config.settings import PlacementSettings
-from sf_brax.hardware.limits import cpu_has_bf16
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
+from sf_brax.kernel.target import cpu_has_bf16
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import initial_params
 from sf_brax.nn.network import input_matrix

@@ -19,9 +19,10 @@ from typing import Any
 
 import psutil
 
+from sf_brax.hardware.limits import allow_open_files
+from sf_brax.hardware.system import end_with
 from sf_brax.processes.shared_file import SharedFile
 from sf_brax.processes.signals import deaf_children
-from sf_brax.processes.tether import end_with
 
 _DUMP_STACK = signal.SIGURG  # harmless to a process that has no handler yet
 _starting = threading.Lock()  # a start reads `__main__`, and may replace it
@@ -56,6 +57,7 @@ class Child:
 
         `args` must be small, since they wait in a pipe until the child reads them.
         """
+        allow_open_files()
         context = multiprocessing.get_context("spawn")
         self._stacks, self._lock = SharedFile(), threading.RLock()
         self._connection, theirs = context.Pipe()

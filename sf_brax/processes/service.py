@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from sf_brax.errors import Abandoned, Failed, UsageError
+from sf_brax.hardware.system import show_as
 from sf_brax.processes.child import Child
-from sf_brax.processes.tether import show_as
 
 _POLL_SECONDS = 0.05
 _HURRIED_SECONDS = 1.2

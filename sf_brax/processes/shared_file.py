@@ -9,19 +9,20 @@ import os
 from multiprocessing import reduction
 from typing import Any
 
+from sf_brax.hardware import system
+
 
 class SharedFile:
     """Can be passed to a process as it is spawned."""
 
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = os.memfd_create("sf_brax") if descriptor is None else descriptor
+        self.descriptor = system.nameless_file("sf_brax") if descriptor is None else descriptor
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _receive, (reduction.DupFd(self.descriptor),)
 
     def reserve(self, size: int) -> None:
-        """Take the pages now: a shortage is then an error here, not a bus error later."""
-        os.posix_fallocate(self.descriptor, 0, size)
+        system.reserve(self.descriptor, size)
 
     def map(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0)

@@ -9,6 +9,8 @@ import re
 import socket
 from pathlib import Path
 
+from sf_brax.hardware.system import path_of
+
 log = logging.getLogger(__name__)
 NAME = ".lock"
 _SIGNATURE = re.compile(rb"(process \d+ on \S*)?")
@@ -54,8 +56,8 @@ class Lock:
 
     def folder(self) -> Path | None:
         """Where it is now, unless it has been deleted."""
-        folder = Path(os.readlink(f"/proc/self/fd/{self._descriptor}")).parent
-        return folder if self.is_in(folder) else None
+        path = path_of(self._descriptor)
+        return path.parent if path and self.is_in(path.parent) else None
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from sf_brax.hardware.limits import out_of_memory_kills
+from sf_brax.hardware.system import out_of_memory_kills
 from sf_brax.processes.child import Child
 from sf_brax.workers import entry
 from sf_brax.workers.heartbeat import Board, Pulse, busiest

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from sf_brax.errors import RankLost, UsageError
+from sf_brax.hardware.system import starting_patient_threads
 from sf_brax.nn.ranks import Ranks
 from sf_brax.workers.job import Team
 
@@ -42,21 +43,6 @@ def _blaming_the_network() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise RankLost(str(error).partition("\n")[0]) from None
-
-
-@contextlib.contextmanager
-def _starting_patient_threads() -> Iterator[None]:
-    """Threads started inside do not preempt others when they wake.
-
-    gloo's socket thread spins on a lock. On a busy core it would often preempt that lock's holder,
-    and spin for a whole time slice.
-    """
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            if os.sched_getscheduler(0) == os.SCHED_OTHER:
-                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
-        yield
 
 
 def _wait(done: threading.Event, go_on: Callable[[], bool]) -> bool:
@@ -91,7 +77,9 @@ class Collective(Ranks):
         if interface := _interface_towards(rank.address, rank.port):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         gpu = str(torch.cuda.get_device_properties(0).uuid) if on_gpu else ""
-        with _blaming_the_network(), _starting_patient_threads():
+        # gloo's socket thread spins on a lock. On a busy core it would often preempt that
+        # lock's holder, and spin for a whole time slice.
+        with _blaming_the_network(), starting_patient_threads():
             connection = distributed.TCPStore(rank.address, rank.port, timeout=_TIMEOUT)
             store = distributed.PrefixStore(team.prefix, connection)
             store.set(f"gpu{rank.index}", gpu)

@@ -1,6 +1,5 @@
 """Where worker processes begin. The heavy imports happen inside, so that spawning is quick."""
 
-import ctypes
 import errno
 import logging
 import os
@@ -20,6 +19,7 @@ from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
 from sf_brax.hardware.cuda import out_of_memory, unavailable
+from sf_brax.hardware.system import keep_freed_memory
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layout import Layout
 from sf_brax.processes.shared_file import SharedFile
@@ -30,7 +30,6 @@ from sf_brax.workers.messages import Cause, Failure, Vetted
 from sf_brax.workers.placement import Seat
 
 COMPILER, VETTER = "Compiler", "Vetter"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CAUSES = {
     UsageError: Cause.USAGE,
     NumbersError: Cause.NUMBERS,
@@ -63,13 +62,6 @@ def read_preset(channel: Channel, board: Board, spec: EnvSpec) -> None:
     channel.send(Vetted(own_presets.read(spec)))
 
 
-def _keep_freed_memory() -> None:
-    """Else glibc hands an update's temporaries back to the system, and each page faults again."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-
-
 def train(
     channel: Channel,
     board: Board,
@@ -80,7 +72,8 @@ def train(
 ) -> None:
     for library in ("OMP", "MKL", "OPENBLAS"):  # their pools would hold on to the cores
         os.environ[f"{library}_NUM_THREADS"] = "1"
-    _keep_freed_memory()
+    os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
+    keep_freed_memory()
     if not job.on_gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif job.gpu is not None:

@@ -80,7 +80,7 @@ def launches(monkeypatch):
         "sf_brax.envs.engines.fused.checked_kernel",
         lambda entry, device: Listed(entry.binary, device),
     )
-    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients._disagreement", lambda *args: 0.0)
+    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients.disagreement", lambda *args: 0.0)
     monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
     return launched
 

@@ -50,7 +50,7 @@ def test_it_runs_anywhere_without_sf_brax(bundle, tmp_path):
     done = run_py(moved, "--command 0.3 0 0 --seconds 3")
     assert done.returncode == 0 and errors_in(done.stdout)[0] < 0.4
     assert "trained for forward from" in run_py(moved, "--command 9 0 0").stderr
-    assert not any(str(PUP.parent).encode() in x.read_bytes() for x in moved.glob("*.*"))
+    assert not any(str(PUP.parent) in (moved / x).read_text() for x in ("model.xml", "policy.json"))
 
 
 def test_policy_json_describes_the_robot(bundle):

@@ -101,6 +101,7 @@ def test_a_step_is_mujocos_with_servos_whose_targets_come_late(late, first_steps
     robot = loaded(PUP)
     model = robot.simple_spec(None, 0.005).compile()
     settings = QUIET | {"random": QUIET["random"] | {"delay": [0.005 * late] * 2}}
+    settings["control.iterations"] = 10  # as C MuJoCo, it then solves the contacts to the end
     right, wrong = (misses_of_steps(Agents(**settings), model, robot, x) for x in (late, 2 - late))
     assert (np.median(right, 0) < [2e-3, 3e-4]).all() and np.median(wrong[:, 0]) > 0.01
 
@@ -145,7 +146,7 @@ def test_a_mirrored_robot_observes_and_earns_the_mirror_image(first_steps):
     mirrored = np.sign(signed) * agents.obs[0].numpy()[abs(signed) - 1]
     np.testing.assert_allclose(agents.obs[1], mirrored, atol=0.03)
     assert abs(agents.obs[1] - agents.obs[0]).max() > 1
-    assert agents.reward[0] == pytest.approx(agents.reward[1], abs=2e-4)
+    assert agents.reward[0].item() == pytest.approx(agents.reward[1].item(), abs=2e-4)
 
 
 def test_evaluate_follows_a_held_command(pup, call):

@@ -163,7 +163,7 @@ def _trial_params(layout: Layout) -> Tensor:
     return params
 
 
-def _disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
+def disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
     """The worst relative error of the head, the terms, or any layer's gradient.
 
     The weights are fresh, so that the check is repeatable. Autograd takes the loss at the fused
@@ -195,6 +195,11 @@ def _disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
     return float(torch.stack(errors).max())
 
 
+def tolerance_of(network: Network) -> float:
+    exact = network.dtype == torch.float32 and network.device.type == "cpu"
+    return 1e-3 if exact else 0.02
+
+
 def checked_gradients(
     model: Model,
     settings: LossSettings,
@@ -212,9 +217,7 @@ def checked_gradients(
     except (ImportError, CudaError) as cause:
         log.warning("Cannot load the fused loss (%s). Using autograd, which is slower.", cause)
         return plain
-    error = _disagreement(fused, network.dtype)
-    exact = network.dtype == torch.float32 and network.device.type == "cpu"
-    if error < (1e-3 if exact else 0.02):
+    if (error := disagreement(fused, network.dtype)) < tolerance_of(network):
         return fused
     log.warning("The fused gradient is off by %.1e of autograd's. Using autograd.", error)
     return plain

@@ -8,13 +8,13 @@ No matrix is padded. Where rows or terms do not fill the last register, it moves
 the one before. Repeated rows give the same sums again, and repeated terms meet zeros in `b`.
 """
 
-import ctypes
 import functools
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from sf_brax.hardware.system import borrow_amx
 from sf_brax.kernel.emit import Module
 from sf_brax.kernel.native import NativeCall
 from sf_brax.kernel.target import Target
@@ -26,15 +26,11 @@ from sf_brax.nn.native.products import Bands, Products
 
 _SIDE = 16
 _SUMS, _LEFT, _RIGHT = (0, 1, 2, 3), (4, 5), (6, 7)  # registers
-_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 
 @functools.cache
 def usable(target: Target) -> bool:
-    """Linux lends the unit only to a process that has asked, which this does."""
-    if "+amx-bf16" not in target.features.split(",") or target.width != _SIDE:
-        return False
-    return bool(ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0)
+    return target.has("amx-bf16") and target.width == _SIDE and borrow_amx()
 
 
 @dataclass(frozen=True)
@@ -104,6 +100,7 @@ class _AmxWriter(Writer):
 
 
 class AmxProducts(Products):
+    name = "AMX"
     chunk = 256
     _product = AmxProduct
 

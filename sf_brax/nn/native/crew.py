@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sf_brax.hardware.system import Semaphore
 from sf_brax.kernel.native import NativeCall, Turns, chain, load_code
 
 _LOOKS = 1500
@@ -18,11 +19,11 @@ _CALL_WORDS = 6  # a chain's address and arguments
 
 
 class _Desk(ctypes.Structure):
-    """Two POSIX semaphores, the address of the calls, and the number of the next to be taken."""
+    """The addresses of two semaphores and of the calls, and the number of the next call."""
 
     _fields_ = (
-        ("waiting", ctypes.c_int64 * 8),
-        ("finished", ctypes.c_int64 * 8),
+        ("waiting.at", ctypes.c_int64),
+        ("finished.at", ctypes.c_int64),
         ("calls", ctypes.c_int64),
         ("next", ctypes.c_int64),
     )
@@ -31,7 +32,7 @@ class _Desk(ctypes.Structure):
 _FIELDS = "\n".join(
     f"  %{name} = getelementptr i8, ptr %desk, i64 {getattr(_Desk, name).offset}"
     for name, *_ in _Desk._fields_
-)
+) + "".join(f"\n  %{name} = load ptr, ptr %{name}.at" for name in ("waiting", "finished"))
 _LOADS = "\n".join(
     f"  %at{k} = getelementptr i64, ptr %call, i64 {k}\n  %w{k} = load i64, ptr %at{k}"
     for k in range(_CALL_WORDS)
@@ -133,11 +134,11 @@ class Crew:
 
     def __init__(self, count: int, steady: bool) -> None:
         self.count, self.steady = count, steady
-        self._desk, self._libc = _Desk(), ctypes.CDLL(None)
-        for semaphore in (self._desk.waiting, self._desk.finished):
-            self._libc.sem_init(semaphore, 0, 0)
+        self._waiting, self._finished = Semaphore(), Semaphore()
+        self._desk = _Desk(self._waiting.address, self._finished.address)
+        shared = self._desk, self._waiting, self._finished
         for _ in range(1, count):  # each inherits this thread's treatment of denormals
-            threading.Thread(target=self._call(0, 0, self._desk), daemon=True).start()
+            threading.Thread(target=self._call(0, 0, shared), daemon=True).start()
 
     def _call(self, calls: int, count: int, *owners: object) -> NativeCall:
         owner, address = _code()
@@ -187,4 +188,4 @@ class Crew:
     def __del__(self) -> None:
         self._desk.calls = 0
         for _ in range(1, self.count):
-            self._libc.sem_post(self._desk.waiting)
+            self._waiting.post()

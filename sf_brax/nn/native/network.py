@@ -1,17 +1,19 @@
 """A network whose every step is generated code, so that a chunk is one native call."""
 
+import os
 from collections.abc import Callable
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from sf_brax.errors import UsageError
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import NativeCall, Step
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.layers.linear import Linear
-from sf_brax.nn.native import amx
+from sf_brax.nn.native import amx, blas
 from sf_brax.nn.native.bench import NativeBench, PackedWeights
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.products import Products
@@ -20,11 +22,17 @@ from sf_brax.nn.network import Network, Pass
 from sf_brax.nn.tower import Tower
 
 _JOB_PRODUCTS = 1 << 31  # of weights and samples, for each thread: a fraction of a second
+PRODUCTS_VARIABLE = "SF_BRAX_PRODUCTS"
 
 
 def fastest_products(
     dtype: torch.dtype, target: Target, activation: Activation | None = None
 ) -> Products:
+    wanted = os.environ.get(PRODUCTS_VARIABLE) or ("blas" if target.is_arm else "own")
+    if wanted not in ("blas", "own"):
+        raise UsageError(f"{PRODUCTS_VARIABLE} must be blas or own, not {wanted!r}.")
+    if dtype == torch.float32 and wanted == "blas" and (sgemm := blas.checked_sgemm()):
+        return blas.BlasProducts(sgemm, target, activation)
     if dtype == torch.bfloat16 and amx.usable(target):
         return amx.AmxProducts(target, activation)
     return Products(dtype, target, activation)
@@ -47,7 +55,7 @@ class NativeNetwork(Network):
         super().__init__(tower, dtype, params.device, threads, 4 // dtype.itemsize)
         products = [fastest_products(dtype, target, tower.activation) for _ in range(threads.count)]
         self.chunk, self.crew, self._target = min(rows, products[0].chunk), crew, target
-        self._packed = PackedWeights(products[0])
+        self._packed, self.products_by = PackedWeights(products[0]), products[0].name
         self.benches = [NativeBench(params, x, self._packed, self.chunk, target) for x in products]
 
     def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step:

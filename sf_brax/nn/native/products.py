@@ -31,6 +31,7 @@ class Products:
     # The samples to take at once: whole tiles and whole vectors. With more, a weight gradient's
     # operands overflow L1.
     chunk = 144
+    name = "our own products"
     _product = Product
 
     def __init__(

@@ -1,6 +1,5 @@
 """Shares a machine's cores and GPUs out among the runs that go at one time."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from sf_brax.errors import UsageError
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.devices import gpu_count, use_gpu
 from sf_brax.hardware.limits import usable_cores
+from sf_brax.hardware.system import allowed_cores
 from sf_brax.tools.cluster.settings import LaunchRequest, MachineSettings
 from sf_brax.tools.cluster.trainers import Checked
 
@@ -54,7 +54,7 @@ def seats(
     count = request.sweep.max_parallel or min(max(_DEFAULT_PARALLEL, len(shares)), usable_cores())
     if shares and settings.experiments_per_gpu > 0:
         count = min(count, len(shares) * settings.experiments_per_gpu)
-    cores = share_cores(sorted(os.sched_getaffinity(0)), min(count, len(configs)))
+    cores = share_cores(allowed_cores(), min(count, len(configs)))
     if settings.experiments_per_gpu < 0 or not shares:
         together = None if settings.num_gpus is None else ",".join(gpus)
         return [Allotment(own, together) for own in cores]

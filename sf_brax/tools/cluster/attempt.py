@@ -1,6 +1,5 @@
 """One start of one run's trainer, with its outcome on record. Both backends use it."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sf_brax.processes.tether import end_with
+from sf_brax.hardware.system import start_tied
 from sf_brax.tools.cluster.ledger import AttemptRecord, Ledger, Submission
 from sf_brax.tools.cluster.log_tail import read_progress
 from sf_brax.tools.cluster.manifest import Manifest
@@ -42,18 +41,11 @@ class Attempt:
         self, environment: Mapping[str, str], cores: Collection[int] = (), **options: Any
     ) -> None:
         """`options` are for `Popen`. If this process is killed, the trainer saves and exits."""
-        launcher = os.getpid()
-
-        def confine() -> None:
-            end_with(launcher, signal.SIGTERM)
-            if cores:
-                os.sched_setaffinity(0, cores)
-
         self._record()
         module = self._manifest.sweep.runs[self.index].module
         command = [sys.executable, "-m", module, *self._manifest.arguments(self.index)]
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, env=environment, preexec_fn=confine, **options
+        self._process = start_tied(
+            command, environment, cores, signal.SIGTERM, stdin=subprocess.DEVNULL, **options
         )
 
     def stop(self, number: signal.Signals) -> None:

@@ -11,8 +11,8 @@ from sample_factory.cfg.arguments import default_cfg
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 
+from sf_brax.hardware.system import end_with
 from sf_brax.processes.signals import StopRequest, deaf_children
-from sf_brax.processes.tether import end_with
 from sf_brax.supervisor.plan import Plan
 from sf_brax.tools.sample_factory.envs import BATCHED, Factory
 

@@ -29,4 +29,4 @@ ON_A_GPU: Preset = {
 }
 # To those, for what takes longer to learn.
 BIPED: Preset = {"gamma": 0.98, "anneal_half_life": 5_000_000, "train_for_env_steps": 30_000_000}
-ROUGH: Preset = {"gamma": 0.98, "anneal_half_life": 12_000_000, "train_for_env_steps": 60_000_000}
+ROUGH: Preset = {"gamma": 0.98, "anneal_half_life": 8_000_000, "train_for_env_steps": 40_000_000}

@@ -1,0 +1,1 @@
+"""The checks of `sf-brax doctor`. Each returns what it found, or raises what is wrong."""
