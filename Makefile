@@ -17,10 +17,13 @@ NEWEST_BIN := .venv-newest/bin
 PHYSICS_TESTS := tests/physics/test_envs.py \
 	tests/physics/test_step.py::test_what_mjx_gets_wrong_is_right_in_our_step_and_named_in_its_own \
 	tests/physics/test_step.py::test_with_the_same_contacts_our_solver_is_mjxs_to_rounding
+PORTABLE_TESTS := tests/device/test_training.py tests/faults tests/cluster/test_processes.py \
+	tests/learning/test_threads.py
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: train walk test test-sf test-newest test-all sweeps lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
+.PHONY: train walk test test-sf test-newest test-arm test-arm-quick test-portable test-all \
+	macos-check sweeps lint format wheel-check gpu-bundle gpu-check gpu-bundle-check
 
 train: .venv/.ready
 	$(BIN)/python -m sf_brax.train $(ARGS)
@@ -32,13 +35,13 @@ walk: .venv/.ready-robots
 
 test: .venv/.ready-dev
 	$(BIN)/python -m compileall -q sf_brax  # for the hundreds of processes that the tests start
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" --durations=15
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow and not arm" --durations=15
 
 # Sample Factory holds NumPy, Gymnasium and JAX at older versions, so it has its own environment.
 # That one is also held at MuJoCo 3, which no other would get.
 test-sf: .venv-sf/.ready
 	$(SF_BIN)/python -m pytest -n $(JOBS) $(wildcard tests/*/test_sample_factory.py) \
-		tests/kernel/test_against_jax.py::test_primitives $(PHYSICS_TESTS) \
+		tests/kernel/test_against_jax.py::test_primitives $(PHYSICS_TESTS) tests/robots \
 		tests/envs/test_make_env.py::test_episodes_end_as_in_brax_and_start_afresh
 
 # The newest releases that pyproject.toml allows, looked up each time. uv does that in seconds.
@@ -51,8 +54,22 @@ test-newest: $(NEWEST_BIN)/uv
 		tests/envs tests/kernel tests/learning $(PHYSICS_TESTS)
 	bash .ci/wheel-check $(NEWEST_BIN)/python
 
-test-all: test test-sf test-newest
-	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m slow --durations=15
+test-arm-quick: .venv/.ready-dev .venv-arm/.ready
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" tests/arm
+
+test-arm: .venv/.ready-dev .venv-arm/.ready-whole
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal tests/arm --durations=5
+
+# As on macOS: each process loses Linux's own calls as it starts.
+test-portable: .venv/.ready-dev
+	PYTHONPATH="$(CURDIR)/tests/portable/site" $(BIN)/python -m pytest -n $(JOBS) --dist worksteal \
+		-m "not slow" $(PORTABLE_TESTS)
+
+macos-check: $(NEWEST_BIN)/uv
+	bash .ci/macos-check $(NEWEST_BIN)/uv
+
+test-all: test test-sf test-newest test-arm test-portable
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "slow and not arm" --durations=15
 
 sweeps: .venv/.ready-dev
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal benchmarks/sweeps
@@ -101,6 +118,14 @@ endef
 
 .venv-sf/.ready: pyproject.toml
 	$(call environment,$(SF_BIN),$(SF_EXTRAS),"mujoco<4" "mujoco-mjx<4")
+
+.venv-arm/.ready: .ci/install-arm | .venv/.ready-dev
+	bash .ci/install-arm $(CURDIR)/$(BIN)/python
+	touch $@
+
+.venv-arm/.ready-whole: .ci/install-arm | .venv/.ready-dev
+	bash .ci/install-arm $(CURDIR)/$(BIN)/python --whole
+	touch $@ .venv-arm/.ready
 
 $(NEWEST_BIN)/uv:
 	python="$$(bash .ci/newest-python $(NEWEST_PYTHON))" && "$$python" -m venv $(dir $(NEWEST_BIN))

@@ -63,7 +63,9 @@ class _Engine:
         self._source, self._drawn, self._data = source, drawn, mujoco.MjData(source)
         self._inputs = [getattr(self._data, name).reshape(-1) for name in _INPUTS[1:]]
         self._outputs = [getattr(self._data, name).reshape(-1) for name in outputs[1:]]
-        self._ends = np.cumsum([1, *(x.size for x in self._inputs)])
+        ends = np.cumsum([1, *(x.size for x in self._inputs)]).tolist()
+        spans = zip(self._inputs, map(slice, ends, ends[1:]), strict=True)
+        self._spans, self._end = [(view, span) for view, span in spans if view.size], ends[-1]
         self.size = 1 + sum(x.size for x in self._outputs)
         self._model = functools.lru_cache(_MODELS_KEPT)(self._model_of)
 
@@ -72,14 +74,14 @@ class _Engine:
         return _changed(self._source, dict(zip(self._drawn, parts, strict=False)))
 
     def __call__(self, stage: Any, given: Any) -> Any:
-        rows, data, ends = np.asarray(given).reshape(-1, given.shape[-1]), self._data, self._ends
+        rows, data = np.asarray(given).reshape(-1, given.shape[-1]), self._data
         results = np.full((len(rows), self.size), np.nan, np.float32)
         for row, result, is_finite in zip(rows, results, np.isfinite(rows).all(1), strict=True):
             if is_finite:
                 data.time = row[0]
-                for view, start, end in zip(self._inputs, ends, ends[1:], strict=False):
-                    view[:] = row[start:end]
-                stage(self._model(row[ends[-1] :].tobytes()), data)
+                for view, span in self._spans:
+                    view[:] = row[span]
+                stage(self._model(row[self._end :].tobytes()), data)
                 result[0] = data.time
                 np.concatenate(self._outputs, out=result[1:], casting="same_kind")
         return results.reshape(*given.shape[:-1], self.size)

@@ -47,9 +47,10 @@ class HeldCommand:
     def hold(self, obs: Tensor) -> None:
         """Before each step. Where the env has drawn another, `obs` is corrected too."""
         drawn = self._state[self._rows]
-        shown = (obs.unfold(0, 3, 1) == drawn.T).all(2) & (drawn != self._command).any(0)
-        for first, agent in (shown & drawn.any(0)).nonzero().tolist():
-            obs[first : first + 3, agent] = self._command[:, 0]
+        for (agent,) in ((drawn != self._command).any(0) & drawn.any(0)).nonzero().tolist():
+            shown = (obs[:, agent].unfold(0, 3, 1) == drawn[:, agent]).all(1)
+            for (first,) in shown.nonzero().tolist():
+                obs[first : first + 3, agent] = self._command[:, 0]
         self._state[self._rows] = self._command
 
 

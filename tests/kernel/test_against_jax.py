@@ -248,6 +248,15 @@ def test_clipping_keeps_a_nan():
     assert np.isnan(in_kernel(lambda x: jnp.clip(x, -1, 1), np.full((1, 3), np.nan, "f"))).all()
 
 
+def test_denormals_are_flushed_inside_a_kernel_alone():
+    def f(x):
+        return x[0] * x[1]
+
+    x = np.float32([[1e-40, 1e-30, -1e-30, 1e-20], [1e30, 1e-10, 1e-10, 1e-10]])
+    np.testing.assert_array_equal(in_kernel(f, x), np.float32([[0, 0, 0, x[0, 3] * x[1, 3]]]))
+    assert f(x).all()
+
+
 def random_function(chooser, depth=0):
     """Maps four bounded numbers to four, through arithmetic, zeros, branches and loops."""
     steps = []

@@ -13,7 +13,7 @@ from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import initial_params
 from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.native.network import NativeNetwork
+from sf_brax.nn.native.network import NativeNetwork, fastest_products
 from sf_brax.nn.passes import input_rows
 from sf_brax.nn.torch_network import TorchNetwork
 from tests.learning.batches import CPU, make_learner
@@ -81,3 +81,10 @@ def test_a_normalised_network_learns_on_the_fused_path(dtype, nonlinearity):
     learner = make_learner(dtype=dtype, encoder_mlp_layers=(128, 128), **flags)
     assert (learner.gradients_by, learner.dtype) == ("fused", dtype)
     assert learner.model.named()["encoder.encoders.obs.mlp_head.3.weight"].eq(1).all()
+
+
+@pytest.mark.parametrize(("products", "norm_layer"), [("blas", "layer_norm"), ("own", "none")])
+def test_either_kind_of_products_can_be_chosen(monkeypatch, products, norm_layer):
+    monkeypatch.setenv("SF_BRAX_PRODUCTS", products)
+    assert (fastest_products(torch.float32, host_cpu()).name == "BLAS") == (products == "blas")
+    test_a_network_has_torchs_outputs_and_gradients(4, "swish", norm_layer, torch.float32)

@@ -17,7 +17,7 @@ from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.layers.elu import Elu
 from sf_brax.nn.layers.tanh import Tanh
 from sf_brax.nn.layout import Layout
-from sf_brax.nn.native import amx
+from sf_brax.nn.native import amx, blas
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.feeding import Feeding, bind_feed
 from sf_brax.nn.native.moments import bind_moments
@@ -81,6 +81,21 @@ def test_any_layout_gives_numpys_product_and_touches_nothing_else(dtype, width, 
 @pytest.mark.skipif(not amx.usable(host_cpu()), reason="this CPU has no AMX")
 def test_so_does_amx():
     check_products(amx.AmxProducts(host_cpu(), Elu()), torch.bfloat16, "elu", seed=0)
+
+
+@pytest.mark.parametrize("nonlinearity", ["elu", "tanh"])
+def test_so_does_blas(nonlinearity):
+    activation = chosen(ACTIVATIONS, nonlinearity)()
+    products = blas.BlasProducts(blas.checked_sgemm(), host_cpu(), activation)
+    check_products(products, torch.float32, nonlinearity, seed=1)
+
+
+def test_a_blas_that_is_missing_or_wrong_is_not_used(monkeypatch, caplog):
+    sgemm = blas._sgemm
+    monkeypatch.setattr(blas, "_sgemm", lambda *operands, adds: sgemm(*operands, False))
+    assert blas.checked_sgemm.__wrapped__() is None and "gives wrong results" in caplog.text
+    monkeypatch.setattr(blas, "_library", lambda: "no_such_library")
+    assert blas.checked_sgemm.__wrapped__() is None and "Cannot bind sgemm" in caplog.text
 
 
 def check_products(products, dtype, nonlinearity, seed):
