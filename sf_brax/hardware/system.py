@@ -174,7 +174,7 @@ def fast_cores(devices: str = "/sys/devices") -> int:
     ]
     atoms = {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)}  # Intel's
     capacities = [
-        int(*_words(f"{devices}/system/cpu/cpu{core}/cpu_capacity") or [1])  # ARM's
+        int(*_words(f"{devices}/system/cpu/cpu{core}/cpu_capacity") or ["1"])  # ARM's
         for core in [core for core in cores if core not in atoms] or cores
     ]
     return sum(capacity >= _FAST * max(capacities) for capacity in capacities)

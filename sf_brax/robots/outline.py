@@ -27,7 +27,8 @@ def _own_points(shape: Shape) -> Floats:
         return (CORNERS if shape.kind == BOX else DIRECTIONS) * size
     if shape.kind == CYLINDER:
         flat = DIRECTIONS * [1, 1, 0]
-        return size[0] * flat / np.linalg.norm(flat, axis=1, keepdims=True).clip(1e-9) + ends
+        lengths = np.linalg.norm(flat, axis=1, keepdims=True).clip(1e-9)
+        return np.asarray(size[0] * flat / lengths + ends)
     return np.asarray(size[0] * DIRECTIONS + ends * (shape.kind == CAPSULE))
 
 

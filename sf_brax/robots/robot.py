@@ -93,8 +93,8 @@ class Robot:
         """With the file's own shapes, of which meshes collide by their convex hulls."""
         spec, bits = self._spec(ground, timestep), [0] * len(self.links)
         for number, leg in enumerate(self.legs if legs_meet else ()):
-            for link in chain(self.links, leg.foot)[-len(leg.joints) :][1:]:
-                bits[link] = 2 << number
+            for k in chain(self.links, leg.foot)[-len(leg.joints) :][1:]:
+                bits[k] = 2 << number
         every = sum(set(bits))
         for link, bit in zip(self.links, bits, strict=True):
             has_looks = not all(shape.collides for shape in link.shapes)

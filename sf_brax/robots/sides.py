@@ -15,7 +15,7 @@ _SAME_ANGLE = 0.02
 
 def _given(table: Mapping[str, str], names: Sequence[str]) -> Swap:
     """A minus before a partner's name says that its angle has the other sign."""
-    pairs = {}
+    pairs: dict[str, tuple[str, int]] = {}
     for name, other in table.items():
         ends = [matching("mirror", [x], names)[0] for x in (name, other.removeprefix("-"))]
         sign = -1 if other.startswith("-") else 1

@@ -198,7 +198,7 @@ class _Reader:
             centre,
             inertia,
             tuple(map(self._joint, joints)),
-            tuple(map(self._shape, np.flatnonzero(geoms))),
+            tuple(map(self._shape, np.flatnonzero(geoms).tolist())),
             {name: point for name, point in points.items() if name != "world"},
         )
 

@@ -84,9 +84,10 @@ def _converted(path: Path, scale: list[float], as_hull: bool) -> bytes:
     import trimesh
 
     logging.getLogger("trimesh").setLevel(logging.CRITICAL)
-    options = {"skip_materials": True} if path.suffix.lower() == ".obj" else {}
+    options: Any = {"skip_materials": True} if path.suffix.lower() == ".obj" else {}
     mesh: Any = trimesh.load_scene(path, process=False, **options).to_mesh()
-    mesh = trimesh.Trimesh(mesh.vertices, mesh.faces, process=not as_hull).apply_scale(scale)
+    mesh = trimesh.Trimesh(mesh.vertices, mesh.faces, process=not as_hull)
+    mesh.apply_scale(scale)
     if len(mesh.vertices) < 4:
         raise ValueError("it has no triangles")
     (mesh.convex_hull if as_hull else mesh).export(

@@ -100,7 +100,7 @@ class TaskEnv:
         robot, keys = self.robot, jax.random.split(key, 3)
         reach = jnp.asarray(robot.column("action_scale")) * self.settings["random.start"]
         angles = robot.column("pose") + reach * between(keys[0], (-1, 1), len(reach))
-        angles = jnp.clip(angles, *np.float32([joint.limits for joint in robot.joints]).T)
+        angles = jnp.clip(angles, *np.array([joint.limits for joint in robot.joints], np.float32).T)
         if not robot.floats:
             return angles
         place, half_turn = jnp.zeros(3), between(keys[1], (0, np.pi))
@@ -108,8 +108,10 @@ class TaskEnv:
             starts = jnp.asarray(self.course.starts, jnp.float32)
             column = jax.random.randint(keys[2], (), 0, starts.shape[1])
             place = place.at[:2].set(starts[level, column])
-        around = place + robot.leg_length * np.float32([[x, y, 0] for x, y in np.ndindex(3, 3)])
-        floor = self._ground(around - robot.leg_length * np.float32([1, 1, 0])).max()
+        around = place + robot.leg_length * np.array(
+            [[x, y, 0] for x, y in np.ndindex(3, 3)], np.float32
+        )
+        floor = self._ground(around - robot.leg_length * np.array([1, 1, 0], np.float32)).max()
         turn = jnp.array([jnp.cos(half_turn), 0, 0, jnp.sin(half_turn)])
         return jnp.concatenate([place.at[2].set(floor + 1.02 * robot.height), turn, angles])
 
@@ -127,7 +129,7 @@ class TaskEnv:
 
     def _targets(self, action: Array) -> Array:
         driven = np.array(self.robot.driven)
-        scales = np.float32(self.robot.column("action_scale")[driven])
+        scales = np.array(self.robot.column("action_scale")[driven], np.float32)
         return jnp.asarray(self.robot.column("pose"), jnp.float32).at[driven].add(scales * action)
 
     def _pushed(self, data: Any, key: Array) -> Any:
@@ -142,7 +144,7 @@ class TaskEnv:
         """Also how far the robot was moved."""
         if not self.course:
             return data, jnp.zeros(3)
-        place, extent = data.qpos[:2], np.float32(self.course.extent)
+        place, extent = data.qpos[:2], np.array(self.course.extent, np.float32)
         shift = jnp.append(jnp.where(abs(place) > extent, -2 * jnp.sign(place) * extent, 0), 0)
         return data.replace(qpos=data.qpos.at[:3].add(shift)), shift
 
@@ -151,7 +153,7 @@ class TaskEnv:
         model = drawn_model(self._model, self.robot, info["drawn"])
         old, new = self._targets(info["action"]), self._targets(action)
 
-        def substep(data: Any, number: Array) -> tuple[Any, None]:
+        def substep(data: Any, number: Any) -> tuple[Any, None]:
             is_late = (number + 0.5) * self._timestep < info["drawn"]["delay"]
             return mjx.step(model, data.replace(ctrl=jnp.where(is_late, old, new))), None
 

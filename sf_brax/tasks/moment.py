@@ -35,7 +35,9 @@ class Moment:
         return values[np.array(self.robot.driven) + base_rows * self.robot.floats]
 
     def _in_world(self, links: Any, points: Any) -> Array:
-        arms = np.float32(points - np.array([link.origin for link in self.robot.links])[links])
+        arms = np.array(
+            points - np.array([link.origin for link in self.robot.links])[links], np.float32
+        )
         moved: Array = jnp.einsum("...ij,...j->...i", self.data.xmat[links + 1], arms)
         return moved + jnp.asarray(self.data.xpos[links + 1])
 
@@ -45,7 +47,9 @@ class Moment:
 
     def _clearances(self, balls: Sequence[Ball]) -> Array:
         centres = self._centres(balls)
-        return centres[:, 2] - np.float32([x.radius for x in balls]) - self.ground(centres)
+        return (
+            centres[:, 2] - np.array([x.radius for x in balls], np.float32) - self.ground(centres)
+        )
 
     def position(self, name: str) -> Array:
         """Of any link or site of the robot's file, in the world."""
@@ -58,7 +62,7 @@ class Moment:
     def joint_positions(self) -> Array:
         """From the standing pose."""
         pose = self.robot.column("pose")[list(self.robot.driven)]
-        return self._driven(self.data.qpos, 7) - np.float32(pose)
+        return self._driven(self.data.qpos, 7) - np.array(pose, np.float32)
 
     @property
     def joint_velocities(self) -> Array:

@@ -29,7 +29,7 @@ def heading(m: Moment) -> Array:
 def height_scan(m: Moment) -> Array:
     """The ground, above where it would be if the robot stood on the level."""
     points = m.data.qpos[:3] + scan_points(m.robot) @ heading(m)
-    return m.ground(points) - points[:, 2] + m.robot.height
+    return jnp.asarray(m.ground(points) - points[:, 2] + m.robot.height)
 
 
 def clock(m: Moment) -> Array:

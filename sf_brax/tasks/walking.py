@@ -15,8 +15,12 @@ from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.task import Reward, Task
 
 _SWING = 0.45  # of a cycle
-_AHEAD_SECONDS = np.float32([0.15, 0.35])  # a swinging foot has to clear the ground that far on
-_AROUND = np.float32([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]]) * 0.1  # in lengths of a leg
+_AHEAD_SECONDS = np.array(
+    [0.15, 0.35], np.float32
+)  # a swinging foot has to clear the ground that far on
+_AROUND = (
+    np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]], np.float32) * 0.1
+)  # in lengths of a leg
 _TRACKED_SHARE = 0.3  # of the commands, which ask for only one of the three velocities
 _SAG = 0.95  # of its pose's height, at which a robot should walk
 _FALLEN_COSINE, _FALLEN_HEIGHT = 0.5, 0.45
@@ -77,26 +81,26 @@ def stumble(m: Moment) -> Array:
 def pose(m: Moment) -> Array:
     """Joints that swing a leg ahead are nearly free, unless the robot is to stand."""
     sideways = [1 - abs(m.robot.joints[k].axis[1]) for k in m.robot.driven]
-    weights = np.float32(sideways) + jnp.where(is_moving(m), 0.05, 0.5)
+    weights = np.array(sideways, np.float32) + jnp.where(is_moving(m), 0.05, 0.5)
     return jnp.mean(weights * m.joint_positions**2)
 
 
 def joint_limits(m: Moment) -> Array:
     """Radians into the outer tenth of the way from the pose to each limit."""
     limits = np.array([m.robot.joints[k].limits for k in m.robot.driven]).T
-    low, high = np.float32(0.9 * (limits - m.robot.column("pose")[list(m.robot.driven)]))
+    low, high = np.array(0.9 * (limits - m.robot.column("pose")[list(m.robot.driven)]), np.float32)
     return jnp.sum(abs(m.joint_positions - jnp.clip(m.joint_positions, low, high)))
 
 
 def feet_apart(m: Moment) -> Array:
     """How far the left feet have closed in on the right ones. Legs do not collide in training."""
-    usual = np.float32([leg.tip[1] for leg in m.robot.legs])
+    usual = np.array([leg.tip[1] for leg in m.robot.legs], np.float32)
     across = (m.feet - m.data.qpos[:3]) @ m.rotation[:, 1]
     return jnp.maximum(0.7 - across @ usual / max(usual @ usual, 1e-6), 0)
 
 
 def torque(m: Moment) -> Array:
-    limits = np.float32(m.robot.column("torque_limit")[list(m.robot.driven)])
+    limits = np.array(m.robot.column("torque_limit")[list(m.robot.driven)], np.float32)
     return jnp.mean((m.torques / limits) ** 2)
 
 

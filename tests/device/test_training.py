@@ -26,6 +26,7 @@ def test_separate_processes_under_load_compute_the_bits_of_one_process(
 ):
     """With one worker the lag is fixed, so any read of an unfinished slot changes the result."""
     flags = {"device": device, "num_threads": 1, "env_agents": 256, "train_for_env_steps": 300_000}
+    flags["save_best_after"] = 10**9  # the best is judged by the clock
     serial = train(experiment="serial", serial_mode=True, **flags)
     program = HOG if device == "gpu" else "print(flush=True)\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as hog:

@@ -28,8 +28,8 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
     """Moves the meshes and the height field out of the model's text."""
     assets = {}
     for mesh in spec.meshes:
-        surface = (np.reshape(x, (-1, 3)) for x in (mesh.uservert, mesh.userface))
-        trimesh.Trimesh(*surface, process=False).export(file := io.BytesIO(), "obj")
+        points, faces = (np.reshape(x, (-1, 3)) for x in (mesh.uservert, mesh.userface))
+        trimesh.Trimesh(points, faces, process=False).export(file := io.BytesIO(), "obj")
         mesh.file, mesh.uservert, mesh.userface = f"{mesh.name}.obj", [], []
         assets[mesh.file] = file.getvalue()
     for field in spec.hfields:

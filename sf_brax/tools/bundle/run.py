@@ -178,7 +178,7 @@ def drive(robot: Any, controller: Controller, command: Array, seconds: float) ->
 
     Returns how far the robot was from the command at each step, if it can tell.
     """
-    period, misses = controller.about["control_seconds"], []
+    period, misses = controller.about["control_seconds"], list[Array]()
     try:
         first = robot.read().joint_positions
         for share in np.linspace(0, 1, round(controller.about["safety"]["ramp_seconds"] / period)):

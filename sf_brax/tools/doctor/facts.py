@@ -28,7 +28,7 @@ def _system() -> str:
 
 
 def _versions() -> str:
-    found = {}
+    found: dict[str, str] = {}
     for name in (*_OPTIONAL[:1], *_NEEDED, *_OPTIONAL[1:]):
         for distribution in importlib.metadata.distributions(name=name):
             found.setdefault(name, distribution.version)

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Relief:
         pace = 1 / np.maximum(-z, 1e-4)
         near, depth = max(start[2] - high, 0) * pace, max(start[2] - low, 1e-3) * pace
 
-        def is_under(which: Floats, t: Floats) -> Floats:
+        def is_under(which: Any, t: Floats) -> Any:
             ground = self.at(start[0] + x[which] * t, start[1] + y[which] * t)
             return np.asarray(start[2] + z[which] * t <= ground + 1e-6)
 

@@ -85,7 +85,7 @@ class Scene:
         with quiet():
             state = jax.eval_shape(self._env.reset, np.zeros(2, np.uint32))
         mocap = [f"{owner}.{name}" for owner in ("data", "pipeline_state") for name in _MOCAP]
-        command = getattr(state, "info", {}).get("command")
+        command = getattr(state, "info", {}).get("command", ())
         self.has_command = np.shape(command) == (3,) and int(self.model.jnt_type[0]) == _FREE
         self.has_command &= _lookup(state, _JOINTS[0]) is not None
         for paths in (_LINKS, _JOINTS):
