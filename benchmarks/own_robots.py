@@ -1,7 +1,7 @@
 """Trains makers' robots from their files with no settings, and measures them in C MuJoCo.
 
 pip install --no-deps example-robot-data
-python -m benchmarks.own_robots --robots go1 go2 solo12 hyq --seconds 120
+python -m benchmarks.own_robots --robots go1 go2 solo12 hyq --seconds 60
 
 The columns are those of `benchmarks.walking`. The first also has the seconds from the command to
 the first frame, which is a cold start if SF_BRAX_CACHE is empty.
@@ -43,7 +43,7 @@ def seconds_to_start(run: Path, started: datetime) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robots", nargs="+", choices=FILES, default=list(FILES)[:4])
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--train_dir", default="train_dir/own_robots")
     args, more = parser.parse_known_args()

@@ -72,12 +72,8 @@ class Pilot(Watcher):
             self._stage.show(centres[0], turns[0], None if lines is None else lines[0])
         if now - self._told >= _FIGURE_SECONDS and self._recent:
             means, first = torch.stack(self._recent).mean(0).tolist(), 3 * bool(self._rows)
-            trained, outcome, self._told, self._recent = (
-                self._follower.trained,
-                means[first:],
-                now,
-                [],
-            )
+            trained, outcome, self._told = self._follower.trained, means[first:], now
+            del self._recent[:-1]  # one stays, so that a page that is paused is kept up to date
             terms = dict(zip(self._envs.shape.metrics, outcome[METRICS], strict=True))
             frames = trained.found.contents.env_steps
             status = (
