@@ -18,7 +18,7 @@ PHYSICS_TESTS := tests/physics/test_envs.py \
 	tests/physics/test_step.py::test_what_mjx_gets_wrong_is_right_in_our_step_and_named_in_its_own \
 	tests/physics/test_step.py::test_with_the_same_contacts_our_solver_is_mjxs_to_rounding
 PORTABLE_TESTS := tests/device/test_training.py tests/faults tests/cluster/test_processes.py \
-	tests/learning/test_threads.py
+	tests/cli/test_resume.py tests/runs/test_moved_run.py tests/learning/test_threads.py
 HAS_TORCH := -c "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 

@@ -83,6 +83,8 @@ class Player:
                 self._actor.act(self._obs, self._actions, self._log_probs, self._head, self._state)
             watcher.before(self._obs, self._actions)
             self._step()
+            if self._command:  # or a replay would show what the env has drawn, for a step
+                self._command.hold(self._obs)
             ended = self._outcome[ENDINGS].any(0)
             watcher.after(self._outcome, ended)
             self._state.masked_fill_(ended, 0)

@@ -26,7 +26,7 @@ def isolated(monkeypatch, tmp_path, pytestconfig):
         if name.startswith(("SLURM", "SBATCH_", "SRUN_", "HF_", "CUDA_VISIBLE_DEVICES")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", str(tmp_path / "no-programs"))
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sf_brax.hardware import system
 from sf_brax.tools.cluster import task
 from sf_brax.tools.cluster.allotments import share_cores
 from sf_brax.tools.cluster.attempt import MAX_STALLS
@@ -54,12 +55,17 @@ def test_runs_share_the_machine_and_save_however_they_are_ended(launch, command,
     launcher = command("sf_brax.launch", flags, {"CUDA_VISIBLE_DEVICES": "GPU-a,GPU-b"})
     until(lambda: saved_frames(folders[0]) and saved_frames(folders[1]))
 
-    trainers = psutil.Process(launcher.process.pid).children()
+    children = psutil.Process(launcher.process.pid).children()
+    trainers = [each for each in children if "sf_brax.train" in each.cmdline()]
     assert sorted(each.environ()["CUDA_VISIBLE_DEVICES"] for each in trainers) == ["GPU-a", "GPU-b"]
-    cores = [core for each in trainers for core in each.cpu_affinity()]
-    assert set(cores) == os.sched_getaffinity(0) and len(cores) == max(len(set(cores)), 2)
-    maps = Path(f"/proc/{launcher.process.pid}/maps").read_text()
-    assert "libtorch" not in maps and "jaxlib" not in maps
+    if system.IS_LINUX:
+        cores = [core for each in trainers for core in each.cpu_affinity()]
+        assert set(cores) == os.sched_getaffinity(0) and len(cores) == max(len(set(cores)), 2)
+        maps = Path(f"/proc/{launcher.process.pid}/maps").read_text()
+        assert "libtorch" not in maps and "jaxlib" not in maps
+    else:
+        told = sum(int(each.environ()["SF_BRAX_CORES"]) for each in trainers)
+        assert 2 <= told <= max(os.cpu_count(), 2)
     assert launch("status").states == ["running", "running", "queued"]
     second = launch()
     assert second.code == 1 and "Nothing to start" in second.err and "--watch" in second.err

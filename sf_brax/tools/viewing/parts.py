@@ -142,8 +142,10 @@ def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
             (parts if is_visible else hidden[body]).append(part)
     seen = {part.body for part in parts}
     for body in range(model.nbody):
-        if model.body_weldid[body] > 0 and body not in seen:
+        if model.body_weldid[body] > 0:
             robot = np.flatnonzero(model.body_rootid == model.body_rootid[body])
             is_bare = 2 * len(seen.intersection(robot.tolist())) < len(robot)
-            parts += hidden[body] + (_bones(model, body, size) if is_bare else [])
+            parts += hidden[body] * (body not in seen) + (
+                _bones(model, body, size) if is_bare else []
+            )
     return sorted(parts, key=lambda part: part.solid is not None)
