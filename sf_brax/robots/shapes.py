@@ -36,8 +36,10 @@ def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
     near = DIRECTIONS[DIRECTIONS @ middle > _ROLLS_WITHIN * np.linalg.norm(middle)]
     terms = np.column_stack([near, np.ones(len(near))])
     depths = (points @ near.T).max(0)
-    radius = np.clip(np.linalg.lstsq(terms, depths)[0][3], 0.01 * leg.length, 0.15 * leg.length)
-    centre = np.linalg.lstsq(near, depths - radius)[0]
+    radius = np.clip(
+        np.linalg.lstsq(terms, depths, None)[0][3], 0.01 * leg.length, 0.15 * leg.length
+    )
+    centre = np.linalg.lstsq(near, depths - radius, None)[0]
     centre += down * ((points @ down).max() - radius - centre @ down)
     return Ball(leg.foot, centre.round(4), round(float(radius), 4))
 
