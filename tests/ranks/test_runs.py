@@ -13,6 +13,7 @@ import pytest
 from benchmarks.harness import COLLECTED, as_flags, scalars
 from tests.conftest import SMALL
 from tests.envs.test_curricula import CLIMB
+from tests.faults.test_supervision import assert_nothing_is_left
 
 PER_RANK = SMALL["env_agents"] * SMALL["rollout"]
 FOR_EVER = {"train_for_env_steps": 10**9, "save_every_sec": 0.3}
@@ -74,7 +75,7 @@ def test_a_frozen_first_rank_is_given_up(ranks):
     os.killpg(first.process.pid, signal.SIGSTOP)
     assert second.wait(60) == 1
     assert "Lost rank 0" in second.log
-    assert not second.family()
+    assert_nothing_is_left(second)
 
 
 def test_bad_input_stops_every_rank(ranks, tmp_path):

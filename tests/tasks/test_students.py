@@ -91,7 +91,7 @@ def test_a_privileged_teacher_trains_a_recurrent_student_in_worker_processes(tra
     run = train(teacher="pup", experiment="student", use_rnn=True, rnn_size=32, **flags).succeed()
     assert "The actor observes state, and the critic privileged_state" in run.log
     errors = [x for _, x in scalars(tmp_path / "student")["train/imitation_error"]]
-    assert errors[-1] < 0.6 * errors[0]
+    assert errors[-1] < 0.8 * errors[0]  # the first is from a few seconds in
     assert json.loads((tmp_path / "student/config.json").read_text())["algo"] == "DISTILL"
 
 

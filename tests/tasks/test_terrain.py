@@ -57,7 +57,8 @@ def test_a_bad_height_map_is_named(tmp_path):
 @pytest.mark.slow
 def test_on_rough_ground_the_scan_and_the_step_are_mujocos_and_levels_move(tmp_path):
     terrain = {"terrain.kind": "rough", **USUAL}
-    agents, course, robot = Agents(**QUIET, **terrain), course_of(terrain, tmp_path), loaded(PUP)
+    agents = Agents(**QUIET, **terrain, **{"control.iterations": 10})
+    course, robot = course_of(terrain, tmp_path), loaded(PUP)
     model, height = ground_of(course)
     places = np.random.default_rng(0).uniform(-0.9, 0.9, (16, 2)) * course.extent
     lifts = [max(height(x + a, y + b) for a in (-0.2, 0.2) for b in (-0.2, 0.2)) for x, y in places]

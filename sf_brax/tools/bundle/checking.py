@@ -22,6 +22,8 @@ from sf_brax.tools.bundle.description import Wiring
 
 STEPS = 25
 _TOLERANCE, _JITTER = 5e-3, 0.3
+# A foot that lands amplifies rounding, so a few steps may differ by this many tolerances.
+_ROUGH_STEPS, _ROUGHNESS = 4, 10
 _COMMAND = 0.3, -0.2, 0.4
 
 
@@ -34,12 +36,19 @@ def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
     return open_envs(spec, "xla", 1, 10 * STEPS, torch.device("cpu"), Threads())
 
 
-def _compare(about: dict[str, run.Array], built: run.Array, seen: run.Array, step: int) -> None:
+def _compare(
+    about: dict[str, run.Array], built: run.Array, seen: run.Array, step: int, rough: set[int]
+) -> None:
+    """`rough` collects the steps that were beyond the tolerance."""
     first = 0
     for entry in about["observations"]:
         rows = slice(first, first := first + entry["size"] * entry["history"])
         ours, theirs = built[rows], seen[rows]
-        if ours.shape != theirs.shape or not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE):
+        fits = ours.shape == theirs.shape
+        error = (abs(ours - theirs) / (1 + abs(theirs))).max() / _TOLERANCE if fits else np.inf
+        if error > 1:
+            rough.add(step)
+        if not error <= _ROUGHNESS or len(rough) > _ROUGH_STEPS:
             raise Failed(
                 f"run.py's {entry['name']!r} is not the env's: after {step} steps it is "
                 f"{ours.round(3).tolist()}, and the env's {theirs.round(3).tolist()}. No bundle "
@@ -66,6 +75,7 @@ def check(folder: Path, envs: EnvBatch, wiring: Wiring) -> int:
     for name, value in wiring.words.items():
         floats[shape.state_fields.index(name)] = value
     robot.release()
+    rough: set[int] = set()
     for number in range(STEPS):
         sensors = robot.read()
         robot.data.qpos, robot.data.qvel = (
@@ -75,7 +85,7 @@ def check(folder: Path, envs: EnvBatch, wiring: Wiring) -> int:
         held.hold(obs)
         built = controller.observe(sensors if number else robot.read(), np.array(_COMMAND))
         if number:  # the env's first shows a command of its own
-            _compare(about, built, obs[: shape.actor_obs_size, 0].numpy(), number)
+            _compare(about, built, obs[: shape.actor_obs_size, 0].numpy(), number, rough)
         robot.write(controller.act(built + luck.normal(0, _JITTER, len(built)).astype(np.float32)))
         action[:, 0] = torch.from_numpy(controller.action)
         step()
