@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import torch
 from jax import lax
 from jax.scipy.spatial.transform import Rotation
 
@@ -249,6 +250,8 @@ def test_clipping_keeps_a_nan():
 
 
 def test_denormals_are_flushed_inside_a_kernel_alone():
+    torch.set_flush_denormal(False)  # which a test that trains in this process leaves on
+
     def f(x):
         return x[0] * x[1]
 

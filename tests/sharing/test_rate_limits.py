@@ -18,7 +18,7 @@ from tests.sharing.test_upload import CHECKPOINT, NAME, config_for
 def started(run, monkeypatch, caplog):
     """Starts an uploader, and tells it of a checkpoint. It plays no episodes at the end."""
     caplog.set_level(logging.INFO, "sf_brax")
-    monkeypatch.setattr(Uploader, "_showcase", lambda self: (None, None))
+    monkeypatch.setattr(Uploader, "_showcase", lambda self, scratch: (None, None))
     monkeypatch.setattr(training, "_LAST_PAUSE", 0.0)
 
     def start(**typed):

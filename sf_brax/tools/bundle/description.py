@@ -38,7 +38,7 @@ SIGNALS = {
 }
 
 
-class Reading(NamedTuple):
+class Feature(NamedTuple):
     """One entry of the actor's observation."""
 
     source: str
@@ -54,7 +54,7 @@ class Wiring:
     start: Sequence[float]  # a `qpos`, with the joints in their default pose
     imu: str
     control_seconds: float
-    readings: Sequence[Reading]
+    readings: Sequence[Feature]
     action_scales: Mapping[str, float]  # of the driven joints, in the actions' order
     commands: Sequence[Sequence[float]]
     clock: Mapping[str, Any] | None = None
@@ -84,7 +84,7 @@ def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int) -> dict[str, Any]:
     }
 
 
-def _entry(reading: Reading) -> dict[str, Any]:
+def _entry(reading: Feature) -> dict[str, Any]:
     signal = SIGNALS[reading.source]
     return {
         "name": reading.source,

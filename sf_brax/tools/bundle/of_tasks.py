@@ -14,7 +14,7 @@ from sf_brax.policy.commands import AXES
 from sf_brax.robots.assembly import IMU
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.sensing import scan_points
-from sf_brax.tools.bundle.description import SIGNALS, Reading, Wiring
+from sf_brax.tools.bundle.description import SIGNALS, Feature, Wiring
 
 _QUIET: dict[str, Any] = {
     **dict.fromkeys(("noise.level", "random.centre", "random.push"), 0.0),
@@ -40,7 +40,7 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
     return assets
 
 
-def _reading(env: TaskEnv, entry: Observed) -> Reading:
+def _reading(env: TaskEnv, entry: Observed) -> Feature:
     if entry.name not in SIGNALS:
         raise UsageError(
             f"The actor observes {str(entry)!r}, which run.py cannot build. It knows "
@@ -49,7 +49,7 @@ def _reading(env: TaskEnv, entry: Observed) -> Reading:
         )
     term = env.observer.entries.get(entry.group, {}).get(entry.name)
     history = env.settings["history"] if term and term.history else 1
-    return Reading(entry.name, entry.size // history, history)
+    return Feature(entry.name, entry.size // history, history)
 
 
 def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:

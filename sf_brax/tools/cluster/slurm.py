@@ -19,7 +19,7 @@ class SlurmError(Exception):
 
 
 @dataclass(frozen=True)
-class Task:
+class ArrayTask:
     """One task of an array, as the queue shows it."""
 
     job: str
@@ -66,7 +66,7 @@ def submit(command: Sequence[str], environment: Mapping[str, str]) -> str:
     return str(ids[-1])
 
 
-def queue(job_name: str, environment: Mapping[str, str]) -> list[Task]:
+def queue(job_name: str, environment: Mapping[str, str]) -> list[ArrayTask]:
     """The tasks of that name, with those that ended in the last few minutes.
 
     A task's script tells its submission, so a job counts even if `sbatch` never reported its id.
@@ -76,7 +76,7 @@ def queue(job_name: str, environment: Mapping[str, str]) -> list[Task]:
     lines = re.findall(
         r"^(\d+)\|(\d+)\|(\w+)\|(.*?)\|.*_(\d+)\.sh *$", _call(command, environment), re.MULTILINE
     )
-    return [Task(job, int(task), state, why, int(n)) for job, task, state, why, n in lines]
+    return [ArrayTask(job, int(task), state, why, int(n)) for job, task, state, why, n in lines]
 
 
 def cancel(jobs: Sequence[str], environment: Mapping[str, str]) -> None:

@@ -9,7 +9,7 @@ from sf_brax.tools.cluster import locks, slurm
 from sf_brax.tools.cluster.ledger import AttemptRecord, Ledger, Submission
 from sf_brax.tools.cluster.log_tail import has_stopped
 from sf_brax.tools.cluster.manifest import Manifest
-from sf_brax.tools.cluster.slurm import Task
+from sf_brax.tools.cluster.slurm import ArrayTask
 
 
 class Stage(StrEnum):
@@ -41,7 +41,7 @@ def is_stop(exit_code: int) -> bool:
     return exit_code - 128 in STOP_SIGNALS
 
 
-def _active(task: Task) -> tuple[Stage, str]:
+def _active(task: ArrayTask) -> tuple[Stage, str]:
     if task.state in ("RUNNING", "COMPLETING"):
         return Stage.RUNNING, ""
     reason = task.reason if task.state == "PENDING" else task.state
@@ -49,7 +49,7 @@ def _active(task: Task) -> tuple[Stage, str]:
 
 
 def _ended(
-    submission: Submission, outcome: AttemptRecord | None, task: Task | None
+    submission: Submission, outcome: AttemptRecord | None, task: ArrayTask | None
 ) -> tuple[Stage, str]:
     """The state of a run that is neither active nor finished."""
     code = outcome.exit_code if outcome else None
@@ -87,7 +87,7 @@ def survey(manifest: Manifest) -> list[RunState]:
 
     # A run's outcome is on disk before it leaves the queue, so outcomes are read again after it.
     unfinished = [index for index in outcomes if not is_finished(index)]
-    tasks: dict[int, Task] = {}
+    tasks: dict[int, ArrayTask] = {}
     if any(latest[index].backend == "slurm" for index in unfinished):
         for task in sorted(slurm.queue(manifest.tag, os.environ), key=lambda task: task.is_active):
             own = submissions.get(task.submission)

@@ -17,7 +17,7 @@ from sf_brax.policy.player import Player, Watcher
 from sf_brax.policy.trained import Trained
 from sf_brax.tools.viewing.live.following import Follower
 from sf_brax.tools.viewing.live.panel import PUSH, RESET, Panel
-from sf_brax.tools.viewing.live.stage import Stage
+from sf_brax.tools.viewing.live.stage import Display
 from sf_brax.tools.viewing.scene import Scene
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,13 @@ class Pilot(Watcher):
     """It rests while it is paused, and while nobody watches."""
 
     def __init__(
-        self, trained: Trained, envs: EnvBatch, scene: Scene, stage: Stage, panel: Panel, kind: str
+        self,
+        trained: Trained,
+        envs: EnvBatch,
+        scene: Scene,
+        stage: Display,
+        panel: Panel,
+        kind: str,
     ) -> None:
         self._envs, self._scene, self._stage, self._panel = envs, scene, stage, panel
         model, self._rows = trained.model(envs.device, envs.shape), velocity_rows(envs.shape)

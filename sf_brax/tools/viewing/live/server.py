@@ -51,7 +51,7 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
     from sf_brax.policy.evaluation import envs_for
     from sf_brax.tools.viewing.live.driving import Pilot
     from sf_brax.tools.viewing.live.panel import Panel
-    from sf_brax.tools.viewing.live.stage import Stage
+    from sf_brax.tools.viewing.live.stage import Display
     from sf_brax.tools.viewing.scene import Scene
 
     os.nice(_NICENESS)
@@ -67,7 +67,7 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
     server = _started(port)
     try:
         panel = Panel(server.gui, ranges, trained.command)
-        pilot = Pilot(trained, envs, scene, Stage(server, scene), panel, kind)
+        pilot = Pilot(trained, envs, scene, Display(server, scene), panel, kind)
 
         def count_watchers(_: Any) -> None:
             pilot.is_watched = bool(server.get_clients())

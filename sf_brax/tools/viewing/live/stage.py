@@ -45,7 +45,7 @@ def _add_ground(view: Any, scene: Scene) -> None:
     view.add_mesh_simple("/world/ground", points, faces, **looks)
 
 
-class Stage:
+class Display:
     def __init__(self, server: Any, scene: Scene) -> None:
         self._server, self._scene, view = server, scene, server.scene
         self._world, self._centre = view.add_frame("/world", show_axes=False), None
