@@ -18,7 +18,7 @@ _STORED = {"float32": ("float", "f32"), "bfloat16": ("i16", "i16")}
 
 
 def has_bf16(target: Target) -> bool:
-    return target.width == 16 and "+avx512bf16" in target.features.split(",")
+    return target.width == 16 and target.has("avx512bf16")
 
 
 @dataclass(frozen=True)
