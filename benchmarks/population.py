@@ -12,6 +12,8 @@ from benchmarks.harness import print_row, scalars, table, train
 
 _POLICIES, _GOOD_RATE, _BAD_RATE = 4, 5e-4, 1e-5
 _COMMON = {"env": "reacher", "seed": 0, "serial_mode": True, "diagnostics": False}
+_COMMON |= {"preset": "reference", "rollout": 16, "num_epochs": 4, "gamma": 0.98}
+_COMMON |= {"encoder_mlp_layers": "128,64"}
 _COMMON |= {"env_agents": 256, "episode_length": 50, "stats_avg": 1024}
 _COMMON |= {"lr_schedule": "constant", "num_batches_per_epoch": 8, "initial_stddev": 1}
 _PBT = {"with_pbt": True, "num_policies": _POLICIES, "pbt_start_mutation": 0}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.algorithms.summaries import spread
-from sf_brax.envs.shape import ENDINGS, METRICS, TOTALS, Outcome
+from sf_brax.envs.shape import CUT_SHORT, ENDINGS, METRICS, TOTALS, Outcome
 from sf_brax.nn.ranks import Ranks
 from sf_brax.runs.formats import OWN_KEY
 
@@ -45,7 +45,8 @@ class Episodes:
     def record(self) -> None:
         """Once for each batch."""
         outcomes, diverged = self._outcomes, self._outcomes[:, Outcome.DIVERGED]
-        ended = outcomes[:, ENDINGS].sum(1) > 0
+        is_whole = outcomes[:, Outcome.EPISODE_LENGTH] < CUT_SHORT
+        ended = (outcomes[:, ENDINGS].sum(1) > 0) & is_whole
         self.window.record(ended.flatten(), outcomes[:, TOTALS].transpose(0, 1).flatten(1))
         blown_up = diverged.sum()
         self._ranks.add_up(blown_up)

@@ -14,6 +14,7 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.nn.model import Model
 from sf_brax.nn.ranks import Ranks
 from sf_brax.runs.checkpoint_bytes import Checkpoint
+from sf_brax.runs.replay import Replay
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Setup:
     threads: Threads = field(default_factory=Threads)
     ranks: Ranks = field(default_factory=Ranks)
     teacher: Mapping[str, Any] | None = None  # a student's: its `settings`, `sizes` and `model`
+    replay: Replay | None = None  # an off-policy learner's, which outlives its process
 
 
 class Health(NamedTuple):

@@ -31,6 +31,19 @@ class EnvSettings:
     env_engine: str = option("auto", "auto is fused where that works, else XLA", choices=ENGINES)
     env_agents: int = option(2048, "Agents per rollout worker", low=1, high=2**24)
     episode_length: int = option(1000, "Time limit, in env steps", low=1, high=2**24)
+    stagger_episodes: bool = option(
+        False,
+        "Cut the agents' first episodes at different times, so that a batch sees all parts of one",
+        learning=True,
+        in_sample_factory="ignored",
+    )
+    practice_frames: int = option(
+        0,
+        "Restart seven agents in eight this often, for a task that is decided early (0: never)",
+        low=0,
+        learning=True,
+        in_sample_factory="ignored",
+    )
     action_repeat: int = option(1, "Env steps per action", low=1, high=1000)
     env_kwargs: str = option(
         "{}",

@@ -5,7 +5,15 @@ from typing import Any, ClassVar
 
 from sf_brax.config.option import option
 from sf_brax.config.reference import anchored
-from sf_brax.config.registry import ACTIVATIONS, ALGORITHMS, CORES, NORM_LAYERS
+from sf_brax.config.registry import (
+    ACTIVATIONS,
+    ALGORITHMS,
+    APPO,
+    BEST_ALGORITHM,
+    CORES,
+    NORM_LAYERS,
+    SAC,
+)
 
 _LEARNING = {"learning": True, "shareable": True}
 
@@ -24,17 +32,32 @@ class BatchSettings:
 
     rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
     batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
-    num_batches_per_epoch: int = option(2, "Minibatches per update", low=1, high=4096)
-    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000)
-    shuffle_minibatches: bool = option(False, "Shuffle the samples before each epoch")
+    num_batches_per_epoch: int = option(
+        2, "Minibatches per update", low=1, high=4096, only_for=APPO
+    )
+    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000, only_for=APPO)
+    shuffle_minibatches: bool = option(
+        False, "Shuffle the samples before each epoch", only_for=APPO
+    )
     recurrence: int = option(
-        -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
+        -1,
+        "Steps that --use_rnn backpropagates through (-1: the rollout)",
+        low=-1,
+        high=4096,
+        only_for=APPO,
+    )
+    update_frames: int = option(
+        0,
+        "New frames in each of SAC's updates (default: a rollout of all agents)",
+        low=0,
+        only_for=SAC,
+        in_sample_factory="refused",
     )
 
     @property
     def samples(self) -> int:
         """Frames per update."""
-        return self.batch_size * self.num_batches_per_epoch
+        return self.update_frames or self.batch_size * self.num_batches_per_epoch
 
     @property
     def trajectories(self) -> int:
@@ -52,16 +75,28 @@ class ReturnSettings:
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
     gamma: float = option(0.99, "Discount", low=0, high=1)
-    gae_lambda: float = option(0.95, "Decay of generalised advantage estimation", low=0, high=1)
+    gae_lambda: float = option(
+        0.95, "Decay of generalised advantage estimation", low=0, high=1, only_for=APPO
+    )
     reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
     reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
     value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
-    with_vtrace: bool = option(False, "Correct returns for policy lag by V-trace, in place of GAE")
+    with_vtrace: bool = option(
+        False, "Correct returns for policy lag by V-trace, in place of GAE", only_for=APPO
+    )
     vtrace_rho: float = option(
-        1.0, "V-trace's bound on the ratios that weight errors", above=0, needs="with_vtrace"
+        1.0,
+        "V-trace's bound on the ratios that weight errors",
+        above=0,
+        needs="with_vtrace",
+        only_for=APPO,
     )
     vtrace_c: float = option(
-        1.0, "V-trace's bound on the ratios that pass errors back", low=0, needs="with_vtrace"
+        1.0,
+        "V-trace's bound on the ratios that pass errors back",
+        low=0,
+        needs="with_vtrace",
+        only_for=APPO,
     )
 
 
@@ -72,23 +107,53 @@ class LossSettings:
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
     algo: str = option(
-        "APPO",
-        "The algorithm",
-        choices=tuple(ALGORITHMS),
+        APPO,
+        "The algorithm. auto takes whichever learns this env sooner",
+        choices=(*ALGORITHMS, BEST_ALGORITHM),
         learning=False,
         in_sample_factory="refused",
     )
-    ppo_clip_ratio: float = option(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
-    ppo_clip_value: float = option(1.0, "Bound on a value's change in one update", above=0)
-    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0)
-    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0)
-    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0)
+    ppo_clip_ratio: float = option(
+        0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0, only_for=APPO
+    )
+    ppo_clip_value: float = option(
+        1.0, "Bound on a value's change in one update", above=0, only_for=APPO
+    )
+    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0, only_for=APPO)
+    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0, only_for=APPO)
+    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0, only_for=APPO)
     extra_loss: str | None = option(
-        None, "Your own term: file.py:function or module:function", in_sample_factory="refused"
+        None,
+        "Your own term: file.py:function or module:function",
+        in_sample_factory="refused",
+        only_for=APPO,
     )
 
     def __post_init__(self) -> None:
         _anchor(self, "extra_loss")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings:
+    """SAC"""
+
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING | {"only_for": SAC, "in_sample_factory": "refused"}
+
+    updates_per_frame: float = option(1.0, "The critics' SGD steps for each frame", above=0)
+    actor_period: int = option(1, "The critics' SGD steps for each of the actor's", low=1, high=64)
+    replay_size: int = option(1_000_000, "Frames in the replay buffer", low=1)
+    replay_warmup: int = option(1000, "Frames that it must hold before learning starts", low=0)
+    return_steps: int = option(1, "Rewards that are summed before the bootstrap", low=1, high=64)
+    num_critics: int = option(2, "Q networks, of which the lowest counts", low=1, high=8)
+    target_tau: float = option(0.005, "Share by which the targets follow", above=0, high=1)
+    initial_temperature: float = option(1.0, "The entropy's weight, at the start", above=0)
+    target_entropy: float = option(
+        -1.0, "That the temperature steers for, in nats for each action", below=0.69
+    )
+
+    def sgd_steps(self, frames: int) -> int:
+        """Of an update with that many new frames. It is fixed, so a CUDA graph can hold them."""
+        return round(frames * self.updates_per_frame)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +167,13 @@ class OptimiserSettings:
         "kl_adaptive_epoch",
         "When the rate adapts to the KL divergence",
         choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
+        only_for=APPO,
     )
-    lr_schedule_kl_threshold: float = option(0.008, "The KL divergence to aim for", above=0)
-    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10)
-    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10)
+    lr_schedule_kl_threshold: float = option(
+        0.008, "The KL divergence to aim for", above=0, only_for=APPO
+    )
+    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10, only_for=APPO)
+    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10, only_for=APPO)
     anneal_half_life: int = option(
         0,
         "Frames in which the rate and the entropy bonus halve, down to a tenth (0: never)",
@@ -121,7 +189,9 @@ class OptimiserSettings:
     adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
     max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
-    max_stddev: float = option(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
+    max_stddev: float = option(
+        0.0, "Bound on the actions' learned deviations (0: none)", low=0, only_for=APPO
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +209,9 @@ class ModelSettings:
         choices=("none", *NORM_LAYERS),
         in_sample_factory="refused",
     )
-    actor_critic_share_weights: bool = option(True, "One network, unless the critic sees more")
+    actor_critic_share_weights: bool = option(
+        True, "One network, unless the critic sees more", only_for=APPO
+    )
     critic_mlp_layers: tuple[int, ...] = option(
         (),
         "Widths of an encoder of the critic's own (default: the actor's)",
@@ -148,24 +220,47 @@ class ModelSettings:
         in_sample_factory="refused",
     )
     custom_encoder: str | None = option(
-        None, "Your own encoder: file.py:Class or module:Class", in_sample_factory="refused"
+        None,
+        "Your own encoder: file.py:Class or module:Class",
+        in_sample_factory="refused",
+        only_for=APPO,
     )
-    use_rnn: bool = option(False, "Put a recurrent core between the encoder and the decoder")
-    rnn_type: str = option("gru", "Of the core", choices=tuple(CORES), needs="use_rnn")
-    rnn_size: int = option(512, "Width of the core", low=1, high=16384, needs="use_rnn")
-    rnn_num_layers: int = option(1, "Layers of the core", low=1, high=16, needs="use_rnn")
-    adaptive_stddev: bool = option(False, "Let the actions' deviations depend on the observation")
+    use_rnn: bool = option(
+        False, "Put a recurrent core between the encoder and the decoder", only_for=APPO
+    )
+    rnn_type: str = option(
+        "gru", "Of the core", choices=tuple(CORES), needs="use_rnn", only_for=APPO
+    )
+    rnn_size: int = option(
+        512, "Width of the core", low=1, high=16384, needs="use_rnn", only_for=APPO
+    )
+    rnn_num_layers: int = option(
+        1, "Layers of the core", low=1, high=16, needs="use_rnn", only_for=APPO
+    )
+    adaptive_stddev: bool = option(
+        False, "Let the actions' deviations depend on the observation", only_for=APPO
+    )
+    tanh_actions: bool = option(
+        False,
+        "Put sampled actions through a tanh. --algo=SAC sets it, and no other may",
+        in_sample_factory="refused",
+    )
     symmetry: bool = option(
         False,
         "Tie the weights, so that the policy treats the robot's left and right alike",
         in_sample_factory="refused",
+        only_for=APPO,
     )
     normalize_input: bool = option(True, "Standardise observations by running statistics")
-    normalize_returns: bool = option(True, "Standardise returns by running statistics")
+    normalize_returns: bool = option(
+        True, "Standardise returns by running statistics", only_for=APPO
+    )
     obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
     obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
     initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
-    continuous_tanh_scale: float = option(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
+    continuous_tanh_scale: float = option(
+        0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0, only_for=APPO
+    )
     policy_initialization: str = option(
         "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
     )
@@ -180,5 +275,5 @@ class ModelSettings:
 
     def towers(self, privileged_size: int) -> int:
         """1 if the actor and the critic share their weights, else 2."""
-        apart = privileged_size or self.critic_mlp_layers or not self.actor_critic_share_weights
-        return 2 if apart else 1
+        apart = privileged_size or self.critic_mlp_layers or self.tanh_actions
+        return 2 if apart or not self.actor_critic_share_weights else 1

@@ -39,6 +39,7 @@ class Option:
     is_json: bool = False  # a JSON object, held as text so that settings stay hashable
     is_name: bool = False  # text that the product only ever looks up among its own names
     needs: str | None = None  # the switch without which it has no effect
+    only_for: str | None = None  # the algorithm that it belongs to
     once: bool = False  # it says what to do this once, so a resume does not inherit it
     learning: bool = False  # a change of `--preset` sets it anew
     shareable: bool = False  # it says how to learn, and never where: see `is_safe_from_hub`

@@ -7,9 +7,11 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-DISTILLATION = "DISTILL"
+APPO, SAC, DISTILLATION = "APPO", "SAC", "DISTILL"
+BEST_ALGORITHM = "auto"  # whichever wins on the env
 ALGORITHMS = {
-    "APPO": "sf_brax.algorithms.ppo.algorithm:PPO",
+    APPO: "sf_brax.algorithms.ppo.algorithm:PPO",
+    SAC: "sf_brax.algorithms.sac.algorithm:SoftActorCritic",
     DISTILLATION: "sf_brax.algorithms.distillation:Distillation",
 }
 ACTIVATIONS = {

@@ -18,8 +18,10 @@ from sf_brax.config.learning import (
     ModelSettings,
     OptimiserSettings,
     ReturnSettings,
+    SacSettings,
 )
 from sf_brax.config.option import Option, option, options_of, settings_of
+from sf_brax.config.registry import APPO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +108,7 @@ class PlacementSettings:
         2, "Batches in flight, the one being trained on included", low=1, high=64, shareable=True
     )
     max_policy_lag: int = option(
-        1000, "Ignore samples this many SGD steps old", low=1, shareable=True
+        1000, "Ignore samples this many SGD steps old", low=1, shareable=True, only_for=APPO
     )
     distributed: bool = option(
         True, "Under torchrun or srun, make the tasks ranks of one run", once=True
@@ -176,7 +178,10 @@ class PopulationSettings:
 
     num_policies: int = option(1, "Policies that train side by side", low=1, high=64, needs=None)
     with_pbt: bool = option(
-        False, "Let the worst policies copy the best, and mutate settings", needs=None
+        False,
+        "Let the worst policies copy the best, and mutate settings",
+        needs=None,
+        only_for=APPO,
     )
     pbt_period_env_steps: int = option(5_000_000, "A policy's frames between its reviews", low=1)
     pbt_start_mutation: int = option(20_000_000, "A policy's frames before its first review", low=0)
@@ -250,6 +255,7 @@ class Config:
     batch: BatchSettings
     returns: ReturnSettings
     loss: LossSettings
+    sac: SacSettings
     optimiser: OptimiserSettings
     model: ModelSettings
     save: SaveSettings

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.parameters import Values, in_order
-from sf_brax.envs.shape import DROPS_FIELD, FIRST_PARAMETER, KEY_FIELDS, EnvShape, Restart
+from sf_brax.envs.shape import (
+    CUT_SHORT,
+    DROPS_FIELD,
+    FIRST_PARAMETER,
+    KEY_FIELDS,
+    STEPS_FIELD,
+    EnvShape,
+    Restart,
+)
 
 
 class EnvBatch:
@@ -65,6 +73,12 @@ class EnvBatch:
         )()
         self.controls[1] = Restart.NO
         return obs
+
+    def cut_short(self, agents: Tensor) -> None:
+        """Those that are marked run out of time in their next step, unless Python steps them."""
+        if STEPS_FIELD in self.shape.state_fields:
+            steps = self.state[self.shape.state_fields.index(STEPS_FIELD)]
+            steps.masked_fill_(agents.to(self.device), CUT_SHORT)
 
     def restore(self, fields: Sequence[str], state: Tensor) -> bool:
         """Take over a saved state by field name, if it has every field and as many agents."""

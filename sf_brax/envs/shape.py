@@ -13,6 +13,8 @@ CLAMP = 100.0  # of rewards and observations, with `--clamp_rew_obs`
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
 KEY_FIELDS = ("key[0]", "key[1]")
 PROGRESS = ("training_progress", "training_frames")  # parameters that the trainer sets
+STEPS_FIELD = "steps"  # of the episode so far
+CUT_SHORT = 2**25  # as those steps, it is past any time limit, and marks an episode as not whole
 DROPS_FIELD = "env.data._impl.solver_niter"  # only its changes matter, so it may start anywhere
 
 

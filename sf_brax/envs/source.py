@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.config.registry import APPO
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.shape import ActionMap, EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -72,6 +73,14 @@ class Source(ABC):
         return self.pipelines(name)[0]
 
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
+        return {}
+
+    def best_algorithm(self, name: str) -> str:
+        """The one that gets a good policy in less wall time."""
+        return APPO
+
+    def sac_changes(self, name: str) -> Preset:
+        """To SAC's tuned preset."""
         return {}
 
     def gpu_changes(self, name: str) -> Preset:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sf_brax.hardware.threads import Threads
 from sf_brax.nn import gaussian
-from sf_brax.nn.distributions import distribution_of, squashed
+from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian, distribution_of, squashed
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.network import Pass, sample_rows
 from sf_brax.nn.normaliser import CLIP
@@ -87,6 +87,8 @@ class Actor:
         if layout.log_std_size:
             torch.addcmul(outputs, actions, self._std, out=actions)
             log_probs.sub_(self._log_scale)
+        elif layout.model.tanh_actions:  # off the policy, nothing reads `log_probs`
+            actions.copy_(TanhGaussian(adaptive_gaussian(outputs)).sample(actions))
         else:
             policy = distribution_of(layout, outputs, layout.log_std(self._params))
             log_probs.copy_(policy.log_prob(actions.copy_(policy.sample(actions))))
@@ -97,5 +99,6 @@ class Actor:
 
     def likeliest(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
         """The deterministic policy's actions, valid until the next call. `state` moves on."""
-        outputs = self.outputs(obs, state)
-        return distribution_of(self._layout, outputs, self._layout.log_std(self._params)).mode()
+        layout, outputs = self._layout, self.outputs(obs, state)
+        mode = distribution_of(layout, outputs, layout.log_std(self._params)).mode()
+        return mode.tanh_() if layout.model.tanh_actions else mode

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +33,22 @@ class Gaussian:
 
     def mode(self) -> Tensor:
         return self.mean
+
+
+@dataclass(frozen=True)
+class TanhGaussian:
+    """The tanh of a Gaussian. Its density is asked by the noise, since tanh rounds to 1."""
+
+    inner: Gaussian
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.inner.sample(noise).tanh()
+
+    def log_prob_of_noise(self, noise: Tensor) -> Tensor:
+        size = self.inner.sample(noise).abs()
+        log_slope = 2 * (math.log(2) - size - torch.exp(-2 * size).log1p())
+        log_scale = self.inner.log_std + gaussian.HALF_LOG_2PI + log_slope
+        return -(0.5 * noise.square() + log_scale).sum(0)
 
 
 @dataclass(frozen=True)
@@ -72,10 +89,15 @@ def squashed(layout: Layout, head: Tensor) -> Tensor:
 
 
 def distribution_of(layout: Layout, rows: Tensor, log_std: Tensor) -> Distribution:
-    """`rows` come from `squashed`, and `log_std` from `Layout.log_std`."""
+    """Before `--tanh_actions`. `rows` come from `squashed`, `log_std` from `Layout.log_std`."""
     if layout.choices:
         return Categorical(tuple(x.log_softmax(0) for x in torch.split(rows, list(layout.choices))))
     if layout.log_std_size:
         return Gaussian(rows, gaussian.bounded(log_std))
+    return adaptive_gaussian(rows)
+
+
+def adaptive_gaussian(rows: Tensor) -> Gaussian:
+    """`rows` are the means, and then the log deviations."""
     mean, log_std = rows.chunk(2)
     return Gaussian(mean, log_std.clamp(-gaussian.MAX_LOG_STD, gaussian.MAX_LOG_STD))

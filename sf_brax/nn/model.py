@@ -10,6 +10,7 @@ from torch.nn import init
 from sf_brax.config.learning import ModelSettings
 from sf_brax.nn.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
 from sf_brax.nn.normaliser import Normaliser
+from sf_brax.nn.optimiser import Arrangement
 from sf_brax.nn.ranks import Ranks
 from sf_brax.nn.symmetry import Symmetry
 
@@ -23,6 +24,17 @@ def _initial_weight(shape: torch.Size, settings: ModelSettings, luck: torch.Gene
     return weight.uniform_(-(shape[1] ** -0.5), shape[1] ** -0.5, generator=luck)
 
 
+def draw_weights(layout: Arrangement, params: Tensor, luck: torch.Generator) -> None:
+    views = layout.named(params)
+    for tower in layout.towers:
+        for part in (*tower.front, *tower.decoder):
+            if part.initialise(params, luck):
+                views = {name: view for name, view in views.items() if name not in part.shapes()}
+    for view in views.values():
+        if view.ndim == 2:
+            view.copy_(_initial_weight(view.shape, layout.towers[0].model, luck))
+
+
 def initial_params(layout: Layout, seed: int) -> Tensor:
     settings, luck = layout.model, torch.Generator().manual_seed(seed)
     params = torch.zeros(layout.size)
@@ -30,13 +42,7 @@ def initial_params(layout: Layout, seed: int) -> Tensor:
     layout.log_std(params).fill_(math.log(settings.initial_stddev))
     if settings.adaptive_stddev and not layout.choices:
         views[f"{POLICY}.bias"][layout.action_size :].fill_(math.log(settings.initial_stddev))
-    for tower in layout.towers:
-        for part in (*tower.front, *tower.decoder):
-            if part.initialise(params, luck):
-                views = {name: view for name, view in views.items() if name not in part.shapes()}
-    for view in views.values():
-        if view.ndim == 2:
-            view.copy_(_initial_weight(view.shape, settings, luck))
+    draw_weights(layout, params, luck)
     return params
 
 

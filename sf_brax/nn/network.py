@@ -89,6 +89,20 @@ class Network(ABC):
             steps += layer.backward_steps(bench, before, after, sums)
         return steps
 
+    def through_steps(
+        self, thread: int, x: Tensor, d_head: Tensor, d_x: Tensor, spare: Tensor
+    ) -> list[Step]:
+        """In place of `backward_steps`, they fill `d_x` with the slopes in the first inputs.
+
+        `spare` is laid out like the parameters, and holds nothing of use afterwards.
+        """
+        bench, ends = self.benches[thread], self._between(thread, x, Values(d_head, d_head, d_head))
+        ends[0] = Values(d_x, d_x, d_x), ends[0][1]
+        steps = []
+        for layer, (before, after) in reversed(list(zip(self.tower.layers, ends, strict=True))):
+            steps += layer.through_steps(bench, before, after, spare)
+        return steps
+
     def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
         """A pass over `rows` samples. `steps` gives a thread's for a chunk, when first needed."""
         chunks = spans(rows, self.chunk)

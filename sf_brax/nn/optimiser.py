@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -10,10 +10,20 @@ import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
-from sf_brax.nn.layout import Layout
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.elementwise import AdamStep
+from sf_brax.nn.tower import Tower
+
+
+class Arrangement(Protocol):
+    """What lies where in a flat vector of parameters, as a `Layout` says it of a model's."""
+
+    towers: list[Tower]
+
+    def named(self, flat: Tensor) -> dict[str, Tensor]: ...
+
+    def log_std(self, flat: Tensor) -> Tensor: ...
 
 
 def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tensor:
@@ -33,14 +43,14 @@ class Adam:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: Arrangement,
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
         crew: Crew | None = None,
     ) -> None:
         self._layout, self._params, self.settings = layout, params, settings
-        self.gradient = gradient
+        self.gradient = self.slope = gradient  # what Adam reads, and what its caller fills
         self.first_moment, self.second_moment = torch.zeros_like(params), torch.zeros_like(params)
         self.steps = params.new_zeros(())
         self.rate = params.new_full((), settings.learning_rate)

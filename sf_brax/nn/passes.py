@@ -11,6 +11,7 @@ from sf_brax.kernel.native import Step
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.forward import Forward
 from sf_brax.nn.layout import Layout
+from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.network import NativeNetwork
 from sf_brax.nn.network import Network, Pass, widest
@@ -56,6 +57,20 @@ def fastest_network(
     if not crew:
         return TorchNetwork(tower, params, dtype, threads, rows)
     return NativeNetwork(tower, params, dtype, threads, rows, host_cpu(), crew)
+
+
+def bind_collect(network: Network, sums: Tensor) -> Step:
+    """Adds the other threads' rows of `sums` to the first, and leaves them at zero."""
+    first, others = sums[:1], sums[1:]
+    if len(others) and isinstance(network, NativeNetwork):
+        return elementwise.bind(elementwise.Collect(len(others)), network.crew, first, others)
+
+    def collect() -> None:
+        for total in others:
+            first.add_(total)
+            total.zero_()
+
+    return collect
 
 
 class Passes:

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
 from sf_brax.nn.layers.linear import Linear
-from sf_brax.nn.layout import Layout
 from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.optimiser import Adam
+from sf_brax.nn.optimiser import Adam, Arrangement
 
 MAX_SIDE = 1025  # a wider layer keeps plain Adam: the cost grows with the cube
 STEPS_PER_BASIS = 40  # at least: bases change only between updates
@@ -65,14 +64,14 @@ class Soap(Adam):
 
     def __init__(
         self,
-        layout: Layout,
+        layout: Arrangement,
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
         crew: Crew | None = None,
     ) -> None:
-        self._weights, self._slope = params, gradient
         super().__init__(layout, torch.zeros_like(params), torch.zeros_like(params), settings, crew)
+        self._weights, self.slope = params, gradient
         dense = [x for tower in layout.towers for x in tower.layers if isinstance(x, Linear)]
         fitting = [x for x in dense if max(x.inputs + 1, x.outputs) <= MAX_SIDE]
         self._bases = [Basis(layer, params.device) for layer in fitting]
@@ -92,14 +91,14 @@ class Soap(Adam):
             self._renewed.fill_(steps)
 
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        self.gradient.copy_(self._slope)
+        self.gradient.copy_(self.slope)
         for basis, (slope, turned, _, _) in zip(self._bases, self._views, strict=True):
             turned.copy_(basis.vectors[0].T @ slope @ basis.vectors[1])
         self._params.zero_()  # so that Adam leaves its step there
         norm, taken = self._move(rate, allowed)
         bound = self.settings.max_grad_norm or torch.inf
         scale = torch.where(taken, (bound / (norm + 1e-6)).clamp(max=1), 0)
-        torch.mul(self._slope, scale, out=self._clipped).nan_to_num_(0)
+        torch.mul(self.slope, scale, out=self._clipped).nan_to_num_(0)
         for basis, (_, _, clipped, change) in zip(self._bases, self._views, strict=True):
             basis.note(clipped, self.settings.adam_beta2)
             change.copy_(basis.vectors[0] @ change @ basis.vectors[1].T)

@@ -36,6 +36,7 @@ class Deployed(nn.Module):
 
     def _means(self, outputs: Tensor) -> Tensor:
         x = outputs[:, : self._layout.action_size]
+        x = x.tanh() if self._layout.model.tanh_actions else x
         x = x.clamp(-1, 1) if self._env.clamp_actions else x
         if not self._map:
             return x

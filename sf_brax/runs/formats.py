@@ -8,9 +8,11 @@ import numpy.typing as npt
 
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
 TEACHER_KEY = "teacher"  # under that, in a student's checkpoint
+SAC_KEY = "sac"  # likewise, in SAC's
 VERSION_KEY = f"{OWN_KEY}_version"  # of a `config.json`
 CHECKPOINT_VERSION = 1
 CONFIG_VERSION = 4
+REPLAY_VERSION = 1
 ENV_SIZES = ("obs_size", "action_size", "privileged_size", "choices")  # a checkpoint records them
 WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of its `config.json`
 

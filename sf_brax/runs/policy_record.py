@@ -1,15 +1,19 @@
-"""One policy's progress, checkpoints and summaries."""
+"""One policy's progress, checkpoints, replay buffer and summaries."""
 
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
+from sf_brax.envs.shape import EnvShape
+from sf_brax.runs import replay_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.progress import ProgressMeter
+from sf_brax.runs.replay import Replay
 
 if TYPE_CHECKING:
     from sf_brax.runs.summaries import SummaryWriter
@@ -29,6 +33,8 @@ class PolicyRecord:
         self.progress = ProgressMeter(resumed.contents.env_steps if resumed else 0)
         self.checkpoints = CheckpointWriter(folder, config.save, policy, listener.checkpoint_saved)
         self.constants: Mapping[str, float] = {}  # written with every summary of the learner's
+        self._config = config
+        self._replay: Replay | None = None
         self._summaries: SummaryWriter | None = None
         self._written: dict[str, int] = {}  # the step at which each tag was last written
 
@@ -38,6 +44,21 @@ class PolicyRecord:
         if self._resumed:
             self._resumed.set_aside_passed_over()
         self._summaries = SummaryWriter(self.folder, self._policy)
+
+    def replay(self, shape: EnvShape) -> Replay | None:
+        """SAC's buffer. Every generation of workers gets the same one."""
+        if self._replay is None and self._config.loss.algo == SAC:
+            self._replay = Replay(self._config, shape)
+            if self._resumed:
+                replay_file.load(self._replay, self.folder, self._policy)
+        return self._replay
+
+    def close_replay(self) -> None:
+        """After the last generation."""
+        if self._replay:
+            if self._summaries:  # the folder is this run's
+                replay_file.save(self._replay, self.folder, self._policy)
+            self._replay.close()
 
     def scalars(self, values: Mapping[str, float]) -> None:
         step = self.progress.last.env_steps

@@ -101,6 +101,8 @@ class Recorder:
         """Returns whether the newest snapshots are on disk."""
         self._run_log.show_footer(None)
         saved = [policy.checkpoints.close() for policy in self.policies]
+        for policy in self.policies:
+            policy.close_replay()
         if self.is_open:
             for policy in self.policies:
                 policy.flush()

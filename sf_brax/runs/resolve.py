@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config import reference
+from sf_brax.config.registry import APPO, BEST_ALGORITHM, SAC
 from sf_brax.config.settings import OPTIONS, Config, workers_per_policy
 from sf_brax.envs import names as env_names
+from sf_brax.envs import sac_presets
 from sf_brax.envs.names import KNOWN_ENVS, check_env_name
 from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
@@ -65,6 +67,12 @@ def _inherited(typed: Values, saved: SavedConfig) -> dict[str, Any]:
                 f"on with --{name}={typed[name]}. Choose another --experiment, with --init_from "
                 "to keep the weights, or pass --restart_behavior=restart."
             )
+    was, algo = saved.values.get("algo", APPO), typed.get("algo", BEST_ALGORITHM)
+    if algo != BEST_ALGORITHM and (was == SAC) != (algo == SAC):
+        raise UsageError(
+            f"This experiment was trained with --algo={was}, so it cannot go on with "
+            f"--algo={algo}. Choose another --experiment, or pass --restart_behavior=restart."
+        )
     dropped = set(_NEVER_INHERITED)
     if _changes_preset(typed, saved):
         dropped.update(name for name, option in OPTIONS.items() if option.learning)
@@ -83,6 +91,11 @@ def _fit_batch(values: dict[str, Any], typed: Values, earlier: frozenset[str]) -
     chosen = {"batch_size", "num_batches_per_epoch"} & {*typed, *earlier}
     workers = workers_per_policy(values["num_workers"], values["num_policies"])
     samples = workers * values["env_agents"] * values["rollout"]
+    if values["algo"] == SAC:  # its minibatches come from the replay buffer
+        if not (values["update_frames"] and "update_frames" in {*typed, *earlier}):
+            values["update_frames"] = samples
+        return
+    values["update_frames"] = 0
     if "batch_size" not in chosen:
         counts = [values["num_batches_per_epoch"]]
         if not chosen:
@@ -138,9 +151,40 @@ def _built_in(preset: str, env: str, pipeline: str, explicit: Values) -> Values:
     larger = source_of(env).gpu_changes(env) if preset == "tuned" else {}
     if larger and (device == "gpu" or (device == "auto" and has_gpu())):
         values |= larger
+    if explicit.get("engine") == "sample_factory":  # it learns without what it lacks
+        lacked = {k for k, x in OPTIONS.items() if x.learning and x.in_sample_factory == "refused"}
+        values = {name: value for name, value in values.items() if name not in lacked}
     if values.get("max_stddev"):  # it gives way to a deviation that was asked for
         values["max_stddev"] = max(values["max_stddev"], explicit.get("initial_stddev", 0))
     return values
+
+
+def _preset_of(algo: str, built_in: Values, brought: Values, preset: str, env: str) -> Values:
+    """A source's presets are APPO's. What a user's env brings may be either algorithm's."""
+    if (brought.get("algo") == SAC) != (algo == SAC):
+        brought = sac_presets.task_of(brought)
+    if algo == SAC:
+        built_in = sac_presets.task_of(built_in) | sac_presets.for_env(preset, env)
+    return {**built_in, **brought}
+
+
+def _algorithm(explicit: Values, own: Values, env: str) -> str:
+    """`own` is the saved run's settings, or the preset that a user's env brings."""
+    algo = explicit.get("algo", own.get("algo", APPO))
+    if algo == BEST_ALGORITHM:
+        algo = own.get("algo", algo)
+    return str(source_of(env).best_algorithm(env) if algo == BEST_ALGORITHM else algo)
+
+
+def _refuse_ppos_flags(typed: Values) -> None:
+    if names := [f"--{k}" for k in typed if k in OPTIONS and OPTIONS[k].only_for == APPO]:
+        chosen = f", which --algo={BEST_ALGORITHM} takes here," * (
+            typed.get("algo") == BEST_ALGORITHM
+        )
+        raise UsageError(
+            f"Only {APPO} has {' and '.join(names)}, and {SAC}{chosen} does not. Leave "
+            f"{'them' if names[1:] else 'it'} out, or start a run with --algo={APPO}."
+        )
 
 
 def _wandb_id(experiment: str) -> str:
@@ -165,10 +209,15 @@ def resolve(
     if not saved or _changes_preset(typed, saved):
         preset = explicit.get("preset", values["preset"])
         brought = _brought(bring, explicit | place, preset)
-        values |= {**_built_in(preset, env, pipeline, explicit), **brought}
+        algo = _algorithm(explicit, saved.values if saved else brought, env)
+        values |= _preset_of(algo, _built_in(preset, env, pipeline, explicit), brought, preset, env)
         if "num_batches_per_epoch" not in {*brought, *typed}:
             sized |= brought.keys() & {"batch_size"}
-    values |= explicit | place
+    else:
+        algo = _algorithm(explicit, {"algo": APPO, **saved.values}, env)
+    if algo == SAC:
+        _refuse_ppos_flags(typed)
+    values |= explicit | place | {"algo": algo}
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
     if values["with_wandb"] and not values["wandb_unique_id"]:

@@ -5,8 +5,9 @@ import logging
 import math
 from collections.abc import Iterable, Iterator
 
+from sf_brax.config.registry import SAC
 from sf_brax.config.settings import OPTIONS, Config
-from sf_brax.envs import schedule
+from sf_brax.envs import sac_presets, schedule
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
 
@@ -15,16 +16,8 @@ MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all
 MAX_ROLLOUTS_PER_UPDATE = 1024
 
 
-def _problems(config: Config) -> Iterator[str]:
-    batch, placement, optimiser = config.batch, config.placement, config.optimiser
-    sizes = f"--batch_size x --num_batches_per_epoch is {batch.samples:,}"
-    rollout = f"--num_workers x --env_agents x --rollout ({config.samples_per_rollout:,})"
-    if batch.samples % batch.rollout:
-        yield f"{sizes}, and must be a multiple of --rollout ({batch.rollout})."
-    elif not placement.async_rl and batch.samples % config.samples_per_rollout:
-        yield f"{sizes}. With --async_rl=False it must be a multiple of {rollout}."
-    if batch.samples > MAX_ROLLOUTS_PER_UPDATE * config.samples_per_rollout:
-        yield f"{sizes}, and may be at most {MAX_ROLLOUTS_PER_UPDATE} times {rollout}."
+def _ppo_problems(config: Config) -> Iterator[str]:
+    batch, placement = config.batch, config.placement
     if batch.sgd_steps > MAX_SGD_STEPS:
         yield (
             f"--num_epochs x --num_batches_per_epoch is {batch.sgd_steps:,}, and may be at most "
@@ -40,6 +33,43 @@ def _problems(config: Config) -> Iterator[str]:
                 f"--max_policy_lag={placement.max_policy_lag} would discard them. Raise it, or "
                 "pass --async_rl=False."
             )
+    if config.model.tanh_actions:
+        yield f"--tanh_actions needs --algo={SAC}."
+
+
+def _sac_problems(config: Config) -> Iterator[str]:
+    sac, frames, values = config.sac, config.batch.samples, config.to_json_values()
+    if not sac.actor_period <= (steps := sac.sgd_steps(frames)) <= MAX_SGD_STEPS:
+        yield (
+            f"--updates_per_frame={sac.updates_per_frame:g} gives the {frames:,} frames of an "
+            f"update {steps:,} SGD steps. They must be from --actor_period ({sac.actor_period}) to "
+            f"{MAX_SGD_STEPS:,}. Change it, --env_agents or --rollout."
+        )
+    if sac.replay_size < max(frames, sac.replay_warmup):
+        yield (
+            f"--replay_size ({sac.replay_size:,}) must be at least --replay_warmup "
+            f"({sac.replay_warmup:,}), and the {frames:,} frames of an update."
+        )
+    if sac.return_steps > config.batch.rollout:
+        yield f"--return_steps may not exceed --rollout ({config.batch.rollout})."
+    for name, needed in sac_presets.REQUIRED.items():
+        if values[name] != needed:
+            yield f"--algo={SAC} needs --{name}={needed}."
+
+
+def _problems(config: Config) -> Iterator[str]:
+    batch, placement, optimiser = config.batch, config.placement, config.optimiser
+    is_sac = config.loss.algo == SAC
+    sizes = "--update_frames" if is_sac else "--batch_size x --num_batches_per_epoch"
+    sizes += f" is {batch.samples:,}"
+    rollout = f"--num_workers x --env_agents x --rollout ({config.samples_per_rollout:,})"
+    if batch.samples % batch.rollout:
+        yield f"{sizes}, and must be a multiple of --rollout ({batch.rollout})."
+    elif not placement.async_rl and batch.samples % config.samples_per_rollout:
+        yield f"{sizes}. With --async_rl=False it must be a multiple of {rollout}."
+    if batch.samples > MAX_ROLLOUTS_PER_UPDATE * config.samples_per_rollout:
+        yield f"{sizes}, and may be at most {MAX_ROLLOUTS_PER_UPDATE} times {rollout}."
+    yield from _sac_problems(config) if is_sac else _ppo_problems(config)
     if placement.separate_inference and placement.serial_mode:
         yield "--separate_inference needs its own process, so it excludes --serial_mode=True."
     if not placement.actor_worker_gpus:
@@ -101,6 +131,8 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
     for name, option in OPTIONS.items():
         if option.needs and not values[option.needs]:
             yield name, f"it belongs to --{option.needs}"
+        if option.only_for == SAC != config.loss.algo:
+            yield name, f"it belongs to --algo={SAC}"
     if config.batch.recurrence > 1 and not model.use_rnn:
         yield "recurrence", "it belongs to --use_rnn"
     if config.returns.with_vtrace:
@@ -109,6 +141,8 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
     if config.placement.precision == "bf16" and (config.own_code or model.use_rnn):
         yield "precision", "RNNs and your own code learn in 32 bits"
+    if config.placement.precision == "bf16" and config.loss.algo == SAC:
+        yield "precision", f"{SAC} learns in 32 bits"
     if model.adaptive_stddev:
         yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:

@@ -13,7 +13,7 @@ from typing import Any
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
-from sf_brax.config.registry import DISTILLATION
+from sf_brax.config.registry import APPO, BEST_ALGORITHM, DISTILLATION, SAC
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.schedule import EnvSchedule
@@ -26,7 +26,7 @@ from sf_brax.nn.widening import Widening
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.formats import TEACHER_KEY
+from sf_brax.runs.formats import SAC_KEY, TEACHER_KEY
 from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
 from sf_brax.runs.resolve import Bring, SavedConfig, resolve, run_location
@@ -71,6 +71,11 @@ class Plan:
 
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
         """The checks that need the env's sizes."""
+        if shape.choices and self.config.loss.algo == SAC:
+            raise UsageError(
+                f"--algo={SAC} needs continuous actions, and those of {self.config.env.env} are "
+                f"discrete. Use --algo={APPO}."
+            )
         self.check_memory(shape)
         self._check_symmetry(shape)
         EnvSchedule.of(self.config, shape)
@@ -107,6 +112,7 @@ class Plan:
         needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)
         if needed > (available := usable_memory()):
             more = "--num_policies, " if len(self.policies) > 1 else ""
+            more += "--replay_size, " if self.config.loss.algo == SAC else ""
             raise UsageError(
                 f"These settings need at least {needed / 1e9:,.1f} GB of memory, and "
                 f"{available / 1e9:,.1f} GB is available. Lower {more}--env_agents, --num_workers, "
@@ -144,9 +150,19 @@ def _find_source(flag: str, name: str, train_dir: str) -> tuple[Found, SavedConf
     raise UsageError(f"--{flag}={name}: there is no checkpoint in {places[0]} or {places[1]}.")
 
 
-def _model_settings(saved: SavedConfig | None) -> dict[str, Any]:
-    options = options_of(ModelSettings) if saved else {}
-    return {name: saved.values.get(name, x.default) for name, x in options.items() if saved}
+def _source_settings(saved: SavedConfig | None, typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The model and the algorithm of the run that `--init_from` names, under the typed flags."""
+    if not saved:
+        return dict(typed)
+    was_sac, algo = saved.values.get("algo") == SAC, typed.get("algo", BEST_ALGORITHM)
+    if algo != BEST_ALGORITHM and was_sac != (algo == SAC):
+        raise UsageError(
+            f"--init_from names a policy of {saved.values.get('algo', APPO)}'s, whose actions are "
+            f"not those of {algo}'s. Leave out --algo."
+        )
+    options = [x for x in options_of(ModelSettings).values() if not (was_sac and x.only_for)]
+    values = {x.name: saved.values.get(x.name, x.default) for x in options} | dict(typed)
+    return values | ({"algo": SAC if was_sac else APPO} if algo == BEST_ALGORITHM else {})
 
 
 def _teacher(typed: Mapping[str, Any], saved: SavedConfig | None) -> Teacher | None:
@@ -192,6 +208,11 @@ def _shaping(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
 
 def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str, Any]) -> Start:
     found.check_env(config.env.env, config.env.pipeline)
+    if (SAC_KEY in found.contents.own) != (config.loss.algo == SAC):
+        raise UsageError(
+            f"{found.path} is not a checkpoint of {config.loss.algo}'s. Pass the --algo that it "
+            "was trained with, or choose another --experiment."
+        )
     if (
         found.contents.own.get("extra_loss")
         and not config.loss.extra_loss
@@ -228,8 +249,7 @@ def _policies(
     source = None
     if config.run.init_from and not all(own):
         source, theirs = _find_source("init_from", config.run.init_from, config.run.train_dir)
-        model = _model_settings(theirs)
-        config = resolve({**model, **typed, "seed": config.run.seed}, saved, bring)
+        config = resolve(_source_settings(theirs, typed) | {"seed": config.run.seed}, saved, bring)
     validate(config)
     plans = []
     for policy, found in enumerate(own):

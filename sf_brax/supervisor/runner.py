@@ -119,8 +119,9 @@ class Runner:
             return False
         cores, gpu = self._plan.share(trainee.policy)
         team, on_gpu = self._peers.team(), self._plan.on_gpu
+        own = trainee.shaping, trainee.record.replay(env.shape)
         place = trainee.policy, team, gpu
-        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, *place, trainee.shaping))
+        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, *place, *own))
         return True
 
     def _retire(self, trainee: Trainee) -> None:

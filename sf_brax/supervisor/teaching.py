@@ -7,7 +7,7 @@ from typing import Any
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
-from sf_brax.config.registry import DISTILLATION
+from sf_brax.config.registry import APPO, DISTILLATION, SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
 from sf_brax.envs.groups import PRIVILEGED, STATE
@@ -47,6 +47,8 @@ class Teacher:
         for name in ("use_rnn", "custom_encoder"):
             if saved.values.get(name):
                 raise UsageError(f"A teacher cannot have --{name}. Train one without it.")
+        if saved.values.get("algo") == SAC:
+            raise UsageError(f"A teacher cannot have --algo={SAC}. Train one with {APPO}.")
         return cls(found, saved.values)
 
     @property

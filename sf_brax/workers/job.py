@@ -6,10 +6,12 @@ from typing import Any
 
 from sf_brax.algorithms.trajectories import Table, trajectory_table
 from sf_brax.config.rank import Rank
+from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
 from sf_brax.nn.layout import Layout
+from sf_brax.runs.replay import Replay, replay_bytes
 from sf_brax.workers.placement import Roster
 
 _ITEM_BYTES = {"float32": 4, "int32": 4, "int64": 8}
@@ -47,6 +49,7 @@ class Job:
     team: Team | None = None
     gpu: str | None = None  # the only one that its processes see, if a machine's are shared out
     shaping: dict[str, float] = field(default_factory=dict)  # its values of the env's parameters
+    replay: Replay | None = None
 
     @property
     def rank(self) -> int:
@@ -103,10 +106,14 @@ def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
     needed = _PROCESS_BYTES * len(Roster(config.placement).seats()) + 4 * (
         states + 12 * layout.size
     )
+    needed += replay_bytes(config, shape)
     if on_gpu:
         return needed
     slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers
     batch = byte_ranges(trajectory_table(config, shape, config.batch.trajectories))[1]
+    if config.loss.algo == SAC:  # an update's draws, and one minibatch
+        drawn = config.sac.sgd_steps(config.batch.samples) * (shape.action_size + 2)
+        return needed + slots + batch + 4 * config.batch.batch_size * (drawn + 4 * shape.obs_size)
     per_sample = layout.input_size + shape.obs_size + 5 * layout.policy_size + 16
     if config.batch.shuffle_minibatches:  # a second table, and each epoch's order
         per_sample += 2 * layout.policy_size + 8 + 2 * config.batch.num_epochs

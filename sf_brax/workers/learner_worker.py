@@ -39,7 +39,9 @@ class LearnerWorker(Component):
         beat = self.heartbeat.beat
         self._collective = Collective(job.team, job.on_gpu, beat) if job.team else None
         ranks = self._collective or Ranks()
-        setup = Setup(config, job.env.shape, self._device, host.threads, ranks, host.teacher)
+        setup = Setup(
+            config, job.env.shape, self._device, host.threads, ranks, host.teacher, job.replay
+        )
         self.algorithm: Algorithm = chosen(ALGORITHMS, config.loss.algo)(setup)
         outcomes = self.algorithm.batch.outcomes
         self._episodes = Episodes(outcomes, config.report.stats_avg, setup.ranks)

@@ -11,6 +11,7 @@ from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.randomness import draw_noise, seeded
+from sf_brax.workers.cutting import agents_to_cut
 from sf_brax.workers.slots import Slot
 
 
@@ -20,7 +21,8 @@ class Sampler:
         self.envs = envs
         self._seed = (config.run.seed or 0, worker)
         self._window = timeout_window(config)
-        self._rollouts = env_steps
+        self._rollouts = self._first_rollout = env_steps
+        self._config = config
         self.obs = envs.reset((*self._seed, env_steps))
         self._final_obs = torch.zeros_like(self.obs)
         self._sequence = config.sequence_length
@@ -33,11 +35,13 @@ class Sampler:
         self.obs.copy_(saved["obs"])
         if len(self.memory):
             self.memory.copy_(saved["memory"])
-        self._rollouts = int(saved["rollouts"])
+        self._rollouts, self._first_rollout = int(saved["rollouts"]), 0
         return True
 
     def draw(self, slot: Slot) -> None:
-        """The part of a rollout that a graph cannot hold: this rollout's random numbers."""
+        """The part of a rollout that a graph cannot hold: its random numbers, and its cuts."""
+        if (cut := agents_to_cut(self._config, self._rollouts - self._first_rollout)) is not None:
+            self.envs.cut_short(cut)
         generator = seeded(self.envs.device, self._seed[0], 0, self._seed[1], self._rollouts)
         draw_noise(slot.trajectories.actions, slot.trajectories.log_probs, generator)
         self._rollouts += 1

@@ -54,6 +54,7 @@ def _early_to_late(run: Path, policy: int) -> list[Found]:
 def _check_recordable(model: ModelSettings, shape: EnvShape) -> None:
     for applies, reason in [
         (model.use_rnn, "was trained with --use_rnn, and a dataset's labels have no memory"),
+        (model.tanh_actions, "was trained by SAC, and a dataset's labels need APPO's critic"),
         (shape.choices, "has discrete actions, and the planner's are continuous"),
         (shape.privileged_size, "has privileged observations, which a dataset does not keep apart"),
     ]:

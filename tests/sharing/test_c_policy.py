@@ -25,6 +25,7 @@ STRICT = "-std=c99 -pedantic -Wall -Wextra -Wdouble-promotion -Werror -O2 -ffree
     [
         {"continuous_tanh_scale": 1.0},
         {"nonlinearity": "swish", "norm_layer": "layer_norm", "adaptive_stddev": True},
+        {"adaptive_stddev": True, "tanh_actions": True},
         {"nonlinearity": "relu", "use_rnn": True, "decoder_mlp_layers": (9,)},
         {"nonlinearity": "tanh", "use_rnn": True, "rnn_type": "lstm", "normalize_input": False},
     ],

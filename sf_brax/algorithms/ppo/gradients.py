@@ -23,9 +23,8 @@ from sf_brax.nn.layers.linear import Linear
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model, initial_params
 from sf_brax.nn.native import elementwise
-from sf_brax.nn.native.network import NativeNetwork
 from sf_brax.nn.network import Network, sample_rows, widest
-from sf_brax.nn.passes import input_rows
+from sf_brax.nn.passes import bind_collect, input_rows
 from sf_brax.nn.recurrence import Memory
 
 log = logging.getLogger(__name__)
@@ -70,20 +69,6 @@ class FusedGradients(Gradients):
         super().anneal(factor)
         self._constants.copy_(torch.tensor(loss_constants(self.settings, factor)))
 
-    def _bind_collect(self, others: Tensor) -> Step:
-        """Adds the other threads' sums to the gradient, and leaves them at zero."""
-        network = self._networks[0]
-        if len(others) and isinstance(network, NativeNetwork):
-            kernel = elementwise.Collect(len(others))
-            return elementwise.bind(kernel, network.crew, self._sums[:1], others)
-
-        def collect() -> None:
-            for total in others:
-                self.gradient += total
-                total.zero_()
-
-        return collect
-
     def bind(
         self, x: Tensor, table: Tensor, memory: Memory | None = None, order: Tensor | None = None
     ) -> Compute:
@@ -111,7 +96,7 @@ class FusedGradients(Gradients):
             ]
 
         descend = leader.bind_chunks(size, steps)
-        collect = self._bind_collect(self._sums[1 : -(-size // leader.chunk)])
+        collect = bind_collect(leader, self._sums[: -(-size // leader.chunk)])
         to_log_std = layout.log_std(self.gradient)
 
         def compute() -> Tensor:

@@ -83,3 +83,7 @@ class Layer(Part):
         may be the memory of `x.values`.
         """
         return bench.backward_by_form(self, x, out, sums)
+
+    def through_steps(self, bench: Bench, x: Values, out: Values, spare: Tensor) -> list[Step]:
+        """The same where only `x.gradient` is wanted. They may spoil `spare`, in place of sums."""
+        return self.backward_steps(bench, x, out, spare)

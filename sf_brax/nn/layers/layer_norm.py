@@ -49,9 +49,23 @@ class LayerNorm(Layer):
         others = code.per_sample(self), gain, bias, out.slope_offset
         return [code.on_rows(routine, x.values, out.values, *others)]
 
+    def _backward_by_torch(self, params: Tensor, x: Values, out: Values, sums: Tensor) -> None:
+        """Without autograd, whose own threads would take part in a CUDA graph's capture."""
+        import torch
+
+        aten, size, weights = torch.ops.aten, [self.outputs], self.named(params).values()
+        _, *moments = aten.native_layer_norm(x.values, size, *weights, _EPSILON)
+        d_x, *slopes = aten.native_layer_norm_backward(
+            out.gradient, x.values, size, *moments, *weights, [True] * 3
+        )
+        for total, slope in zip(self.named(sums).values(), slopes, strict=True):
+            total.add_(slope) if sums.dtype == torch.float32 else total.copy_(slope)
+        assert x.gradient is not None
+        x.gradient.copy_(d_x)
+
     def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
         if not (code := bench.code):
-            return super().backward_steps(bench, x, out, sums)
+            return [lambda: self._backward_by_torch(bench.weights, x, out, sums)]
         assert out.gradient is not None
         gain, _ = self.named(bench.weights).values()
         others = code.per_sample(self), gain, *self.named(sums).values()

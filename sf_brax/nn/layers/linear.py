@@ -49,10 +49,13 @@ class Linear(Layer):
     def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
         assert out.gradient is not None
         steps = bench.add_product(x.wide.T, out.gradient, self.matrix(sums)[: x.wide.shape[1]])
-        if x.gradient is None:
-            return steps
-        transposed = self.matrix(bench.weights)[: self.inputs].T
-        return steps + bench.multiply_back(out.gradient, transposed, x)
+        return steps if x.gradient is None else steps + self.through_steps(bench, x, out, sums)
+
+    def through_steps(self, bench: Bench, x: Values, out: Values, spare: Tensor) -> list[Step]:
+        """`x` may have only the first of the inputs."""
+        assert out.gradient is not None
+        transposed = self.matrix(bench.weights)[: x.values.shape[1]].T
+        return bench.multiply_back(out.gradient, transposed, x)
 
 
 class Head(Linear):

@@ -87,6 +87,7 @@ class _Program:
 def as_c(model: Model, env: EnvSettings) -> str:
     layout, program = model.layout, _Program(model)
     tower, scale = layout.towers[0], layout.model.continuous_tanh_scale * bool(layout.log_std_size)
+    scale = 1.0 if layout.model.tanh_actions else scale
     shift, gain = map(program.array, model.input_transform()[:, tower.rows])
     statements, mean = list(program.statements(tower)), f"{program.result}[i]"
     widths = [tower.obs_size, *(layer.outputs for layer in tower.layers)]

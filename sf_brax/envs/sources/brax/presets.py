@@ -1,6 +1,7 @@
 """Learning settings for Brax's envs, as changes to the reference settings."""
 
 from sf_brax.envs.source import Preset
+from sf_brax.envs.sources.small import SMALL_BODY
 
 # A small network gets through more frames in the same time. With a short horizon walker2d settles
 # for a lunge and a fall, hence the long rollouts and the high discount.
@@ -27,6 +28,18 @@ SHORT: Preset = {
     "exploration_loss_coeff": 0.0,
     "lr_schedule_kl_threshold": 0.025,
     "encoder_mlp_layers": (128, 64),
+}
+# Effort costs an arm as much as distance does, so it needs little noise.
+_ARM: Preset = {
+    **SMALL_BODY,
+    "env_agents": 512,
+    "rollout": 32,
+    "gae_lambda": 0.95,
+    "reward_scale": 1.0,
+    "initial_stddev": 0.3,
+    "continuous_tanh_scale": 1.2,
+    "exploration_loss_coeff": 0.002,
+    "anneal_half_life": 4_000_000,
 }
 _TUNED: dict[str, Preset] = {
     # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
@@ -56,14 +69,32 @@ _TUNED: dict[str, Preset] = {
         "lr_adaptive_max": 0.004,
     },
     "humanoidstandup": _LONG,
+    # Without many starts and a large bonus, the hand learns to hover beside the puck.
+    "pusher": {
+        **_ARM,
+        "env_agents": 256,
+        "num_epochs": 4,
+        "num_batches_per_epoch": 4,
+        "practice_frames": 96,
+        "encoder_mlp_layers": (128, 64),
+        "critic_mlp_layers": (128, 128),
+        "gamma": 0.99,
+        "initial_stddev": 0.4,
+        "exploration_loss_coeff": 0.02,
+    },
+    "reacher": _ARM,
     # A stroke pays off only seconds later.
     "swimmer": {
-        **_LONG,
-        "rollout": 128,
-        "num_batches_per_epoch": 64,
+        **SMALL_BODY,
+        "env_agents": 64,
+        "rollout": 256,
+        "practice_frames": 0,
+        "initial_stddev": 0.7,
+        "continuous_tanh_scale": 1.2,
         "gamma": 0.9995,
         "gae_lambda": 0.995,
-        "lr_schedule_kl_threshold": 0.03,
+        "exploration_loss_coeff": 0.005,
+        "anneal_half_life": 4_000_000,
     },
     "walker2d": _LONG,
 }

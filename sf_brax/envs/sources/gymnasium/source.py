@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"gymnasium:(?:([\w.]+|.+\.py):)?((?:[\w-]+/)?\w[\w.-]*)")
 # Python steps these one by one, so frames are dear, and each is trained on many times.
 _SIZES: Preset = {"env_agents": 16, "episode_length": OWN_TIME_LIMIT}
+_SAC: Preset = {
+    "env_agents": 4,
+    "updates_per_frame": 0.5,
+    "num_critics": 2,
+    "replay_warmup": 1000,
+    "anneal_half_life": 200_000,
+    "train_for_env_steps": 500_000,
+    "save_best_after": 10_000,
+}
 _TUNED: Preset = {
     "train_for_env_steps": 500_000,
     "save_best_after": 50_000,
@@ -56,6 +65,9 @@ class Gymnasium(PythonSource):
 
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return _SIZES | ({} if preset == "reference" else _TUNED)
+
+    def sac_changes(self, name: str) -> Preset:
+        return _SAC
 
     def check_exists(self, spec: EnvSpec) -> None:
         if place := self.parts(spec.name)[0]:

@@ -3,24 +3,24 @@
 import json
 from typing import Any
 
+from sf_brax.config.registry import APPO, SAC
 from sf_brax.envs.sources.playground.mirrors import MIRRORED
 from sf_brax.envs.sources.playground.table import PUBLISHED, Published
+from sf_brax.envs.sources.small import SMALL_BODY
 
-# The control suite's published updates are sized for a GPU: a million frames each, and 16 passes
-# through a critic of 5 x 256. These are for a CPU. Their rollouts stay long: all episodes start
-# together, and with short ones the walker forgets how to get up before it next has to.
-_TUNED_CONTROL: dict[str, Any] = {
-    "env_agents": 64,
-    "rollout": 512,
-    "num_epochs": 4,
-    "num_batches_per_epoch": 16,
-    "batch_size": 2048,
-    "shuffle_minibatches": True,
-    "encoder_mlp_layers": (128, 64),
-    "actor_critic_share_weights": False,
-    "lr_adaptive_max": 1e-3,
-    "exploration_loss_coeff": 0.002,
-    "lr_schedule_kl_threshold": 0.02,
+# Where a body must first find out how to get up, replayed frames win. Elsewhere more frames do.
+_LEARNT_SOONER_BY_SAC = ("Hopper", "Humanoid", "WalkerStand", "WalkerWalk")
+_SAC_HUMANOID: dict[str, Any] = {
+    "encoder_mlp_layers": (128, 128),
+    "critic_mlp_layers": (256, 128),
+    "nonlinearity": "swish",
+    "gamma": 0.98,
+    "updates_per_frame": 1 / 64,
+    "target_tau": 0.05,
+    "initial_temperature": 0.001,
+    "target_entropy": -1.0,
+    "anneal_half_life": 16_000_000,
+    "train_for_env_steps": 60_000_000,
 }
 ROBOT: dict[str, Any] = {
     "num_epochs": 2,
@@ -141,9 +141,19 @@ def _tuned_robot(name: str) -> dict[str, Any]:
 def for_env(preset: str, name: str) -> dict[str, Any]:
     published = PUBLISHED[name]
     if preset == "tuned" and not published.assets:
-        return _task(published) | _TUNED_CONTROL | {"gamma": min(published.gamma, 0.99)}
+        # The published updates are sized for a GPU: a million frames, and a critic of 5 x 256.
+        return _task(published) | SMALL_BODY | {"gamma": published.gamma}
     tuned = _tuned_robot(name) if preset == "tuned" else {}
     return _task(published) | _learning(published) | tuned
+
+
+def best_algorithm(name: str) -> str:
+    return SAC if name.startswith(_LEARNT_SOONER_BY_SAC) else APPO
+
+
+def for_sac(name: str) -> dict[str, Any]:
+    """Robots have about as many joints as the control suite's humanoid."""
+    return _SAC_HUMANOID if name.startswith("Humanoid") or PUBLISHED[name].assets else {}
 
 
 def for_a_gpu(name: str) -> dict[str, Any]:

@@ -37,6 +37,12 @@ class Playground(JaxSource):
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return presets.for_env(preset, name)
 
+    def best_algorithm(self, name: str) -> str:
+        return presets.best_algorithm(name)
+
+    def sac_changes(self, name: str) -> Preset:
+        return presets.for_sac(name)
+
     def gpu_changes(self, name: str) -> Preset:
         return presets.for_a_gpu(name)
 

@@ -1,0 +1,167 @@
+"""One update of SAC: a batch joins the replay buffer, and a fixed number of SGD steps follow.
+
+So the ratio of steps to frames holds in every placement, and the steps can be one CUDA graph.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sf_brax.algorithms.descent import Counter, Descent
+from sf_brax.algorithms.protocol import Glimpse, Setup
+from sf_brax.algorithms.sac.autograd import Seen, SoftGradients
+from sf_brax.algorithms.sac.buffer import ReplayBuffer
+from sf_brax.algorithms.sac.checking import fastest_gradients
+from sf_brax.algorithms.sac.critics import Critics
+from sf_brax.algorithms.sac.minibatch import Minibatch
+from sf_brax.algorithms.sac.temperature import Temperature
+from sf_brax.algorithms.sac.transitions import Transitions, replay_rows
+from sf_brax.algorithms.trajectories import timeout_window
+from sf_brax.errors import UsageError
+from sf_brax.nn.optimiser import Adam, annealed
+from sf_brax.nn.passes import crew_for
+from sf_brax.nn.randomness import seeded
+from sf_brax.nn.soap import Soap
+from sf_brax.runs.checkpoint_bytes import Checkpoint
+from sf_brax.runs.formats import OWN_KEY, SAC_KEY
+
+
+class SoftActorCritic(Descent):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert setup.replay is not None
+        config, layout, device = self.config, self.model.layout, setup.device
+        sac, settings, size = config.sac, config.optimiser, config.batch.batch_size
+        self._shape, self._seed = setup.shape, config.run.seed or 0
+        self.buffer, crew = ReplayBuffer(setup.replay, device), crew_for(setup.threads, device)
+        luck = seeded(torch.device("cpu"), self._seed, 3)
+        self.critics = Critics(layout, sac.num_critics, device, luck)
+        self.temperature = Temperature(sac.initial_temperature, settings, device, crew)
+        self._minibatch = Minibatch(layout, setup.shape, size, device)
+        gradients = SoftGradients(self.model, self.critics, self.temperature.log, self._minibatch)
+        if config.placement.learner_engine == "fused":
+            gradients = fastest_gradients(gradients, setup.threads, crew)
+        self.gradients, self.gradients_by = gradients, gradients.name
+        kind = Soap if settings.with_soap else Adam
+        self.optimiser = kind(layout, self.model.params, gradients.actor_sums[0], settings, crew)
+        self._critic_optimiser = kind(
+            self.critics, self.critics.params, gradients.critic_sums[0], settings, crew
+        )
+        steps = sac.sgd_steps(config.batch.samples)
+        self.picks = torch.zeros(steps, size, dtype=torch.int64, device=device)
+        self.noise = torch.zeros(steps, layout.action_size, size, device=device)
+        self._frames, self._rate = (torch.zeros((), device=device) for _ in range(2))
+        self._is_warm = torch.zeros((), dtype=torch.bool, device=device)
+
+    def prepare(self, env_steps: int) -> None:
+        super().prepare(env_steps)
+        self._critic_optimiser.prepare()
+        config, generator = self.config, seeded(self.noise.device, self._seed, 1, env_steps)
+        sac, half_life = config.sac, config.optimiser.anneal_half_life
+        window = timeout_window(config)
+        self.buffer.add(replay_rows(self.batch, config.returns, sac.return_steps, window))
+        self.picks.random_(max(self.buffer.frames, 1), generator=generator)
+        self.noise.normal_(generator=generator)
+        self._frames.fill_(self.buffer.frames)
+        cold_ranks = (self._frames < max(sac.replay_warmup, 1)).float()
+        self.ranks.add_up(cold_ranks)
+        torch.eq(cold_ranks, 0, out=self._is_warm)
+        factor = annealed(env_steps, half_life) if half_life else 1
+        self._rate.fill_(config.optimiser.learning_rate * factor)
+
+    def update(self) -> None:
+        super().update()
+        self.counters[Counter.SKIPPED_STEPS].sub_(~self._is_warm * len(self.picks))
+        self.ranks.follow_first(self.critics.params, self.critics.target, self.temperature.params)
+
+    def learn(self) -> list[tuple[Tensor, Tensor]]:
+        if self.config.model.normalize_input:
+            var, mean = torch.var_mean(self.batch.obs[:-1], (0, 2))
+            self.model.observe(mean, var, self.config.batch.samples, self.ranks)
+        transform, sac, steps = self.model.input_transform(), self.config.sac, []
+        self.gradients.refresh()
+        for k, (picks, noise) in enumerate(
+            zip(self.picks.unbind(), self.noise.unbind(), strict=True), 1
+        ):
+            torch.index_select(self.buffer.rows, 0, picks, out=self._minibatch.rows)
+            self._minibatch.unpack(transform, noise)
+            self.gradients.of_critics()
+            norm, taken = self._step(self._critic_optimiser)
+            self.critics.target.lerp_(self.critics.params, taken * sac.target_tau)
+            if k % sac.actor_period == 0:
+                norm = torch.hypot(norm, self._improve_policy())
+            steps.append((norm, taken))
+        return steps
+
+    def _improve_policy(self) -> Tensor:
+        """Returns its gradient's norm."""
+        self.gradients.of_actor()
+        wanted = self.config.sac.target_entropy * self._shape.action_size
+        self.temperature.slope.copy_(-wanted - self.gradients.seen[Seen.LOG_PROB].mean())
+        self._step(self.temperature.optimiser)
+        return self._step(self.optimiser)[0]
+
+    def _step(self, optimiser: Adam) -> tuple[Tensor, Tensor]:
+        if self.ranks.count > 1:
+            self.ranks.add_up(optimiser.slope.div_(self.ranks.count))
+        return optimiser.step(self._rate, self._is_warm)
+
+    def _own_optimisers(self) -> dict[str, Adam]:
+        return {"critics": self._critic_optimiser, "temperature": self.temperature.optimiser}
+
+    def _own_weights(self) -> dict[str, Tensor]:
+        critics, temperature = self.critics, self.temperature
+        targets = {f"target_{name}": x for name, x in critics.named(critics.target).items()}
+        return critics.named(critics.params) | targets | temperature.named(temperature.params)
+
+    def state_tensors(self) -> list[Tensor]:
+        moments = [x for optimiser in self._own_optimisers().values() for x in optimiser.tensors()]
+        weights = self.critics.params, self.critics.target, self.temperature.params
+        return [*super().state_tensors(), *weights, *moments]
+
+    def state(self) -> Checkpoint:
+        own: dict[str, Any] = {"weights": self._own_weights()}
+        for name, optimiser in self._own_optimisers().items():
+            own[name] = {"optimizer": optimiser.state_dict(), **optimiser.own_state()}
+        state = super().state()
+        return state | {OWN_KEY: state[OWN_KEY] | {SAC_KEY: own}}
+
+    def restore(self, saved: Mapping[str, Any], rate_was_typed: bool) -> None:
+        super().restore(saved, rate_was_typed)
+        own, views = saved[OWN_KEY][SAC_KEY], self._own_weights()
+        if {k: x.shape for k, x in own["weights"].items()} != {
+            k: x.shape for k, x in views.items()
+        }:
+            raise UsageError(
+                "The checkpoint's critics are not those of these settings. Keep the run's "
+                "--num_critics and --critic_mlp_layers, or start another with --init_from."
+            )
+        for name, view in views.items():
+            view.copy_(own["weights"][name])
+        for name, optimiser in self._own_optimisers().items():
+            optimiser.load_state_dict(own[name]["optimizer"], own[name])
+
+    def scalars(self) -> dict[str, Tensor]:
+        seen, temperature = self.gradients.seen.mean(1), self.temperature.log[0].exp()
+        steps = torch.full_like(temperature, len(self.picks))
+        return super().scalars() | {
+            "value_loss": seen[Seen.CRITIC_LOSS],
+            "policy_loss": temperature * seen[Seen.LOG_PROB] - seen[Seen.POLICY_VALUE],
+            "value": seen[Seen.VALUE],
+            "entropy": -seen[Seen.LOG_PROB],
+            "temperature": temperature,
+            "actual_lr": self._rate * self._is_warm,
+            "replay_frames": self._frames,
+            "num_sgd_steps": steps,
+            "updates_per_frame": steps / self.config.batch.samples,
+        }
+
+    def glimpse(self) -> Glimpse | None:
+        values, targets = self.gradients.seen[Seen.VALUE : Seen.LOG_PROB].unbind()
+        scale, drawn = (
+            self.config.returns.reward_scale,
+            Transitions.of(self._minibatch.rows, self._shape),
+        )
+        return Glimpse(values / scale, targets / scale, drawn.actions)

@@ -1,0 +1,116 @@
+"""What lies between the networks in `autograd`'s losses, as programs for the kernel compiler.
+
+`constants` are the log temperature, and a sample's weight in the mean.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from sf_brax.kernel.graph import Node
+from sf_brax.kernel.program import Buffer, Program
+from sf_brax.nn.gaussian import HALF_LOG_2PI, MAX_LOG_STD
+
+_CONSTANTS = Buffer("constants", 2, uniform=True)
+
+
+def _total(nodes: Iterable[Node]) -> Node:
+    return functools.reduce(operator.add, nodes)
+
+
+def _lowest(nodes: Iterable[Node]) -> Node:
+    return functools.reduce(lambda a, b: a.call("min", b), nodes)
+
+
+def _bounded(log_std: Node) -> Node:
+    return log_std.clip(-MAX_LOG_STD, MAX_LOG_STD)
+
+
+@dataclass(frozen=True)
+class DrawActions:
+    """`(head, noise, actions, log_prob)`."""
+
+    actions: int
+    any_lanes: ClassVar[bool] = True
+
+    def program(self) -> Program:
+        program, n = Program(), self.actions
+        head, noise = program.read(Buffer("head", 2 * n)), program.read(Buffer("noise", n))
+        log_std = [_bounded(x) for x in head[n:]]
+        raw = [head[k] + noise[k] * log_std[k].call("exp") for k in range(n)]
+        # tanh's slope is 4 exp(-2|x|) / (1 + exp(-2|x|))^2, which does not round to 0.
+        bends = [2 * (abs(x) + (-2 * abs(x)).call("exp").call("log1p")) for x in raw]
+        terms = (bends[k] - 0.5 * noise[k] * noise[k] - log_std[k] for k in range(n))
+        program.write(Buffer("actions", n), [x.call("tanh") for x in raw])
+        program.write(Buffer("log_prob", 1), [_total(terms) - n * (HALF_LOG_2PI + math.log(4))])
+        return program
+
+
+@dataclass(frozen=True)
+class CriticSlopes:
+    """`(constants, returns, later log_prob, later values, values, d_values, first of Seen)`."""
+
+    critics: int
+    any_lanes: ClassVar[bool] = True
+
+    def program(self) -> Program:
+        program, n = Program(), self.critics
+        log_temperature, weight = program.read(_CONSTANTS)
+        rewards, discount = program.read(Buffer("returns", 2))
+        (log_prob,) = program.read(Buffer("log_prob", 1))
+        later, values = (program.read(Buffer(name, n)) for name in ("later", "values"))
+        target = rewards + discount * (_lowest(later) - log_temperature.call("exp") * log_prob)
+        errors = [value - target for value in values]
+        program.write(Buffer("d_values", n), [error * weight for error in errors])
+        loss = 0.5 * _total(error * error for error in errors)
+        program.write(Buffer("seen", 3), [loss, _total(values) * (1 / self.critics), target])
+        return program
+
+
+@dataclass(frozen=True)
+class LowestValue:
+    """`(constants, values, d_values, lowest)`. Critics that are level share the slope."""
+
+    critics: int
+    any_lanes: ClassVar[bool] = True
+
+    def program(self) -> Program:
+        program = Program()
+        _, weight = program.read(_CONSTANTS)
+        values = program.read(Buffer("values", self.critics))
+        lowest = _lowest(values)
+        counts = [(value > lowest).where(0.0, 1.0) for value in values]
+        slope = -weight / _total(counts)
+        program.write(Buffer("d_values", self.critics), [count * slope for count in counts])
+        program.write(Buffer("lowest", 1), [lowest])
+        return program
+
+
+@dataclass(frozen=True)
+class PolicySlopes:
+    """`(constants, head, noise, actions, each critic's d_actions, d_head)`."""
+
+    actions: int
+    critics: int
+    any_lanes: ClassVar[bool] = True
+
+    def program(self) -> Program:
+        program, n = Program(), self.actions
+        log_temperature, weight = program.read(_CONSTANTS)
+        log_std = program.read(Buffer("head", 2 * n))[n:]
+        noise, actions = (program.read(Buffer(name, n)) for name in ("noise", "actions"))
+        d_actions = program.read(Buffer("d_actions", self.critics * n))
+        d_log_prob = log_temperature.call("exp") * weight
+        d_raw = [
+            2 * d_log_prob * x + _total(d_actions[k::n]) * (1 - x * x)
+            for k, x in enumerate(actions)
+        ]
+        d_log_std = [
+            (abs(x) > MAX_LOG_STD).where(0.0, d * z * _bounded(x).call("exp") - d_log_prob)
+            for x, d, z in zip(log_std, d_raw, noise, strict=True)
+        ]
+        program.write(Buffer("d_head", 2 * n), d_raw + d_log_std)
+        return program

@@ -1,0 +1,46 @@
+"""Turns a batch of rollouts into the replay buffer's rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sf_brax.algorithms.trajectories import Trajectories
+from sf_brax.config.learning import ReturnSettings
+from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
+
+
+class Transitions(NamedTuple):
+    """Views of rows, as `[number, sample]`."""
+
+    obs: Tensor
+    later_obs: Tensor
+    actions: Tensor
+    returns: Tensor  # the rewards until `later_obs`, then the discount on its value
+
+    @classmethod
+    def of(cls, rows: Tensor, shape: EnvShape) -> "Transitions":
+        return cls(*torch.split(rows.T, [shape.obs_size, shape.obs_size, shape.action_size, 2]))
+
+
+def replay_rows(batch: Trajectories, settings: ReturnSettings, steps: int, window: int) -> Tensor:
+    """`[frame, number]`. A return sums `steps` rewards, unless its episode or rollout ends.
+
+    A step that blew up has no row, and no return reaches into it. `window` is `timeout_window`.
+    """
+    outcomes = batch.outcomes.transpose(0, 1)[:, :, None]  # each is `[time, 1, agent]`
+    truncated, is_sound = outcomes[Outcome.TRUNCATED], outcomes[Outcome.DIVERGED] == 0
+    ended = outcomes[ENDINGS].sum(0)
+    final_obs = batch.timeout_obs.repeat_interleave(window, 0)[: len(ended)]
+    next_obs = torch.where(truncated > 0, final_obs, batch.obs[1:])
+    bound = settings.reward_clip
+    reward = (outcomes[Outcome.REWARD] * settings.reward_scale).clamp(-bound, bound)
+    gamma = settings.gamma * (1 - ended + truncated * settings.value_bootstrap)
+    goes_on = (ended[:-1] == 0) & is_sound[1:]
+    later_obs, total, discount = next_obs.clone(), reward.clone(), gamma.clone()
+    for _ in range(1, steps):  # each frame takes on the next one's return
+        later_obs[:-1] = torch.where(goes_on, later_obs[1:], next_obs[:-1])
+        total[:-1] = reward[:-1] + gamma[:-1] * total[1:] * goes_on
+        discount[:-1] = gamma[:-1] * torch.where(goes_on, discount[1:], 1)
+    rows = torch.cat([batch.obs[:-1], later_obs, batch.actions, total, discount], 1)
+    return rows.transpose(1, 2)[is_sound[:, 0]]

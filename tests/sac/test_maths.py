@@ -1,0 +1,170 @@
+"""SAC's update against the paper, against autograd, and against loops over single frames."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+
+from sf_brax.algorithms.sac.autograd import SoftGradients
+from sf_brax.algorithms.sac.checking import disagreement
+from sf_brax.algorithms.sac.fused import FusedSoftGradients
+from sf_brax.algorithms.sac.transitions import replay_rows
+from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.runs.checkpoint_bytes import from_bytes, on_host, to_bytes
+from tests.learning.batches import PRIVILEGED, SHAPE
+from tests.learning.test_fake_cuda import (  # noqa: F401
+    GPU,
+    OnlyOnTheDevice,
+    fake_cuda,
+    launches,
+    without_device_guards,
+)
+from tests.sac.learners import fill, make_sac, train
+from tests.sac.paper import Paper
+
+
+def weights(towers, flat):
+    return [[x for layer in tower.layers for x in layer.named(flat).values()] for tower in towers]
+
+
+def flat(tensors):
+    return torch.cat([x.detach().double().flatten() for x in tensors])
+
+
+@pytest.mark.parametrize("engine", ["fused", "autograd"])
+def test_the_weights_are_those_of_the_paper(engine):
+    sac = make_sac(learner_engine=engine, replay_size=1000)
+    assert sac.gradients_by == engine
+    critics, (policy,) = sac.critics, weights(sac.model.layout.towers[:1], sac.model.params)
+    paper, memory = Paper(policy, weights(critics.towers, critics.params)), []
+    ours = [
+        policy,
+        *(list(critics.named(x).values()) for x in (critics.params, critics.target)),
+    ]
+    before = [flat(x) for x in ours]
+    for update in range(5):
+        train(sac, 1, update)
+        obs, actions, outcomes = sac.batch.obs, sac.batch.actions, sac.batch.outcomes
+        for t, agent in itertools.product(range(6), range(12)):
+            r, done = outcomes[t, [Outcome.REWARD, Outcome.TERMINATED], agent]
+            frame = obs[t, :, agent], actions[t, :, agent], r, obs[t + 1, :, agent], done
+            memory.append([x.double() for x in frame])
+        for picks, noise in zip(sac.picks, sac.noise, strict=True):
+            paper.step(*map(torch.stack, zip(*(memory[k] for k in picks), strict=True)), noise.T)
+    for got, start, wanted in zip(ours, before, (paper.policy, paper.q, paper.q_bar), strict=True):
+        moved = flat(wanted.parameters()) - start
+        assert (flat(got) - start - moved).norm() < 0.005 * moved.norm()
+    assert sac.temperature.log.item() == pytest.approx(paper.log_alpha.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "threads", "flags"),
+    [
+        (PRIVILEGED, 2, {"batch_size": 301, "norm_layer": "layer_norm", "nonlinearity": "swish"}),
+        (EnvShape(15, 1, ()), 3, {"batch_size": 512, "num_critics": 1, "nonlinearity": "elu"}),
+        (SHAPE, 1, {"num_critics": 3, "critic_mlp_layers": (33,), "nonlinearity": "tanh"}),
+    ],
+)
+@pytest.mark.parametrize("products", ["own", "torch"])
+def test_the_fused_gradients_are_autograds(shape, threads, flags, products, monkeypatch):
+    if products == "torch":  # as on a GPU
+        monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+    sac = make_sac(shape=shape, threads=threads, normalize_input=True, learning_rate=0.01, **flags)
+    train(sac, 2)
+    fused = sac.gradients
+    plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, fused.batch)
+    assert fused.name == "fused"
+    assert disagreement(fused, plain) < 1e-4
+
+
+def test_a_fused_path_that_is_wrong_is_not_used(monkeypatch, caplog):
+    right = FusedSoftGradients.of_actor
+    monkeypatch.setattr(
+        FusedSoftGradients, "of_actor", lambda x: (right(x), x.actor_sums.mul_(0.9))
+    )
+    assert make_sac().gradients_by == "autograd"
+    assert "is off by 1.0e-01" in caplog.text
+
+
+def literal_rows(batch, steps, bootstrap):
+    for t, agent in itertools.product(range(6), range(12)):
+        outcomes, total, discount = batch.outcomes[:, :, agent], 0.0, 1.0
+        if outcomes[t, Outcome.DIVERGED]:
+            continue
+        for u in range(t, min(t + steps, 6)):
+            if outcomes[u, Outcome.DIVERGED]:
+                break
+            total += discount * max(-2, min(2, 3 * outcomes[u, Outcome.REWARD].item()))
+            discount, later = discount * 0.9, batch.obs[u + 1, :, agent]
+            if outcomes[u, Outcome.TRUNCATED]:
+                discount, later = discount * bootstrap, batch.timeout_obs[0, :, agent]
+                break
+            if outcomes[u, Outcome.TERMINATED]:
+                discount = 0.0
+                break
+        ends = torch.tensor([total, discount])
+        yield torch.cat([batch.obs[t, :, agent], later, batch.actions[t, :, agent], ends])
+
+
+@pytest.mark.parametrize(("steps", "bootstrap"), [(1, True), (3, True), (6, True), (2, False)])
+def test_a_return_ends_with_its_episode_and_bootstraps_from_the_final_obs(steps, bootstrap):
+    sac = make_sac(gamma=0.9, reward_scale=3.0, reward_clip=2.0, value_bootstrap=bootstrap)
+    for seed in range(5):
+        fill(sac.batch, seed, timeouts=True)
+        wanted = torch.stack(list(literal_rows(sac.batch, steps, bootstrap)))
+        torch.testing.assert_close(replay_rows(sac.batch, sac.config.returns, steps, 6), wanted)
+
+
+def test_the_buffer_holds_the_newest_frames_and_draws_from_them_all():
+    sac, made = make_sac(batch_size=1000), []
+    for update in range(4):
+        train(sac, 1, update)
+        made += replay_rows(sac.batch, sac.config.returns, 1, 6)
+        assert sac.picks.unique().tolist() == list(range(min(len(made), 200)))
+    assert torch.equal(sac.buffer.rows.roll(-len(made), 0), torch.stack(made[-200:]))
+
+
+def test_nothing_moves_until_the_buffer_is_warm():
+    sac = make_sac(replay_warmup=150, with_soap=True)
+    tensors = sac.model.params, sac.critics.params, sac.critics.target, sac.temperature.log
+    before = [x.clone() for x in tensors]
+    train(sac, 2)
+    assert all(map(torch.equal, tensors, before))
+    assert sac.counters.tolist() == [0, 0, 0, 0]
+    train(sac, 1, 2)
+    assert not any(map(torch.equal, tensors, before))
+    assert sac.counters.tolist() == [4, 0, 0, 0]
+
+
+@pytest.mark.parametrize("carried", ["by a checkpoint", "by a graph's tensors"])
+def test_its_state_is_whole(carried, differences):
+    flags = {"normalize_input": True, "with_soap": True, "actor_period": 2}
+    first, second = make_sac(**flags), make_sac(**flags)
+    train(first, 3)
+    train(second, 3)
+    train(second, 1, 9)
+    second.buffer = copy.deepcopy(first.buffer)
+    if carried == "by a checkpoint":
+        second.restore(from_bytes(to_bytes(on_host(first.state()))), False)
+    else:
+        for target, source in zip(second.state_tensors(), first.state_tensors(), strict=True):
+            target.copy_(source)
+    for learner in (first, second):
+        train(learner, 2, 3)
+    assert not differences(on_host(first.state()), on_host(second.state()))
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"shape": PRIVILEGED, "normalize_input": True, "norm_layer": "layer_norm"}]
+)
+def test_an_update_never_touches_the_host(launches, monkeypatch, flags):  # noqa: F811
+    from sf_brax.algorithms.ppo import gradients
+
+    monkeypatch.setattr("sf_brax.algorithms.sac.fused.load", gradients.load)
+    monkeypatch.setattr("sf_brax.algorithms.sac.checking.disagreement", lambda *args: 0.0)
+    with fake_cuda():
+        sac = make_sac(GPU, **flags)
+        with OnlyOnTheDevice():
+            sac.update()
+    assert launches == [40] * 5 * 4
