@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks import gpu_wheels
 from benchmarks.gpu_envs import LIST_FILE, ROBOTS, spec_of
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient
+from sf_brax.algorithms.sac.kernels import CriticSlopes, DrawActions, LowestValue, PolicySlopes
 from sf_brax.config.registry import ACTIVATIONS, chosen
 from sf_brax.envs import kept_kernels
 from sf_brax.envs.agent import Agent
@@ -69,6 +70,8 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
             entries.append((key, entry))
     sizes = {entry.notes["action_size"] for _, entry in entries}
     wanted = [(LossGradient(n, 0.0), target) for n in sizes for target in targets]
+    of_sac = [DrawActions(6), CriticSlopes(1), LowestValue(1), PolicySlopes(6, 1)]  # walker2d's
+    wanted += [(kernel, CUDA) for kernel in of_sac]
     activations = [chosen(ACTIVATIONS, name)() for name in ACTIVATIONS]
     variants = itertools.product(activations, ("float32", "bfloat16"), (False, True))
     wanted += [(ActivationKernel(*variant), portable_cpu()) for variant in variants]

@@ -1,10 +1,9 @@
-"""Playground's envs: `learn` trains one, `step` times the XLA engine, and `fps` a whole robot.
+"""Playground's envs: `step` times the XLA engine, and `fps` a whole robot.
 
 `step` compares with Playground's wrapped step, and `fps` with Brax's PPO.
 """
 
 import argparse
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,21 +11,6 @@ from collections.abc import Callable
 from benchmarks.harness import Command, hardware, print_row, table, timed_scalars, train
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.runs.resolve import resolve
-
-
-def learn(args: argparse.Namespace) -> None:
-    print(table(["Env", "Seed", "Frames", "CPU-seconds", "Return"], []))
-    for seed in args.seeds:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        with tempfile.TemporaryDirectory() as folder:
-            flags = {"env": args.env, "seed": seed, "train_for_env_steps": int(args.frames)}
-            run = train(**flags, train_dir=folder, diagnostics=False).succeed()
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        *earlier, (_, frames, reward) = run.curve()
-        for point in earlier[:: max(len(earlier) // 12, 1)]:
-            print(f"  {point[1]:,} frames: {point[2]:.0f}")
-        print_row([args.env, str(seed), frames, seconds, reward])
 
 
 def _per_cpu_second(step: Callable[[], object], agents: int) -> float:
@@ -94,12 +78,10 @@ def fps(args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    parsers = {job: commands.add_parser(job.__name__) for job in (learn, step, fps)}
-    for job, env in ((learn, "WalkerWalk"), (step, "WalkerWalk"), (fps, "G1JoystickRoughTerrain")):
+    parsers = {job: commands.add_parser(job.__name__) for job in (step, fps)}
+    for job, env in ((step, "WalkerWalk"), (fps, "G1JoystickRoughTerrain")):
         parsers[job].set_defaults(job=job)
         parsers[job].add_argument("--env", default=env)
-    parsers[learn].add_argument("--frames", type=float, default=10e6)
-    parsers[learn].add_argument("--seeds", nargs="+", type=int, default=[1])
     parsers[step].add_argument("--agents", type=int, default=512)
     parsers[fps].add_argument("--agents", type=int, default=64, help="a multiple of 32; GPU: 8192")
     parsers[fps].add_argument("--updates", type=int, default=2, help="to time")

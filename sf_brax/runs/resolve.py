@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.config import reference
-from sf_brax.config.registry import APPO, BEST_ALGORITHM, SAC
+from sf_brax.config.registry import APPO, SAC
 from sf_brax.config.settings import OPTIONS, Config, workers_per_policy
 from sf_brax.envs import names as env_names
-from sf_brax.envs import sac_presets
 from sf_brax.envs.names import KNOWN_ENVS, check_env_name
 from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import has_gpu
+from sf_brax.runs.algorithm_choice import algorithm, changes_policy, preset_of, refuse_ppos_flags
 
 Values = Mapping[str, Any]
 Bring = Callable[[EnvSpec], Values]  # gets the preset of a user's env
@@ -67,11 +67,11 @@ def _inherited(typed: Values, saved: SavedConfig) -> dict[str, Any]:
                 f"on with --{name}={typed[name]}. Choose another --experiment, with --init_from "
                 "to keep the weights, or pass --restart_behavior=restart."
             )
-    was, algo = saved.values.get("algo", APPO), typed.get("algo", BEST_ALGORITHM)
-    if algo != BEST_ALGORITHM and (was == SAC) != (algo == SAC):
+    if changes_policy(saved.values, typed):
         raise UsageError(
-            f"This experiment was trained with --algo={was}, so it cannot go on with "
-            f"--algo={algo}. Choose another --experiment, or pass --restart_behavior=restart."
+            f"This experiment was trained with --algo={saved.values.get('algo', APPO)}, so it "
+            f"cannot go on with --algo={typed['algo']}. Choose another --experiment, or pass "
+            "--restart_behavior=restart."
         )
     dropped = set(_NEVER_INHERITED)
     if _changes_preset(typed, saved):
@@ -159,34 +159,6 @@ def _built_in(preset: str, env: str, pipeline: str, explicit: Values) -> Values:
     return values
 
 
-def _preset_of(algo: str, built_in: Values, brought: Values, preset: str, env: str) -> Values:
-    """A source's presets are APPO's. What a user's env brings may be either algorithm's."""
-    if (brought.get("algo") == SAC) != (algo == SAC):
-        brought = sac_presets.task_of(brought)
-    if algo == SAC:
-        built_in = sac_presets.task_of(built_in) | sac_presets.for_env(preset, env)
-    return {**built_in, **brought}
-
-
-def _algorithm(explicit: Values, own: Values, env: str) -> str:
-    """`own` is the saved run's settings, or the preset that a user's env brings."""
-    algo = explicit.get("algo", own.get("algo", APPO))
-    if algo == BEST_ALGORITHM:
-        algo = own.get("algo", algo)
-    return str(source_of(env).best_algorithm(env) if algo == BEST_ALGORITHM else algo)
-
-
-def _refuse_ppos_flags(typed: Values) -> None:
-    if names := [f"--{k}" for k in typed if k in OPTIONS and OPTIONS[k].only_for == APPO]:
-        chosen = f", which --algo={BEST_ALGORITHM} takes here," * (
-            typed.get("algo") == BEST_ALGORITHM
-        )
-        raise UsageError(
-            f"Only {APPO} has {' and '.join(names)}, and {SAC}{chosen} does not. Leave "
-            f"{'them' if names[1:] else 'it'} out, or start a run with --algo={APPO}."
-        )
-
-
 def _wandb_id(experiment: str) -> str:
     """Sample Factory's form, within the characters and the length that wandb allows."""
     name = re.sub(r"[^\w.-]", "_", experiment, flags=re.ASCII)[-40:]
@@ -209,14 +181,14 @@ def resolve(
     if not saved or _changes_preset(typed, saved):
         preset = explicit.get("preset", values["preset"])
         brought = _brought(bring, explicit | place, preset)
-        algo = _algorithm(explicit, saved.values if saved else brought, env)
-        values |= _preset_of(algo, _built_in(preset, env, pipeline, explicit), brought, preset, env)
+        algo = algorithm(explicit, saved.values if saved else brought, env)
+        values |= preset_of(algo, _built_in(preset, env, pipeline, explicit), brought, preset, env)
         if "num_batches_per_epoch" not in {*brought, *typed}:
             sized |= brought.keys() & {"batch_size"}
     else:
-        algo = _algorithm(explicit, {"algo": APPO, **saved.values}, env)
+        algo = algorithm(explicit, {"algo": APPO, **saved.values}, env)
     if algo == SAC:
-        _refuse_ppos_flags(typed)
+        refuse_ppos_flags(typed)
     values |= explicit | place | {"algo": algo}
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)

@@ -24,6 +24,7 @@ from sf_brax.hardware.limits import usable_cores, usable_memory
 from sf_brax.nn.layers.layer import Shapes
 from sf_brax.nn.widening import Widening
 from sf_brax.runs import checkpoint_files, config_file, policy_files
+from sf_brax.runs.algorithm_choice import changes_policy
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.formats import SAC_KEY, TEACHER_KEY
@@ -155,7 +156,7 @@ def _source_settings(saved: SavedConfig | None, typed: Mapping[str, Any]) -> dic
     if not saved:
         return dict(typed)
     was_sac, algo = saved.values.get("algo") == SAC, typed.get("algo", BEST_ALGORITHM)
-    if algo != BEST_ALGORITHM and was_sac != (algo == SAC):
+    if changes_policy(saved.values, typed):
         raise UsageError(
             f"--init_from names a policy of {saved.values.get('algo', APPO)}'s, whose actions are "
             f"not those of {algo}'s. Leave out --algo."

@@ -41,6 +41,15 @@ def test_separate_processes_under_load_compute_the_bits_of_one_process(
     assert run.log.count("runs as one CUDA graph") == (2 if device == "gpu" else 0)
 
 
+@pytest.mark.gpu
+def test_sacs_update_is_one_graph_and_its_buffer_reaches_the_host(train):
+    flags = {"small": False, "env": "walker2d", "algo": "SAC", "device": "gpu", "seed": 1}
+    run = train(**flags, train_for_env_steps=100_000, replay_warmup=0).succeed()
+    assert "with fused gradients" in run.log
+    assert "The update runs as one CUDA graph" in run.log
+    assert int(run.wait_for(r"Saving the replay buffer's (\d+) frames")) > 99_000
+
+
 @pytest.mark.parametrize("component", ["RolloutWorker_w0", "LearnerWorker_p0"])
 def test_a_killed_worker_is_replaced(device, component, train, latest):
     shared_before = set(os.listdir("/dev/shm"))

@@ -34,7 +34,7 @@ class SoftActorCritic(Descent):
         assert setup.replay is not None
         config, layout, device = self.config, self.model.layout, setup.device
         sac, settings, size = config.sac, config.optimiser, config.batch.batch_size
-        self._shape, self._seed = setup.shape, config.run.seed or 0
+        self._shape, self._threads, self._seed = setup.shape, setup.threads, config.run.seed or 0
         self.buffer, crew = ReplayBuffer(setup.replay, device), crew_for(setup.threads, device)
         luck = seeded(torch.device("cpu"), self._seed, 3)
         self.critics = Critics(layout, sac.num_critics, device, luck)
@@ -81,10 +81,9 @@ class SoftActorCritic(Descent):
             var, mean = torch.var_mean(self.batch.obs[:-1], (0, 2))
             self.model.observe(mean, var, self.config.batch.samples, self.ranks)
         transform, sac, steps = self.model.input_transform(), self.config.sac, []
+        draws = zip(self.picks.unbind(), self.noise.unbind(), strict=True)
         self.gradients.refresh()
-        for k, (picks, noise) in enumerate(
-            zip(self.picks.unbind(), self.noise.unbind(), strict=True), 1
-        ):
+        for k, (picks, noise) in enumerate(draws, 1):
             torch.index_select(self.buffer.rows, 0, picks, out=self._minibatch.rows)
             self._minibatch.unpack(transform, noise)
             self.gradients.of_critics()
@@ -93,6 +92,7 @@ class SoftActorCritic(Descent):
             if k % sac.actor_period == 0:
                 norm = torch.hypot(norm, self._improve_policy())
             steps.append((norm, taken))
+            self._threads.on_task_done()
         return steps
 
     def _improve_policy(self) -> Tensor:
@@ -131,9 +131,10 @@ class SoftActorCritic(Descent):
     def restore(self, saved: Mapping[str, Any], rate_was_typed: bool) -> None:
         super().restore(saved, rate_was_typed)
         own, views = saved[OWN_KEY][SAC_KEY], self._own_weights()
-        if {k: x.shape for k, x in own["weights"].items()} != {
-            k: x.shape for k, x in views.items()
-        }:
+        then, now = (
+            {name: x.shape for name, x in each.items()} for each in (own["weights"], views)
+        )
+        if then != now:
             raise UsageError(
                 "The checkpoint's critics are not those of these settings. Keep the run's "
                 "--num_critics and --critic_mlp_layers, or start another with --init_from."
@@ -160,8 +161,6 @@ class SoftActorCritic(Descent):
 
     def glimpse(self) -> Glimpse | None:
         values, targets = self.gradients.seen[Seen.VALUE : Seen.LOG_PROB].unbind()
-        scale, drawn = (
-            self.config.returns.reward_scale,
-            Transitions.of(self._minibatch.rows, self._shape),
-        )
+        scale = self.config.returns.reward_scale
+        drawn = Transitions.of(self._minibatch.rows, self._shape)
         return Glimpse(values / scale, targets / scale, drawn.actions)
