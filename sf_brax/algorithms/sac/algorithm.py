@@ -119,7 +119,9 @@ class SoftActorCritic(Descent):
     def state_tensors(self) -> list[Tensor]:
         moments = [x for optimiser in self._own_optimisers().values() for x in optimiser.tensors()]
         weights = self.critics.params, self.critics.target, self.temperature.params
-        return [*super().state_tensors(), *weights, *moments]
+        # A graph is checked in the first update, when only the gradients move.
+        gradients = self.gradients.actor_sums, self.gradients.critic_sums
+        return [*super().state_tensors(), *weights, *moments, *gradients]
 
     def state(self) -> Checkpoint:
         own: dict[str, Any] = {"weights": self._own_weights()}

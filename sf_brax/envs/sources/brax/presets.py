@@ -29,17 +29,14 @@ SHORT: Preset = {
     "lr_schedule_kl_threshold": 0.025,
     "encoder_mlp_layers": (128, 64),
 }
-# Effort costs an arm as much as distance does, so it needs little noise.
+# Effort costs an arm as much as distance does. Without a large bonus its noise dies out too soon,
+# and pusher's hand learns to hover beside the puck.
 _ARM: Preset = {
     **SMALL_BODY,
-    "env_agents": 512,
-    "rollout": 32,
-    "gae_lambda": 0.95,
+    "gamma": 0.99,
     "reward_scale": 1.0,
-    "initial_stddev": 0.3,
     "continuous_tanh_scale": 1.2,
-    "exploration_loss_coeff": 0.002,
-    "anneal_half_life": 4_000_000,
+    "exploration_loss_coeff": 0.02,
 }
 _TUNED: dict[str, Preset] = {
     # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
@@ -69,20 +66,19 @@ _TUNED: dict[str, Preset] = {
         "lr_adaptive_max": 0.004,
     },
     "humanoidstandup": _LONG,
-    # Without many starts and a large bonus, the hand learns to hover beside the puck.
     "pusher": {
         **_ARM,
-        "env_agents": 256,
+        "rollout": 32,
         "num_epochs": 4,
         "num_batches_per_epoch": 4,
         "practice_frames": 96,
         "encoder_mlp_layers": (128, 64),
         "critic_mlp_layers": (128, 128),
-        "gamma": 0.99,
+        "gae_lambda": 0.95,
         "initial_stddev": 0.4,
-        "exploration_loss_coeff": 0.02,
+        "anneal_half_life": 4_000_000,
     },
-    "reacher": _ARM,
+    "reacher": {**_ARM, "gae_lambda": 0.98, "initial_stddev": 0.3, "anneal_half_life": 8_000_000},
     # A stroke pays off only seconds later.
     "swimmer": {
         **SMALL_BODY,
