@@ -71,6 +71,7 @@ def test_what_a_download_may_not_set_comes_from_the_preset(tmp_path):
 )
 def test_sample_factorys_engine_says_that_it_has_no_bound(typed, warns, monkeypatch, caplog):
     monkeypatch.setattr(extras, "require", lambda *names: None)
+    typed = typed | {"engine": "sample_factory"}
     plan = SimpleNamespace(config=resolve(typed), policies=(), rank=None)
     with caplog.at_level(logging.WARNING):
         launch.check(plan, typed, is_watched=False)

@@ -15,7 +15,7 @@ from sf_brax.algorithms.sac.autograd import Seen, SoftGradients
 from sf_brax.algorithms.sac.buffer import ReplayBuffer
 from sf_brax.algorithms.sac.checking import fastest_gradients
 from sf_brax.algorithms.sac.critics import Critics
-from sf_brax.algorithms.sac.minibatch import Minibatch
+from sf_brax.algorithms.sac.minibatch import Replayed
 from sf_brax.algorithms.sac.temperature import Temperature
 from sf_brax.algorithms.sac.transitions import Transitions, replay_rows
 from sf_brax.algorithms.trajectories import timeout_window
@@ -39,7 +39,7 @@ class SoftActorCritic(Descent):
         luck = seeded(torch.device("cpu"), self._seed, 3)
         self.critics = Critics(layout, sac.num_critics, device, luck)
         self.temperature = Temperature(sac.initial_temperature, settings, device, crew)
-        self._minibatch = Minibatch(layout, setup.shape, size, device)
+        self._minibatch = Replayed(layout, setup.shape, size, device)
         gradients = SoftGradients(self.model, self.critics, self.temperature.log, self._minibatch)
         if config.placement.learner_engine == "fused":
             gradients = fastest_gradients(gradients, setup.threads, crew)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.algorithms.sac.critics import Critics
-from sf_brax.algorithms.sac.minibatch import Inputs, Minibatch
+from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
 from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian
 from sf_brax.nn.model import Model
 from sf_brax.nn.network import sample_rows
@@ -62,7 +62,7 @@ class SoftGradients:
         model: Model,
         critics: Critics,
         log_temperature: Tensor,
-        batch: Minibatch,
+        batch: Replayed,
         hands: int = 1,
     ) -> None:
         self.model, self.critics, self.batch = model, critics, batch

@@ -6,7 +6,7 @@ from torch import Tensor
 from sf_brax.algorithms.sac.autograd import Seen, SoftGradients
 from sf_brax.algorithms.sac.critics import Critics
 from sf_brax.algorithms.sac.kernels import CriticSlopes, DrawActions, LowestValue, PolicySlopes
-from sf_brax.algorithms.sac.minibatch import Inputs, Minibatch
+from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.native import Step
@@ -44,7 +44,7 @@ class FusedSoftGradients(SoftGradients):
         model: Model,
         critics: Critics,
         log_temperature: Tensor,
-        batch: Minibatch,
+        batch: Replayed,
         threads: Threads,
         crew: Crew | None,
     ) -> None:

@@ -35,7 +35,7 @@ class Inputs:
             normalise_obs(self._layout, transform[:, rows], out.copy_(obs[rows]), out=out)
 
 
-class Minibatch:
+class Replayed:
     def __init__(self, layout: Layout, shape: EnvShape, size: int, device: torch.device) -> None:
         self.size = size
         self.now, self.later = Inputs(layout, size, device), Inputs(layout, size, device)
