@@ -32,7 +32,7 @@ def preset_of(algo: str, built_in: Settings, brought: Settings, preset: str, env
 def changes_policy(earlier: Settings, typed: Settings) -> bool:
     """SAC's actions go through a tanh and the others' do not, so no weights pass between them."""
     algo = typed.get("algo", BEST_ALGORITHM)
-    return algo != BEST_ALGORITHM and (earlier.get("algo") == SAC) != (algo == SAC)
+    return bool(algo != BEST_ALGORITHM and (earlier.get("algo") == SAC) != (algo == SAC))
 
 
 def refuse_ppos_flags(typed: Settings) -> None:

@@ -87,6 +87,7 @@ def test_an_observation_that_is_gone_or_resized_is_named(old, new, message):
         Widening.of(ModelSettings(), old, new)
 
 
+@pytest.mark.slow
 def test_rough_starts_from_flat(train_alone, tmp_path, latest):
     flat, rough = (f"{tunable.__file__}:{name}" for name in ("Flat", "Rough"))
     train_alone(env=flat, train_for_env_steps=20_000).succeed()
