@@ -6,7 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from sf_brax.algorithms.sac.critics import Critics
+from sf_brax.algorithms.sac.critics import Critics, weights_of
 from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
 from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian
 from sf_brax.nn.model import Model
@@ -29,13 +29,9 @@ class _Towers:
 
     def __init__(self, towers: Sequence[Tower], params: Tensor) -> None:
         self._towers = towers
-        views = self._named(params).items()
+        views = weights_of(towers, params).items()
         self._weights = {name: view.detach().requires_grad_() for name, view in views}
         self._forms = [[x.whole_form(self._weights) for x in tower.layers] for tower in towers]
-
-    def _named(self, flat: Tensor) -> dict[str, Tensor]:
-        layers = (layer for tower in self._towers for layer in tower.layers)
-        return {name: view for layer in layers for name, view in layer.named(flat).items()}
 
     def __call__(self, inputs: Tensor) -> Tensor:
         heads = []
@@ -48,7 +44,7 @@ class _Towers:
 
     def differentiate(self, loss: Tensor, gradient: Tensor) -> None:
         slopes = torch.autograd.grad(loss, list(self._weights.values()))
-        for view, slope in zip(self._named(gradient).values(), slopes, strict=True):
+        for view, slope in zip(weights_of(self._towers, gradient).values(), slopes, strict=True):
             view.copy_(slope)
 
 

@@ -1,11 +1,18 @@
 """The Q networks: where their parameters lie, and the target that follows them."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import draw_weights
 from sf_brax.nn.tower import Tower
+
+
+def weights_of(towers: Sequence[Tower], flat: Tensor) -> dict[str, Tensor]:
+    layers = (layer for tower in towers for layer in tower.layers)
+    return {name: view for layer in layers for name, view in layer.named(flat).items()}
 
 
 class Critics:
@@ -30,8 +37,7 @@ class Critics:
         self.params, self.target = params.to(device), params.to(device, copy=True)
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
-        layers = (layer for tower in self.towers for layer in tower.layers)
-        return {name: view for layer in layers for name, view in layer.named(flat).items()}
+        return weights_of(self.towers, flat)
 
     def log_std(self, flat: Tensor) -> Tensor:
         return flat[:0]

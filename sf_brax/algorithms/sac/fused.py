@@ -17,7 +17,7 @@ from sf_brax.nn.model import Model
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.products import Products
-from sf_brax.nn.network import Network, sample_rows
+from sf_brax.nn.network import Network, sample_rows, widest
 from sf_brax.nn.passes import bind_collect, fastest_network
 from sf_brax.nn.tower import Tower
 
@@ -68,7 +68,7 @@ class FusedSoftGradients(SoftGradients):
         )
         self._d_actions = sample_rows(count * actions, size, device)
         self._bind_kernels(actions, count)
-        leader = min(self.actor, self._critics[0], key=lambda each: each.chunk)
+        leader = widest([self.actor, *self._critics])
         hands = -(-size // leader.chunk)
         self._critic_pass = leader.bind_chunks(size, self._critic_steps)
         self._actor_pass = leader.bind_chunks(size, self._actor_steps)
