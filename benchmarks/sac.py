@@ -18,12 +18,14 @@ _OURS = {"algo": "SAC", "preset": "reference", "env_agents": 128, "learning_rate
 _OURS |= {"normalize_input": True, "norm_layer": "layer_norm", "replay_warmup": 8192}
 
 
-def ours(env: str, seconds: float, width: int, batch_size: int, steps_per_128_frames: int) -> float:
+def ours(
+    env: str, seconds: float, precision: str, width: int, batch_size: int, steps_per_128_frames: int
+) -> float:
     sizes = {"encoder_mlp_layers": f"{width},{width}", "batch_size": batch_size}
     with tempfile.TemporaryDirectory() as folder:
         run = {"env": env, "train_dir": folder, "train_for_seconds": seconds, "diagnostics": False}
-        ratio = steps_per_128_frames / 128
-        return train(**_OURS, **SHARED, **sizes, **run, updates_per_frame=ratio).succeed().fps
+        run |= {"precision": precision, "updates_per_frame": steps_per_128_frames / 128}
+        return train(**_OURS, **SHARED, **sizes, **run).succeed().fps
 
 
 def main() -> None:
@@ -31,14 +33,15 @@ def main() -> None:
     parser.add_argument("--env", default="CheetahRun")
     parser.add_argument("--seconds", type=float, default=15)
     args = parser.parse_args()
-    print(hardware(), table(["Sizes", "Brax's SAC", "sf_brax", "Ratio"], []), sep="\n", flush=True)
+    header = ["Sizes", "Brax's SAC", "sf_brax, fp32", "Ratio", "sf_brax, default", "Ratio"]
+    print(hardware(), table(header, []), sep="\n", flush=True)
     for name, sizes in SIZES.items():
         flags = {"env": args.env, "frames": 3 * 8192, **sizes, **SHARED}
         peer = float(
             Command("benchmarks.peers.brax_sac", flags).succeed().wait_for(r"PEER_FPS (\S+)")
         )
-        fps = ours(args.env, args.seconds, **sizes)
-        print_row([name, peer, fps, f"{fps / peer:.1f}"])
+        rates = [ours(args.env, args.seconds, precision, **sizes) for precision in ("fp32", "auto")]
+        print_row([name, peer, *(cell for fps in rates for cell in (fps, f"{fps / peer:.1f}"))])
 
 
 if __name__ == "__main__":

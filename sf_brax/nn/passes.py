@@ -2,12 +2,13 @@
 
 import importlib.util
 import logging
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from sf_brax.hardware.threads import Threads, spans
-from sf_brax.kernel.native import Step
+from sf_brax.kernel.native import Step, chain
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.forward import Forward
 from sf_brax.nn.layout import Layout
@@ -57,6 +58,14 @@ def fastest_network(
     if not crew:
         return TorchNetwork(tower, params, dtype, threads, rows)
     return NativeNetwork(tower, params, dtype, threads, rows, host_cpu(), crew)
+
+
+def bind_refresh(networks: Sequence[Network]) -> Step:
+    """Refreshes them all, side by side if they have a crew. Bind their passes first."""
+    native = [x for x in networks if isinstance(x, NativeNetwork)]
+    if calls := [call for network in native for call in network.packed.calls]:
+        return native[0].crew.together(calls)
+    return chain([network.refresh for network in networks])
 
 
 def bind_collect(network: Network, sums: Tensor) -> Step:

@@ -1,24 +1,23 @@
 """Chooses the number format of the learner's matmuls."""
 
 import time
+from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from sf_brax.config.settings import PlacementSettings
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import cpu_has_bf16
-from sf_brax.nn.layout import Layout
-from sf_brax.nn.model import initial_params
 from sf_brax.nn.network import input_matrix
 from sf_brax.nn.passes import crew_for, fastest_network
+from sf_brax.nn.tower import Tower
 
 _WORTHWHILE_SPEEDUP = 1.15
 
 
-def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
-    params = initial_params(layout, seed=0)
-    tower = layout.towers[-1]  # the critic's, which is seldom the smaller
+def _seconds_per_sample(tower: Tower, params: Tensor, dtype: torch.dtype) -> float:
     threads = Threads()
     network = fastest_network(tower, params, dtype, threads, 4096, crew_for(threads, params.device))
     x = input_matrix(network.chunk, tower.layers[0].inputs, dtype, params.device)
@@ -34,14 +33,22 @@ def _seconds_per_sample(layout: Layout, dtype: torch.dtype) -> float:
     return min(times) / network.chunk
 
 
-def matmul_dtype(placement: PlacementSettings, layout: Layout, on_gpu: bool) -> torch.dtype:
+def matmul_dtype(
+    placement: PlacementSettings, towers: Sequence[Tower], params: Tensor
+) -> torch.dtype:
     """`auto` takes bf16 on a CPU that has it, if a trial shows that it pays for this network.
 
     A synchronous run must be reproducible, so nothing in it may depend on a timing.
     """
-    if not layout.has_steps:  # autograd has no bfloat16
+    if not all(tower.has_steps for tower in towers):  # autograd has no bfloat16
         return torch.float32
-    if placement.precision == "auto" and placement.async_rl and not on_gpu and cpu_has_bf16():
-        full, half = (_seconds_per_sample(layout, x) for x in (torch.float32, torch.bfloat16))
+    if (
+        placement.precision == "auto"
+        and placement.async_rl
+        and not params.is_cuda
+        and cpu_has_bf16()
+    ):
+        critic = towers[-1], params  # which is seldom the smaller
+        full, half = (_seconds_per_sample(*critic, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32

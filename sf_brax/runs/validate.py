@@ -127,7 +127,7 @@ def _population_problems(config: Config) -> Iterator[str]:
 
 def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
     """The flags that do nothing with these settings, and why."""
-    model, values = config.model, config.to_json_values()
+    model, placement, values = config.model, config.placement, config.to_json_values()
     for name, option in OPTIONS.items():
         if option.needs and not values[option.needs]:
             yield name, f"it belongs to --{option.needs}"
@@ -139,10 +139,11 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "gae_lambda", "--with_vtrace replaces GAE"
     if model.adaptive_stddev and model.continuous_tanh_scale:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
-    if config.placement.precision == "bf16" and (config.own_code or model.use_rnn):
+    if placement.precision == "bf16" and (config.own_code or model.use_rnn):
         yield "precision", "RNNs and your own code learn in 32 bits"
-    if config.placement.precision == "bf16" and config.loss.algo == SAC:
-        yield "precision", f"{SAC} learns in 32 bits"
+    is_by_torch = placement.device == "gpu" or placement.learner_engine != "fused"
+    if placement.precision == "bf16" and config.loss.algo == SAC and is_by_torch:
+        yield "precision", f"{SAC} has bf16 only in a CPU's fused learner"
     if model.adaptive_stddev:
         yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:

@@ -244,7 +244,8 @@ def test_adam_is_torchs_and_skips_what_it_must(compiled, max_grad_norm):
     ],
 )
 def test_bf16_is_chosen_only_where_it_may_be_and_wins_its_trial(monkeypatch, flags, wanted):
-    arguments = PlacementSettings(**flags), Layout(ModelSettings(), 17, 6), False
+    layout = Layout(ModelSettings(), 17, 6)
+    arguments = PlacementSettings(**flags), layout.towers, torch.zeros(layout.size)
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
     monkeypatch.setattr(precision, "_WORTHWHILE_SPEEDUP", 0)
     assert precision.matmul_dtype(*arguments) == wanted

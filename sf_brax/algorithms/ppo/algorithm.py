@@ -32,7 +32,7 @@ class PPO(Descent):
         config, model, device = self.config, self.model, setup.device
         sizes, placement, layout = config.batch, config.placement, model.layout
         if not config.loss.extra_loss:  # that goes through autograd
-            self.dtype = matmul_dtype(placement, layout, device.type == "cuda")
+            self.dtype = matmul_dtype(placement, layout.towers, model.params)
         passes = Passes(layout, model.params, self.dtype, setup.threads, sizes.batch_size)
         networks = passes.networks if placement.learner_engine == "fused" else []
         self.gradients = checked_gradients(

@@ -22,6 +22,7 @@ from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
 from sf_brax.nn.optimiser import Adam, annealed
 from sf_brax.nn.passes import crew_for
+from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
 from sf_brax.nn.soap import Soap
 from sf_brax.runs.checkpoint_bytes import Checkpoint
@@ -42,8 +43,10 @@ class SoftActorCritic(Descent):
         self._minibatch = Replayed(layout, setup.shape, size, device)
         gradients = SoftGradients(self.model, self.critics, self.temperature.log, self._minibatch)
         if config.placement.learner_engine == "fused":
-            gradients = fastest_gradients(gradients, setup.threads, crew)
-        self.gradients, self.gradients_by = gradients, gradients.name
+            critics = self.critics.towers, self.critics.params
+            dtype = matmul_dtype(config.placement, *critics) if crew else torch.float32
+            gradients = fastest_gradients(gradients, setup.threads, crew, dtype)
+        self.gradients, self.gradients_by, self.dtype = gradients, gradients.name, gradients.dtype
         kind = Soap if settings.with_soap else Adam
         self.optimiser = kind(layout, self.model.params, gradients.actor_sums[0], settings, crew)
         self._critic_optimiser = kind(
@@ -52,6 +55,8 @@ class SoftActorCritic(Descent):
         steps = sac.sgd_steps(config.batch.samples)
         self.picks = torch.zeros(steps, size, dtype=torch.int64, device=device)
         self.noise = torch.zeros(steps, layout.action_size, size, device=device)
+        self._order, self._transform = self.picks[0].clone(), self.model.input_transform()
+        self._draw = self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform, crew)
         self._frames, self._rate = (torch.zeros((), device=device) for _ in range(2))
         self._is_warm = torch.zeros((), dtype=torch.bool, device=device)
 
@@ -80,12 +85,14 @@ class SoftActorCritic(Descent):
         if self.config.model.normalize_input:
             var, mean = torch.var_mean(self.batch.obs[:-1], (0, 2))
             self.model.observe(mean, var, self.config.batch.samples, self.ranks)
-        transform, sac, steps = self.model.input_transform(), self.config.sac, []
+        self._transform.copy_(self.model.input_transform())
+        sac, steps = self.config.sac, []
         draws = zip(self.picks.unbind(), self.noise.unbind(), strict=True)
         self.gradients.refresh()
         for k, (picks, noise) in enumerate(draws, 1):
-            torch.index_select(self.buffer.rows, 0, picks, out=self._minibatch.rows)
-            self._minibatch.unpack(transform, noise)
+            self._order.copy_(picks)
+            self._minibatch.noise.copy_(noise)
+            self._draw()
             self.gradients.of_critics()
             norm, taken = self._step(self._critic_optimiser)
             self.critics.target.lerp_(self.critics.params, taken * sac.target_tau)
@@ -164,5 +171,5 @@ class SoftActorCritic(Descent):
     def glimpse(self) -> Glimpse | None:
         values, targets = self.gradients.seen[Seen.VALUE : Seen.LOG_PROB].unbind()
         scale = self.config.returns.reward_scale
-        drawn = Transitions.of(self._minibatch.rows, self._shape)
+        drawn = Transitions.of(self.buffer.rows.index_select(0, self._order), self._shape)
         return Glimpse(values / scale, targets / scale, drawn.actions)

@@ -51,7 +51,7 @@ class _Towers:
 class SoftGradients:
     """Of the losses' means over the minibatch. Each call may overwrite its actions."""
 
-    name = "autograd"
+    name, dtype = "autograd", torch.float32
 
     def __init__(
         self,

@@ -13,15 +13,15 @@ from sf_brax.nn.native.crew import Crew
 
 log = logging.getLogger(__name__)
 _TOLERANCE = 0.02  # rounding may switch a ReLU, or the lowest critic, for a few samples
-_GPU_TOLERANCE = 0.1  # and TF32 for more
+_COARSE_TOLERANCE = 0.15  # and TF32 or bf16 for more
 
 
 def _results(gradients: SoftGradients) -> list[Tensor]:
     """On a seeded minibatch: each layer's gradient, and what was seen."""
     batch, luck = gradients.batch, torch.Generator().manual_seed(0)
-    batch.rows.copy_(torch.randn(batch.rows.shape, generator=luck))
-    noise = torch.randn(batch.noise.shape, generator=luck)
-    batch.unpack(gradients.model.input_transform(), noise)
+    rows = torch.randn(batch.size, batch.row_size, generator=luck)
+    batch.unpack(rows, gradients.model.input_transform())
+    batch.noise.copy_(torch.randn(batch.noise.shape, generator=luck))
     gradients.of_critics()
     gradients.of_actor()
     gradients.refresh()
@@ -40,18 +40,21 @@ def disagreement(fused: SoftGradients, plain: SoftGradients) -> float:
     return float(torch.stack(errors).max())
 
 
-def fastest_gradients(plain: SoftGradients, threads: Threads, crew: Crew | None) -> SoftGradients:
+def fastest_gradients(
+    plain: SoftGradients, threads: Threads, crew: Crew | None, dtype: torch.dtype
+) -> SoftGradients:
     parts = plain.model, plain.critics, plain.log_temperature, plain.batch
     if not all(tower.has_steps for tower in (plain.model.layout.towers[0], *plain.critics.towers)):
         return plain
     try:
-        fused = FusedSoftGradients(*parts, threads, crew)
+        fused = FusedSoftGradients(*parts, threads, crew, dtype)
     except (ImportError, CudaError) as cause:
         log.warning("Cannot load the fused loss (%s). Using autograd, which is slower.", cause)
         return plain
-    if (error := disagreement(fused, plain)) < (
-        _GPU_TOLERANCE if plain.seen.is_cuda else _TOLERANCE
-    ):
+    is_fp32 = dtype == torch.float32
+    tolerance = _TOLERANCE if is_fp32 and not plain.seen.is_cuda else _COARSE_TOLERANCE
+    if (error := disagreement(fused, plain)) < tolerance:
         return fused
-    log.warning("The fused gradient is off by %.1e of autograd's. Using autograd.", error)
-    return plain
+    instead = "autograd" if is_fp32 else "fp32"
+    log.warning("The fused gradient is off by %.1e of autograd's. Using %s.", error, instead)
+    return plain if is_fp32 else fastest_gradients(plain, threads, crew, torch.float32)

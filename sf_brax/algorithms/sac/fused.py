@@ -18,7 +18,7 @@ from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.products import Products
 from sf_brax.nn.network import Network, sample_rows, widest
-from sf_brax.nn.passes import bind_collect, fastest_network
+from sf_brax.nn.passes import bind_collect, bind_refresh, fastest_network
 from sf_brax.nn.tower import Tower
 
 
@@ -47,13 +47,15 @@ class FusedSoftGradients(SoftGradients):
         batch: Replayed,
         threads: Threads,
         crew: Crew | None,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(model, critics, log_temperature, batch, threads.count)
+        self.dtype = dtype
         device, size, actions = model.params.device, batch.size, model.layout.action_size
 
         def network(tower: Tower, params: Tensor) -> Network:
             rows = _even_chunk(size) if crew else size
-            return fastest_network(tower, params, torch.float32, threads, rows, crew)
+            return fastest_network(tower, params, dtype, threads, rows, crew)
 
         self.actor = network(model.layout.towers[0], model.params)
         self._critics = [network(tower, critics.params) for tower in critics.towers]
@@ -72,6 +74,8 @@ class FusedSoftGradients(SoftGradients):
         hands = -(-size // leader.chunk)
         self._critic_pass = leader.bind_chunks(size, self._critic_steps)
         self._actor_pass = leader.bind_chunks(size, self._actor_steps)
+        self._refresh_actor = bind_refresh([self.actor])
+        self._refresh_critics = bind_refresh([*self._critics, *self._targets])
         self._collect_critics = bind_collect(leader, self.critic_sums[:hands])
         self._collect_actor = bind_collect(leader, self.actor_sums[:hands])
 
@@ -135,10 +139,10 @@ class FusedSoftGradients(SoftGradients):
     def _catch_up(self) -> None:
         """With the steps that have followed the earlier gradients."""
         if self._actor_moved:
-            self.actor.refresh()
+            self._refresh_actor()
             self._constants[:1].copy_(self.log_temperature)
-        for network in (*self._critics, *self._targets) if self._critics_moved else ():
-            network.refresh()
+        if self._critics_moved:
+            self._refresh_critics()
         self._actor_moved = self._critics_moved = False
 
     def of_critics(self) -> None:

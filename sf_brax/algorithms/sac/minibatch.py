@@ -1,15 +1,22 @@
 """One minibatch, as the networks read it. Tensors are `[row, sample]`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from sf_brax.algorithms.sac.transitions import Transitions
 from sf_brax.envs.shape import EnvShape
+from sf_brax.kernel.native import NativeCall
 from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.layers.layer import padded
 from sf_brax.nn.layout import Layout
+from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.gathering import gather
 from sf_brax.nn.network import sample_rows
 from sf_brax.runs.replay import row_size
+
+_SPAN = 64  # samples
 
 
 class Inputs:
@@ -24,30 +31,49 @@ class Inputs:
         start = padded(actions + privileged + 1) if privileged else actions
         self.critic = sample_rows(padded(start + padded(seen + 1)), size, device)
         self.actor, self.actions = self.critic[start:], self.critic[:actions]
-        self._layout, self._feeds = layout, [(slice(0, seen), self.actor[:seen])]
+        self.feeds = [(slice(0, seen), self.actor[:seen])]  # an observation's rows, and their place
         self.actor[seen].fill_(1)
         if privileged:
-            self._feeds.append((slice(seen, None), self.critic[actions:][:privileged]))
+            self.feeds.append((slice(seen, None), self.critic[actions:][:privileged]))
             self.critic[actions + privileged].fill_(1)
-
-    def observe(self, obs: Tensor, transform: Tensor) -> None:
-        for rows, out in self._feeds:
-            normalise_obs(self._layout, transform[:, rows], out.copy_(obs[rows]), out=out)
 
 
 class Replayed:
     def __init__(self, layout: Layout, shape: EnvShape, size: int, device: torch.device) -> None:
-        self.size = size
+        self.size, self.row_size, self._layout, self._shape = size, row_size(shape), layout, shape
         self.now, self.later = Inputs(layout, size, device), Inputs(layout, size, device)
         self.returns = sample_rows(2, size, device)  # as in `Transitions`
         self.noise = sample_rows(layout.action_size, size, device)  # for the policy's actions
-        self.rows = torch.zeros(size, row_size(shape), device=device)
-        self._drawn = Transitions.of(self.rows, shape)
 
-    def unpack(self, transform: Tensor, noise: Tensor) -> None:
-        """From `rows`, with `Model.input_transform`."""
-        self.now.observe(self._drawn.obs, transform)
-        self.later.observe(self._drawn.later_obs, transform)
-        self.now.actions.copy_(self._drawn.actions)
-        self.returns.copy_(self._drawn.returns)
-        self.noise.copy_(noise)
+    def _moves(self, rows: Tensor, transform: Tensor) -> list[tuple[Tensor, Tensor, Tensor | None]]:
+        """Each part of the rows, its place, and its transform if it has one."""
+        frames = Transitions.of(rows, self._shape)
+        return [
+            (frames.actions, self.now.actions, None),
+            (frames.returns, self.returns, None),
+            *(
+                (obs[part], out, transform[:, part])
+                for obs, inputs in [(frames.obs, self.now), (frames.later_obs, self.later)]
+                for part, out in inputs.feeds
+            ),
+        ]
+
+    def unpack(self, rows: Tensor, transform: Tensor) -> None:
+        """One of the buffer's rows for each sample, with `Model.input_transform`."""
+        for part, out, terms in self._moves(rows, transform):
+            out.copy_(part)
+            if terms is not None:
+                normalise_obs(self._layout, terms, out, out=out)
+
+    def bind_draw(
+        self, rows: Tensor, order: Tensor, transform: Tensor, crew: Crew | None
+    ) -> Callable[[], None]:
+        """A job that unpacks `rows[order]`."""
+        if not crew:
+            return lambda: self.unpack(rows.index_select(0, order), transform)
+        moves, clipped = self._moves(rows, transform), self._layout.model.normalize_input
+
+        def calls(hand: int, span: slice) -> list[NativeCall]:
+            return [gather(x, order[span], out[:, span], terms, clipped) for x, out, terms in moves]
+
+        return crew.share(range(self.size), _SPAN, calls)

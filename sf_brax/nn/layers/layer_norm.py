@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sf_brax.nn.layers.layer import Form, Weights
 
 _EPSILON = 1e-5  # torch's
+_ROWS = 4  # at once, since one row's sums would wait for each other
 
 
 class LayerNorm(Layer):
@@ -72,6 +73,21 @@ class LayerNorm(Layer):
         return [code.on_rows(_Backward(code.element), x.values, out.gradient, *others)]
 
 
+def _row_statistics(code: Routine, rows: list[str]) -> tuple[list[str], list[str]]:
+    """Each row's mean, and one over its deviation."""
+    totals, squares = code.sums(len(rows)), code.sums(len(rows))
+    for at in code.across("%columns"):
+        for row, total in zip(rows, totals, strict=True):
+            code.accumulate(total, at.read(row))
+    means = [code.mean(total, "%columns") for total in totals]
+    for at in code.across("%columns"):
+        for row, mean, total in zip(rows, means, squares, strict=True):
+            square = code.compute(lambda x, m: (x - m) * (x - m), at.read(row), mean)
+            code.accumulate(total, square, at.mask)
+    variances = [code.mean(total, "%columns") for total in squares]
+    return means, [code.compute(lambda v: 1 / (v + _EPSILON).call("sqrt"), v) for v in variances]
+
+
 @dataclass(frozen=True)
 class _Forward:
     element: Element
@@ -79,26 +95,29 @@ class _Forward:
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
-        with code.counting(0, "%rows") as row:
-            x, out = (code.at(f"%{name}", code.times(row, f"%{name}_row")) for name in "xy")
-            total, squares = code.sums(2)
+        with code.counting(0, "%rows", _ROWS) as top:
+            # Past the end the last row comes again, so every read comes before any write.
+            rows = [code.least(code.plus(top, k), code.minus("%rows", 1)) for k in range(_ROWS)]
+            xs, outs = (
+                [code.at(f"%{name}", code.times(row, f"%{name}_row")) for row in rows]
+                for name in "xy"
+            )
+            means, scales = _row_statistics(code, xs)
+            for row, scale in zip(rows, scales, strict=True):
+                code.write(
+                    code.at("%scales", code.times(row, 4)), scale, mask=code.first_lanes("1")
+                )
             for at in code.across("%columns"):
-                code.accumulate(total, at.read(x))
-            mean = code.mean(total, "%columns")
-            for at in code.across("%columns"):
-                square = code.compute(lambda x, m: (x - m) * (x - m), at.read(x), mean)
-                code.accumulate(squares, square, at.mask)
-            variance = code.mean(squares, "%columns")
-            scale = code.compute(lambda v: 1 / (v + _EPSILON).call("sqrt"), variance)
-            code.write(code.at("%scales", code.times(row, 4)), scale, mask=code.first_lanes("1"))
-            for at in code.across("%columns"):
-                z = code.compute(lambda x, m, s: (x - m) * s, at.read(x), mean, scale)
-                at.write(x, z)
-                y = code.compute(lambda z, g, b: z * g + b, z, at.read("%gain"), at.read("%bias"))
-                y, slope = activated(code, self.activation, y)
-                at.write(out, y, self.element)
-                if slope:
-                    at.write(code.at(out, "%slopes"), slope, self.element)
+                terms = zip(map(at.read, xs), means, scales, strict=True)
+                zs = [code.compute(lambda x, m, s: (x - m) * s, *each) for each in terms]
+                gain, bias = at.read("%gain"), at.read("%bias")
+                for x, out, z in zip(xs, outs, zs, strict=True):
+                    at.write(x, z)
+                    y = code.compute(lambda z, g, b: z * g + b, z, gain, bias)
+                    y, slope = activated(code, self.activation, y)
+                    at.write(out, y, self.element)
+                    if slope:
+                        at.write(code.at(out, "%slopes"), slope, self.element)
         return code.row_module(["scales", "gain", "bias"], ["slopes"])
 
 

@@ -17,15 +17,15 @@ class PackedWeights:
     def __init__(self, products: Products) -> None:
         self._products = products
         self._bands: dict[object, Bands] = {}
-        self._calls: list[NativeCall] = []
+        self.calls: list[NativeCall] = []
         self.refresh: Step = lambda: None
 
     def of(self, view: Tensor) -> Bands:
         key = view.data_ptr(), view.shape, view.stride()
         if key not in self._bands:
             self._bands[key], calls = self._products.packed(view)
-            self._calls += calls
-            self.refresh = chain(self._calls)
+            self.calls += calls
+            self.refresh = chain(self.calls)
             self.refresh()
         return self._bands[key]
 

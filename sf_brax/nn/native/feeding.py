@@ -61,10 +61,7 @@ class Feeding:
         )
         x = code.read(code.at(obs, code.times(real, "%obs_row")), mask=mask)
         x = code.add(f"fmul {floats} {code.add(f'fsub {floats} {x}, {shift}')}, {gain}")
-        for test, bound in [("ogt", CLIP), ("olt", -CLIP)] if self.clipped else []:
-            edge = code.const(bound, "f")
-            beyond = code.add(f"fcmp {test} {floats} {x}, {edge}")
-            x = code.add(f"select {code.type('b')} {beyond}, {floats} {edge}, {floats} {x}")
+        x = code.clipped(x, CLIP) if self.clipped else x
         filling = code.add(f"uitofp i1 {code.add(f'icmp eq i64 {row}, %rows')} to float")
         exists = code.add(f"icmp slt i64 {row}, %rows")
         return code.add(

@@ -55,14 +55,14 @@ class NativeNetwork(Network):
         super().__init__(tower, dtype, params.device, threads, 4 // dtype.itemsize)
         products = [fastest_products(dtype, target, tower.activation) for _ in range(threads.count)]
         self.chunk, self.crew, self._target = min(rows, products[0].chunk), crew, target
-        self._packed, self.products_by = PackedWeights(products[0]), products[0].name
-        self.benches = [NativeBench(params, x, self._packed, self.chunk, target) for x in products]
+        self.packed, self.products_by = PackedWeights(products[0]), products[0].name
+        self.benches = [NativeBench(params, x, self.packed, self.chunk, target) for x in products]
 
     def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step:
         return take_rows(x, order, rows, self._target)
 
     def refresh(self) -> None:
-        self._packed.refresh()
+        self.packed.refresh()
 
     def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
         linear = (layer for layer in self.tower.layers if isinstance(layer, Linear))

@@ -6,6 +6,8 @@ from sf_brax.kernel.emit import Module
 from sf_brax.kernel.target import Target
 from sf_brax.nn.native.routine import BYTES, Element, Routine
 
+_SIZES = ("source_row", "source_column", "target_row", "target_band", "rows", "columns", "band")
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -35,8 +37,52 @@ class Packing:
                     top = code.at(source, code.times(column, column_bytes))
                     word = _word(code, self.source, self.paired, top, row, mask)
                     code.write(code.at(start, code.times(column, 4)), word)
-        strides = ["source_row", "source_column", "target_row", "target_band"]
-        return code.module(["source", "target"], [*strides, "rows", "columns", "band"])
+        return code.module(["source", "target"], _SIZES)
+
+
+@dataclass(frozen=True)
+class TurnedPacking:
+    """`Packing` for a source whose columns are dense. Squares of words are turned in registers.
+
+    It writes whole vectors, and fills the last with the last column.
+    """
+
+    source: Element
+    paired: bool
+
+    def module(self, target: Target) -> Module:
+        code, terms = Routine(target, target.width), 1 + self.paired
+        last_word = code.add(f"udiv i64 {code.minus('%rows', 1)}, {terms}")
+        last_column = code.minus("%columns", 1)
+        with (
+            code.counting(0, "%columns", code.width) as first,
+            code.counting(0, code.plus(last_word, 1), code.width) as top,
+        ):
+            columns = (code.least(code.plus(first, k), last_column) for k in range(code.width))
+            starts = (code.at("%source", code.times(k, "%source_column")) for k in columns)
+            square = [self._words(code, start, code.times(top, terms)) for start in starts]
+            band, lane = (code.add(f"{op} i64 {first}, %band") for op in ("udiv", "urem"))
+            out = code.at(
+                "%target", code.plus(code.times(band, "%target_band"), code.times(lane, 4))
+            )
+            # Words past the end go to the last one's place, which is written after them.
+            for k, words in reversed(list(enumerate(code.transposed(square)))):
+                row = code.least(code.plus(top, k), last_word)
+                code.write(code.at(out, code.times(row, "%target_row")), words)
+        return code.module(["source", "target"], _SIZES)
+
+    def _words(self, code: Routine, column: str, row: str) -> str:
+        def values(row: str) -> str:
+            place = code.at(column, code.times(row, BYTES[self.source]))
+            return code.read(place, self.source, code.first_lanes(code.minus("%rows", row)))
+
+        if not self.paired:
+            return values(row)
+        shorts, count = code.vector("i16"), 2 * code.width
+        early, late = (code.rounded(values(x)) for x in (row, code.plus(row, code.width)))
+        order = f"<{count} x i32> <{', '.join(f'i32 {k}' for k in range(count))}>"
+        both = code.add(f"shufflevector {shorts} {early}, {shorts} {late}, {order}")
+        return code.add(f"bitcast <{count} x i16> {both} to {code.floats}")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from sf_brax.kernel.native import NativeCall
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.native.calls import ELEMENTS, call, strides
-from sf_brax.nn.native.packing import Packing
+from sf_brax.nn.native.packing import Packing, TurnedPacking
 from sf_brax.nn.native.product import Finish, Product, band_vectors
 
 
@@ -53,7 +53,9 @@ class Products:
         return self._scratch[key][:count].view(shape)
 
     def _pack(self, source: Tensor, words: Tensor, paired: bool, padded: bool = True) -> NativeCall:
-        routine = Packing(ELEMENTS[source.dtype], paired, padded and source.stride(1) == 1)
+        element, dense = ELEMENTS[source.dtype], padded and source.stride(1) == 1
+        turned = padded and not dense and source.stride(0) == 1
+        routine = TurnedPacking(element, paired) if turned else Packing(element, paired, dense)
         band, row, _ = strides(words)
         return call(
             routine,

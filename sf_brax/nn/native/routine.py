@@ -126,6 +126,14 @@ class Routine(Instructions):
     def compute(self, formula: Callable[..., Node], *values: str) -> str:
         return self.compute_all(lambda *nodes: [formula(*nodes)], *values)[0]
 
+    def clipped(self, x: str, bound: float) -> str:
+        """A NaN stays one."""
+        for test, limit in [("ogt", bound), ("olt", -bound)]:
+            floats, edge = self.floats, self.const(limit, "f")
+            beyond = self.add(f"fcmp {test} {floats} {x}, {edge}")
+            x = self.add(f"select {self.type('b')} {beyond}, {floats} {edge}, {floats} {x}")
+        return x
+
     def sums(self, count: int) -> list[str]:
         """Variables that start at zero."""
         return [self.variable(self.floats, "zeroinitializer") for _ in range(count)]
