@@ -21,7 +21,7 @@ from sf_brax.nn.native import amx, blas
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.feeding import Feeding, bind_feed
 from sf_brax.nn.native.moments import bind_moments
-from sf_brax.nn.native.packing import Packing
+from sf_brax.nn.native.packing import Packing, TurnedPacking
 from sf_brax.nn.native.product import Product, band_vectors
 from sf_brax.nn.native.products import Products
 from sf_brax.nn.native.shuffling import bind_take_columns, take_rows
@@ -228,6 +228,7 @@ def test_each_units_inner_loop_keeps_its_tile_in_registers(
         Product("bfloat16", "activate", Tanh(), 2, masked=True, along=False),
         Product("bfloat16", "slope", Elu(), 1, masked=True, along=True),
         Packing("float32", paired=True, dense=True),
+        TurnedPacking("float32", paired=True),
         Feeding("bfloat16", clipped=True),
     ],
 )

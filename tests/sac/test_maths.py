@@ -1,6 +1,5 @@
 """SAC's update against the paper, against autograd, and against loops over single frames."""
 
-import copy
 import itertools
 
 import pytest
@@ -9,10 +8,12 @@ import torch
 from sf_brax.algorithms.sac.autograd import SoftGradients
 from sf_brax.algorithms.sac.checking import disagreement
 from sf_brax.algorithms.sac.fused import FusedSoftGradients
+from sf_brax.algorithms.sac.minibatch import Replayed
 from sf_brax.algorithms.sac.transitions import replay_rows
 from sf_brax.envs.shape import EnvShape, Outcome
+from sf_brax.nn.native.crew import Crew
 from sf_brax.runs.checkpoint_bytes import from_bytes, on_host, to_bytes
-from tests.learning.batches import PRIVILEGED, SHAPE
+from tests.learning.batches import CPU, PRIVILEGED, SHAPE
 from tests.learning.test_fake_cuda import (  # noqa: F401
     GPU,
     OnlyOnTheDevice,
@@ -76,6 +77,44 @@ def test_the_fused_gradients_are_autograds(shape, threads, flags, products, monk
     plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, fused.batch)
     assert fused.name == "fused"
     assert disagreement(fused, plain) < 1e-4
+
+
+def test_in_bf16_they_differ_only_by_its_rounding():
+    flags = {"batch_size": 301, "norm_layer": "layer_norm", "nonlinearity": "swish"}
+    sac = make_sac(shape=PRIVILEGED, threads=2, precision="bf16", num_critics=1, **flags)
+    train(sac, 2)
+    plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, sac.gradients.batch)
+    assert sac.dtype == torch.bfloat16
+    assert 1e-4 < disagreement(sac.gradients, plain) < 0.03
+
+
+def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
+    right = FusedSoftGradients.of_actor
+
+    def of_actor(gradients):
+        right(gradients)
+        gradients.actor_sums.mul_(1 if gradients.dtype == torch.float32 else 0.5)
+
+    monkeypatch.setattr(FusedSoftGradients, "of_actor", of_actor)
+    sac = make_sac(precision="bf16")
+    assert (sac.gradients_by, sac.dtype) == ("fused", torch.float32)
+    assert "Using fp32" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "normalised"), [(PRIVILEGED, 301, True), (EnvShape(37, 1, ()), 5, False)]
+)
+def test_a_minibatch_drawn_by_generated_code_is_torchs(shape, size, normalised):
+    layout, luck = make_sac(shape=shape, normalize_input=normalised).model.layout, torch.Generator()
+    ours, plain = (Replayed(layout, shape, size, CPU) for _ in range(2))
+    rows = 4 * torch.randn(50, ours.row_size, generator=luck)
+    order = torch.randint(50, (size,), generator=luck)
+    rows[order[0], 1] = torch.nan
+    transform = torch.randn(2, shape.obs_size, generator=luck)
+    for batch, crew in [(ours, Crew(2, steady=False)), (plain, None)]:
+        batch.bind_draw(rows, order, transform, crew)()
+    got, wanted = ([x.now.critic, x.later.critic, x.returns] for x in (ours, plain))
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
 
 
 def test_a_fused_path_that_is_wrong_is_not_used(monkeypatch, caplog):
@@ -144,7 +183,8 @@ def test_its_state_is_whole(carried, differences):
     train(first, 3)
     train(second, 3)
     train(second, 1, 9)
-    second.buffer = copy.deepcopy(first.buffer)
+    second.buffer.rows.copy_(first.buffer.rows)
+    second.buffer._count[:] = first.buffer._count
     if carried == "by a checkpoint":
         second.restore(from_bytes(to_bytes(on_host(first.state()))), False)
     else:
