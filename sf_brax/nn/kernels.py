@@ -1,12 +1,16 @@
 """Compiles and caches the learner's element-wise work, which frozen dataclasses describe."""
 
 import dataclasses
+import functools
 import inspect
+import operator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 from sf_brax.kernel import cache
 from sf_brax.kernel.binary import Binary, compile_program
+from sf_brax.kernel.graph import Node
 from sf_brax.kernel.program import Program
 from sf_brax.kernel.target import Target
 
@@ -15,6 +19,10 @@ class Described(Protocol):
     """Its repr says all that its program depends on."""
 
     def program(self) -> Program: ...
+
+
+def summed(nodes: Iterable[Node]) -> Node:
+    return functools.reduce(operator.add, nodes)
 
 
 def kernel_key(kernel: Any, target: Target) -> cache.Key:

@@ -2,8 +2,7 @@
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -12,6 +11,7 @@ from sf_brax.config.learning import LossSettings
 from sf_brax.kernel.graph import Node
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.nn.gaussian import HALF_LOG_2PI, MAX_LOG_STD
+from sf_brax.nn.kernels import summed
 
 Nodes = Sequence[Node]
 
@@ -22,10 +22,6 @@ class _Policy(NamedTuple):
     entropy: Node
     # From the loss's slopes in those three, to its slopes in the policy's inputs.
     backward: Callable[[Node, Node, Node], list[Node]]
-
-
-def _total(nodes: Iterable[Node]) -> Node:
-    return functools.reduce(operator.add, nodes)
 
 
 def _gaussian(actions: Nodes, new: Nodes, old: Nodes, tanh_scale: float) -> _Policy:
@@ -44,7 +40,7 @@ def _gaussian(actions: Nodes, new: Nodes, old: Nodes, tanh_scale: float) -> _Pol
     shift = [(means[k] - old[k]) * old_gains[k] for k in range(n)]
     growth = [log_std[k] - old_log_std[k] for k in range(n)]
     swell = [(2 * x).call("expm1") for x in growth]
-    log_scale = _total(log_std) + n * HALF_LOG_2PI
+    log_scale = summed(log_std) + n * HALF_LOG_2PI
 
     def backward(d_log_prob: Node, d_kl: Node, d_entropy: Node) -> list[Node]:
         d_means = [
@@ -59,23 +55,23 @@ def _gaussian(actions: Nodes, new: Nodes, old: Nodes, tanh_scale: float) -> _Pol
         ]
         return d_means + d_log_std
 
-    kl = _total(0.5 * (shift[k] * shift[k] + swell[k]) - growth[k] for k in range(n))
-    return _Policy(-0.5 * _total(x * x for x in z) - log_scale, kl, log_scale + 0.5 * n, backward)
+    kl = summed(0.5 * (shift[k] * shift[k] + swell[k]) - growth[k] for k in range(n))
+    return _Policy(-0.5 * summed(x * x for x in z) - log_scale, kl, log_scale + 0.5 * n, backward)
 
 
 def _softmax(logits: Nodes) -> tuple[list[Node], list[Node]]:
     """The probabilities, and their logarithms."""
     top = functools.reduce(lambda a, b: a.call("max", b), logits)
     odds = [(x - top).call("exp") for x in logits]
-    total = _total(odds)
+    total = summed(odds)
     return [x * (1 / total) for x in odds], [x - top - total.call("log") for x in logits]
 
 
 def _choice(action: Node, logits: Nodes, old_logits: Nodes) -> _Policy:
     (p, log_p), (_, old_log_p), each = _softmax(logits), _softmax(old_logits), range(len(logits))
     chosen = [action.call("eq", k) for k in each]
-    kl = _total(p[k] * (log_p[k] - old_log_p[k]) for k in each)
-    entropy = -_total(p[k] * log_p[k] for k in each)
+    kl = summed(p[k] * (log_p[k] - old_log_p[k]) for k in each)
+    entropy = -summed(p[k] * log_p[k] for k in each)
 
     def backward(d_log_prob: Node, d_kl: Node, d_entropy: Node) -> list[Node]:
         pulls = [
@@ -83,16 +79,16 @@ def _choice(action: Node, logits: Nodes, old_logits: Nodes) -> _Policy:
         ]
         return [chosen[k].where(d_log_prob, 0.0) + p[k] * (pulls[k] - d_log_prob) for k in each]
 
-    return _Policy(_total(chosen[k].where(log_p[k], 0.0) for k in each), kl, entropy, backward)
+    return _Policy(summed(chosen[k].where(log_p[k], 0.0) for k in each), kl, entropy, backward)
 
 
 def _categorical(actions: Nodes, new: Nodes, old: Nodes, choices: Sequence[int]) -> _Policy:
     edges = itertools.pairwise(itertools.accumulate(choices, initial=0))
     heads = [_choice(x, new[a:b], old[a:b]) for x, (a, b) in zip(actions, edges, strict=True)]
     return _Policy(
-        _total(head.log_prob for head in heads),
-        _total(head.kl for head in heads),
-        _total(head.entropy for head in heads),
+        summed(head.log_prob for head in heads),
+        summed(head.kl for head in heads),
+        summed(head.entropy for head in heads),
         lambda *slopes: [x for head in heads for x in head.backward(*slopes)],
     )
 

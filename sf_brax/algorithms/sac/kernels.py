@@ -5,7 +5,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -13,12 +12,9 @@ from typing import ClassVar
 from sf_brax.kernel.graph import Node
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.nn.gaussian import HALF_LOG_2PI, MAX_LOG_STD
+from sf_brax.nn.kernels import summed
 
 _CONSTANTS = Buffer("constants", 2, uniform=True)
-
-
-def _total(nodes: Iterable[Node]) -> Node:
-    return functools.reduce(operator.add, nodes)
 
 
 def _lowest(nodes: Iterable[Node]) -> Node:
@@ -45,7 +41,7 @@ class DrawActions:
         bends = [2 * (abs(x) + (-2 * abs(x)).call("exp").call("log1p")) for x in raw]
         terms = (bends[k] - 0.5 * noise[k] * noise[k] - log_std[k] for k in range(n))
         program.write(Buffer("actions", n), [x.call("tanh") for x in raw])
-        program.write(Buffer("log_prob", 1), [_total(terms) - n * (HALF_LOG_2PI + math.log(4))])
+        program.write(Buffer("log_prob", 1), [summed(terms) - n * (HALF_LOG_2PI + math.log(4))])
         return program
 
 
@@ -65,8 +61,8 @@ class CriticSlopes:
         target = rewards + discount * (_lowest(later) - log_temperature.call("exp") * log_prob)
         errors = [value - target for value in values]
         program.write(Buffer("d_values", n), [error * weight for error in errors])
-        loss = 0.5 * _total(error * error for error in errors)
-        program.write(Buffer("seen", 3), [loss, _total(values) * (1 / self.critics), target])
+        loss = 0.5 * summed(error * error for error in errors)
+        program.write(Buffer("seen", 3), [loss, summed(values) * (1 / self.critics), target])
         return program
 
 
@@ -83,7 +79,7 @@ class LowestValue:
         values = program.read(Buffer("values", self.critics))
         lowest = _lowest(values)
         counts = [(value > lowest).where(0.0, 1.0) for value in values]
-        slope = -weight / _total(counts)
+        slope = -weight / summed(counts)
         program.write(Buffer("d_values", self.critics), [count * slope for count in counts])
         program.write(Buffer("lowest", 1), [lowest])
         return program
@@ -105,7 +101,7 @@ class PolicySlopes:
         d_actions = program.read(Buffer("d_actions", self.critics * n))
         d_log_prob = log_temperature.call("exp") * weight
         d_raw = [
-            2 * d_log_prob * x + _total(d_actions[k::n]) * (1 - x * x)
+            2 * d_log_prob * x + summed(d_actions[k::n]) * (1 - x * x)
             for k, x in enumerate(actions)
         ]
         d_log_std = [

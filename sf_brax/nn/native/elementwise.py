@@ -1,8 +1,6 @@
 """The passes over all parameters that follow each minibatch, as compiled kernels."""
 
 import dataclasses
-import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,7 +32,7 @@ class Collect:
         program = Program()
         total, others = Buffer("total", 1), Buffer("others", self.others)
         terms = program.read(total) + program.read(others)
-        program.write(total, [functools.reduce(operator.add, terms)])
+        program.write(total, [kernels.summed(terms)])
         program.write(others, [program.graph.const(0.0, "f")] * self.others)
         return program
 
