@@ -1,18 +1,16 @@
 """Adam with gradient clipping and the KL-adaptive rate. Nothing is read back from a GPU."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
-import numpy as np
-import numpy.typing as npt
 import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
-from sf_brax.nn.native import elementwise
+from sf_brax.kernel.native import Step
+from sf_brax.nn.native.adam import NativeAdam
 from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.native.elementwise import AdamStep
 from sf_brax.nn.tower import Tower
 
 
@@ -49,16 +47,29 @@ class Adam:
         settings: OptimiserSettings,
         crew: Crew | None = None,
     ) -> None:
-        self._layout, self._params, self.settings = layout, params, settings
+        self._layout, self._params = layout, params
         self.gradient = self.slope = gradient  # what Adam reads, and what its caller fills
         self.first_moment, self.second_moment = torch.zeros_like(params), torch.zeros_like(params)
         self.steps = params.new_zeros(())
         self.rate = params.new_full((), settings.learning_rate)
-        self._kernel = None
+        self.outcome = params.new_zeros(2)  # what a bound step returns: see `step`
+        self._native = None
         if crew:
-            factors = torch.zeros(7)
-            rows = (x[None] for x in (gradient, self.first_moment, self.second_moment, params))
-            self._kernel = factors.numpy(), elementwise.bind(AdamStep(), crew, factors, *rows)
+            vectors = gradient, self.first_moment, self.second_moment, params
+            self._native = NativeAdam(crew, self.steps, self.outcome, *vectors)
+            self._given = torch.zeros(()), torch.tensor(False)  # the rate, and `allowed`
+            self._native_move = self._native.bind(*self._given)
+        self.settings = settings
+
+    @property
+    def settings(self) -> OptimiserSettings:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: OptimiserSettings) -> None:
+        self._settings = settings
+        if self._native:
+            self._native.tune(settings)
 
     def tensors(self) -> list[Tensor]:
         return [self.first_moment, self.second_moment, self.steps, self.rate]
@@ -76,30 +87,25 @@ class Adam:
         if self.settings.max_stddev:
             self._layout.log_std(params).clamp_(max=math.log(self.settings.max_stddev))
 
-    def _move(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        norm = torch.linalg.vector_norm(self.gradient)
-        if not self._kernel:
-            taken = allowed & (norm < torch.inf)
-            self._masked_step(norm, rate, taken)
-        elif math.isfinite(norm):
-            taken = allowed
-            if taken:
-                self._kernel_step(*self._kernel, float(norm), float(rate))
-        else:
-            taken = torch.tensor(False)
-        return norm, taken
+    def _is_only_a_move(self) -> bool:
+        return not len(self._layout.log_std(self._params))
 
-    def _kernel_step(
-        self, factors: npt.NDArray[np.float32], kernel: Callable[[], None], norm: float, rate: float
-    ) -> None:
-        """On the CPU it costs nothing to read a number, and each of torch's calls costs much."""
-        settings, steps = self.settings, float(self.steps) + 1
-        self.steps.fill_(steps)
-        beta1, beta2, bound = settings.adam_beta1, settings.adam_beta2, settings.max_grad_norm
-        scale = min(bound / (norm + 1e-6), 1) if bound else 1
-        root, size = (1 - beta2**steps) ** -0.5, rate / (1 - beta1**steps)
-        factors[:] = scale, 1 - beta1, beta2, 1 - beta2, root, settings.adam_eps, size
-        kernel()
+    def bind_step(self, rate: Tensor, allowed: Tensor) -> Step:
+        """It reads these anew at each call, and leaves its results in `outcome`."""
+        if self._native and self._is_only_a_move():
+            return self._native.bind(rate, allowed)
+        return lambda: self.outcome.copy_(torch.stack(self.step(rate, allowed)))
+
+    def _move(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        if self._native:
+            for place, value in zip(self._given, (rate, allowed), strict=True):
+                place.copy_(value)
+            self._native_move()
+            return self.outcome[0].clone(), self.outcome[1].bool()
+        norm = torch.linalg.vector_norm(self.gradient)
+        taken = allowed & (norm < torch.inf)
+        self._masked_step(norm, rate, taken)
+        return norm, taken
 
     def _masked_step(self, norm: Tensor, rate: Tensor, taken: Tensor) -> None:
         settings, gradient = self.settings, torch.where(taken, self.gradient, 0)

@@ -90,6 +90,9 @@ class Soap(Adam):
                 basis.renew(self.first_moment, self.second_moment)
             self._renewed.fill_(steps)
 
+    def _is_only_a_move(self) -> bool:
+        return False
+
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         self.gradient.copy_(self.slope)
         for basis, (slope, turned, _, _) in zip(self._bases, self._views, strict=True):

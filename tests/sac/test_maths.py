@@ -88,14 +88,19 @@ def test_in_bf16_they_differ_only_by_its_rounding():
     assert 1e-4 < disagreement(sac.gradients, plain) < 0.03
 
 
+def spoil_the_actors_gradient(monkeypatch, factors):
+    right = FusedSoftGradients.bind
+
+    def bind(gradients):
+        steps = right(gradients)
+        steps.of_actor.append(lambda: gradients.actor_sums.mul_(factors.get(gradients.dtype, 1)))
+        return steps
+
+    monkeypatch.setattr(FusedSoftGradients, "bind", bind)
+
+
 def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
-    right = FusedSoftGradients.of_actor
-
-    def of_actor(gradients):
-        right(gradients)
-        gradients.actor_sums.mul_(1 if gradients.dtype == torch.float32 else 0.5)
-
-    monkeypatch.setattr(FusedSoftGradients, "of_actor", of_actor)
+    spoil_the_actors_gradient(monkeypatch, {torch.bfloat16: 0.5})
     sac = make_sac(precision="bf16")
     assert (sac.gradients_by, sac.dtype) == ("fused", torch.float32)
     assert "Using fp32" in caplog.text
@@ -118,10 +123,7 @@ def test_a_minibatch_drawn_by_generated_code_is_torchs(shape, size, normalised):
 
 
 def test_a_fused_path_that_is_wrong_is_not_used(monkeypatch, caplog):
-    right = FusedSoftGradients.of_actor
-    monkeypatch.setattr(
-        FusedSoftGradients, "of_actor", lambda x: (right(x), x.actor_sums.mul_(0.9))
-    )
+    spoil_the_actors_gradient(monkeypatch, {torch.float32: 0.9})
     assert make_sac().gradients_by == "autograd"
     assert "is off by 1.0e-01" in caplog.text
 

@@ -20,6 +20,8 @@ from sf_brax.algorithms.sac.temperature import Temperature
 from sf_brax.algorithms.sac.transitions import Transitions, replay_rows
 from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
+from sf_brax.kernel.native import Step, chain
+from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.optimiser import Adam, annealed
 from sf_brax.nn.passes import crew_for
 from sf_brax.nn.precision import matmul_dtype
@@ -56,9 +58,40 @@ class SoftActorCritic(Descent):
         self.picks = torch.zeros(steps, size, dtype=torch.int64, device=device)
         self.noise = torch.zeros(steps, layout.action_size, size, device=device)
         self._order, self._transform = self.picks[0].clone(), self.model.input_transform()
-        self._draw = self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform, crew)
         self._frames, self._rate = (torch.zeros((), device=device) for _ in range(2))
         self._is_warm = torch.zeros((), dtype=torch.bool, device=device)
+        self._outcomes = torch.zeros(2, steps, 2, device=device)  # the critics', then the actor's
+        self._bind(crew)
+
+    def _bind(self, crew: Crew | None) -> None:
+        """With our own products, one rank and plain Adam, each is one native call."""
+        sac, steps, optimiser = self.config.sac, self.gradients.bind(), self._critic_optimiser
+        self._refresh = chain([*steps.refresh_critics, *steps.refresh_actor])
+        self._improve_critics = chain(
+            [
+                self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform, crew),
+                *steps.of_critics,
+                *self._stepping(optimiser),
+                self.critics.bind_follow(sac.target_tau, optimiser.outcome[1:], crew),
+                *steps.refresh_critics,
+            ]
+        )
+        wanted = sac.target_entropy * self._shape.action_size
+        self._improve_policy = chain(
+            [
+                *steps.of_actor,
+                self.temperature.bind_slope(self.gradients.seen[Seen.LOG_PROB], wanted),
+                *self._stepping(self.temperature.optimiser),
+                *self._stepping(self.optimiser),
+                *steps.refresh_actor,
+            ]
+        )
+
+    def _stepping(self, optimiser: Adam) -> list[Step]:
+        ranks, step = self.ranks, optimiser.bind_step(self._rate, self._is_warm)
+        if ranks.count == 1:
+            return [step]
+        return [lambda: ranks.add_up(optimiser.slope.div_(ranks.count)), step]
 
     def prepare(self, env_steps: int) -> None:
         super().prepare(env_steps)
@@ -86,34 +119,19 @@ class SoftActorCritic(Descent):
             var, mean = torch.var_mean(self.batch.obs[:-1], (0, 2))
             self.model.observe(mean, var, self.config.batch.samples, self.ranks)
         self._transform.copy_(self.model.input_transform())
-        sac, steps = self.config.sac, []
-        draws = zip(self.picks.unbind(), self.noise.unbind(), strict=True)
-        self.gradients.refresh()
-        for k, (picks, noise) in enumerate(draws, 1):
+        self._refresh()
+        draws = zip(self.picks, self.noise, *self._outcomes, strict=True)
+        for k, (picks, noise, of_critics, of_actor) in enumerate(draws, 1):
             self._order.copy_(picks)
             self._minibatch.noise.copy_(noise)
-            self._draw()
-            self.gradients.of_critics()
-            norm, taken = self._step(self._critic_optimiser)
-            self.critics.target.lerp_(self.critics.params, taken * sac.target_tau)
-            if k % sac.actor_period == 0:
-                norm = torch.hypot(norm, self._improve_policy())
-            steps.append((norm, taken))
+            self._improve_critics()
+            of_critics.copy_(self._critic_optimiser.outcome)
+            if k % self.config.sac.actor_period == 0:
+                self._improve_policy()
+                of_actor.copy_(self.optimiser.outcome)
             self._threads.on_task_done()
-        return steps
-
-    def _improve_policy(self) -> Tensor:
-        """Returns its gradient's norm."""
-        self.gradients.of_actor()
-        wanted = self.config.sac.target_entropy * self._shape.action_size
-        self.temperature.slope.copy_(-wanted - self.gradients.seen[Seen.LOG_PROB].mean())
-        self._step(self.temperature.optimiser)
-        return self._step(self.optimiser)[0]
-
-    def _step(self, optimiser: Adam) -> tuple[Tensor, Tensor]:
-        if self.ranks.count > 1:
-            self.ranks.add_up(optimiser.slope.div_(self.ranks.count))
-        return optimiser.step(self._rate, self._is_warm)
+        norms, taken = self._outcomes.unbind(2)
+        return list(zip(torch.hypot(*norms), taken[0] > 0, strict=True))
 
     def _own_optimisers(self) -> dict[str, Adam]:
         return {"critics": self._critic_optimiser, "temperature": self.temperature.optimiser}

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sf_brax.algorithms.sac.critics import Critics, weights_of
 from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
+from sf_brax.kernel.native import Step
 from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian
 from sf_brax.nn.model import Model
 from sf_brax.nn.network import sample_rows
@@ -22,6 +24,13 @@ class Seen(IntEnum):
     TARGET = 2
     LOG_PROB = 3  # of the policy's action
     POLICY_VALUE = 4  # the lowest critic's, of that action
+
+
+class SoftSteps(NamedTuple):
+    of_critics: list[Step]  # they leave the gradient in the first row of `critic_sums`
+    of_actor: list[Step]
+    refresh_critics: list[Step]  # for after the critics or their targets have changed
+    refresh_actor: list[Step]
 
 
 class _Towers:
@@ -72,8 +81,8 @@ class SoftGradients:
             _Towers(critics.towers, x) for x in (critics.params, critics.target)
         )
 
-    def refresh(self) -> None:
-        """Call after the parameters change, other than by a step along these gradients."""
+    def bind(self) -> SoftSteps:
+        return SoftSteps([self._of_critics], [self._of_actor], [], [])
 
     def _value_of_policy(self, critics: _Towers, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The lowest value of an action that the policy draws, and its log-probability."""
@@ -84,7 +93,7 @@ class SoftGradients:
         x = torch.cat([policy.sample(noise), inputs.critic[len(noise) :]])
         return critics(x).amin(0), policy.log_prob_of_noise(noise)
 
-    def of_critics(self) -> None:
+    def _of_critics(self) -> None:
         with torch.no_grad():
             value, log_prob = self._value_of_policy(self._target, self.batch.later)
             rewards, discount = self.batch.returns.unbind()
@@ -95,7 +104,7 @@ class SoftGradients:
             self._q.differentiate(losses.mean(), self.critic_sums[0])
         self.seen[: Seen.LOG_PROB].copy_(torch.stack([losses, values.mean(0), target]).detach())
 
-    def of_actor(self) -> None:
+    def _of_actor(self) -> None:
         with torch.enable_grad():
             value, log_prob = self._value_of_policy(self._q, self.batch.now)
             loss = (self.log_temperature.exp() * log_prob - value).mean()

@@ -9,6 +9,7 @@ from sf_brax.algorithms.sac.autograd import SoftGradients
 from sf_brax.algorithms.sac.fused import FusedSoftGradients
 from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import chain
 from sf_brax.nn.native.crew import Crew
 
 log = logging.getLogger(__name__)
@@ -22,9 +23,8 @@ def _results(gradients: SoftGradients) -> list[Tensor]:
     rows = torch.randn(batch.size, batch.row_size, generator=luck)
     batch.unpack(rows, gradients.model.input_transform())
     batch.noise.copy_(torch.randn(batch.noise.shape, generator=luck))
-    gradients.of_critics()
-    gradients.of_actor()
-    gradients.refresh()
+    steps = gradients.bind()
+    chain([*steps.refresh_critics, *steps.refresh_actor, *steps.of_critics, *steps.of_actor])()
     owners = [
         (gradients.model.layout.towers[:1], gradients.actor_sums[0]),
         (gradients.critics.towers, gradients.critic_sums[0]),

@@ -1,21 +1,25 @@
 """SAC's gradients by the fused path: each chunk of samples goes through all networks at once."""
 
+from collections.abc import Callable
+from typing import cast
+
 import torch
 from torch import Tensor
 
-from sf_brax.algorithms.sac.autograd import Seen, SoftGradients
+from sf_brax.algorithms.sac.autograd import Seen, SoftGradients, SoftSteps
 from sf_brax.algorithms.sac.critics import Critics
 from sf_brax.algorithms.sac.kernels import CriticSlopes, DrawActions, LowestValue, PolicySlopes
 from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import load
-from sf_brax.kernel.native import Step
+from sf_brax.kernel.native import NativeCall, Step
 from sf_brax.kernel.target import CUDA, host_cpu
 from sf_brax.nn import kernels
 from sf_brax.nn.layers.layer import padded
 from sf_brax.nn.model import Model
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.memory import clearing
 from sf_brax.nn.native.products import Products
 from sf_brax.nn.network import Network, sample_rows, widest
 from sf_brax.nn.passes import bind_collect, bind_refresh, fastest_network
@@ -60,9 +64,7 @@ class FusedSoftGradients(SoftGradients):
         self.actor = network(model.layout.towers[0], model.params)
         self._critics = [network(tower, critics.params) for tower in critics.towers]
         self._targets = [network(tower, critics.target) for tower in critics.towers]
-        self._constants = torch.full((2,), 1 / size, device=device)
         self._spare = torch.zeros_like(self.critic_sums)
-        self._actor_moved = self._critics_moved = True
         count = len(critics.towers)
         self._head, self._d_head = (sample_rows(2 * actions, size, device) for _ in range(2))
         self._values, self._later_values, self._d_values = (
@@ -70,17 +72,29 @@ class FusedSoftGradients(SoftGradients):
         )
         self._d_actions = sample_rows(count * actions, size, device)
         self._bind_kernels(actions, count)
-        leader = widest([self.actor, *self._critics])
-        hands = -(-size // leader.chunk)
-        self._critic_pass = leader.bind_chunks(size, self._critic_steps)
-        self._actor_pass = leader.bind_chunks(size, self._actor_steps)
-        self._refresh_actor = bind_refresh([self.actor])
-        self._refresh_critics = bind_refresh([*self._critics, *self._targets])
-        self._collect_critics = bind_collect(leader, self.critic_sums[:hands])
-        self._collect_actor = bind_collect(leader, self.actor_sums[:hands])
+        self._crew = crew
+
+    def bind(self) -> SoftSteps:
+        of_critics = self._summing(self._critic_steps, self.critic_sums)
+        of_actor = self._summing(self._actor_steps, self.actor_sums)
+        critics = [*self._critics, *self._targets]
+        return SoftSteps(
+            of_critics, of_actor, [bind_refresh(critics)], [bind_refresh([self.actor])]
+        )
+
+    def _summing(self, steps: Callable[[int, slice], list[Step]], sums: Tensor) -> list[Step]:
+        leader, size = widest([self.actor, *self._critics]), self.batch.size
+        sums = sums[: -(-size // leader.chunk)]
+        collect = [bind_collect(leader, sums)] if len(sums) > 1 else []
+        if not self._crew:
+            return [sums[0].zero_, leader.bind_chunks(size, steps), *collect]
+        calls = cast(Callable[[int, slice], list[NativeCall]], steps)
+        return [clearing(sums[0]), self._crew.share(range(size), leader.chunk, calls), *collect]
 
     def _bind_kernels(self, actions: int, count: int) -> None:
-        batch, constants, head, seen = self.batch, self._constants, self._head, self.seen
+        batch, head, seen = self.batch, self._head, self.seen
+        weight = torch.full((1,), 1 / batch.size, device=head.device)
+        constants = weight, self.log_temperature
         draw, critic_slopes, lowest, policy_slopes = (
             load(kernels.compiled(kernel, CUDA if head.is_cuda else host_cpu()), head.device)
             for kernel in (
@@ -95,10 +109,10 @@ class FusedSoftGradients(SoftGradients):
         self._draw_later = draw.bind(head, batch.noise, batch.later.actions, later_log_prob)
         self._draw_now = draw.bind(head, batch.noise, batch.now.actions, seen[Seen.LOG_PROB][None])
         later = batch.returns, later_log_prob, self._later_values
-        self._critic_slopes = critic_slopes.bind(constants, *later, *values, seen[: Seen.LOG_PROB])
-        self._lowest = lowest.bind(constants, *values, seen[Seen.POLICY_VALUE][None])
+        self._critic_slopes = critic_slopes.bind(*constants, *later, *values, seen[: Seen.LOG_PROB])
+        self._lowest = lowest.bind(weight, *values, seen[Seen.POLICY_VALUE][None])
         drawn = head, batch.noise, batch.now.actions
-        self._policy_slopes = policy_slopes.bind(constants, *drawn, self._d_actions, self._d_head)
+        self._policy_slopes = policy_slopes.bind(*constants, *drawn, self._d_actions, self._d_head)
 
     def _on(self, kernel: Step, span: slice) -> Step:
         return kernel if self.seen.is_cuda else elementwise.on_lanes(kernel, span)
@@ -132,29 +146,3 @@ class FusedSoftGradients(SoftGradients):
         steps.append(self._on(self._policy_slopes, span))
         ends_of_actor = now.actor[:, span], self._d_head[:, span]
         return steps + _backward(self.actor, thread, *ends_of_actor, self.actor_sums)
-
-    def refresh(self) -> None:
-        self._actor_moved = self._critics_moved = True
-
-    def _catch_up(self) -> None:
-        """With the steps that have followed the earlier gradients."""
-        if self._actor_moved:
-            self._refresh_actor()
-            self._constants[:1].copy_(self.log_temperature)
-        if self._critics_moved:
-            self._refresh_critics()
-        self._actor_moved = self._critics_moved = False
-
-    def of_critics(self) -> None:
-        self._catch_up()
-        self.critic_sums[0].zero_()
-        self._critic_pass()
-        self._collect_critics()
-        self._critics_moved = True
-
-    def of_actor(self) -> None:
-        self._catch_up()
-        self.actor_sums[0].zero_()
-        self._actor_pass()
-        self._collect_actor()
-        self._actor_moved = True

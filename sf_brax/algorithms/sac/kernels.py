@@ -1,6 +1,6 @@
 """What lies between the networks in `autograd`'s losses, as programs for the kernel compiler.
 
-`constants` are the log temperature, and a sample's weight in the mean.
+`weight` is a sample's in the mean.
 """
 
 import functools
@@ -14,7 +14,7 @@ from sf_brax.kernel.program import Buffer, Program
 from sf_brax.nn.gaussian import HALF_LOG_2PI, MAX_LOG_STD
 from sf_brax.nn.kernels import summed
 
-_CONSTANTS = Buffer("constants", 2, uniform=True)
+_WEIGHT, _LOG_TEMPERATURE = (Buffer(x, 1, uniform=True) for x in ("weight", "log_temperature"))
 
 
 def _lowest(nodes: Iterable[Node]) -> Node:
@@ -47,14 +47,17 @@ class DrawActions:
 
 @dataclass(frozen=True)
 class CriticSlopes:
-    """`(constants, returns, later log_prob, later values, values, d_values, first of Seen)`."""
+    """`(weight, log temperature, returns, later log_prob, later values, values, d_values, seen)`.
+
+    `seen` has the first three rows of `Seen`.
+    """
 
     critics: int
     any_lanes: ClassVar[bool] = True
 
     def program(self) -> Program:
         program, n = Program(), self.critics
-        log_temperature, weight = program.read(_CONSTANTS)
+        (weight,), (log_temperature,) = map(program.read, (_WEIGHT, _LOG_TEMPERATURE))
         rewards, discount = program.read(Buffer("returns", 2))
         (log_prob,) = program.read(Buffer("log_prob", 1))
         later, values = (program.read(Buffer(name, n)) for name in ("later", "values"))
@@ -68,14 +71,14 @@ class CriticSlopes:
 
 @dataclass(frozen=True)
 class LowestValue:
-    """`(constants, values, d_values, lowest)`. Critics that are level share the slope."""
+    """`(weight, values, d_values, lowest)`. Critics that are level share the slope."""
 
     critics: int
     any_lanes: ClassVar[bool] = True
 
     def program(self) -> Program:
         program = Program()
-        _, weight = program.read(_CONSTANTS)
+        (weight,) = program.read(_WEIGHT)
         values = program.read(Buffer("values", self.critics))
         lowest = _lowest(values)
         counts = [(value > lowest).where(0.0, 1.0) for value in values]
@@ -87,7 +90,7 @@ class LowestValue:
 
 @dataclass(frozen=True)
 class PolicySlopes:
-    """`(constants, head, noise, actions, each critic's d_actions, d_head)`."""
+    """`(weight, log temperature, head, noise, actions, each critic's d_actions, d_head)`."""
 
     actions: int
     critics: int
@@ -95,7 +98,7 @@ class PolicySlopes:
 
     def program(self) -> Program:
         program, n = Program(), self.actions
-        log_temperature, weight = program.read(_CONSTANTS)
+        (weight,), (log_temperature,) = map(program.read, (_WEIGHT, _LOG_TEMPERATURE))
         log_std = program.read(Buffer("head", 2 * n))[n:]
         noise, actions = (program.read(Buffer(name, n)) for name in ("noise", "actions"))
         d_actions = program.read(Buffer("d_actions", self.critics * n))

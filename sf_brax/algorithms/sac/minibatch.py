@@ -1,13 +1,11 @@
 """One minibatch, as the networks read it. Tensors are `[row, sample]`."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from sf_brax.algorithms.sac.transitions import Transitions
 from sf_brax.envs.shape import EnvShape
-from sf_brax.kernel.native import NativeCall
+from sf_brax.kernel.native import NativeCall, Step
 from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.layers.layer import padded
 from sf_brax.nn.layout import Layout
@@ -65,9 +63,7 @@ class Replayed:
             if terms is not None:
                 normalise_obs(self._layout, terms, out, out=out)
 
-    def bind_draw(
-        self, rows: Tensor, order: Tensor, transform: Tensor, crew: Crew | None
-    ) -> Callable[[], None]:
+    def bind_draw(self, rows: Tensor, order: Tensor, transform: Tensor, crew: Crew | None) -> Step:
         """A job that unpacks `rows[order]`."""
         if not crew:
             return lambda: self.unpack(rows.index_select(0, order), transform)

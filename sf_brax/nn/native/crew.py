@@ -13,6 +13,7 @@ from typing import Any
 
 from sf_brax.hardware.system import Semaphore
 from sf_brax.kernel.native import NativeCall, Turns, chain, load_code
+from sf_brax.nn.native.memory import setting
 
 _LOOKS = 1500
 _CALL_WORDS = 6  # a chain's address and arguments
@@ -155,7 +156,7 @@ class Crew:
 
     def share(
         self, items: range, size: int, calls: Callable[[int, slice], Sequence[NativeCall]]
-    ) -> Callable[[], None]:
+    ) -> NativeCall:
         """A job that covers `items` in spans of `size`, on as many hands as it has spans for.
 
         `calls` gives a hand's calls for a span, and their arguments must be linear in its start.
@@ -177,13 +178,7 @@ class Crew:
                 work[hand].append(series.turns(hand * whole // hands, (hand + 1) * whole // hands))
             else:
                 work[hand].append(series.turns(hand, whole, drawn))
-        everything = self.together([chain(each) for each in work])
-
-        def run() -> None:
-            drawn.value = hands
-            everything()
-
-        return run
+        return chain([setting(drawn, hands), self.together([chain(each) for each in work])])
 
     def __del__(self) -> None:
         self._desk.calls = 0

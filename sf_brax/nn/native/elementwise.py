@@ -1,7 +1,6 @@
 """The passes over all parameters that follow each minibatch, as compiled kernels."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -37,27 +36,7 @@ class Collect:
         return program
 
 
-@dataclass(frozen=True)
-class AdamStep:
-    """`(factors, gradient, first moment, second moment, parameters)`. `Adam` has the factors."""
-
-    def program(self) -> Program:
-        program = Program()
-        scale, fresh1, beta2, fresh2, root, eps, rate = program.read(
-            Buffer("factors", 7, uniform=True)
-        )
-        buffers = [Buffer(name, 1) for name in ("gradient", "first", "second", "params")]
-        gradient, first, second, params = (program.read(buffer)[0] for buffer in buffers)
-        gradient = gradient * scale
-        first = first + (gradient - first) * fresh1
-        second = second * beta2 + gradient * gradient * fresh2
-        params = params - rate * first / (second.call("sqrt") * root + eps)
-        for buffer, value in zip(buffers[1:], (first, second, params), strict=True):
-            program.write(buffer, [value])
-        return program
-
-
-def bind(kernel: Collect | AdamStep, crew: Crew, *tensors: Tensor) -> Callable[[], None]:
+def bind(kernel: kernels.Described, crew: Crew, *tensors: Tensor) -> NativeCall:
     """A job for the crew. The last tensor is `[row, parameter]`, in whole vectors."""
     binary = kernels.compiled(kernel, host_cpu())
     launch = load(binary, tensors[0].device).bind(*tensors)

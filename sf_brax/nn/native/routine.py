@@ -206,6 +206,14 @@ class Routine(Instructions):
         else:
             self.lines.append(f"store {stored} {value}, ptr {pointer}, align 2")
 
+    def read_one(self, pointer: str) -> str:
+        """One float, in every lane."""
+        return self.splat("float", self.get("float", pointer))
+
+    def write_one(self, pointer: str, value: str) -> None:
+        """The first lane."""
+        self.set("float", pointer, self.add(f"extractelement {self.floats} {value}, i32 0"))
+
     def rounded(self, value: str) -> str:
         """The bits of the nearest bfloat16, or of two such the even one."""
         halves, shorts = self.vector("bfloat"), self.vector("i16")

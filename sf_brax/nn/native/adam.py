@@ -1,0 +1,100 @@
+"""Adam's whole step in generated code: the gradient's norm, the factors, and the move."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sf_brax.config.learning import OptimiserSettings
+from sf_brax.kernel.elementary import expm1_negative
+from sf_brax.kernel.emit import Module
+from sf_brax.kernel.graph import Node
+from sf_brax.kernel.native import NativeCall, chain
+from sf_brax.kernel.program import Buffer, Program
+from sf_brax.kernel.target import Target, host_cpu
+from sf_brax.nn.kernels import summed
+from sf_brax.nn.native import elementwise
+from sf_brax.nn.native.calls import call
+from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.routine import Routine
+
+_SUMS = 4  # of squares, since one would wait for itself
+
+
+def _factors(
+    squares: Node, allowed: Node, rate: Node, steps: Node, bound: Node, log1: Node, log2: Node
+) -> list[Node]:
+    """The new count of steps, the outcome, and then what `AdamStep` reads."""
+    norm = squares.call("sqrt")
+    taken = (norm < math.inf).where(allowed, 0.0)
+    steps = steps + taken
+    scale = (bound / (norm + 1e-6)).call("min", 1)
+    root = 1 / (-expm1_negative(steps * log2)).call("sqrt")
+    return [steps, norm, taken, scale, root, rate / -expm1_negative(steps * log1)]
+
+
+@dataclass(frozen=True)
+class AdamFactors:
+    """`run(gradient, allowed, rate, steps, constants, outcome, factors, size)`."""
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        totals, stride = code.sums(_SUMS), _SUMS * code.width
+        with code.counting(0, "%size", stride) as first:
+            for k, total in enumerate(totals):
+                start = code.plus(first, k * code.width)
+                mask = code.first_lanes(code.minus("%size", start))
+                x = code.read(code.at("%gradient", code.times(start, 4)), mask=mask)
+                code.accumulate(total, code.compute(lambda x: x * x, x))
+        squares = code.compute(lambda *x: summed(x), *(code.mean(x, "1") for x in totals))
+        allowed = code.splat("float", code.add(f"uitofp i8 {code.get('i8', '%allowed')} to float"))
+        given = ["%rate", "%steps", *(code.at("%constants", 4 * k) for k in range(3))]
+        results = code.compute_all(_factors, squares, allowed, *map(code.read_one, given))
+        places = [("%steps", 1), ("%outcome", 2), ("%factors", 3)]
+        pointers = [code.at(name, 4 * k) for name, count in places for k in range(count)]
+        for pointer, value in zip(pointers, results, strict=True):
+            code.write_one(pointer, value)
+        names = ["gradient", "allowed", "rate", "steps", "constants", "outcome", "factors"]
+        return code.module(names, ["size"])
+
+
+@dataclass(frozen=True)
+class AdamStep:
+    """`(constants, outcome, factors, gradient, first moment, second moment, parameters)`."""
+
+    def program(self) -> Program:
+        program = Program()
+        fresh1, beta2, fresh2, eps = program.read(Buffer("constants", 4, uniform=True))
+        _, taken = program.read(Buffer("outcome", 2, uniform=True))
+        scale, root, rate = program.read(Buffer("factors", 3, uniform=True))
+        buffers = [Buffer(name, 1) for name in ("gradient", "first", "second", "params")]
+        gradient, *before = (program.read(buffer)[0] for buffer in buffers)
+        gradient, (first, second, params) = gradient * scale, before
+        first = first + (gradient - first) * fresh1
+        second = second * beta2 + gradient * gradient * fresh2
+        params = params - rate * first / (second.call("sqrt") * root + eps)
+        for buffer, new, old in zip(buffers[1:], (first, second, params), before, strict=True):
+            program.write(buffer, [(taken > 0).where(new, old)])
+        return program
+
+
+class NativeAdam:
+    def __init__(self, crew: Crew, steps: Tensor, outcome: Tensor, *vectors: Tensor) -> None:
+        """The tensors are `Adam`'s, and `vectors` those that `AdamStep` ends with."""
+        self._steps, self._outcome, self._gradient = steps, outcome, vectors[0]
+        self._constants, self._factors = torch.zeros(7), torch.zeros(3)
+        shared = self._constants[3:], outcome, self._factors
+        self._move = elementwise.bind(AdamStep(), crew, *shared, *(x[None] for x in vectors))
+
+    def tune(self, settings: OptimiserSettings) -> None:
+        beta1, beta2 = settings.adam_beta1, settings.adam_beta2
+        logs = (math.log(beta) if beta else -math.inf for beta in (beta1, beta2))
+        of_step = 1 - beta1, beta2, 1 - beta2, settings.adam_eps
+        self._constants.copy_(torch.tensor([settings.max_grad_norm or math.inf, *logs, *of_step]))
+
+    def bind(self, rate: Tensor, allowed: Tensor) -> NativeCall:
+        given = self._gradient, allowed, rate, self._steps, self._constants
+        found = self._outcome, self._factors
+        size = len(self._gradient)
+        return chain([call(AdamFactors(), host_cpu(), *given, *found, size), self._move])
