@@ -13,7 +13,6 @@ from sf_brax.kernel.graph import Node
 from sf_brax.kernel.native import NativeCall, chain
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.kernels import summed
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.calls import call
 from sf_brax.nn.native.crew import Crew
@@ -35,19 +34,32 @@ def _factors(
 
 
 @dataclass(frozen=True)
-class AdamFactors:
-    """`run(gradient, allowed, rate, steps, constants, outcome, factors, size)`."""
+class SumOfSquares:
+    """`run(x, total, size)`."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
-        totals, stride = code.sums(_SUMS), _SUMS * code.width
-        with code.counting(0, "%size", stride) as first:
+        totals = code.sums(_SUMS)
+        with code.counting(0, "%size", _SUMS * code.width) as first:
             for k, total in enumerate(totals):
                 start = code.plus(first, k * code.width)
                 mask = code.first_lanes(code.minus("%size", start))
-                x = code.read(code.at("%gradient", code.times(start, 4)), mask=mask)
+                x = code.read(code.at("%x", code.times(start, 4)), mask=mask)
                 code.accumulate(total, code.compute(lambda x: x * x, x))
-        squares = code.compute(lambda *x: summed(x), *(code.mean(x, "1") for x in totals))
+        code.write_one("%total", code.summed([code.mean(total, "1") for total in totals]))
+        return code.module(["x", "total"], ["size"])
+
+
+@dataclass(frozen=True)
+class AdamFactors:
+    """`run(squares, allowed, rate, steps, constants, outcome, factors, parts)`."""
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        (total,) = code.sums(1)
+        for at in code.across("%parts"):
+            code.accumulate(total, at.read("%squares"))
+        squares = code.mean(total, "1")
         allowed = code.splat("float", code.add(f"uitofp i8 {code.get('i8', '%allowed')} to float"))
         given = ["%rate", "%steps", *(code.at("%constants", 4 * k) for k in range(3))]
         results = code.compute_all(_factors, squares, allowed, *map(code.read_one, given))
@@ -55,8 +67,8 @@ class AdamFactors:
         pointers = [code.at(name, 4 * k) for name, count in places for k in range(count)]
         for pointer, value in zip(pointers, results, strict=True):
             code.write_one(pointer, value)
-        names = ["gradient", "allowed", "rate", "steps", "constants", "outcome", "factors"]
-        return code.module(names, ["size"])
+        names = ["squares", "allowed", "rate", "steps", "constants", "outcome", "factors"]
+        return code.module(names, ["parts"])
 
 
 @dataclass(frozen=True)
@@ -82,8 +94,14 @@ class AdamStep:
 class NativeAdam:
     def __init__(self, crew: Crew, steps: Tensor, outcome: Tensor, *vectors: Tensor) -> None:
         """The tensors are `Adam`'s, and `vectors` those that `AdamStep` ends with."""
-        self._steps, self._outcome, self._gradient = steps, outcome, vectors[0]
+        self._steps, self._outcome = steps, outcome
         self._constants, self._factors = torch.zeros(7), torch.zeros(3)
+        pieces = [vectors[0][part] for part in elementwise.parts(crew, len(vectors[0]))]
+        self._squares = torch.zeros(len(pieces))
+        pairs = zip(pieces, self._squares, strict=True)
+        self._measure = crew.together(
+            [call(SumOfSquares(), host_cpu(), x, total, len(x)) for x, total in pairs]
+        )
         shared = self._constants[3:], outcome, self._factors
         self._move = elementwise.bind(AdamStep(), crew, *shared, *(x[None] for x in vectors))
 
@@ -94,7 +112,7 @@ class NativeAdam:
         self._constants.copy_(torch.tensor([settings.max_grad_norm or math.inf, *logs, *of_step]))
 
     def bind(self, rate: Tensor, allowed: Tensor) -> NativeCall:
-        given = self._gradient, allowed, rate, self._steps, self._constants
+        given = self._squares, allowed, rate, self._steps, self._constants
         found = self._outcome, self._factors
-        size = len(self._gradient)
-        return chain([call(AdamFactors(), host_cpu(), *given, *found, size), self._move])
+        factors = call(AdamFactors(), host_cpu(), *given, *found, len(self._squares))
+        return chain([self._measure, factors, self._move])

@@ -99,7 +99,7 @@ class _Finishing:
     def module(self, target: Target) -> Module:
         code, activation = Routine(target, target.width), self.activation
         with code.counting(0, "%rows") as row:
-            sums, out = (code.at(f"%{name}", code.times(row, f"%{name}_row")) for name in "xy")
+            sums, out = code.rows_at(row)
             slopes = code.at(out, "%slopes")
             for at in code.across("%columns"):
                 if self.finish == "slope":

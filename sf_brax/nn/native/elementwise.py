@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from sf_brax.hardware.threads import spans
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.native import NativeCall, Step
 from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn import kernels
+from sf_brax.nn.layers.layer import padded
 from sf_brax.nn.native.crew import Crew
 
-_SPAN = 8192  # parameters
+_LEAST = 8192  # parameters in a part
 
 
 def on_lanes(launch: Step, span: slice) -> NativeCall:
@@ -36,8 +38,13 @@ class Collect:
         return program
 
 
+def parts(crew: Crew, size: int) -> list[slice]:
+    """Of the parameters. Every job cuts them alike, so each part tends to stay in one cache."""
+    return spans(size, max(padded(-(-size // crew.count)), _LEAST))
+
+
 def bind(kernel: kernels.Described, crew: Crew, *tensors: Tensor) -> NativeCall:
     """A job for the crew. The last tensor is `[row, parameter]`, in whole vectors."""
     binary = kernels.compiled(kernel, host_cpu())
     launch = load(binary, tensors[0].device).bind(*tensors)
-    return crew.share(range(tensors[-1].shape[1]), _SPAN, lambda _, span: [on_lanes(launch, span)])
+    return crew.together([on_lanes(launch, part) for part in parts(crew, tensors[-1].shape[1])])

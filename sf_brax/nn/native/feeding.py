@@ -43,9 +43,7 @@ class Feeding:
             offset = code.plus(
                 code.times(time, "%inputs_time"), code.times(top, BYTES[self.element])
             )
-            # Agents past the end go to the last one's place, which is written after them.
-            for k, values in reversed(list(enumerate(code.transposed(tile)))):
-                row = code.plus(agent, code.least(k, code.minus(left, 1)))
+            for row, values in code.turned(tile, agent, code.minus("%agents", 1)):
                 place = code.at("%inputs", code.plus(offset, code.times(row, "%inputs_agent")))
                 code.write(place, values, self.element)
                 code.prefetch(code.at(place, 64))  # the next tile of that row
@@ -55,10 +53,7 @@ class Feeding:
     def _row(self, code: Routine, obs: str, row: str, mask: str) -> str:
         floats, real = code.floats, code.least(row, code.minus("%rows", 1))
         place = code.at("%transform", code.times(real, 4))
-        shift, gain = (
-            code.splat("float", code.add(f"load float, ptr {pointer}"))
-            for pointer in (place, code.at(place, "%transform_row"))
-        )
+        shift, gain = map(code.read_one, (place, code.at(place, "%transform_row")))
         x = code.read(code.at(obs, code.times(real, "%obs_row")), mask=mask)
         x = code.add(f"fmul {floats} {code.add(f'fsub {floats} {x}, {shift}')}, {gain}")
         x = code.clipped(x, CLIP) if self.clipped else x

@@ -35,10 +35,8 @@ class Gathering:
                 tile.append(self._normalised(code, x, offset, mask) if self.transformed else x)
             out = code.at("%out", code.times(sample, 4))
             lanes = code.first_lanes(code.minus("%samples", sample))
-            # Numbers past the end go to the last one's place, which is written after them.
-            for k, values in reversed(list(enumerate(code.transposed(tile)))):
-                row = code.times(code.least(code.plus(top, k), last_number), "%out_row")
-                code.write(code.at(out, row), values, mask=lanes)
+            for number, values in code.turned(tile, top, last_number):
+                code.write(code.at(out, code.times(number, "%out_row")), values, mask=lanes)
         sizes = ["table_row", "out_row", "transform_row", "numbers", "samples"]
         return code.module(["table", "order", "out", "transform"], sizes)
 

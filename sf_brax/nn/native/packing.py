@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sf_brax.kernel.emit import Module
 from sf_brax.kernel.target import Target
-from sf_brax.nn.native.routine import BYTES, Element, Routine
+from sf_brax.nn.native.routine import BYTES, Columns, Element, Routine
 
 _SIZES = ("source_row", "source_column", "target_row", "target_band", "rows", "columns", "band")
 
@@ -65,9 +65,7 @@ class TurnedPacking:
             out = code.at(
                 "%target", code.plus(code.times(band, "%target_band"), code.times(lane, 4))
             )
-            # Words past the end go to the last one's place, which is written after them.
-            for k, words in reversed(list(enumerate(code.transposed(square)))):
-                row = code.least(code.plus(top, k), last_word)
+            for row, words in code.turned(square, top, last_word):
                 code.write(code.at(out, code.times(row, "%target_row")), words)
         return code.module(["source", "target"], _SIZES)
 
@@ -83,6 +81,21 @@ class TurnedPacking:
         order = f"<{count} x i32> <{', '.join(f'i32 {k}' for k in range(count))}>"
         both = code.add(f"shufflevector {shorts} {early}, {shorts} {late}, {order}")
         return code.add(f"bitcast <{count} x i16> {both} to {code.floats}")
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """From dense rows `x` to rows `y` of bfloat16. It writes whole vectors, filled with zeros."""
+
+    source: Element
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        with code.counting(0, "%rows") as row:
+            x, y = code.rows_at(row)
+            for at in code.across("%columns"):
+                Columns(code, at.first, None).write(y, at.read(x, self.source), "bfloat16")
+        return code.row_module([], [])
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,11 @@ class Writer:
 class _VectorWriter(Writer):
     def __init__(self, product: Product, target: Target) -> None:
         super().__init__(product, target)
+        # A narrow tile's few sums would wait for themselves, so the terms take turns at copies.
+        is_x86 = target.triple.startswith("x86_64")
+        self.copies = 2 if is_x86 and product.vectors == 1 else 1
         # With other strides, or on ARM, unrolling runs out of registers.
-        self.unrolled = product.along and target.triple.startswith("x86_64")
+        self.unroll = _UNROLL if is_x86 and product.along else self.copies
 
     def module(self) -> Module:
         code = self.code
@@ -132,16 +135,16 @@ class _VectorWriter(Writer):
     def _sums(self, rows: list[str], b: str) -> list[str]:
         code, count = self.code, _ROWS * self.product.vectors
         a = [code.at("%a", code.times(row, "%a_row")) for row in rows]
-        sums = [code.variable(code.floats, "zeroinitializer") for _ in range(count)]
-        done = "0"
-        if self.unrolled:
-            done = code.add(f"and i64 %terms, {-_UNROLL}")
-            with code.counting(0, done, _UNROLL) as first:
-                for k in range(_UNROLL):
-                    self._add_term(sums, a, b, code.plus(first, k))
+        copies, done = [code.sums(count) for _ in range(self.copies)], "0"
+        if self.unroll > 1:
+            done = code.add(f"and i64 %terms, {-self.unroll}")
+            with code.counting(0, done, self.unroll) as first:
+                for k in range(self.unroll):
+                    self._add_term(copies[k % self.copies], a, b, code.plus(first, k))
         with code.counting(done, "%terms") as term:
-            self._add_term(sums, a, b, term)
-        return [code.get(code.floats, total) for total in sums]
+            self._add_term(copies[0], a, b, term)
+        totals = ([code.get(code.floats, x) for x in same] for same in zip(*copies, strict=True))
+        return [code.summed(same) for same in totals]
 
     def _add_term(self, sums: list[str], a: list[str], b: str, term: str) -> None:
         code, product = self.code, self.product

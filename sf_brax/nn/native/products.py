@@ -9,12 +9,17 @@ from sf_brax.kernel.native import NativeCall
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.native.calls import ELEMENTS, call, strides
-from sf_brax.nn.native.packing import Packing, TurnedPacking
+from sf_brax.nn.native.packing import Packing, Rounding, TurnedPacking
 from sf_brax.nn.native.product import Finish, Product, band_vectors
 
 
 def _has_dense_rows(x: Tensor) -> bool:
     return x.stride(1) == 1 or x.shape[1] == 1
+
+
+def _spaced(words: int) -> int:
+    """A row's stride. Rows a power of two apart would share cache sets."""
+    return -(-words // 16) * 16 | 16
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,14 @@ class Products:
         in_pairs = a.stride(1) == 1 and terms % 2 == 0
         if a.dtype == self.dtype and (self._terms == 1 or in_pairs):
             return a[:, :: self._terms]
-        stride = -(-rows // 16) * 16 | 16  # rows a power of two apart would share cache sets
-        words = self._memory("a", 1, -(-terms // self._terms), stride)
+        if self._terms > 1 and a.stride(1) == 1:
+            words = self._memory("a", rows, _spaced(-(-terms // 2)))
+            steps = strides(a)[0], strides(words)[0]
+            calls.append(
+                call(Rounding(ELEMENTS[a.dtype]), self._target, a, words, *steps, *a.shape)
+            )
+            return words[:, : -(-terms // 2)]
+        words = self._memory("a", 1, -(-terms // self._terms), _spaced(rows))
         calls.append(self._pack(a.T, words, self._terms > 1))
         return words[0, :, :rows].T
 

@@ -1,6 +1,7 @@
 """Writes one LLVM function whose arguments are all addresses or integers, as a chain passes."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -59,6 +60,10 @@ class Routine(Instructions):
     def row_module(self, pointers: Sequence[str], sizes: Sequence[str]) -> Module:
         """For two matrices of one shape: `run(x, y, ..., x_row, y_row, rows, columns)`."""
         return self.module(["x", "y", *pointers], [*sizes, "x_row", "y_row", "rows", "columns"])
+
+    def rows_at(self, row: str) -> list[str]:
+        """Where that row starts in a `row_module`'s two matrices."""
+        return [self.at(f"%{name}", self.times(row, f"%{name}_row")) for name in "xy"]
 
     def variable(self, kind: str, value: str | int) -> str:
         name = f"%variable{len(self._variables)}"
@@ -144,6 +149,21 @@ class Routine(Instructions):
         if mask:
             after = self.add(f"select {self.type('b')} {mask}, {floats} {after}, {floats} {before}")
         self.set(floats, total, after)
+
+    def summed(self, values: Sequence[str]) -> str:
+        return functools.reduce(lambda a, b: self.add(f"fadd {self.floats} {a}, {b}"), values)
+
+    def folded(self, square: list[str]) -> str:
+        """Lane `k` has the sum of the lanes of `square[k]`."""
+        evens, odds = (range(first, 2 * self.width, 2) for first in (0, 1))
+        while len(square) > 1:
+            pairs = zip(square[::2], square[1::2], strict=True)
+            square = [self.summed([self._shuffled(*x, k) for k in (evens, odds)]) for x in pairs]
+        return square[0]
+
+    def _shuffled(self, a: str, b: str, lanes: Sequence[int]) -> str:
+        order = f"{self.words} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.add(f"shufflevector {self.floats} {a}, {self.floats} {b}, {order}")
 
     def mean(self, total: str, count: str) -> str:
         """The sum of a variable's lanes over `count`, in every lane."""
@@ -235,13 +255,17 @@ class Routine(Instructions):
             shuffled = []
             for k in range(self.width):
                 lanes = [half * (k % 2) + i + side for i in range(half) for side in (0, self.width)]
-                order = f"{self.words} <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-                a, b = square[k // 2], square[k // 2 + half]
-                shuffled.append(
-                    self.add(f"shufflevector {self.floats} {a}, {self.floats} {b}, {order}")
-                )
+                shuffled.append(self._shuffled(square[k // 2], square[k // 2 + half], lanes))
             square = shuffled
         return square
+
+    def turned(self, square: list[str], first: str, last: str) -> Iterator[tuple[str, str]]:
+        """Each row of its transpose, with a number from `first` on, in the order to write them.
+
+        Rows past the end get the number `last`, and come before its own.
+        """
+        for k, row in reversed(list(enumerate(self.transposed(square)))):
+            yield self.least(self.plus(first, k), last), row
 
     def shifted_down(self, words: str) -> str:
         return self.add(f"lshr {self.words} {words}, {self.const(16, 'i')}")
