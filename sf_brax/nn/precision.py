@@ -1,7 +1,7 @@
-"""Chooses the number format of the learner's matmuls."""
+"""Chooses the number format of the learner's matmuls, and measures a path's error."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -52,3 +52,9 @@ def matmul_dtype(
         full, half = (_seconds_per_sample(*critic, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32
+
+
+def worst_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
+    """Of each result, relative to the one that was wanted."""
+    errors = [(got - wanted).norm() / wanted.norm().clamp(min=1e-30) for got, wanted in pairs]
+    return float(torch.stack(errors).max())

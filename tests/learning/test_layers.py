@@ -1,6 +1,7 @@
 """The layers' steps against torch's own modules."""
 
 import dataclasses
+import itertools
 
 import pytest
 import torch
@@ -10,10 +11,15 @@ from sf_brax.config.learning import ModelSettings
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import host_cpu
+from sf_brax.nn.bench import Values
+from sf_brax.nn.layers.layer_norm import LayerNorm
+from sf_brax.nn.layers.tanh import Tanh
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import initial_params
+from sf_brax.nn.native.bench import NativeBench, PackedWeights
 from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.native.network import NativeNetwork, fastest_products
+from sf_brax.nn.native.products import Products
 from sf_brax.nn.passes import input_rows
 from sf_brax.nn.torch_network import TorchNetwork
 from tests.learning.batches import CPU, make_learner
@@ -72,6 +78,23 @@ def test_a_network_has_torchs_outputs_and_gradients(lanes, nonlinearity, norm_la
     pairs = zip(layout.pieces(sums.float()).values(), model.parameters(), strict=False)
     for got, truth in [(head, wanted), *((ours, theirs.grad) for ours, theirs in pairs)]:
         assert (got - truth).norm() < (1e-4 if dtype == torch.float32 else 0.05) * truth.norm()
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_layer_norm_is_exact_far_from_zero_and_keeps_a_nan_in_its_row(lanes):
+    target, luck = dataclasses.replace(host_cpu(), width=lanes), torch.Generator().manual_seed(0)
+    for rows, width in itertools.product([2, 16, 35], [1, 5, 16, 257]):
+        layer = LayerNorm("norm", width, width, 0)
+        layer.activation, params = Tanh(), torch.zeros(layer.end)
+        layer.initialise(params, luck)
+        products = Products(torch.float32, target)
+        bench = NativeBench(params, products, PackedWeights(products), rows, target)
+        x = 1000 + torch.randn(rows, width, generator=luck)
+        x[0, 0], x[1, -1] = 1e5, torch.nan
+        wanted = nn.functional.layer_norm(x.double(), [width]).tanh().float()
+        out = bench.output_of(layer, rows, width)
+        chain(layer.forward_steps(bench, Values(x, x), out))()
+        torch.testing.assert_close(out.values, wanted, rtol=0, atol=2e-4, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -166,8 +166,9 @@ def test_the_buffer_holds_the_newest_frames_and_draws_from_them_all():
     assert torch.equal(sac.buffer.rows.roll(-len(made), 0), torch.stack(made[-200:]))
 
 
-def test_nothing_moves_until_the_buffer_is_warm():
-    sac = make_sac(replay_warmup=150, with_soap=True)
+@pytest.mark.parametrize("with_soap", [False, True])
+def test_nothing_moves_until_the_buffer_is_warm(with_soap):
+    sac = make_sac(replay_warmup=150, with_soap=with_soap)
     tensors = sac.model.params, sac.critics.params, sac.critics.target, sac.temperature.log
     before = [x.clone() for x in tensors]
     train(sac, 2)
@@ -176,6 +177,37 @@ def test_nothing_moves_until_the_buffer_is_warm():
     train(sac, 1, 2)
     assert not any(map(torch.equal, tensors, before))
     assert sac.counters.tolist() == [4, 0, 0, 0]
+
+
+def test_a_step_whose_gradient_is_not_finite_is_skipped_and_counted():
+    sac = make_sac(actor_period=2)
+    train(sac, 3)
+    tensors = sac.critics.params, sac.critics.target
+    before = [x.clone() for x in tensors]
+    fill(sac.batch, 3)
+    sac.prepare(0)
+    sac.buffer.rows[:, -2] = torch.nan  # the rewards
+    sac.update()
+    assert all(map(torch.equal, tensors, before))
+    assert sac.counters.tolist() == [12, 4, 4, 1]
+
+
+def test_generated_code_takes_the_steps_that_torch_does(monkeypatch):
+    """On several threads, with parameters enough for each to have a part."""
+    flags = {"encoder_mlp_layers": (130, 130), "batch_size": 288, "actor_period": 2, "threads": 3}
+    flags |= {"max_grad_norm": 0.1, "adam_beta1": 0.0, "adam_eps": 1e-5, "nonlinearity": "tanh"}
+    ours = make_sac(**flags, norm_layer="layer_norm")
+    monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+    plain = make_sac(**flags, norm_layer="layer_norm", learner_engine="autograd")
+    moves = []
+    for sac in (ours, plain):
+        tensors = sac.model.params, sac.critics.params, sac.critics.target, sac.temperature.log
+        before = [x.clone() for x in tensors]
+        train(sac, 2)
+        moves.append([x - start for x, start in zip(tensors, before, strict=True)])
+    for got, wanted in zip(*moves, strict=True):
+        assert (got - wanted).norm() < 0.005 * wanted.norm()
+    torch.testing.assert_close(ours.scalars(), plain.scalars(), rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("carried", ["by a checkpoint", "by a graph's tensors"])

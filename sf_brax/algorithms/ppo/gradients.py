@@ -25,6 +25,7 @@ from sf_brax.nn.model import Model, initial_params
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.network import Network, sample_rows, widest
 from sf_brax.nn.passes import bind_collect, input_rows
+from sf_brax.nn.precision import worst_error
 from sf_brax.nn.recurrence import Memory
 
 log = logging.getLogger(__name__)
@@ -176,8 +177,7 @@ def disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
         (fused.gradient[span], gradient[span]) for span in (slice(layout.log_std_size), *spans)
     ]
     pairs += [(got_head, head.detach()), (got_terms, torch.stack(terms).detach())]
-    errors = [(got - wanted).norm() / wanted.norm().clamp(min=1e-30) for got, wanted in pairs]
-    return float(torch.stack(errors).max())
+    return worst_error(pairs)
 
 
 def tolerance_of(network: Network) -> float:

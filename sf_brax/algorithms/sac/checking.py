@@ -11,6 +11,7 @@ from sf_brax.hardware.cuda import CudaError
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.precision import worst_error
 
 log = logging.getLogger(__name__)
 _TOLERANCE = 0.02  # rounding may switch a ReLU, or the lowest critic, for a few samples
@@ -34,10 +35,7 @@ def _results(gradients: SoftGradients) -> list[Tensor]:
 
 
 def disagreement(fused: SoftGradients, plain: SoftGradients) -> float:
-    """The worst relative error."""
-    pairs = zip(_results(fused), _results(plain), strict=True)
-    errors = [(got - wanted).norm() / wanted.norm().clamp(min=1e-30) for got, wanted in pairs]
-    return float(torch.stack(errors).max())
+    return worst_error(zip(_results(fused), _results(plain), strict=True))
 
 
 def fastest_gradients(
