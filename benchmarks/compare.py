@@ -22,7 +22,7 @@ SERIAL |= {"precision": "fp32", "diagnostics": False, "experiment": "run"}
 SMALL = {"env_agents": 256, "rollout": 16, "num_batches_per_epoch": 4, "batch_size": 1024}
 WALKER = {"env": "walker2d", **SMALL}
 CASES: dict[str, dict[str, Any]] = {
-    "pendulum": {"env": "inverted_pendulum", **SMALL},
+    "pendulum": {"env": "inverted_pendulum", "preset": "reference", **SMALL},
     "reference": {"env": "walker2d", "preset": "reference"},
     "bf16": WALKER | {"precision": "bf16", "shuffle_minibatches": True},
     "two_towers": WALKER | {"actor_critic_share_weights": False, "nonlinearity": "tanh"},

@@ -6,6 +6,7 @@ from inchworm import Inchworm
 
 class Racer(Inchworm):
     preset = {"episode_length": 200, "train_for_env_steps": 4e6}
+    preset |= {"with_soap": True, "actor_critic_share_weights": False}
     lasting = {"level": 1}
     training_progress = 0.0
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks.harness import scalars
+from benchmarks.harness import last_scalar, scalars
 
 COMPONENTS = ["Batcher_0", "LearnerWorker_p0", "InferenceWorker_p0-w0", "RolloutWorker_w0"]
 RATE = r"(?:\d+\.\d|nan)"
@@ -102,6 +102,17 @@ def test_the_default_learner_makes_walker2d_better_and_enjoy_agrees(train, comma
     # No two asynchronous runs are alike. This early, one in ten falls at once without its noise.
     assert sampled > 100
     assert mean == pytest.approx(float(run.wait_for(r"Eval at step \d+: reward (\S+),")), rel=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "goal"), [("inverted_pendulum", 950), ("inverted_double_pendulum", 8000)]
+)
+def test_a_pole_that_is_up_stays_up_and_keeps_its_noise(train, tmp_path, env, goal):
+    flags = {"env": env, "device": "cpu", "train_for_env_steps": 1e7, "eval_every_steps": 10**9}
+    train(small=False, seed=3, **flags).succeed()
+    assert last_scalar(tmp_path / env, "eval/episode_reward") > goal
+    assert last_scalar(tmp_path / env, "train/action_stddev_mean") > 0.05
 
 
 @pytest.mark.slow

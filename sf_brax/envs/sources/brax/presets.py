@@ -38,6 +38,9 @@ _ARM: Preset = {
     "continuous_tanh_scale": 1.2,
     "exploration_loss_coeff": 0.02,
 }
+# A pole that stays up teaches nothing more. Without a bonus the noise then dies out, and at a steady
+# rate the policy drifts until it falls for good.
+_POLE: Preset = {**SMALL_BODY, "gamma": 0.99, "initial_stddev": 0.5, "anneal_half_life": 2_000_000}
 _TUNED: dict[str, Preset] = {
     # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
     "ant": {
@@ -66,6 +69,8 @@ _TUNED: dict[str, Preset] = {
         "lr_adaptive_max": 0.004,
     },
     "humanoidstandup": _LONG,
+    "inverted_double_pendulum": _POLE,
+    "inverted_pendulum": _POLE,
     "pusher": {
         **_ARM,
         "rollout": 32,
