@@ -38,9 +38,16 @@ _ARM: Preset = {
     "continuous_tanh_scale": 1.2,
     "exploration_loss_coeff": 0.02,
 }
-# A pole that stays up teaches nothing more. Without a bonus the noise then dies out, and at a steady
-# rate the policy drifts until it falls for good.
-_POLE: Preset = {**SMALL_BODY, "gamma": 0.99, "initial_stddev": 0.5, "anneal_half_life": 2_000_000}
+# A pole that stays up teaches nothing more. Without a large bonus the noise then dies out, and the
+# policy drifts until it falls.
+_POLE: Preset = {
+    **SMALL_BODY,
+    "gamma": 0.99,
+    "initial_stddev": 0.5,
+    "exploration_loss_coeff": 0.05,
+    "learning_rate": 1e-3,
+    "anneal_half_life": 2_000_000,
+}
 _TUNED: dict[str, Preset] = {
     # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
     "ant": {
