@@ -22,6 +22,7 @@ from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
 from sf_brax.kernel.native import Step, chain
 from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.memory import copying
 from sf_brax.nn.optimiser import Adam, annealed
 from sf_brax.nn.passes import crew_for
 from sf_brax.nn.precision import matmul_dtype
@@ -61,13 +62,13 @@ class SoftActorCritic(Descent):
         self._frames, self._rate = (torch.zeros((), device=device) for _ in range(2))
         self._is_warm = torch.zeros((), dtype=torch.bool, device=device)
         self._outcomes = torch.zeros(2, steps, 2, device=device)  # the critics', then the actor's
-        self._bind(crew)
+        self._steps = self._bind_steps(crew)
 
-    def _bind(self, crew: Crew | None) -> None:
+    def _bind_steps(self, crew: Crew | None) -> list[Step]:
         """With our own products, one rank and plain Adam, each is one native call."""
         sac, steps, optimiser = self.config.sac, self.gradients.bind(), self._critic_optimiser
         self._refresh = chain([*steps.refresh_critics, *steps.refresh_actor])
-        self._improve_critics = chain(
+        improve_critics = chain(
             [
                 self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform, crew),
                 *steps.of_critics,
@@ -77,7 +78,7 @@ class SoftActorCritic(Descent):
             ]
         )
         wanted = sac.target_entropy * self._shape.action_size
-        self._improve_policy = chain(
+        improve_policy = chain(
             [
                 *steps.of_actor,
                 self.temperature.bind_slope(self.gradients.seen[Seen.LOG_PROB], wanted),
@@ -86,6 +87,18 @@ class SoftActorCritic(Descent):
                 *steps.refresh_actor,
             ]
         )
+
+        def copy(out: Tensor, x: Tensor) -> Step:
+            return copying(out, x) if crew else lambda: out.copy_(x)
+
+        def step(k: int) -> Step:
+            parts = [copy(self._order, self.picks[k]), copy(self._minibatch.noise, self.noise[k])]
+            parts += [improve_critics, copy(self._outcomes[0, k], optimiser.outcome)]
+            if (k + 1) % sac.actor_period == 0:
+                parts += [improve_policy, copy(self._outcomes[1, k], self.optimiser.outcome)]
+            return chain(parts)
+
+        return [step(k) for k in range(len(self.picks))]
 
     def _stepping(self, optimiser: Adam) -> list[Step]:
         ranks, step = self.ranks, optimiser.bind_step(self._rate, self._is_warm)
@@ -120,15 +133,8 @@ class SoftActorCritic(Descent):
             self.model.observe(mean, var, self.config.batch.samples, self.ranks)
         self._transform.copy_(self.model.input_transform())
         self._refresh()
-        draws = zip(self.picks, self.noise, *self._outcomes, strict=True)
-        for k, (picks, noise, of_critics, of_actor) in enumerate(draws, 1):
-            self._order.copy_(picks)
-            self._minibatch.noise.copy_(noise)
-            self._improve_critics()
-            of_critics.copy_(self._critic_optimiser.outcome)
-            if k % self.config.sac.actor_period == 0:
-                self._improve_policy()
-                of_actor.copy_(self.optimiser.outcome)
+        for step in self._steps:
+            step()
             self._threads.on_task_done()
         norms, taken = self._outcomes.unbind(2)
         return list(zip(torch.hypot(*norms), taken[0] > 0, strict=True))

@@ -18,6 +18,12 @@ def setting(counter: ctypes.c_int64, value: int) -> NativeCall:
     return _call(ctypes.memmove, *places, ctypes.sizeof(source), owners=(counter, source))
 
 
+def copying(out: Tensor, x: Tensor) -> NativeCall:
+    """Both are dense, and of one size."""
+    storages = out.untyped_storage(), x.untyped_storage()
+    return _call(ctypes.memmove, out.data_ptr(), x.data_ptr(), out.nbytes, owners=storages)
+
+
 def clearing(x: Tensor) -> NativeCall:
     """`x` is dense."""
     return _call(ctypes.memset, x.data_ptr(), 0, x.nbytes, owners=(x.untyped_storage(),))
