@@ -41,9 +41,8 @@ class Replayed:
         self.size, self.row_size, self._layout, self._shape = size, row_size(shape), layout, shape
         self.now, self.later = Inputs(layout, size, device), Inputs(layout, size, device)
         self.returns = sample_rows(2, size, device)  # as in `Transitions`
-        self.noise = torch.zeros(
-            layout.action_size, size, device=device
-        )  # for the policy's actions
+        # For the policy's actions. It is dense, so that one call can copy a step's noise in.
+        self.noise = torch.zeros(layout.action_size, size, device=device)
 
     def _moves(self, rows: Tensor, transform: Tensor) -> list[tuple[Tensor, Tensor, Tensor | None]]:
         """Each part of the rows, its place, and its transform if it has one."""

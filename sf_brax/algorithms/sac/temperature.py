@@ -25,9 +25,7 @@ class _EntropyGap:
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
-        (total,) = code.sums(1)
-        for at in code.across("%samples"):
-            code.accumulate(total, at.read("%log_probs"))
+        total = code.total_of("%log_probs", "%samples")
         terms = code.mean(total, "%samples"), code.read_one("%wanted")
         code.write_one("%gap", code.compute(lambda mean, wanted: -mean - wanted, *terms))
         return code.module(["log_probs", "wanted", "gap"], ["samples"])

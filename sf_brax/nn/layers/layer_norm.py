@@ -87,10 +87,8 @@ class _Block:
     def __init__(self, code: Routine, top: str) -> None:
         self._code, self._top = code, top
         self._count = code.least(code.width, code.minus("%rows", top))
-        self.mask, self.scales = (
-            code.first_lanes(self._count),
-            code.at("%scales", code.times(top, 4)),
-        )
+        self.mask = code.first_lanes(self._count)
+        self.scales = code.at("%scales", code.times(top, 4))
 
     def rows(self, *vectors: str) -> Iterator[list[str]]:
         """A loop that gives each row's `x` and `y`, and its own number of each vector."""

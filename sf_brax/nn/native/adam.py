@@ -56,10 +56,7 @@ class AdamFactors:
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
-        (total,) = code.sums(1)
-        for at in code.across("%parts"):
-            code.accumulate(total, at.read("%squares"))
-        squares = code.mean(total, "1")
+        squares = code.mean(code.total_of("%squares", "%parts"), "1")
         allowed = code.splat("float", code.add(f"uitofp i8 {code.get('i8', '%allowed')} to float"))
         given = ["%rate", "%steps", *(code.at("%constants", 4 * k) for k in range(3))]
         results = code.compute_all(_factors, squares, allowed, *map(code.read_one, given))

@@ -156,7 +156,7 @@ class _VectorWriter(Writer):
             for k, mask in enumerate(self.masks)
         ]
         for row, pointer in enumerate(a):
-            left = code.splat("float", code.add(f"load float, ptr {code.at(pointer, offset)}"))
+            left = code.read_one(code.at(pointer, offset))
             for k, right in enumerate(rights):
                 total = sums[row * len(rights) + k]
                 added = self._multiply_add(code.get(code.floats, total), left, right)

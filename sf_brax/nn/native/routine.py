@@ -150,6 +150,13 @@ class Routine(Instructions):
             after = self.add(f"select {self.type('b')} {mask}, {floats} {after}, {floats} {before}")
         self.set(floats, total, after)
 
+    def total_of(self, row: str, count: str) -> str:
+        """A variable whose lanes add up to the sum of that many floats."""
+        (total,) = self.sums(1)
+        for at in self.across(count):
+            self.accumulate(total, at.read(row))
+        return total
+
     def summed(self, values: Sequence[str]) -> str:
         return functools.reduce(lambda a, b: self.add(f"fadd {self.floats} {a}, {b}"), values)
 
