@@ -39,6 +39,12 @@ class RunSettings:
     seed: int | None = option(
         None, "Seeds weights, actions and envs (default: random)", low=0, shareable=True
     )
+    run_id: str | None = option(
+        None,
+        "Tells this run from others of its name, as on the Hub (default: random, for a new run)",
+        shareable=True,
+        is_name=True,
+    )
     restart_behavior: str = option(
         "resume",
         "If the experiment exists: go on, move it to NAME_old0001, or delete it",
@@ -235,6 +241,11 @@ class HubSettings:
     )
     hf_folder: str | None = option(
         None, "This run's folder in the repository (default: its top)", in_sample_factory="refused"
+    )
+    hf_bundle: bool = option(
+        False,
+        "Upload the bundle too, which holds the robot's model and meshes",
+        in_sample_factory="refused",
     )
     hf_upload_every_sec: float = option(
         120.0,

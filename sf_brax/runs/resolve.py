@@ -192,6 +192,8 @@ def resolve(
     values |= explicit | place | {"algo": algo}
     if values["seed"] is None:
         values["seed"] = secrets.randbelow(2**31)
+    if not (saved or values["run_id"]):
+        values["run_id"] = secrets.token_hex(8)
     if values["with_wandb"] and not values["wandb_unique_id"]:
         values["wandb_unique_id"] = _wandb_id(values["experiment"])
     _fit_batch(values, typed, sized)
