@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.harness import hardware, print_row, table
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.audit import all_differences
+from sf_brax.envs.engines.audit import audit_models
 from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.sources.playground.table import PUBLISHED
@@ -22,7 +22,6 @@ from sf_brax.errors import KernelMismatch
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes
 from sf_brax.kernel.target import host_cpu
-from sf_brax.physics import audit
 
 
 def preset_spec(name: str) -> EnvSpec:
@@ -38,7 +37,7 @@ def flattened(agent: Agent) -> str:
 
 @rare_collections()
 def checked(agent: Agent) -> str:
-    warned = "".join(f"; {audit.warning(found)}" for found in all_differences(agent))
+    warned = "".join(f"; differs in {found}" for found in audit_models(agent))
     (entry,) = build_entries(Step(agent), [host_cpu()])
     errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
     typical = f"median error {errors.median():.0e}, 90% error {errors.quantile(0.9):.0e}"

@@ -1,7 +1,7 @@
 """Errors that end in one message instead of a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UsageError(ValueError):
@@ -13,6 +13,12 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     names = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
     return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""
+
+
+def first_few(items: Sequence[str], separator: str = ", ") -> str:
+    """A list for a message, which only counts those after the fifth."""
+    more = [f"and {len(items) - 5} more"] if items[5:] else []
+    return separator.join([*items[:5], *more])
 
 
 class TrainingError(RuntimeError):

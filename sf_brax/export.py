@@ -45,7 +45,7 @@ def _export_bundle(typed: Mapping[str, Any], name: str) -> None:
             "--bundle takes a folder, and has the ONNX file in it. Leave out --output."
         )
     folder, trained = check_place(Path(os.path.expanduser(name))), chosen_policy(typed)
-    check_offer(trained.config.env)
+    check_offer(trained)
     from sf_brax.tools.bundle.writing import write_bundle
 
     write_bundle(trained, folder)

@@ -63,6 +63,8 @@ def train(command, tmp_path):
 
     def start(environment=None, small=True, **flags):
         flags = {**(SMALL if small else {}), "train_dir": tmp_path, **flags}
+        if small and flags["env"] == "walker2d":  # its preset there is plain APPO
+            flags.setdefault("pipeline", "positional")
         typed = {name: value for name, value in flags.items() if value is not None}
         return command("sf_brax.train", typed, environment)
 

@@ -6,7 +6,7 @@ from sf_brax.algorithms.episodes import Episodes
 from sf_brax.algorithms.protocol import Algorithm
 from sf_brax.config.settings import Config
 from sf_brax.runs.checkpoint_bytes import Checkpoint, on_host
-from sf_brax.runs.formats import CHECKPOINT_VERSION, ENV_SIZES, OWN_KEY
+from sf_brax.runs.formats import CHECKPOINT_VERSION, ENV_SIZES, OWN_KEY, TASK_KEY
 
 
 def capture(
@@ -26,6 +26,7 @@ def capture(
         "sizes": {name: getattr(algorithm.model.layout, name) for name in ENV_SIZES},
         "custom_encoder": config.model.custom_encoder,
         "extra_loss": config.loss.extra_loss,
+        TASK_KEY: config.env.task and config.env.task.as_plain(),
         "symmetry": config.model.is_tied,
         **learnt[OWN_KEY],
         **seen,

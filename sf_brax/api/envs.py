@@ -14,7 +14,7 @@ from sf_brax.envs.arguments import plain_json
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.names import check_env_name
 from sf_brax.envs.registry import default_pipeline, preset_values, source_of
-from sf_brax.envs.source import Preset
+from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.vector import BraxVectorEnv
 from sf_brax.errors import UsageError
@@ -38,12 +38,11 @@ def _device(device: str | torch.device) -> torch.device:
     return torch.device("cuda", number) if on_gpu else torch.device("cpu")
 
 
-def _own_preset(name: str, kwargs_json: str, folder: str) -> Preset:
+def _brought(name: str, kwargs_json: str, folder: str) -> Brought:
     if not source_of(name).is_users_code:
-        return {}
+        return Brought({})
     spec = own_presets.preset_spec(env_names.anchored(name), kwargs_json, folder)
-    preset = own_presets.cached(spec)
-    return own_presets.read(spec) if preset is None else preset
+    return own_presets.cached(spec) or own_presets.read(spec)
 
 
 def make_env(
@@ -61,6 +60,7 @@ def make_env(
     critic_obs: Sequence[str] = (),
     stock_mjx: bool = False,
     contact_budget: int = 0,
+    accept_physics_differences: bool = False,
     **env_kwargs: Any,
 ) -> BraxVectorEnv:
     """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
@@ -79,7 +79,7 @@ def make_env(
     check_env_name(name)
     pipeline = pipeline or default_pipeline(name)
     folder = os.getcwd() if env_names.names_code(name) or domain_randomizer else ""
-    own = _own_preset(name, kwargs_json, folder)
+    own, task = _brought(name, kwargs_json, folder)
     preset = preset_values("tuned", name, pipeline) | own
     length, repeat = (
         _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
@@ -97,7 +97,8 @@ def make_env(
         critic_obs=_checked("critic_obs", "critic_obs", critic_obs or own.get("critic_obs", ())),
         physics="mjx" if stock_mjx else "sf_brax",
         contact_budget=_checked("contact_budget", "contact_budget", contact_budget),
-    )
+        accepts_differences=accept_physics_differences,
+    ).with_task(task)
     envs = open_envs(
         spec,
         _checked("engine", "env_engine", engine),

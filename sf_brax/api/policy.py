@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.settings import OPTIONS
 from sf_brax.errors import UsageError
 from sf_brax.hardware.threads import Threads
 from sf_brax.nn.actor import Actor
 from sf_brax.nn.model import Model
+from sf_brax.policy.deployed import env_actions
 from sf_brax.policy.trained import find_trained
 
 _CPU = torch.device("cpu")
@@ -21,8 +23,8 @@ _CPU = torch.device("cpu")
 class Policy:
     """Deterministic, and on the CPU. A recurrent one keeps a state for each row of the batch."""
 
-    def __init__(self, model: Model, clamp_actions: bool) -> None:
-        self._model, self._layout, self._clamp = model, model.layout, clamp_actions
+    def __init__(self, model: Model, env: EnvSettings) -> None:
+        self._model, self._layout, self._env = model, model.layout, env
         self._actor: Actor | None = None
         self._state = torch.zeros(self._layout.state_size, 0)
         self.obs_size = self._layout.actor_obs_size
@@ -61,8 +63,8 @@ class Policy:
         actions = actions.clone(memory_format=torch.contiguous_format)
         if choices := self._layout.choices:
             actions = actions.long().squeeze(1) if len(choices) == 1 else actions.long()
-        elif self._clamp:
-            actions.clamp_(-1, 1)
+        else:
+            actions = env_actions(self._env, actions)
         actions = actions if given.ndim == 2 else actions[0]
         return actions.to(obs.device) if isinstance(obs, Tensor) else actions.numpy()[()]
 
@@ -78,4 +80,4 @@ def load_policy(
     trained = find_trained(
         {**place, "load_checkpoint_kind": checkpoint, "policy_index": policy_index}
     )
-    return Policy(trained.model(_CPU), trained.config.env.clamp_actions)
+    return Policy(trained.model(_CPU), trained.config.env)

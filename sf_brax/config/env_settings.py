@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from sf_brax.config.option import option
+from sf_brax.config.task_record import TaskRecord
 
 BRAX_PIPELINES = ("spring", "positional", "generalized", "mjx")
 OWN_PIPELINE = "own"  # whatever physics a user's or a Gymnasium env chooses itself
@@ -26,7 +27,9 @@ class EnvSettings:
         "velocity:robot.urdf or task.toml, your own module:Class or file.py:Class, or gymnasium:ID",
     )
     pipeline: str = option(
-        "positional", "Physics pipeline. own is what your own env chooses itself", choices=PIPELINES
+        "positional",
+        "Physics pipeline (`sf-brax envs` lists each env's default). own is your own env's choice",
+        choices=PIPELINES,
     )
     env_engine: str = option("auto", "auto is fused where that works, else XLA", choices=ENGINES)
     env_agents: int = option(2048, "Agents per rollout worker", low=1, high=2**24)
@@ -61,6 +64,13 @@ class EnvSettings:
         "", "Working folder for your own env's imports and files (default: the first command's)"
     )
     clamp_actions: bool = option(False, "Clamp actions to [-1, 1]")
+    action_gain: tuple[float, ...] = option(
+        (),
+        "Factors on the policy's outputs, after any clamp: one, or one for each action",
+        above=0,
+        high=1000,
+        in_sample_factory="refused",
+    )
     clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
     domain_randomization: bool = option(
         False, "Draw a model for each episode, with Playground's randomiser for the env"
@@ -70,6 +80,9 @@ class EnvSettings:
     )
     physics: str = option(
         "sf_brax", "What an env's calls of MJX run: our step, or stock MJX's", choices=PHYSICS
+    )
+    accept_physics_differences: bool = option(
+        False, "Run your own MJX env even where its physics is not C MuJoCo's"
     )
     contact_budget: int = option(
         0,
@@ -86,3 +99,4 @@ class EnvSettings:
     critic_obs: tuple[str, ...] = option(
         (), "Those that the critic reads (default: privileged_state, or the actor's)", is_name=True
     )
+    task: TaskRecord | None = None  # no flag sets it: the user's files do, or a checkpoint

@@ -129,6 +129,7 @@ def options_of(group: Any) -> dict[str, Option]:
     return {
         field.name: Option(field.name, field.type, field.default, **{**shared, **field.metadata})
         for field in dataclasses.fields(group)
+        if field.metadata
     }
 
 

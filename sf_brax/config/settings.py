@@ -22,6 +22,7 @@ from sf_brax.config.learning import (
 )
 from sf_brax.config.option import Option, option, options_of, settings_of
 from sf_brax.config.registry import APPO
+from sf_brax.config.task_record import TaskRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,14 +281,20 @@ class Config:
         """From checked values by flag name. Those left out take their defaults."""
         return cls(**{name: settings_of(group, values) for name, group in GROUPS.items()})
 
+    def values(self) -> dict[str, Any]:
+        """Every setting, by flag name."""
+        groups = vars(self).values()
+        return {name: x for group in groups for name, x in vars(group).items() if name in OPTIONS}
+
     def to_json_values(self) -> dict[str, Any]:
-        values = {k: v for group in dataclasses.asdict(self).values() for k, v in group.items()}
-        return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in values.items()}
+        return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in self.values().items()}
 
     def with_values(self, values: Mapping[str, Any]) -> "Config":
         """A copy, with these checked values by flag name."""
-        groups = dataclasses.asdict(self).values()
-        return self.from_values({k: v for group in groups for k, v in group.items()} | dict(values))
+        return self.from_values(self.values() | dict(values)).with_task(self.env.task)
+
+    def with_task(self, task: TaskRecord | None) -> "Config":
+        return dataclasses.replace(self, env=dataclasses.replace(self.env, task=task))
 
     def for_policy(self, policy: int) -> "Config":
         """One policy's settings, as if it were alone: its share of the workers, and its seed."""

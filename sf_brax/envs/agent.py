@@ -17,10 +17,12 @@ from sf_brax.envs.arguments import Compiled, Constants
 from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import SeamedEnv, load_env
 from sf_brax.envs.mirroring import mirror_of
+from sf_brax.envs.parameters import check_limits
 from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.symbols import Symbols
 from sf_brax.envs.velocity import VelocityRows
+from sf_brax.errors import UsageError
 from sf_brax.physics.seam import dropped_contacts
 
 log = logging.getLogger(__name__)
@@ -64,13 +66,15 @@ class Agent:
         self.spec, symbols = spec, Symbols()
         try:
             self._trace(load, symbols)
-            return
+            cause = None
         except Exception as error:
             if not symbols.floats:
                 raise
             cause = str(error).partition("\n")[0]
-        self._trace(load, Symbols(stand_in=False))  # if the env is at fault, this says how
-        log.warning("%s cannot take its floats at run time, so all are fixed: %s", spec, cause)
+        if cause is not None:
+            self._trace(load, Symbols(stand_in=False))  # if the env is at fault, this says how
+            log.warning("%s cannot take its floats at run time, so all are fixed: %s", spec, cause)
+        check_limits(self.shape, dict(self.shape.parameters), "The setting")
 
     def _trace(self, load: Callable[[EnvSpec, Constants], SeamedEnv], symbols: Symbols) -> None:
         self._symbols = symbols
@@ -101,6 +105,10 @@ class Agent:
             self._counts_drops = self.env.seam.may_drop_contacts(
                 lambda: jax.eval_shape(self.env.step, first, action)
             )
+        if len(gains := self.spec.action_gain) not in (0, 1, len(action)):
+            raise UsageError(
+                f"--action_gain has {len(gains)} numbers, and {self.spec} {len(action)} actions."
+            )
         mirror, no_mirror = mirror_of(self.env, first.obs, (actor, critic))
         self.shape = EnvShape(
             obs_size=sum(entry.size for entry in (*actor, *critic)),
@@ -109,6 +117,7 @@ class Agent:
             metrics=metrics + ("dropped_contacts",) * self._counts_drops,
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
+            limits=tuple(getattr(self.env, "parameter_limits", ())),
             lasting=lasting.words_among(fields),
             command_seconds=self._step_seconds() if VelocityRows.among([*fields]) else 0.0,
             mirror=mirror,
@@ -136,6 +145,11 @@ class Agent:
     def _next_state(self, state: AgentState, action: jax.Array) -> tuple[AgentState, jax.Array]:
         """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
+        action = (
+            action * np.array(self.spec.action_gain, np.float32)
+            if self.spec.action_gain
+            else action
+        )
 
         def repeat(carry: tuple[Any, jax.Array], _: None) -> tuple[tuple[Any, jax.Array], None]:
             stepped = self.env.step(carry[0], action)

@@ -95,6 +95,22 @@ def combined(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     return result
 
 
+def merged(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` on top of `earlier`, entry by entry. Either may nest its names, or dot them."""
+    replaced = dotted(given)
+
+    def kept(group: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        entries = {k: x for k, x in group.items() if prefix + k not in replaced}
+        parts = {k: kept(x, f"{prefix}{k}.") for k, x in entries.items() if isinstance(x, Mapping)}
+        return {k: parts.get(k, x) for k, x in entries.items() if parts.get(k, True) or not x}
+
+    def joined(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        groups = [k for k, x in new.items() if all(isinstance(y, Mapping) for y in (x, old.get(k)))]
+        return {**old, **new, **{k: joined(old[k], new[k]) for k in groups}}
+
+    return joined(kept(earlier, ""), given)
+
+
 class Constants:
     """Gives a source its env's arguments as they are. `symbols.Symbols` makes them inputs."""
 

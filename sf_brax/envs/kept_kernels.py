@@ -13,6 +13,7 @@ from typing import Any
 
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import Compiled, leaves
+from sf_brax.envs.parameters import check_limits
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
@@ -42,6 +43,7 @@ def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
     """Its variants differ in the env's numbers, and in the user's files."""
     source = spec.source
     assert isinstance(source, JaxSource)
+    spec = source.placeless(spec)
     identity = spec.without_numbers(), watched_files.package_place(spec)
     sources = [_COMPILER, *_brax_sources(), *source.files(spec)]
     return cache.Key(f"{spec.short_name}-{spec.pipeline}", identity, target, sources, _PACKAGES)
@@ -80,6 +82,7 @@ def shape_of(spec: EnvSpec, entry: cache.Entry) -> EnvShape:
         each._replace(values=tuple(map(float, leaves(values.get(each.name, each.values)))))
         for each in shape.parameters
     ]
+    check_limits(shape, dict(parameters), "The setting")
     return dataclasses.replace(shape, parameters=tuple(parameters))
 
 

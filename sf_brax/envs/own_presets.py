@@ -1,4 +1,4 @@
-"""The settings that a user's env brings. They are kept in the cache until its files change."""
+"""The preset and the task that a user's env brings. The cache keeps them until its files change."""
 
 import contextlib
 import json
@@ -9,25 +9,28 @@ from typing import Any
 from sf_brax.config import reference
 from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.settings import OPTIONS
+from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.libraries import import_brax_envs, quiet
-from sf_brax.envs.source import Preset
+from sf_brax.envs.source import Brought, Preset
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
-from sf_brax.kernel.cache import digest
+from sf_brax.kernel.cache import cache_folder, digest
 from sf_brax.kernel.sources import digests
-from sf_brax.robots.settings import GROUP
+from sf_brax.tasks.records import shapes_scene
 
 _KIND, _RANDOMISER = "preset", "domain_randomizer"
 _ALLOWED = {name for name, option in OPTIONS.items() if option.is_safe_from_hub} | {_RANDOMISER}
 _ALLOWED -= {"preset", "pipeline"}
 
 
-def preset_spec(name: str, kwargs_json: str, folder: str) -> EnvSpec:
-    """All that an env's own preset can depend on."""
-    return EnvSpec(name, OWN_PIPELINE, kwargs_json=kwargs_json, folder=folder)
+def preset_spec(
+    name: str, kwargs_json: str, folder: str, earlier: TaskRecord | None = None
+) -> EnvSpec:
+    """All that what an env brings can depend on. `earlier` is the task of a run that goes on."""
+    return EnvSpec(name, OWN_PIPELINE, kwargs_json=kwargs_json, folder=folder, task=earlier)
 
 
 def _checked(spec: EnvSpec, values: dict[str, Any]) -> Preset:
@@ -47,34 +50,47 @@ def _checked(spec: EnvSpec, values: dict[str, Any]) -> Preset:
 
 
 def _structure(spec: EnvSpec) -> str:
-    """A task's preset follows its robot, and so the numbers that shape that, and our own rules."""
-    of_robot = {k: x for k, x in dotted(spec.kwargs).items() if k.startswith(GROUP)}
-    return digest(of_robot, sorted(digests([Path(__file__)]).items()))
+    """A task's robot follows the numbers that shape it and its step, and our own rules."""
+    kwargs = dotted(spec.kwargs).items()
+    numbers = {k: x for k, x in kwargs if shapes_scene(k) or k.startswith("control.")}
+    earlier = spec.task and (spec.task.has_first_rules, spec.task.settings)
+    return digest(numbers, earlier, sorted(digests([Path(__file__)]).items()))
 
 
-def cached(spec: EnvSpec) -> Preset | None:
+def _scene_path(name: str) -> Path:
+    return cache_folder() / f"robot-{name}.npz"
+
+
+def cached(spec: EnvSpec) -> Brought | None:
     """It runs none of the user's code."""
     try:
         stored = json.loads(watched_files.note_path(spec, _KIND).read_bytes())
         is_current = dict(watched_files.fingerprint(stored["files"])) == stored["files"]
         is_current &= stored["structure"] == _structure(spec)
-        return _checked(spec, stored["preset"]) if is_current else None
+        if task := stored["task"]:
+            task = TaskRecord.from_plain(task, _scene_path(task["digest"]).read_bytes())
+            task = task.with_changes(kwargs=dotted(spec.kwargs))
+            is_current &= scene_digest(task.scene) == task.digest
+        return Brought(_checked(spec, stored["preset"]), task) if is_current else None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return None
 
 
-def read(spec: EnvSpec) -> Preset:
-    """It imports the env's module, and builds nothing."""
+def read(spec: EnvSpec) -> Brought:
+    """It imports the env's module and reads a task's robot, but builds no env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
-        preset = _checked(spec, spec.source.own_preset(spec))
-    stored: dict[str, Any] = {
-        "files": dict(watched_files.fingerprint(watch.files)),
-        "preset": preset,
-    }
-    stored["structure"] = _structure(spec)
-    if watch.files and not watch.edited:
+        values, task = spec.source.brought(spec)
+        preset = _checked(spec, values)
+    files = dict(watched_files.fingerprint(watch.files))
+    if task:  # files that are gone stay listed, since the task still rests on them
+        gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
+        task = task.with_changes(files=gone | files)
+    stored = {"files": files, "preset": preset, "task": task and task.as_plain()}
+    if watch.files and not watch.edited and not (task and len(task.files) > len(files)):
         with contextlib.suppress(OSError):
             (path := watched_files.note_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, json.dumps(stored).encode())
-    return preset
+            if task:
+                write_atomically(_scene_path(task.digest), task.scene)
+            write_atomically(path, json.dumps(stored | {"structure": _structure(spec)}).encode())
+    return Brought(preset, task)

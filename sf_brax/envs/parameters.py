@@ -30,6 +30,12 @@ def named(shape: EnvShape, name: str, asker: str) -> Parameter:
     )
 
 
+def check_limits(shape: EnvShape, values: Values, asker: str) -> None:
+    for limit in shape.limits:
+        if limit.name in values:
+            limit.check(values[limit.name], asker)
+
+
 def numbers(parameter: Parameter, value: Any, asker: str) -> tuple[float, ...]:
     """An infinity may stay where the env has one."""
     found, size = leaves(value), len(parameter.values)
@@ -42,7 +48,9 @@ def numbers(parameter: Parameter, value: Any, asker: str) -> tuple[float, ...]:
 
 def checked(shape: EnvShape, given: Mapping[str, Any], asker: str) -> Values:
     """`given` may nest its names, or dot them."""
-    return {k: numbers(named(shape, k, asker), x, asker) for k, x in dotted(given).items()}
+    values = {k: numbers(named(shape, k, asker), x, asker) for k, x in dotted(given).items()}
+    check_limits(shape, values, f"{asker}:")
+    return values
 
 
 def usable(shape: EnvShape, stored: Mapping[str, Any]) -> Values:

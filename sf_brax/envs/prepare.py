@@ -1,5 +1,6 @@
 """Chooses an env's engine and gets its kernel. With a warm cache, JAX is never imported."""
 
+import dataclasses
 import importlib.util
 import logging
 import time
@@ -14,7 +15,7 @@ from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.envs.source import JaxSource, PythonSource
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.errors import UsageError
+from sf_brax.errors import UsageError, first_few
 from sf_brax.kernel import cache
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.target import Target
@@ -45,7 +46,20 @@ def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | N
         return None
     if spec.reads_users_files:
         watched_files.remember(spec, entry.notes.get("files", []))
-    return _fused(spec, entry)
+    env = _fused(spec, entry)
+    _judge_physics(spec, env.shape)
+    return env
+
+
+def _judge_physics(spec: EnvSpec, shape: EnvShape) -> None:
+    """A user's own model that behaves otherwise in C MuJoCo is refused, unless that is accepted."""
+    if not (found := shape.differences):
+        return
+    text = f"{spec} differs from C MuJoCo in {first_few(found, '; ')}"
+    text += ". A policy may behave differently there, and on a robot."
+    if spec.source.is_users_code and not (spec.task or spec.accepts_differences):
+        raise UsageError(f"{text} Change the model, or pass --accept_physics_differences.")
+    log.warning("%s", text)
 
 
 def announce(text: str) -> None:
@@ -77,8 +91,7 @@ def _build(
 
 def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
     """Other processes with the same step wait until `turn` is closed."""
-    from sf_brax.envs.engines.audit import audit_models
-    from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
+    from sf_brax.envs.engines.fuse import Step, build_entries
 
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
     if same := kept_kernels.await_program(step.digest, target, turn):
@@ -87,8 +100,6 @@ def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
     if changed := kept_kernels.changed_arguments(spec, target):
         announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
     announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
-    with rare_collections():
-        audit_models(agent)
     entry = build_entries(step, [target])[0]
     seconds = time.monotonic() - started
     log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
@@ -105,12 +116,17 @@ def _trace(
     turn: ExitStack,
 ) -> PreparedEnv:
     from sf_brax.envs.agent import Agent
+    from sf_brax.envs.engines.audit import audit_models
     from sf_brax.envs.engines.fuse import rare_collections
     from sf_brax.envs.engines.slowness import slow_forecast, why_not_fused
 
     with rare_collections():
         agent = Agent(spec)
     on_shape(agent.shape)
+    if spec.pipeline != "warp" and (engine != "xla" or spec.source.is_users_code):
+        with rare_collections():
+            agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
+        _judge_physics(spec, agent.shape)
     if spec.pipeline == "warp" and engine == "fused":
         fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
     if engine != "xla" and spec.pipeline != "warp":

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax.config.limits import Limit
 from sf_brax.config.settings import Config
 from sf_brax.envs import parameters
 from sf_brax.envs.arguments import dotted, is_numeric
@@ -63,6 +64,7 @@ class EnvSchedule:
     points: Mapping[str, list[tuple[float, tuple[float, ...]]]]
     total: int  # frames
     progress: tuple[str, ...]  # those of `PROGRESS` that the env reads
+    limits: Mapping[str, Limit]
     shaping: Mapping[str, float] = field(default_factory=dict)  # a population's own values
 
     @classmethod
@@ -71,14 +73,23 @@ class EnvSchedule:
         for name, given in points_of(config).items():
             parameter = parameters.named(shape, name, _FLAG)
             points[name] = [(at, _numbers(parameter, x)) for at, x in given]
+            for _, numbers in points[name]:
+                parameters.check_limits(shape, {name: numbers}, f"{_FLAG}:")
         progress = tuple(each.name for each in shape.parameters if each.name in PROGRESS)
-        return cls(points, config.run.train_for_env_steps, progress)
+        return cls(
+            points, config.run.train_for_env_steps, progress, {x.name: x for x in shape.limits}
+        )
+
+    def _within(self, name: str, value: float) -> float:
+        """A mutation may have gone past a limit."""
+        limit = self.limits.get(name)
+        return min(max(value, limit.low), limit.high) if limit else value
 
     def at(self, frames: int) -> Values:
         """Only those that the run changes."""
         told = dict(zip(PROGRESS, (min(frames / max(self.total, 1), 1.0), frames), strict=True))
         values: Values = {name: (float(told[name]),) for name in self.progress}
-        values |= {name: (value,) for name, value in self.shaping.items()}
+        values |= {name: (self._within(name, value),) for name, value in self.shaping.items()}
         for name, points in self.points.items():
             columns = np.array([numbers for _, numbers in points]).T
             marks = [at for at, _ in points]

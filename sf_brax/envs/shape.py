@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from sf_brax.config.limits import Limit
+
 Floats = npt.NDArray[np.floating[Any]]
 CLAMP = 100.0  # of rewards and observations, with `--clamp_rew_obs`
 BLOW_UP = 1e8  # a finite value this large is as useless as a NaN, and its square is near overflow
@@ -96,6 +98,7 @@ class EnvShape:
     choices: tuple[int, ...] = ()
     observed: tuple[Observed, ...] = ()  # what the rows of an observation are, in their order
     parameters: tuple[Parameter, ...] = ()
+    limits: tuple[Limit, ...] = ()  # of those parameters that have any
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[Kept, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
@@ -104,6 +107,7 @@ class EnvShape:
     mirror: tuple[int, ...] = ()
     no_mirror: str = "only JAX envs can have one"  # why that is empty
     report: str = ""  # what the env has to say of itself, before training
+    differences: tuple[str, ...] = ()  # where its physics is not C MuJoCo's, once that is audited
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
@@ -111,6 +115,7 @@ class EnvShape:
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
+        tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
         return cls(**tupled | {"lasting": tuple(Kept(*x) for x in values["lasting"])})
 

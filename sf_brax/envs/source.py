@@ -8,10 +8,11 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
 from sf_brax.config.registry import APPO
+from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.shape import ActionMap, EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
     from sf_brax.tasks.env import TaskEnv
 
 Preset = dict[str, Any]  # changes to the reference settings, by flag name
+
+
+class Brought(NamedTuple):
+    preset: Preset
+    task: TaskRecord | None = None
 
 
 class JaxEnv(Protocol):
@@ -72,6 +78,10 @@ class Source(ABC):
     def default_pipeline(self, name: str) -> str:
         return self.pipelines(name)[0]
 
+    def unstated_pipeline(self, name: str) -> str:
+        """That of a stored run that names none, such as one of Sample Factory's."""
+        return self.default_pipeline(name)
+
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return {}
 
@@ -87,9 +97,9 @@ class Source(ABC):
         """To the tuned preset, for a run on a GPU."""
         return {}
 
-    def own_preset(self, spec: EnvSpec) -> Preset:
-        """What the user's code asks for. This imports it."""
-        return {}
+    def brought(self, spec: EnvSpec) -> Brought:
+        """What the user's files ask for. This imports and reads them."""
+        return Brought({})
 
     def arguments(self, settings: EnvSettings) -> str:
         """The env's own, as JSON."""
@@ -102,6 +112,10 @@ class Source(ABC):
                 "--domain_randomization works only with Playground's envs. For another JAX env, "
                 "name a function with --domain_randomizer."
             )
+
+    def placeless(self, spec: EnvSpec) -> EnvSpec:
+        """The spec without any path that its kernel does not depend on."""
+        return spec
 
     def check_exists(self, spec: EnvSpec) -> None:  # noqa: B027
         """Refuse an env that cannot be found, without running any of the user's code."""
@@ -146,6 +160,8 @@ class PythonSource(Source):
         super().check(spec)
         if spec.randomiser:
             raise UsageError(f"--domain_randomizer works only with JAX envs, and not with {spec}.")
+        if spec.action_gain:
+            raise UsageError(f"--action_gain works only with JAX envs, and not with {spec}.")
 
     @abstractmethod
     def shape(self, spec: EnvSpec) -> EnvShape:

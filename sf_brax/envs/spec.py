@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
+from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import dotted, is_numeric
+from sf_brax.envs.sources import configs
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks import records
 
 if TYPE_CHECKING:
     from sf_brax.envs.source import Source
@@ -37,6 +40,9 @@ class EnvSpec:
     actor_obs: tuple[str, ...] = ()
     critic_obs: tuple[str, ...] = ()
     randomiser: str = ""  # the user's, as `file.py:function`
+    action_gain: tuple[float, ...] = ()
+    task: TaskRecord | None = None
+    accepts_differences: bool = field(default=False, repr=False)  # it shapes no kernel
 
     def __post_init__(self) -> None:
         if self.pipeline not in (known := self.source.pipelines(self.name)):
@@ -48,7 +54,7 @@ class EnvSpec:
 
     @classmethod
     def of(cls, settings: EnvSettings) -> EnvSpec:
-        return cls(
+        spec = cls(
             settings.env,
             settings.pipeline,
             settings.action_repeat,
@@ -62,7 +68,21 @@ class EnvSpec:
             actor_obs=settings.actor_obs,
             critic_obs=settings.critic_obs,
             randomiser=settings.domain_randomizer,
+            action_gain=settings.action_gain,
+            accepts_differences=settings.accept_physics_differences,
         )
+        return spec.with_task(settings.task)
+
+    def with_task(self, record: TaskRecord | None) -> EnvSpec:
+        """The record's settings join the kwargs, so that an edited weight needs no new trace."""
+        if not (record and record.settings):
+            return replace(self, task=record)
+        given = dotted(self.kwargs)
+        of_scene = records.scene_changes(record, given) if record.scene else records.of_scene(given)
+        others = {name: x for name, x in given.items() if not records.shapes_scene(name)}
+        checked = configs.checked(self.short_name, others, record.settings)
+        kwargs = records.settings_of(record, checked) | of_scene
+        return replace(self, kwargs_json=json.dumps(kwargs, sort_keys=True), task=record)
 
     @property
     def source(self) -> Source:

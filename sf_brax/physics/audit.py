@@ -14,7 +14,7 @@ from sf_brax.physics.refusals import geom_name
 Floats = npt.NDArray[Any]
 BEFORE = ("qpos", "qvel", "act", "ctrl", "qacc_warmstart", "time")
 AFTER = ("qvel", "act", "actuator_force", "qfrc_passive", "sensordata")
-_STEPS, _STATES, _NAMED = 192, 32, 5
+_STEPS, _STATES = 192, 32
 # A share of the value. Where a contact is found by another method than MuJoCo's, it is the larger.
 _TIGHT, _LOOSE, _NEGLIGIBLE = 0.02, 0.6, 1e-3
 _SAME_METHOD = {(PLANE, kind) for kind in (SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX)}
@@ -136,6 +136,8 @@ def differences(model: mujoco.MjModel, trial: Trial, after: dict[str, Floats]) -
     return [*next(iter(found.values()), []), *sensors]
 
 
-def warning(found: list[str]) -> str:
-    more = f"; and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
-    return f"differs from C MuJoCo in {'; '.join(found[:_NAMED])}{more}"
+def delays(model: mujoco.MjModel) -> list[str]:
+    """The actuators and sensors with a delay or an interval, which only C MuJoCo applies."""
+    actuators = [_actuator(model, k) for k in np.flatnonzero(model.actuator_delay).tolist()]
+    late = np.flatnonzero(model.sensor_delay + model.sensor_interval[:, 0])
+    return actuators + [_sensor(model, k) for k in late.tolist()]

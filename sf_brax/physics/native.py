@@ -14,7 +14,7 @@ from jax import Array
 
 _INPUTS = (
     *("time", "qpos", "qvel", "act", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"),
-    *("eq_active", "mocap_pos", "mocap_quat"),
+    *("eq_active", "mocap_pos", "mocap_quat", "history"),
 )
 # Of MJX's private arrays, those that envs read and that both lay out alike.
 _PRIVATE = ("cinert", "cacc", "cfrc_int", "cfrc_ext", "subtree_linvel", "subtree_angmom")
@@ -118,4 +118,6 @@ def in_mujoco(stage: Any, source: mujoco.MjModel, m: Any, d: Any, into: Any) -> 
     )
     parts = jnp.split(row, np.cumsum([x.size for x in outputs.values()])[:-1])
     pairs = zip(outputs.items(), parts, strict=True)
-    return into.tree_replace({k: part.reshape(x.shape).astype(x.dtype) for (k, x), part in pairs})
+    new = {k: part.reshape(x.shape).astype(x.dtype) for (k, x), part in pairs}
+    private = {k.removeprefix("_impl."): new.pop(k) for k in outputs if k.startswith("_impl.")}
+    return into.replace(**new, _impl=into._impl.replace(**private))  # Brax has its own tree_replace

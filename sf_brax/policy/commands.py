@@ -1,5 +1,6 @@
 """Holds a velocity command, and measures how far a robot is from the one that it has."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from sf_brax.errors import UsageError
 Command = tuple[float, ...]  # m/s forwards, m/s to the left, rad/s to the left; or empty
 AXES = ("forward", "sideways", "turn")
 _PLAYGROUNDS = ("lin_vel_x", "lin_vel_y", "ang_vel_yaw")
+_TRIAL, _GROWTH = (0.11, 0.07, 0.13), (1.7, 2.3, 2.9)
 
 
 def trained_ranges(settings: Mapping[str, Any]) -> list[list[float]]:
@@ -38,20 +40,48 @@ class HeldCommand:
                 "--command needs an env that follows one: a robot with a free joint, and three "
                 "numbers in state.info['command'], as in Playground's joystick envs."
             )
-        self._state, self._rows = envs.state.view(torch.float32), rows.command
+        self._envs, self._state, self._rows = envs, envs.state.view(torch.float32), rows.command
         self._command = self._state.new_tensor(command)[:, None]
 
     def change(self, command: Command) -> None:
         self._command[:, 0] = torch.tensor(command)
 
     def hold(self, obs: Tensor) -> None:
-        """Before each step. Where the env has drawn another, `obs` is corrected too."""
-        drawn = self._state[self._rows]
-        for (agent,) in ((drawn != self._command).any(0) & drawn.any(0)).nonzero().tolist():
-            shown = (obs[:, agent].unfold(0, 3, 1) == drawn[:, agent]).all(1)
-            for (first,) in shown.nonzero().tolist():
-                obs[first : first + 3, agent] = self._command[:, 0]
+        """Before each step. Whatever the env has drawn, `obs` shows the command too."""
+        rows, factors = self._shown
+        obs[rows] = factors @ self._command
         self._state[self._rows] = self._command
+
+    def _observed_under(self, command: Tensor) -> Tensor:
+        """After a trial step, which leaves the agents as they were."""
+        envs, shape, kept = self._envs, self._envs.shape, self._envs.state.clone()
+        sizes = shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows
+        action, obs, final_obs, outcome = map(envs.rows, sizes)
+        self._state[self._rows] = command[:, None]
+        envs.bind(action, obs, final_obs, outcome)()
+        envs.state.copy_(kept)
+        return final_obs
+
+    @functools.cached_property
+    def _shown(self) -> tuple[Tensor, Tensor]:
+        """The rows of an observation that show the command, and their factors on its axes.
+
+        Such a row grows as its axis does. An env that draws in every step shows no such growth,
+        and then the entries named `command` are taken.
+        """
+        trial, growth = self._state.new_tensor(_TRIAL), self._state.new_tensor(_GROWTH)
+        first, second = self._observed_under(trial), self._observed_under(trial * growth)
+        ratios = (second / first)[:, None]  # [row, axis, agent]
+        follows = torch.isclose(ratios, growth[:, None], rtol=1e-4)
+        agent = int(follows.sum((0, 1)).argmax())
+        factors = follows[..., agent] * first[:, agent, None].nan_to_num() / trial
+        row, is_found = 0, factors.any()
+        for entry in self._envs.shape.observed:
+            if not is_found and entry.name == "command" and entry.size >= len(AXES):
+                factors[row : row + len(AXES)] = torch.eye(len(AXES))
+            row += entry.size
+        rows = factors.any(1).nonzero()[:, 0]
+        return rows, factors[rows]
 
 
 def base_velocity(state: Tensor, rows: VelocityRows) -> Tensor:

@@ -13,6 +13,12 @@ from sf_brax.nn.normaliser import CLIP
 from sf_brax.nn.recurrence import Memory
 
 
+def env_actions(env: EnvSettings, outputs: Tensor) -> Tensor:
+    """A policy's continuous outputs, `[batch, action]`, as the env's own step gets them."""
+    actions = outputs.clamp(-1, 1) if env.clamp_actions else outputs
+    return actions * torch.tensor(env.action_gain) if env.action_gain else actions
+
+
 class Deployed(nn.Module):
     """Every tensor is `[batch, size]`. A recurrent policy also takes and gives a state."""
 
@@ -37,7 +43,7 @@ class Deployed(nn.Module):
     def _means(self, outputs: Tensor) -> Tensor:
         x = outputs[:, : self._layout.action_size]
         x = x.tanh() if self._layout.model.tanh_actions else x
-        x = x.clamp(-1, 1) if self._env.clamp_actions else x
+        x = env_actions(self._env, x)
         if not self._map:
             return x
         scale, shift, low, high = (self._map[k].float() for k in ("scale", "shift", "low", "high"))

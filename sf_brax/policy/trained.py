@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import logging
 import pickle
@@ -13,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs import names as env_names
-from sf_brax.envs.arguments import dotted
+from sf_brax.envs.arguments import dotted, merged
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.layout import LOG_STD, Layout
-from sf_brax.runs import checkpoint_files, config_file, env_code
+from sf_brax.runs import checkpoint_files, config_file, env_code, task_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.resolve import resolve, run_location
 
@@ -57,6 +56,7 @@ class Trained:
         from sf_brax.runs import checkpoint_bytes
 
         shape = shape or self.own_shape()
+        self.found.check_observed(shape)
         layout = Layout.of(self.config.model, shape)
         self.found.check_shapes(layout.shapes())
         try:
@@ -88,7 +88,7 @@ def _policy_folders(run: Path) -> list[Path]:
 
 
 def find_trained(typed: Mapping[str, Any]) -> Trained:
-    """Typed settings replace the run's own."""
+    """Typed settings replace the run's own, and typed kwargs only those of their names."""
     location, policy = run_location(typed), typed.get("policy_index", 0)
     folder = Path(location["train_dir"], location["experiment"])
     found = checkpoint_files.newest(folder, typed.get("load_checkpoint_kind", "latest"), policy)
@@ -100,11 +100,19 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
         raise UsageError(f"{folder} was trained on {env}, not {typed['env']}.")
     # A resume could not change these, or would fit its batches to them. Playing is free to.
     changes = {k: typed[k] for k in ("pipeline", "env_agents") if k in typed}
+    if not saved and "pipeline" in found.contents.own:
+        changes.setdefault("pipeline", OPTIONS["pipeline"].parse(found.contents.own["pipeline"]))
     config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
-    config = dataclasses.replace(config, env=dataclasses.replace(config.env, **changes))
+    task, given = (
+        task_files.recorded(found, config.env.env),
+        json.loads(typed.get("env_kwargs", "{}")),
+    )
+    kwargs = task_files.kwargs_of(task, saved.values.get("env_kwargs", "{}") if saved else "{}")
+    changes["env_kwargs"] = json.dumps(merged(kwargs, given), sort_keys=True)
+    config = config.with_values(changes).with_task(task)
     if env_names.names_code(config.env.env):
         env_code.warn_of_changes(folder, EnvSpec.of(config.env))
     log.info("Loading state from checkpoint %s...", found.path)
-    if "env_kwargs" in typed:
-        found = found.without_parameters(dotted(json.loads(typed["env_kwargs"])))
-    return Trained(config, found, policy, typed.get("command", ()))
+    return Trained(
+        config, found.without_parameters(dotted(given)), policy, typed.get("command", ())
+    )

@@ -23,8 +23,10 @@ class Motor:
     kp: float
     kd: float
     torque_limit: float
-    action_scale: float
+    action_scale: float  # the unit of its action
     armature: float
+    damping: float  # the part of kd that is the joint's own, and so outside the limit
+    swing: float  # how far an ordinary action moves its target, whatever the unit
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,10 @@ def add_motors(spec: mujoco.MjSpec, joints: Sequence[Joint], motors: Mapping[str
     for joint in joints:
         motor = motors[joint.name]
         spec.joint(joint.name).armature = motor.armature
+        spec.joint(joint.name).damping[0] = motor.damping
         servo = spec.add_actuator(name=joint.name, target=joint.name)
         servo.trntype, servo.biastype = mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtBias.mjBIAS_AFFINE
-        servo.gainprm[0], servo.biasprm[1:3] = motor.kp, [-motor.kp, -motor.kd]
+        servo.gainprm[0], servo.biasprm[1:3] = motor.kp, [-motor.kp, motor.damping - motor.kd]
         servo.forcerange = [-motor.torque_limit, motor.torque_limit]
         if np.isfinite(joint.limits).all():
             servo.ctrlrange = joint.limits

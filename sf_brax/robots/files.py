@@ -38,9 +38,17 @@ def _from_menagerie(name: str) -> Path:
         ) from None
 
 
-def located(robot: str) -> Path:
+def is_gone(robot: str) -> bool:
+    return not (_is_menageries(robot) or Path(robot).expanduser().exists())
+
+
+def _is_menageries(robot: str) -> bool:
     """A name without a folder or a suffix is one of MuJoCo Menagerie's."""
-    if re.fullmatch(r"\w+", robot):
+    return bool(re.fullmatch(r"\w+", robot))
+
+
+def located(robot: str) -> Path:
+    if _is_menageries(robot):
         return _from_menagerie(robot)
     path = Path(robot).expanduser().absolute()
     if not path.is_file():

@@ -1,5 +1,8 @@
 """Works out a robot from its file, step by step. Any setting replaces its step's result."""
 
+import dataclasses
+import logging
+
 import mujoco
 import numpy as np
 
@@ -15,6 +18,7 @@ from sf_brax.robots.settings import RobotSettings, by_joint, matching
 from sf_brax.robots.sides import find_sides
 from sf_brax.robots.skeleton import Floats, Link, find_base, joints_below, skeleton_of
 
+log = logging.getLogger(__name__)
 _KEYFRAMES = ("home", "stand", "standing")
 _LIGHT = 0.04  # of the robot's mass: a joint that carries less, and is not driven, is locked
 
@@ -111,8 +115,17 @@ def _sides(
     return None, None
 
 
-def load_robot(name: str, settings: RobotSettings, walks: bool, visuals: bool = False) -> Robot:
-    """`name` is a file, or one of Menagerie's robots. Unless it `walks`, its base is fixed."""
+def load_robot(
+    name: str,
+    settings: RobotSettings,
+    walks: bool,
+    visuals: bool = False,
+    has_first_rules: bool = False,
+) -> Robot:
+    """`name` is a file, or one of Menagerie's robots. Unless it `walks`, its base is fixed.
+
+    `has_first_rules` is as in a `TaskRecord`.
+    """
     original = read_original(path := located(name), settings, visuals)
     model, changes = original.model, list(original.changes)
     angles = _first_angles(model, settings, key := _keyframe(model, settings.keyframe))
@@ -126,11 +139,12 @@ def load_robot(name: str, settings: RobotSettings, walks: bool, visuals: bool = 
         if settings.locked is not None or not (light := _light(puppet, driven + bearing)):
             break
         locked += light
+    driven = sorted(driven) if has_first_rules else driven
     if locked:
         changes.append(f"Locked, to be held by your own controller: {', '.join(locked_at)}")
     given = by_joint("pose", settings.pose, list(angles))
     puppet.pose(_pose(puppet, legs, settings, key, given, changes))
-    motors = overridden(infer_motors(puppet, legs, bearing, changes), settings)
+    motors = overridden(infer_motors(puppet, legs, bearing, changes), settings, has_first_rules)
     feet = [shapes.foot_of(puppet, leg) for leg in legs]
     most = max((len(balls) for _, balls in feet), default=0)
     soles = [ball for _, balls in feet for ball in (balls * most)[:most]]
@@ -138,7 +152,7 @@ def load_robot(name: str, settings: RobotSettings, walks: bool, visuals: bool = 
     trunk = shapes.trunk_balls(links, legs)
     joint_swap, foot_swap = _sides(puppet, legs, driven, settings, changes)
     return Robot(
-        path=path,
+        file_name=path.name,
         links=links,
         motors=motors,
         driven=tuple(driven),
@@ -153,3 +167,23 @@ def load_robot(name: str, settings: RobotSettings, walks: bool, visuals: bool = 
         foot_swap=foot_swap,
         changes=tuple(changes),
     )
+
+
+def with_looks(robot: Robot, name: str, settings: RobotSettings) -> Robot:
+    """A stored robot gets its file's visual shapes, while that file has the same links."""
+    try:
+        model = read_original(located(name), settings, visuals=True).model
+        drawn = {x.name: x for x in skeleton_of(model, settings, robot.floats, robot.locked)}
+    except (UsageError, KeyError):
+        drawn = {}
+    if not all(
+        x.name in drawn and np.allclose(x.origin, drawn[x.name].origin) for x in robot.links
+    ):
+        log.info("%s has moved or changed, so the robot is drawn by its collision shapes.", name)
+        return robot
+
+    def dressed(link: Link) -> Link:
+        looks = [shape for shape in drawn[link.name].shapes if not shape.collides]
+        return dataclasses.replace(link, shapes=(*(x for x in link.shapes if x.collides), *looks))
+
+    return dataclasses.replace(robot, links=tuple(map(dressed, robot.links)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sf_brax.robots.assembly import Motor, Puppet
 from sf_brax.robots.legs import Leg
-from sf_brax.robots.settings import RobotSettings, by_joint
+from sf_brax.robots.settings import MOTOR_SETTINGS, RobotSettings, by_joint
 from sf_brax.robots.skeleton import Floats
 
 GRAVITY = 9.81
@@ -50,20 +50,35 @@ def infer_motors(
         replaced += [joint.name] * bool(limit != joint.effort)
         scale = min(_LEG_SCALE if legs else _ARM_SCALE, np.ptp(joint.limits) / 2)
         armature = joint.passive["armature"] or _ARMATURE_SECONDS * kd
-        numbers = (float(f"{x:.3g}") for x in (kp, kd, limit, scale, armature))
-        motors[joint.name] = Motor(float(puppet.data.qpos[k]), *numbers)
+        kp, kd, limit, scale, armature = (
+            float(f"{x:.3g}") for x in (kp, kd, limit, scale, armature)
+        )
+        pose, damping = float(puppet.data.qpos[k]), joint.passive["damping"]
+        motors[joint.name] = Motor(pose, kp, kd + damping, limit, scale, armature, damping, scale)
     if replaced:
         changes.append(
             f"{len(replaced)} joints, such as {replaced[0]}, had no plausible torque limit, and "
             "were given one. Set robot.torque_limit to the real motors'"
         )
+    if damped := sum(motor.damping > 0 for motor in motors.values()):
+        changes.append(f"{damped} joints have damping in the file, which is part of their kd")
     if bare := sum(not joint.passive["armature"] for joint in puppet.joints):
         changes.append(f"{bare} joints had no rotor inertia, and were given one (robot.armature)")
     return motors
 
 
-def overridden(motors: dict[str, Motor], settings: RobotSettings) -> dict[str, Motor]:
-    for name in ("kp", "kd", "torque_limit", "action_scale", "armature"):
-        given = by_joint(name, getattr(settings, name), list(motors))
-        motors = motors | {k: dataclasses.replace(motors[k], **{name: x}) for k, x in given.items()}
-    return motors
+def overridden(
+    motors: dict[str, Motor], settings: RobotSettings, adds_damping: bool = False
+) -> dict[str, Motor]:
+    """A given kd is all the damping that a joint has, unless the file's is to be added."""
+    tables = {x: by_joint(x, getattr(settings, x), list(motors)) for x in MOTOR_SETTINGS}
+
+    def changed(joint: str, motor: Motor) -> Motor:
+        given = {name: table[joint] for name, table in tables.items() if joint in table}
+        if adds_damping and "kd" in given:
+            given["kd"] += motor.damping
+        motor = dataclasses.replace(motor, **given)
+        damping, swing = min(motor.damping, motor.kd), max(motor.swing, motor.action_scale)
+        return dataclasses.replace(motor, damping=damping, swing=swing)
+
+    return {joint: changed(joint, motor) for joint, motor in motors.items()}

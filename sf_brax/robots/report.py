@@ -20,7 +20,8 @@ def _images(robot: Robot) -> dict[int, str]:
 def _table(robot: Robot) -> Iterator[str]:
     width, images = max(map(len, robot.motors)), _images(robot)
     yield "  ".join(["joint".ljust(width), *(f"{x:>6}" for x in _COLUMNS), "mirror" * bool(images)])
-    for k, (name, motor) in enumerate(robot.motors.items()):
+    for k in dict.fromkeys([*robot.driven, *range(len(robot.joints))]):  # in the actions' order
+        motor = robot.motors[name := robot.joints[k].name]
         cells = [f"{getattr(motor, x):.3g}" for x in _COLUMNS]
         cells[-1] = cells[-1] if k in robot.driven else "held"
         cells = [cell.rjust(max(len(x), 6)) for cell, x in zip(cells, _COLUMNS, strict=True)]
@@ -52,7 +53,7 @@ def _stood(robot: Robot, stood: Stood) -> str:
 
 def report(robot: Robot, stood: Stood | None, is_simplified: bool) -> str:
     base = f"{'floating' if robot.floats else 'fixed'} base is {robot.links[0].name}"
-    lines = [f"{robot.path.name} weighs {robot.mass:.3g} kg, and its {base}."]
+    lines = [f"{robot.file_name} weighs {robot.mass:.3g} kg, and its {base}."]
     lines += [f"{_legs(robot)}."] if robot.legs else []
     lines += [f"  {row}".rstrip() for row in _table(robot)]
     notes = [*robot.changes, *[_shapes(robot)] * is_simplified]

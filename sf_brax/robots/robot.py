@@ -20,10 +20,10 @@ _STABLE = 1.0  # damping times the step over the inertia. An explicit step diver
 
 @dataclass(frozen=True, eq=False)
 class Robot:
-    path: Path
+    file_name: str
     links: tuple[Link, ...]
     motors: Mapping[str, Motor]  # of every joint, in their order
-    driven: tuple[int, ...]  # the joints that actions move. Motors hold the others in their pose
+    driven: tuple[int, ...]  # the joint that each action moves. Motors hold the others still
     locked: Mapping[str, float]  # the file's joints that are welded, with their angles
     legs: tuple[Leg, ...]  # none if its base is fixed
     feet: tuple[Shape, ...]
@@ -55,6 +55,11 @@ class Robot:
         """A field of `Motor`, for every joint."""
         return np.array([getattr(motor, name) for motor in self.motors.values()])
 
+    @property
+    def action_gains(self) -> Floats:
+        """The size of an ordinary action, for each. It is over 1 where the unit is small."""
+        return (self.column("swing") / self.column("action_scale"))[list(self.driven)]
+
     def home(self) -> Floats:
         """The `qpos` in which it stands."""
         base = [0, 0, self.height, 1, 0, 0, 0] * self.floats
@@ -62,7 +67,7 @@ class Robot:
 
     def _spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
         spec = assembly.bare_spec(self.links, self.floats)
-        spec.modelname, spec.option.timestep = self.path.stem, timestep
+        spec.modelname, spec.option.timestep = Path(self.file_name).stem, timestep
         assembly.add_motors(spec, self.joints, self.motors)
         spec.add_key(name=assembly.HOME, qpos=self.home(), ctrl=self.column("pose"))
         if self._is_stiff(spec.compile()):
@@ -75,8 +80,9 @@ class Robot:
 
     def _is_stiff(self, model: mujoco.MjModel) -> bool:
         own = slice(6 * self.floats, None)
-        damping = model.dof_damping[own] + self.column("kd")
-        return bool((damping * model.opt.timestep * model.dof_invweight0[own] > _STABLE).any())
+        return bool(
+            any(self.column("kd") * model.opt.timestep * model.dof_invweight0[own] > _STABLE)
+        )
 
     def simple_spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
         """Feet with friction, and balls without, which a kernel skips while none touches."""

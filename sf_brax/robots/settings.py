@@ -12,7 +12,8 @@ from sf_brax.errors import UsageError, suggestion
 
 ByJoint = Mapping[str, float]  # by a joint's name or a wildcard. The longest match wins
 GROUP = "robot."
-_BY_JOINT = ("pose", "kp", "kd", "torque_limit", "action_scale", "armature")
+MOTOR_SETTINGS = ("kp", "kd", "torque_limit", "action_scale", "armature")
+_BY_JOINT = ("pose", *MOTOR_SETTINGS)
 _MAY_BE_ZERO = ("kd", "armature")
 _SHAPES = ("simple", "original")
 
@@ -93,8 +94,8 @@ def robot_settings(given: Mapping[str, Any]) -> RobotSettings:
 
 
 def matching(setting: str, patterns: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The names that any pattern matches. Each pattern must match one."""
-    found: set[str] = set()
+    """The names that the patterns match, in the patterns' order. Each must match one."""
+    found: list[str] = []
     for pattern in patterns:
         matches = [x for x in names if x == pattern or fnmatch.fnmatchcase(x, pattern)]
         if not matches:
@@ -102,8 +103,8 @@ def matching(setting: str, patterns: Sequence[str], names: Sequence[str]) -> lis
                 f"{GROUP}{setting} names {pattern!r}, which the robot lacks."
                 f"{suggestion(pattern, names)} It has {', '.join(names)}."
             )
-        found.update(matches)
-    return [name for name in names if name in found]
+        found += matches
+    return list(dict.fromkeys(found))
 
 
 def by_joint(setting: str, table: ByJoint, names: Sequence[str]) -> dict[str, float]:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sf_brax.envs import names as env_names
 from sf_brax.envs.parameters import Values, usable
-from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.shape import EnvShape, Observed
 from sf_brax.errors import UsageError
 from sf_brax.runs.checkpoint_peek import Contents, Damaged, peek
-from sf_brax.runs.formats import CHECKPOINT_VERSION, Snapshot
+from sf_brax.runs.formats import CHECKPOINT_VERSION, TASK_KEY, Snapshot
 
 log = logging.getLogger(__name__)
 MILESTONES, SET_ASIDE = "milestones", "set_aside"
@@ -90,6 +90,19 @@ class Found:
                     "Choose another --experiment, with --init_from to keep the weights."
                 )
 
+    def check_observed(self, shape: EnvShape) -> None:
+        """Each input must mean what it did. Only a task's entries cannot be renamed."""
+        then = [Observed(*entry) for entry in self.contents.own.get("observed", ())]
+        pairs = itertools.zip_longest(then, shape.observed) if then and shape.observed else ()
+        for was, now in pairs:
+            has_moved = was in shape.observed or now in then
+            if was != now and (has_moved or self.contents.own.get(TASK_KEY)):
+                old, new = (f"{x} ({x.size})" if x else "nothing" for x in (was, now))
+                raise UsageError(
+                    f"{self.path} observed {old} where it would now observe {new}. Undo that "
+                    "change, or train a new --experiment."
+                )
+
     def check_shapes(self, wanted: dict[str, tuple[int, ...]]) -> None:
         saved = self.contents.shapes
         for name in [*wanted, *saved]:
@@ -112,13 +125,17 @@ class Found:
 
     def set_aside_passed_over(self) -> None:
         for path in self.passed_over:
-            target = path.parent / SET_ASIDE / path.name
-            target.parent.mkdir(exist_ok=True)
-            numbers = itertools.count(2)
-            while os.path.lexists(target):  # from an earlier resume, which came as far
-                target = target.with_stem(f"{path.stem}.{next(numbers)}")
-            path.replace(target)
-            log.warning("Set %s aside, in %s", path.name, target.parent)
+            set_aside(path)
+
+
+def set_aside(path: Path) -> None:
+    """Nothing that was set aside earlier is replaced."""
+    target, numbers = path.parent / SET_ASIDE / path.name, itertools.count(2)
+    target.parent.mkdir(exist_ok=True)
+    while os.path.lexists(target):
+        target = target.with_stem(f"{path.stem}.{next(numbers)}")
+    path.replace(target)
+    log.warning("Set %s aside, in %s", path.name, target.parent)
 
 
 def _read(path: Path) -> Found:

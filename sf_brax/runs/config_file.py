@@ -11,7 +11,7 @@ from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
-from sf_brax.envs.registry import default_pipeline, preset_values
+from sf_brax.envs.registry import preset_values, source_of
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.formats import CONFIG_VERSION, VERSION_KEY, WORLD_MODEL_KEY
@@ -19,6 +19,7 @@ from sf_brax.runs.resolve import SavedConfig
 
 NAME = "config.json"
 _RECORDS = (VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
+_REFUSES_DIFFERENCES = 5  # the first version whose runs had to accept them
 _BATCH_SHAPE = frozenset({"batch_size", "num_batches_per_epoch"})
 
 
@@ -127,6 +128,10 @@ def _interpret(stored: dict[str, Any]) -> SavedConfig:
     for name in fixed & stored.keys():
         check_fixed(name, stored[name])
     values = {name: OPTIONS[name].parse(stored[name]) for name in names & stored.keys()}
+    if "env" in values:
+        values.setdefault("pipeline", source_of(values["env"]).unstated_pipeline(values["env"]))
+    if version is not None and version < _REFUSES_DIFFERENCES:
+        values["accept_physics_differences"] = True
     if version is None:
         values = _env_settings(values) | values
     if "recurrence" not in typed and values.get("recurrence") in (1, values.get("rollout")):
@@ -141,7 +146,7 @@ def _interpret(stored: dict[str, Any]) -> SavedConfig:
 def _env_settings(theirs: dict[str, Any]) -> dict[str, Any]:
     """Sample Factory need not store how many agents an env has, or its time limit."""
     env = theirs["env"]
-    preset = preset_values("tuned", env, theirs.get("pipeline", default_pipeline(env)))
+    preset = preset_values("tuned", env, theirs["pipeline"])
     return {name: preset[name] for name in options_of(EnvSettings) if name in preset}
 
 

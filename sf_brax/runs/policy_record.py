@@ -1,13 +1,16 @@
 """One policy's progress, checkpoints, replay buffer and summaries."""
 
+import contextlib
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
-from sf_brax.runs import replay_file
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.runs import env_code, replay_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
 from sf_brax.runs.folders import RunFolder
@@ -35,6 +38,7 @@ class PolicyRecord:
         self.constants: Mapping[str, float] = {}  # written with every summary of the learner's
         self._config = config
         self._replay: Replay | None = None
+        self._has_loaded_replay = False
         self._summaries: SummaryWriter | None = None
         self._written: dict[str, int] = {}  # the step at which each tag was last written
 
@@ -43,6 +47,8 @@ class PolicyRecord:
 
         if self._resumed:
             self._resumed.set_aside_passed_over()
+        if self._replay and not self._has_loaded_replay:
+            replay_file.keep_unused(self.folder, self._policy)
         self._summaries = SummaryWriter(self.folder, self._policy)
 
     def replay(self, shape: EnvShape) -> Replay | None:
@@ -50,8 +56,16 @@ class PolicyRecord:
         if self._replay is None and self._config.loss.algo == SAC:
             self._replay = Replay(self._config, shape)
             if self._resumed:
-                replay_file.load(self._replay, self.folder, self._policy)
+                place = self.folder, self._policy
+                self._has_loaded_replay = replay_file.load(self._replay, *place, self._is_edited())
         return self._replay
+
+    def _is_edited(self) -> bool:
+        """Whether any of the env's files has changed since the last start."""
+        with contextlib.suppress(ValueError):
+            spec = EnvSpec.of(self._config.with_task(None).env)
+            return bool(env_code.changed_files(Path(self.folder), spec))
+        return False
 
     def close_replay(self) -> None:
         """After the last generation."""

@@ -9,7 +9,7 @@ from typing import Any
 from sf_brax.config.settings import Config
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.runs import config_file, env_code, progress_lines
+from sf_brax.runs import config_file, env_code, progress_lines, task_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.listener import Listener
@@ -63,6 +63,7 @@ class Recorder:
             config_file.write(path, claim.document)
             claim.directory.go_live()
             frames = min(meter.last.env_steps for meter in self._meters)
+            task_files.keep(path, self._config.env.task)
             env_code.keep(path, EnvSpec.of(self._config.env), frames)
             for policy in self.policies:
                 policy.open()

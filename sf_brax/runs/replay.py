@@ -8,11 +8,17 @@ import numpy.typing as npt
 from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.processes.shared_file import SharedFile
+from sf_brax.runs.env_code import fingerprint
 
 _HEADER_BYTES = 64
 # A row means something else once one of these has changed.
-_MEANING = ("env_kwargs", "action_repeat", "actor_obs", "critic_obs", "clamp_rew_obs")
+_MEANING = (
+    *("env_kwargs", "action_repeat", "actor_obs", "critic_obs", "clamp_rew_obs"),
+    *("action_gain", "domain_randomization", "physics"),
+)
+ENV_FILES = "version of the env's files"
 _MEANING_OF_RETURNS = ("gamma", "return_steps", "reward_scale", "reward_clip", "value_bootstrap")
 
 
@@ -32,7 +38,8 @@ class Replay:
         self.size, self._row_size = config.sac.replay_size, row_size(shape)
         values = config.to_json_values()
         meaning = {name: values[name] for name in (*_MEANING, *_MEANING_OF_RETURNS)}
-        self.meaning = json.loads(json.dumps(meaning | {"row_size": self._row_size}))
+        meaning |= {"row_size": self._row_size, ENV_FILES: fingerprint(EnvSpec.of(config.env))}
+        self.meaning = json.loads(json.dumps(meaning))
         self._file = SharedFile()
         self._file.reserve(_HEADER_BYTES + replay_bytes(config, shape))
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from sf_brax.files import writing_atomically
-from sf_brax.runs.checkpoint_files import policy_folder
+from sf_brax.runs.checkpoint_files import policy_folder, set_aside
 from sf_brax.runs.folders import RunFolder, make_inside
 from sf_brax.runs.formats import REPLAY_VERSION
-from sf_brax.runs.replay import Replay
+from sf_brax.runs.replay import ENV_FILES, Replay
 
 log = logging.getLogger(__name__)
 NAME = "replay.npz"
@@ -32,13 +32,14 @@ def save(replay: Replay, run: RunFolder, policy: int) -> None:
         log.warning("Cannot save the replay buffer: %s. A resume refills it.", error.strerror)
 
 
-def _read(replay: Replay, path: Path) -> int:
+def _read(replay: Replay, path: Path, is_edited: bool) -> int:
     """Returns the frames that it now holds."""
     with np.load(path) as stored:
         if stored["version"] != REPLAY_VERSION:
             raise ValueError(f"its format, version {stored['version']}, needs a newer sf_brax")
-        then = json.loads(str(stored["meaning"]))
-        if changed := [name for name, value in replay.meaning.items() if then.get(name) != value]:
+        unstated = replay.meaning | ({ENV_FILES: None} if is_edited else {})
+        then = unstated | json.loads(str(stored["meaning"]))
+        if changed := [name for name, value in replay.meaning.items() if then[name] != value]:
             raise ValueError(f"it was filled with another {' and '.join(changed)}")
         added, saved = int(stored["count"]), stored["rows"]
     if len(saved) != replay.size:  # the newest frames are kept, oldest first
@@ -49,11 +50,22 @@ def _read(replay: Replay, path: Path) -> int:
     return len(saved)
 
 
-def load(replay: Replay, run: RunFolder, policy: int) -> None:
+def load(replay: Replay, run: RunFolder, policy: int, is_edited: bool) -> bool:
+    """Whether the file was used. `is_edited` speaks for one that does not state its env's files."""
     path = policy_folder(Path(run), policy) / NAME
     try:
-        log.info("Loaded the replay buffer's %d frames from %s", _read(replay, path), path)
+        frames = _read(replay, path, is_edited)
     except FileNotFoundError:
         log.warning("There is no %s, so the replay buffer starts empty.", path)
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         log.warning("Cannot use %s: %s. The replay buffer starts empty.", path, error)
+    else:
+        log.info("Loaded the replay buffer's %d frames from %s", frames, path)
+        return True
+    return False
+
+
+def keep_unused(run: RunFolder, policy: int) -> None:
+    """A buffer that was not loaded must not be saved over."""
+    if (path := policy_folder(Path(run), policy) / NAME).exists():
+        set_aside(path)

@@ -14,6 +14,7 @@ from sf_brax.config.rank import Rank, find_rank
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.errors import UsageError
 from sf_brax.processes.signals import StopRequest
+from sf_brax.runs import task_files
 from sf_brax.supervisor.ending import Ending, ExitCode
 from sf_brax.workers.job import Start, Team
 from sf_brax.workers.messages import Cause, Failure
@@ -83,6 +84,7 @@ class RankPeers(Peers):
                 f"A population trains on one machine, but this is one of {self.rank.count} ranks. "
                 "Start one task, or pass --num_policies=1."
             )
+        self._bulletin.put("task", task_files.to_bytes(config.env.task))
         self._bulletin.put("config", json.dumps(self._take(config).to_json_values()).encode())
         log.info("Training on %d ranks", self.rank.count)
 
@@ -95,7 +97,10 @@ class RankPeers(Peers):
         values = json.loads(data)
         if values.keys() != OPTIONS.keys():
             raise UsageError("Rank 0 runs another version of sf_brax. Install the same on all.")
-        return self._take(Config.from_values({k: OPTIONS[k].parse(v) for k, v in values.items()}))
+        config = Config.from_values({k: OPTIONS[k].parse(v) for k, v in values.items()})
+        return self._take(
+            config.with_task(task_files.from_bytes(self._bulletin.take("task") or b""))
+        )
 
     def meet(self, start: Start, go_on: GoOn) -> Start | None:
         self._generation += 1

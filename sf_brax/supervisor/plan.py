@@ -15,27 +15,29 @@ from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
 from sf_brax.config.registry import APPO, BEST_ALGORITHM, DISTILLATION, SAC
 from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
 from sf_brax.hardware.limits import usable_cores, usable_memory
 from sf_brax.nn.layers.layer import Shapes
 from sf_brax.nn.widening import Widening
-from sf_brax.runs import checkpoint_files, config_file, policy_files
+from sf_brax.runs import checkpoint_files, config_file, policy_files, task_files
 from sf_brax.runs.algorithm_choice import changes_policy
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.formats import SAC_KEY, TEACHER_KEY
 from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
-from sf_brax.runs.resolve import Bring, SavedConfig, resolve, run_location
+from sf_brax.runs.resolve import SavedConfig, resolve, run_location
 from sf_brax.runs.validate import validate
-from sf_brax.supervisor import gpu_sharing, shaping
+from sf_brax.supervisor import continuing, gpu_sharing, shaping
 from sf_brax.supervisor.evolution import genes_of, mutated
 from sf_brax.supervisor.teaching import Teacher
-from sf_brax.supervisor.vetting import model_shapes, own_preset
+from sf_brax.supervisor.vetting import brought, model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
@@ -92,6 +94,8 @@ class Plan:
             if found := policy.found:
                 is_source, model = policy.start.weights_only, policy.config.model
                 wider = Widening.of(model, found.contents.own, shape) if is_source else None
+                if not is_source:
+                    found.check_observed(shape)
                 found.check_shapes(wider.old_shapes() if wider else self._shapes[sizes])
 
     def _check_symmetry(self, shape: EnvShape) -> None:
@@ -231,14 +235,29 @@ def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str
 
 
 def _policies(
-    typed: Mapping[str, Any], saved: SavedConfig | None, bring: Bring
+    typed: Mapping[str, Any], saved: SavedConfig | None, read: continuing.Read
 ) -> tuple[Config, list[PolicyPlan]]:
-    teacher = _teacher(typed, saved)
+    folder, teacher = Path(*run_location(typed).values()), _teacher(typed, saved)
+
+    @functools.cache
+    def newest(policy: int) -> Found | None:
+        is_resume = typed.get("restart_behavior", "resume") == "resume"
+        kind = typed.get("load_checkpoint_kind", "latest")
+        return checkpoint_files.newest(folder, kind, policy) if is_resume else None
+
+    def earlier_task(env: str) -> TaskRecord | None:
+        if teacher:
+            return teacher.task
+        return task_files.recorded(found, env) if (found := newest(0)) else None
+
+    def bring(spec: EnvSpec) -> Mapping[str, Any]:
+        return read(replace(spec, task=earlier_task(spec.name))).preset
+
     asked = teacher.student_settings(typed) if teacher and not saved else typed
+    if not saved and (bare := newest(0)):  # a run that has lost its config keeps its physics
+        asked = {k: x for k, x in bare.contents.own.items() if k == "pipeline"} | dict(asked)
     config = resolve(asked, saved, bring)
-    folder, numbers = config.folder, range(config.population.num_policies)
-    resuming, kind = config.run.restart_behavior == "resume", config.save.load_checkpoint_kind
-    own = [checkpoint_files.newest(folder, kind, k) if resuming else None for k in numbers]
+    own = [newest(policy) for policy in range(config.population.num_policies)]
     for flag in ("init_from", "teacher"):
         earlier = saved and saved.values.get(flag)
         if any(own) and typed.get(flag, earlier) != earlier:
@@ -252,6 +271,10 @@ def _policies(
         source, theirs = _find_source("init_from", config.run.init_from, config.run.train_dir)
         config = resolve(_source_settings(theirs, typed) | {"seed": config.run.seed}, saved, bring)
     validate(config)
+    config = config.with_task(continuing.task_for(config, earlier_task(config.env.env), read))
+    EnvSpec.of(config.env)  # with the task's settings known, it refuses a name that is none of them
+    if source:
+        continuing.check_source(task_files.recorded(source, config.env.env), config.env.task)
     plans = []
     for policy, found in enumerate(own):
         start = Start(source.data, weights_only=True) if source else Start()
@@ -301,8 +324,8 @@ def planned(
         directory.inspect(behavior)
         saved = config_file.read(directory.path) if behavior == "resume" else None
         patience = typed.get(_PATIENCE, OPTIONS[_PATIENCE].default)
-        bring = functools.partial(own_preset, patience=patience, go_on=go_on)
-        config, policies = _policies(typed, saved, bring)
+        read = functools.partial(brought, patience=patience, go_on=go_on)
+        config, policies = _policies(typed, saved, read)
         ever_typed = {*typed, *(saved.typed if saved else ())}
         document = config_file.document(config, command_line, ever_typed)
         yield _on_this_machine(config, rank, policies), Claim(directory, document)

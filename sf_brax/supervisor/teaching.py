@@ -1,5 +1,6 @@
 """What a student takes from its teacher's run, and whether the two fit."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,15 @@ from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.registry import APPO, DISTILLATION, SAC
 from sf_brax.config.settings import Config
+from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs import names as env_names
+from sf_brax.envs.arguments import dotted, merged
 from sf_brax.envs.groups import PRIVILEGED, STATE
-from sf_brax.envs.shape import EnvShape, Observed
+from sf_brax.envs.shape import PROGRESS, EnvShape, Observed
 from sf_brax.errors import UsageError
 from sf_brax.nn.layout import policy_size
 from sf_brax.nn.widening import recorded_shape, sides
+from sf_brax.runs import task_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.resolve import SavedConfig
 
@@ -23,7 +27,6 @@ _SHARE, _LEAST_FRAMES = 4, 200_000  # a student gets a quarter of its teacher's 
 # Its critic learns nothing, and its noise only widens the states that it is taught in.
 _STUDENT = {
     "algo": DISTILLATION,
-    "env_schedule": "{}",
     "critic_mlp_layers": (16,),
     "initial_stddev": 0.2,
     "lr_schedule": "constant",
@@ -55,6 +58,21 @@ class Teacher:
     def shape(self) -> EnvShape:
         return recorded_shape(self.found.contents.own)
 
+    @property
+    def task(self) -> TaskRecord | None:
+        """The student keeps it for good, whatever becomes of the files."""
+        record = task_files.recorded(self.found, self.values["env"])
+        return record and record.with_changes(files={})
+
+    def _env_values(self, typed: Mapping[str, Any]) -> dict[str, str]:
+        """What the teacher's schedule or population had reached stays, unless it is typed."""
+        given, planned = (json.loads(typed.get(k, "{}")) for k in ("env_kwargs", "env_schedule"))
+        kwargs = task_files.kwargs_of(self.task, self.values.get("env_kwargs", "{}"))
+        reached = self.found.without_parameters({*dotted(given), *PROGRESS}).contents.own
+        held = {k: [[0, x if x[1:] else x[0]]] for k, x in reached["parameters"].items()}
+        values = {"env_kwargs": merged(kwargs, given), "env_schedule": held | dotted(planned)}
+        return {name: json.dumps(value, sort_keys=True) for name, value in values.items()}
+
     def _settings(self, group: Any) -> dict[str, Any]:
         return {name: self.values.get(name, x.default) for name, x in options_of(group).items()}
 
@@ -80,7 +98,7 @@ class Teacher:
             "train_for_env_steps": frames,
             "anneal_half_life": typed.get("train_for_env_steps", frames) // 4,
         }
-        return env | self.model_settings | _STUDENT | own | dict(typed)
+        return env | self.model_settings | _STUDENT | own | dict(typed) | self._env_values(typed)
 
     def check(self, config: Config, shape: EnvShape) -> None:
         def words(side: list[tuple[Observed, int]]) -> str:

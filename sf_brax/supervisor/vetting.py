@@ -7,7 +7,7 @@ from typing import Any
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.source import Preset
+from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.nn.layers.layer import Shapes
@@ -48,8 +48,9 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
     return shapes
 
 
-def own_preset(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Preset:
-    if (preset := own_presets.cached(spec)) is not None:
-        return preset
+def brought(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Brought:
+    """The preset and the task of a user's env. It is empty if called off."""
+    if found := own_presets.cached(spec):
+        return found
     spec.source.check_exists(spec)
-    return _findings((entry.read_preset, spec), patience, go_on) or {}
+    return _findings((entry.read_preset, spec), patience, go_on) or Brought({})

@@ -1,6 +1,7 @@
 """A task as an env of one agent, on MJX."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from sf_brax.robots.robot import Robot
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.observing import Groups, Observer, number_of, value_of
 from sf_brax.tasks.randomising import between, draw, drawn_model
-from sf_brax.tasks.settings import Settings
+from sf_brax.tasks.settings import Settings, limits_of
 from sf_brax.tasks.task import Task
 from sf_brax.tasks.terrain import Course
 
@@ -47,6 +48,8 @@ class TaskEnv:
         self.dt, self.action_size = settings["control.seconds"], len(robot.driven)
         self.observer = Observer(task, robot, has_scan=course is not None)
         self.lasting = {"level": 0} if course else {}
+        self.parameter_limits = limits_of(settings)
+        self._queued = max(math.ceil(settings["control.max_delay"] / self.dt - 1e-6), 1)
         self._heights = course.heights if course else None
         self._timestep = self.dt / settings["control.substeps"]
         if shapes == "mujoco":
@@ -98,7 +101,7 @@ class TaskEnv:
 
     def _first_qpos(self, key: Array, level: Any) -> Array:
         robot, keys = self.robot, jax.random.split(key, 3)
-        reach = jnp.asarray(robot.column("action_scale")) * self.settings["random.start"]
+        reach = jnp.asarray(robot.column("swing")) * self.settings["random.start"]
         angles = robot.column("pose") + reach * between(keys[0], (-1, 1), len(reach))
         angles = jnp.clip(angles, *np.array([joint.limits for joint in robot.joints], np.float32).T)
         if not robot.floats:
@@ -121,6 +124,7 @@ class TaskEnv:
         data, zero = mjx.make_data(self._model).replace(qpos=qpos), jnp.float32(0)
         info = {"key": keys[1], "action": still, "phase": zero, "earned": zero, "steps": zero}
         info |= {"drawn": draw(keys[2], self.robot, self.settings), "command": None, "feet": None}
+        info["earlier"] = jnp.zeros((self._queued - 1, self.action_size))  # actions, newest first
         info["feet"] = self._moment(data, info, still).feet
         info["command"] = self._command(self._moment(data, info, still), keys[3])
         obs = self.observer.observe(self._moment(data, info, still), keys[4], None)
@@ -148,13 +152,21 @@ class TaskEnv:
         shift = jnp.append(jnp.where(abs(place) > extent, -2 * jnp.sign(place) * extent, 0), 0)
         return data.replace(qpos=data.qpos.at[:3].add(shift)), shift
 
-    def _simulated(self, data: Any, info: dict[str, Any], action: Array) -> Any:
-        """The motors go on with their old targets until the new ones arrive."""
-        model = drawn_model(self._model, self.robot, info["drawn"])
-        old, new = self._targets(info["action"]), self._targets(action)
+    def _simulated(self, data: Any, info: dict[str, Any], sent: Array) -> Any:
+        """The motors go on with their old targets until the next ones arrive.
+
+        `sent` has this step's action, and then the earlier ones.
+        """
+        model, delay = drawn_model(self._model, self.robot, info["drawn"]), info["drawn"]["delay"]
+        steps = jnp.minimum(jnp.floor(delay / self.dt), self._queued - 1).astype(int)
+        old, new, rest = (
+            self._targets(sent[steps + 1]),
+            self._targets(sent[steps]),
+            delay - steps * self.dt,
+        )
 
         def substep(data: Any, number: Any) -> tuple[Any, None]:
-            is_late = (number + 0.5) * self._timestep < info["drawn"]["delay"]
+            is_late = (number + 0.5) * self._timestep < rest
             return mjx.step(model, data.replace(ctrl=jnp.where(is_late, old, new))), None
 
         numbers = np.arange(self.settings["control.substeps"], dtype=np.float32)
@@ -164,7 +176,9 @@ class TaskEnv:
         info, task, settings = dict(state.info), self.task, self.settings
         info["key"], *keys = jax.random.split(info["key"], 5)
         data, shift = self._kept_on_course(self._pushed(state.data, keys[0]))
-        data, info["feet"] = self._simulated(data, info, action), info["feet"] + shift
+        sent = jnp.vstack([action, info["action"], info["earlier"]])
+        data, info["feet"] = self._simulated(data, info, sent), info["feet"] + shift
+        info["earlier"] = sent[1:-1]
         info["phase"] = (info["phase"] + settings.get("gait.frequency", 1.0) * self.dt) % 1
         moment = self._moment(data, info, action)
 

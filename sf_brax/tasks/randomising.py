@@ -36,7 +36,8 @@ def draw(key: Array, robot: Robot, settings: Settings) -> Drawn:
 def drawn_model(model: Any, robot: Robot, drawn: Drawn) -> Any:
     """The payload is a share of the whole mass. The heaviest link gets it, and is shifted."""
     factors = jnp.concatenate([jnp.ones(1), drawn["masses"]])
-    kp, kd = (np.array(robot.column(name), np.float32) * drawn[name] for name in ("kp", "kd"))
+    kp = np.array(robot.column("kp"), np.float32) * drawn["kp"]
+    kd = np.array(robot.column("kd") - robot.column("damping"), np.float32) * drawn["kd"]
     changes = {
         "body_mass": model.body_mass * factors,
         "body_inertia": model.body_inertia * factors[:, None],

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from sf_brax.config.limits import Limit
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.robots.settings import robot_settings
 
@@ -24,6 +24,7 @@ _BOUNDS = {
     "control.seconds": (0.001, 0.2),
     "control.substeps": (1, 64),
     "control.iterations": (1, 100),
+    "control.max_delay": (0, 1),
     "commands.seconds": (0.01, math.inf),
     "commands.still": (0, 1),
     "gait.frequency": (0.05, 20),
@@ -84,6 +85,7 @@ def defaults_for(task: Task, robot: Robot) -> dict[str, Any]:
         "control.seconds": 0.02,
         "control.substeps": 4,
         "control.iterations": 3 if has_soles else 1,
+        "control.max_delay": 0.1,
         "commands.seconds": 5.0,
         "noise.level": 1.0,
         "random.mass": [0.9, 1.1],
@@ -97,19 +99,25 @@ def defaults_for(task: Task, robot: Robot) -> dict[str, Any]:
     return values | {f"rewards.{name}": float(x.weight) for name, x in task.rewards.items()}
 
 
+def limits_of(settings: Settings) -> list[Limit]:
+    """What the settings that are read at run time must keep to."""
+    limits = {name: _limit(name) for name in settings if not name.startswith(STRUCTURAL)}
+    longest, hint = settings["control.max_delay"], "For a longer one, raise control.max_delay."
+    return [*(limits | {"random.delay": Limit("random.delay", 0, longest, True, hint)}).values()]
+
+
+def _limit(name: str) -> Limit:
+    low, high = _BOUNDS.get(name, (0 if name.startswith("noise.") else -math.inf, math.inf))
+    return Limit(name, low, high, is_range=name.startswith(("random.", "commands.")))
+
+
 def check_bounds(given: Settings) -> None:
     """It needs no robot, so it also serves a run whose kernel is cached."""
     robot_settings(given)
     for name, value in given.items():
         numbers = value if isinstance(value, list) else [value]
-        if not (numbers and all(type(x) in (int, float) for x in numbers)):
-            continue
-        low, high = _BOUNDS.get(name, (-math.inf, math.inf))
-        if not low <= min(numbers) <= max(numbers) <= high:
-            bound = f"at least {low:g}" if min(numbers) < low else f"at most {high:g}"
-            raise UsageError(f"The setting {name} must be {bound}, not {json.dumps(value)}.")
-        if name.startswith(("random.", "commands.")) and numbers != sorted(numbers):
-            raise UsageError(f"The setting {name} is a range, so write it as {sorted(numbers)}.")
+        if numbers and all(type(x) in (int, float) for x in numbers):
+            _limit(name).check(numbers, "The setting")
     if (kind := given.get("terrain.kind", "flat")) not in GROUNDS:
         raise UsageError(
             f"The setting terrain.kind must be one of {', '.join(GROUNDS)}, not {kind!r}."

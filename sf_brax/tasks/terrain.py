@@ -29,7 +29,7 @@ class Course:
     extent: Floats  # half the tiles' width and length. A robot that leaves returns opposite
 
 
-def _tile(kind: str, luck: np.random.Generator) -> Floats:
+def _tile(kind: str, rng: np.random.Generator) -> Floats:
     """In heights of one step. Stairs and slopes rise in a square ring, and fall again."""
     cells = abs(np.arange(-_HALF, _HALF))
     out = np.maximum(cells[:, None], cells)
@@ -38,11 +38,11 @@ def _tile(kind: str, luck: np.random.Generator) -> Floats:
         return np.asarray(np.ceil(depth).clip(0, _STEPS))
     if kind == "slopes":
         return np.asarray(depth.clip(0, _STEPS))
-    coarse = luck.uniform(size=(2 * _HALF // _BUMP,) * 2)
+    coarse = rng.uniform(size=(2 * _HALF // _BUMP,) * 2)
     return np.asarray(0.7 * ndimage.zoom(coarse, _BUMP, order=1) * depth.clip(0, 1))
 
 
-def _read_map(path: Path) -> Floats:
+def _values_in(path: Path) -> Floats:
     if path.suffix.lower() == ".npy":
         return np.asarray(np.load(path), float)
     from PIL import Image
@@ -55,10 +55,10 @@ def _fits(sides: tuple[int, ...]) -> bool:
     return len(sides) == 2 and 2 <= min(sides) <= max(sides) <= MAX_MAP_SIDE
 
 
-def _own_tile(path: Path) -> Floats:
-    """From 0 to 1, with a ramp down to 0 around it."""
+def read_map(path: Path) -> Floats:
+    """A tile from 0 to 1, with a ramp down to 0 around it."""
     try:
-        values = _read_map(path)
+        values = _values_in(path)
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(
             f"Cannot read the height map {path}: {error}. Name an image or a .npy file."
@@ -72,21 +72,18 @@ def _own_tile(path: Path) -> Floats:
     return np.asarray(np.pad(scaled, 2 * _BORDER, "linear_ramp"))
 
 
-def kind_of(settings: Settings) -> str:
-    return "map" if settings.get("terrain.map") else str(settings.get("terrain.kind", "flat"))
-
-
-def course_of(settings: Settings, folder: Path) -> Course | None:
-    """`None` for flat ground. A map's path is relative to `folder`."""
-    if (kind := kind_of(settings)) == "flat":
+def course_of(settings: Settings, height_map: Floats | None) -> Course | None:
+    """`None` for flat ground. A map takes the place of any other kind."""
+    kind = settings.get("terrain.kind", "flat")
+    if height_map is not None:
+        tiles = [height_map]
+    elif kind == "flat":
         return None
-    if kind != "map":
-        luck = np.random.default_rng(0)
-        tiles = [_tile(each, luck) for each in (_MIXED if kind == "rough" else [kind])]
-    elif settings["terrain.map"]:
-        tiles = [_own_tile(folder / Path(settings["terrain.map"]).expanduser())]
-    else:
+    elif kind == "map":
         raise UsageError("terrain.kind is 'map', so terrain.map must name an image or a .npy file.")
+    else:
+        rng = np.random.default_rng(0)
+        tiles = [_tile(each, rng) for each in (_MIXED if kind == "rough" else [kind])]
     levels, cell = settings["terrain.levels"], settings["terrain.cell"]
     heights = settings["terrain.height"] * np.arange(1, levels + 1) / levels
     field = np.block([[height * tile for tile in tiles] for height in heights])

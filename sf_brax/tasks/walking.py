@@ -104,6 +104,11 @@ def torque(m: Moment) -> Array:
     return jnp.mean((m.torques / limits) ** 2)
 
 
+def action_rate(m: Moment) -> Array:
+    """In ordinary actions, so that its weight holds whatever their unit."""
+    return jnp.mean(((m.action - m.previous_action) / m.robot.action_gains) ** 2)
+
+
 def fell(m: Moment) -> Array:
     is_low = m.height < _FALLEN_HEIGHT * m.robot.height
     return m.trunk_contact | is_low | (-m.gravity[2] < _FALLEN_COSINE)
@@ -121,7 +126,7 @@ REWARDS = {
     "stumble": Reward(stumble, -3.0),
     "body_contact": Reward(lambda m: jnp.sum(m.limb_contacts), -1.0),
     "torque": Reward(torque, -0.5),
-    "action_rate": Reward(lambda m: jnp.mean((m.action - m.previous_action) ** 2), -0.6),
+    "action_rate": Reward(action_rate, -0.6),
     "pose": Reward(pose, -3.0),
     "joint_limits": Reward(joint_limits, -1.0),
     "feet_apart": Reward(feet_apart, -3.0),

@@ -44,7 +44,7 @@ class Retune:
 class Vetted:
     """The user's code works. It gives the model these shapes, or it brings this preset."""
 
-    findings: dict[str, Any]
+    findings: Any
 
 
 class Cause(Enum):

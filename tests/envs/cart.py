@@ -26,13 +26,13 @@ def default_config():
 
 
 class Cart(mjx_env.MjxEnv):
-    xml_path, action_size = "", 1
+    xml_path, action_size, text = "", 1, MODEL
     mj_model = property(lambda self: self._mj_model)
     mjx_model = property(lambda self: self._mjx_model)
 
     def __init__(self, config=default_config(), config_overrides=None):  # noqa: B008
         super().__init__(config, config_overrides)
-        self._mj_model = mujoco.MjModel.from_xml_string(MODEL)
+        self._mj_model = mujoco.MjModel.from_xml_string(self.text)
         self._mj_model.opt.timestep = self.sim_dt
         self._mjx_model = mjx.put_model(self._mj_model, impl=self._config.impl)
         self._goals = jnp.array(self._config.goals)
@@ -50,6 +50,12 @@ class Cart(mjx_env.MjxEnv):
 
     def _observed(self, data, info):
         return {"joints": data.qvel, "goal": info["goal"], "mass": self.mjx_model.body_mass[1:]}
+
+
+class Late(Cart):
+    text = MODEL.replace('joint="x"/>', 'joint="x" delay="0.02" nsample="4"/>').replace(
+        "</mujoco>", '<sensor><jointpos joint="x" delay="0.01" nsample="3"/></sensor></mujoco>'
+    )
 
 
 class Graded(Cart):

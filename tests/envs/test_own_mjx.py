@@ -8,6 +8,10 @@ import pytest
 import torch
 
 import sf_brax
+from sf_brax.envs.create import open_envs
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.vector import BraxVectorEnv
+from sf_brax.hardware.threads import Threads
 
 pytest.importorskip("mujoco_playground")
 
@@ -76,3 +80,20 @@ def test_it_trains_and_plays_with_the_preset_that_it_brings(train_alone, command
 def test_faults_are_named(kwargs, message):
     with pytest.raises(sf_brax.UsageError, match=re.escape(message)):
         sf_brax.make_env(CART, 1, device="cpu", **kwargs)
+
+
+@pytest.mark.parametrize("engine", ["fused", "xla"])
+def test_physics_that_is_not_mujocos_is_refused_unless_it_is_accepted(engine, caplog):
+    late = f"{cart.__file__}:Late"
+    sf_brax.make_env(late, 1, None, engine, "cpu", accept_physics_differences=True)
+    assert "differs from C MuJoCo" in caplog.text
+    with pytest.raises(sf_brax.UsageError, match=r"actuator.*its delay.*sensor.*--accept_physics"):
+        sf_brax.make_env(late, 1, None, engine, "cpu")
+
+
+def test_c_mujoco_applies_each_agents_delay():
+    spec = EnvSpec(f"{cart.__file__}:Late", "own", physics="mujoco", accepts_differences=True)
+    envs = BraxVectorEnv(open_envs(spec, "xla", 2, 10, torch.device("cpu"), Threads()))
+    envs.reset(seed=0)
+    speeds = envs.step(torch.tensor([[1.0], [-1.0]]))[0][:, 1]
+    np.testing.assert_allclose(speeds, np.array([1, -1]) * (0.05 - 0.02) / 2, rtol=1e-4)

@@ -71,7 +71,7 @@ def test_what_mjx_gets_wrong_is_right_in_our_step_and_named_in_its_own(parts, na
     for name, ours in stepped(model, trial).items():
         np.testing.assert_allclose(ours, trial.after[name], rtol=1e-4, atol=1e-4, err_msg=name)
     if found := audit.differences(model, trial, stock := stepped(model, trial, stock=True)):
-        assert named in audit.warning(found) and len(found) == 1
+        assert named in found[0] and len(found) == 1
     else:  # a newer MJX has mended it
         assert all(relative(stock[name], trial.after[name]).max() < 1e-3 for name in stock)
 

@@ -119,8 +119,8 @@ def replay():
         each.close()
 
 
-def loaded(replay, folder):
-    replay_file.load(replay, folder, 0)
+def loaded(replay, folder, is_edited=False):
+    replay_file.load(replay, folder, 0, is_edited)
     (count,), rows = replay.map()
     assert (rows == rows[:, :1]).all()
     return count, rows[:, 0].tolist()
@@ -142,7 +142,9 @@ def test_a_saved_buffer_keeps_its_newest_frames_at_any_size(replay, tmp_path, fr
 
 
 def test_version_1_opens(replay):
-    assert loaded(replay(5), Path(__file__).parents[1] / "data/replay_1") == (7, [6, 7, 3, 4, 5])
+    stored = Path(__file__).parents[1] / "data/replay_1"
+    assert loaded(replay(5), stored) == (7, [6, 7, 3, 4, 5])
+    assert loaded(replay(5), stored, is_edited=True) == (0, [0] * 5)
 
 
 @pytest.mark.parametrize(

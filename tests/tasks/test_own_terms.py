@@ -9,7 +9,7 @@ import pytest
 
 from sf_brax import evaluate
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.sources.tasks.building import env_of, preset_of
+from sf_brax.envs.sources.tasks.building import env_of, preset_of, record_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.tasks import Observation, Reward, velocity
@@ -37,7 +37,7 @@ def test_a_toml_file_sets_what_env_kwargs_can_and_gives_way_to_them(encoding, tm
     env = from_file(path, commands={"forward": [0, 1]})
     assert env.robot.column("kp").tolist() == [6, 6, 8] * 4
     assert env.settings["rewards.slip"] == -4 and env.settings["commands.forward"] == [0, 1]
-    assert from_file(EXAMPLES / "pup.toml").robot.path == PUP
+    assert from_file(EXAMPLES / "pup.toml").robot.file_name == "pup.urdf"
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,8 @@ def test_a_term_that_is_wrong_is_named(tables, message):
 
 
 def test_an_observation_without_a_mirror_turns_symmetry_off():
-    assert preset_of(velocity(PUP), SPEC)["symmetry"] and not preset_of(tall, SPEC)["symmetry"]
+    plain, own = (preset_of(task, record_of(task, SPEC)) for task in (velocity(PUP), tall))
+    assert plain["symmetry"] and not own["symmetry"]
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from PIL import Image
 
 from sf_brax.errors import UsageError
 from sf_brax.tasks.sensing import scan_points
-from sf_brax.tasks.terrain import course_of
+from sf_brax.tasks.terrain import course_of, read_map
 from tests.robots.models import PUP, loaded
 from tests.tasks.test_velocity import QUIET, Agents, misses_of_steps
 
@@ -21,8 +21,8 @@ def ground_of(course):
     return model, lambda x, y: 9 - mujoco.mj_rayHfield(model, data, 0, np.array([x, y, 9.0]), down)
 
 
-def test_stairs_have_the_height_of_their_level_and_a_level_start(tmp_path):
-    course = course_of(USUAL | {"terrain.kind": "stairs"}, tmp_path)
+def test_stairs_have_the_height_of_their_level_and_a_level_start():
+    course = course_of(USUAL | {"terrain.kind": "stairs"}, None)
     _, height = ground_of(course)
     for (x, y), step in zip(course.starts[:, 0], (0.05, 0.1), strict=True):
         treads = [height(x + 0.575 + 0.3 * k, y + 0.01) for k in range(5)]
@@ -35,7 +35,7 @@ def test_a_height_map_has_north_at_its_top(name, tmp_path):
     values[10:, 20:] = 200  # a .npy file's rows go up with y
     np.save(tmp_path / "map.npy", values)
     Image.fromarray(values[::-1]).convert("RGB").save(tmp_path / "map.png")
-    course = course_of(USUAL | {"terrain.map": name}, tmp_path)
+    course = course_of(USUAL, read_map(tmp_path / name))
     (x, y), (_, height) = course.starts[-1, 0], ground_of(course)
     corners = [height(x + a, y + b) for a in (-0.51, 0.51) for b in (-0.22, 0.22)]
     np.testing.assert_allclose(corners, [0, 0, 0, 0.1], atol=1e-5)
@@ -51,14 +51,14 @@ def test_a_bad_height_map_is_named(tmp_path):
         ("text.png", "Cannot read"),
     ]:
         with pytest.raises(UsageError, match=message):
-            course_of(USUAL | {"terrain.map": name}, tmp_path)
+            read_map(tmp_path / name)
 
 
 @pytest.mark.slow
-def test_on_rough_ground_the_scan_and_the_step_are_mujocos_and_levels_move(tmp_path):
+def test_on_rough_ground_the_scan_and_the_step_are_mujocos_and_levels_move():
     terrain = {"terrain.kind": "rough", **USUAL}
     agents = Agents(**QUIET, **terrain, **{"control.iterations": 10})
-    course, robot = course_of(terrain, tmp_path), loaded(PUP)
+    course, robot = course_of(terrain, None), loaded(PUP)
     model, height = ground_of(course)
     places = np.random.default_rng(0).uniform(-0.9, 0.9, (16, 2)) * course.extent
     lifts = [max(height(x + a, y + b) for a in (-0.2, 0.2) for b in (-0.2, 0.2)) for x, y in places]

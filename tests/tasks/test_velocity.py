@@ -79,30 +79,30 @@ def in_mujoco(model, qpos, qvel, targets):
 
 def misses_of_steps(agents, model, robot, late, steps=12):
     """Of each agent's joints and of its feet's heights, if targets come `late` substeps late."""
-    rng, old, misses = np.random.default_rng(0), np.zeros((16, 12)), []
+    rng, sent, misses = np.random.default_rng(0), [np.zeros((16, 12))] * 24, []
     feet = np.flatnonzero(model.geom_condim == 3)
     for _ in range(steps):
         (qpos, qvel), action = agents.joints(), rng.uniform(-0.5, 0.5, (16, 12))
         agents.step(action)
+        sent = [np.where(agents.fell[:, None], 0, x) for x in (*sent, *[action] * 4)]
         for k in np.flatnonzero(~agents.fell):
-            targets = robot.column("pose") + 0.5 * np.array(
-                [old[k]] * late + [action[k]] * (4 - late)
-            )
+            targets = robot.column("pose") + 0.5 * np.array(sent)[-4 - late :][:4, k]
             data = in_mujoco(model, qpos[k], qvel[k], targets)
             lows = data.geom_xpos[feet, 2] - model.geom_size[feet, 0]
             heights = agents.entry("privileged_state/foot_heights")[k]
             misses.append([abs(data.qpos - agents.joints()[0][k]).max(), abs(lows - heights).max()])
-        old = action
     return np.array(misses)
 
 
-@pytest.mark.parametrize("late", [0, 2])
+@pytest.mark.parametrize("late", [0, 2, 4, 11, 20])
 def test_a_step_is_mujocos_with_servos_whose_targets_come_late(late, first_steps):
     robot = loaded(PUP)
     model = robot.simple_spec(None, 0.005).compile()
     settings = QUIET | {"random": QUIET["random"] | {"delay": [0.005 * late] * 2}}
     settings["control.iterations"] = 10  # as C MuJoCo, it then solves the contacts to the end
-    right, wrong = (misses_of_steps(Agents(**settings), model, robot, x) for x in (late, 2 - late))
+    right, wrong = (
+        misses_of_steps(Agents(**settings), model, robot, x) for x in (late, abs(2 - late))
+    )
     assert (np.median(right, 0) < [2e-3, 3e-4]).all() and np.median(wrong[:, 0]) > 0.01
 
 

@@ -1,9 +1,7 @@
-"""Warns where the physics of an env's models is not C MuJoCo's."""
+"""Finds where the physics of an env's models is not C MuJoCo's."""
 
 import contextlib
 import functools
-import logging
-from collections.abc import Iterator
 from typing import Any
 
 from sf_brax.envs.agent import Agent
@@ -12,8 +10,6 @@ from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.interpret import interpreted
 from sf_brax.physics import audit
 from sf_brax.physics.seam import Seam
-
-log = logging.getLogger(__name__)
 
 
 def differences(seam: Seam, source: Any, model: Any) -> list[str]:
@@ -26,17 +22,14 @@ def differences(seam: Seam, source: Any, model: Any) -> list[str]:
         return audit.differences(source, trial, interpreted(probe, trial.before))
 
 
-def all_differences(agent: Agent) -> Iterator[list[str]]:
-    """Of each model that the env steps, if it has any. One that cannot be compiled is left out."""
+def audit_models(agent: Agent) -> tuple[str, ...]:
+    """What differs in the models that the env steps, in words.
+
+    Delays are known without a trial, which is all that a model gets that cannot be compiled.
+    """
+    found: list[str] = []
     for stepper in list(agent.env.seam.stepped):
+        found += audit.delays(stepper.source)
         with contextlib.suppress(Unsupported):
-            if found := differences(agent.env.seam, stepper.source, stepper.model):
-                yield found
-
-
-def audit_models(agent: Agent) -> None:
-    for found in all_differences(agent):
-        log.warning(
-            "%s %s. A policy may behave differently there, and on a robot.",
-            *(agent.spec, audit.warning(found)),
-        )
+            found += differences(agent.env.seam, stepper.source, stepper.model)
+    return tuple(dict.fromkeys(found))

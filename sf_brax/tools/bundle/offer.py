@@ -1,12 +1,16 @@
 """Which runs can have a bundle. It loads no env."""
 
+import json
 from pathlib import Path
 
 from sf_brax import extras
-from sf_brax.config.env_settings import EnvSettings
+from sf_brax.envs import watched_files
+from sf_brax.envs.arguments import dotted
 from sf_brax.envs.registry import source_of
-from sf_brax.errors import UsageError
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import UsageError, first_few
 from sf_brax.policy.trained import Trained
+from sf_brax.runs import config_file, env_code, env_record, task_files
 
 WIRED = ("Go1Joystick", "G1Joystick", "T1Joystick")  # how those of Playground's names start
 
@@ -21,19 +25,62 @@ class Undescribed(UsageError):
         )
 
 
-def check_offer(env: EnvSettings) -> None:
-    """Refuses all that it can tell from the settings."""
+def _check_kwargs(trained: Trained) -> None:
+    """A bundle states what training had, so no typed kwarg may change what it states."""
+    env, saved = trained.config.env, config_file.read(trained.config.folder)
+    then = dotted(
+        task_files.kwargs_of(env.task, (saved.values if saved else {}).get("env_kwargs", "{}"))
+    )
+    for name, value in dotted(json.loads(env.env_kwargs)).items():
+        if then.get(name) != value and not name.startswith("terrain."):
+            raise UsageError(
+                f"A bundle describes what the policy was trained on, and that was not {name}="
+                f"{json.dumps(value)}. Leave that out of --env_kwargs."
+            )
+
+
+def _check_files(trained: Trained) -> None:
+    """Whatever the run has no record of comes from the user's files, which must be as they were."""
+    run, spec = trained.config.folder, EnvSpec.of(trained.config.env)
+    is_code = (watched_files.entry_file(spec) or "").endswith(".py")
+    if not is_code and spec.task and spec.task.wiring:
+        return
+    try:
+        changed = env_code.changed_files(run, spec, trained.found.contents.env_steps)
+    except ValueError:
+        changed = None
+    risk = "so a bundle might observe or drive other things than the policy did"
+    resume = "train on for a while, which records the files as they are now"
+    if changed is None:
+        raise UsageError(
+            f"{run} has no record of its env's files, {risk}. If they are right, {resume}."
+        )
+    if changed:
+        raise UsageError(
+            f"These have changed since the policy was trained, {risk}: {first_few(changed)}. "
+            f"Put back their copies from {run / env_record.FOLDER}, or {resume}."
+        )
+
+
+def check_offer(trained: Trained) -> None:
+    """Refuses all that it can tell from the settings and the run's records."""
+    env = trained.config.env
     if not (env.env.startswith(WIRED) or source_of(env.env).is_users_code):
         raise Undescribed(env.env)
     if env.action_repeat > 1:
         raise UsageError("run.py acts in every control step, and this run has --action_repeat.")
+    _check_kwargs(trained)
+    if source_of(env.env).is_users_code:
+        if env.task is None:
+            raise Undescribed(env.env)
+        _check_files(trained)
     extras.require("bundle", "A bundle")
 
 
 def write_if_offered(trained: Trained, folder: Path) -> bool:
     """False for an env that has no description. Any other trouble is raised."""
     try:
-        check_offer(trained.config.env)
+        check_offer(trained)
         from sf_brax.tools.bundle.writing import write_bundle
 
         write_bundle(trained, folder)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sf_brax.envs.registry import default_pipeline, source_of
 from sf_brax.tools.cluster import stored
-from sf_brax.tools.cluster.sweep import Sweep, SweepRun, as_flags
+from sf_brax.tools.cluster.sweep import TRAINER, Sweep, SweepRun, as_flags
 
 NAME = "manifest.json"
 
@@ -23,6 +24,7 @@ def launch_folder(sweep_folder: Path, suffix: str) -> Path:
 class Manifest:
     train_dir: Path
     sweep: Sweep
+    is_stored: bool = False
 
     @property
     def folder(self) -> Path:
@@ -39,7 +41,12 @@ class Manifest:
         return self.sweep.folder(self.train_dir, self.sweep.runs[index])
 
     def arguments(self, index: int) -> list[str]:
-        return self.sweep.arguments(self.train_dir, self.sweep.runs[index])
+        """A stored sweep keeps the physics that it was launched on, whatever the default is now."""
+        run = self.sweep.runs[index]
+        words, env = self.sweep.arguments(self.train_dir, run), run.flags.get("env") or ""
+        unstated = source_of(env).unstated_pipeline(env)
+        is_older = self.is_stored and "pipeline" not in run.flags and run.module == TRAINER
+        return words + [f"--pipeline={unstated}"] * (is_older and unstated != default_pipeline(env))
 
     def digest(self, index: int) -> str:
         """Changes when a run's entry is edited, after which it no longer counts as finished."""
@@ -69,6 +76,6 @@ def read(folder: Path) -> Manifest | None:
         sweep = Sweep(folder.parent.name, values["suffix"], runs)
         if launch_folder(folder.parent, sweep.suffix) != folder:
             raise ValueError(f"its suffix {sweep.suffix!r} is not its folder's")
-        return Manifest(folder.parent.parent, sweep)
+        return Manifest(folder.parent.parent, sweep, is_stored=True)
 
     return stored.read(folder / NAME, interpret)

@@ -13,6 +13,7 @@ from sf_brax.config.option import Option, options_of
 from sf_brax.config.registry import TRAINERS, chosen
 from sf_brax.config.settings import GROUPS, PlacementSettings
 from sf_brax.envs import names as env_names
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.extras import require
@@ -75,6 +76,9 @@ def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
     if upload_place(config.hub) or config.hub.load_from_hub:
         require("hub", "The Hugging Face Hub")
     settled = {"seed": str(config.run.seed), **_settled_env(EnvSpec.of(config.env))}
+    env = config.env
+    if env.pipeline != source_of(env.env).unstated_pipeline(env.env):
+        settled["pipeline"] = env.pipeline
     return Checked(folder, behavior, config.placement, settled)
 
 

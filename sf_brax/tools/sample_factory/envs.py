@@ -15,7 +15,7 @@ from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import Option, options_of
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.names import check_env_name
-from sf_brax.envs.registry import built_in_names
+from sf_brax.envs.registry import built_in_names, source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.vector import BraxVectorEnv
 from sf_brax.errors import UsageError
@@ -36,7 +36,10 @@ class SampleFactoryEnv(gymnasium.Env[Any, Any]):
     def __init__(self, name: str, cfg: Any, env_config: Any, render_mode: str | None) -> None:
         given = {k: v for k in _FLAGS if (v := getattr(cfg, k, None)) is not None}
         typed = {k: _FLAGS[k].parse(v) for k, v in given.items()}
-        settings = resolve({**typed, "env": name}).env
+        # Sample Factory stores only the flags that were typed, so this must never change.
+        settings = resolve(
+            {"pipeline": source_of(name).unstated_pipeline(name), **typed, "env": name}
+        ).env
         on_gpu = getattr(cfg, "env_gpu_actions", False) and torch.cuda.is_available()
         threads = Threads(-(-usable_cores() // getattr(cfg, "num_workers", 1)), steady=False)
         envs = open_envs(

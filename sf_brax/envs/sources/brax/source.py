@@ -25,6 +25,9 @@ ENV_NAMES = (
     "walker2d",
 )
 
+# Brax's models of these have a `vel_damping` of the wrong sign, which only its own pipelines read.
+_SELF_PROPELLED = ("hopper", "walker2d")
+
 
 class Brax(JaxSource):
     origin = "Brax's"
@@ -34,17 +37,16 @@ class Brax(JaxSource):
         return ("generalized",) if name == "swimmer" else BRAX_PIPELINES
 
     def default_pipeline(self, name: str) -> str:
+        return "mjx" if name in _SELF_PROPELLED else self.unstated_pipeline(name)
+
+    def unstated_pipeline(self, name: str) -> str:
         return "generalized" if name == "swimmer" else "positional"
 
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return presets.reference(name) if preset == "reference" else presets.tuned(name, pipeline)
 
     def advice(self, spec: EnvSpec) -> str | None:
-        """Brax's models of these two have a `vel_damping` of the wrong sign."""
-        is_flawed = spec.name in ("hopper", "walker2d") and spec.pipeline in (
-            "spring",
-            "positional",
-        )
+        is_flawed = spec.name in _SELF_PROPELLED and spec.pipeline in ("spring", "positional")
         if not is_flawed or "vel_damping" in spec.kwargs:  # whoever sets it knows
             return None
         return (

@@ -5,7 +5,7 @@ from typing import Any
 from sf_brax.config import reference
 from sf_brax.config.env_settings import BRAX_PIPELINES, OWN_PIPELINE
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.source import JaxSource, Preset
+from sf_brax.envs.source import Brought, JaxSource, Preset
 from sf_brax.envs.sources.brax import presets
 from sf_brax.envs.sources.own import making
 from sf_brax.envs.sources.tasks import presets as task_presets
@@ -37,13 +37,14 @@ class Own(JaxSource):
             "Your own\n  file.py:Class, package.module:Class    a Brax env, or any JAX env like it"
         )
 
-    def own_preset(self, spec: EnvSpec) -> Preset:
+    def brought(self, spec: EnvSpec) -> Brought:
         with reference.working_in(spec.folder):
             if not (task := making.task_of(spec)):
-                return making.preset(spec)
-            from sf_brax.envs.sources.tasks.building import preset_of
+                return Brought(making.preset(spec))
+            from sf_brax.envs.sources.tasks.building import preset_of, record_of
 
-            return task_presets.TASK | task_presets.TUNED | preset_of(task, spec)
+            record = record_of(task, spec)
+        return Brought(task_presets.TASK | task_presets.TUNED | preset_of(task, record), record)
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> Any:
         with reference.working_in(spec.folder):

@@ -1,34 +1,35 @@
-"""From a `Task` and the user's settings to its env, and to its preset."""
+"""From a `Task` and the user's files to its record, and from that to its env."""
 
+import dataclasses
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.source import Preset
 from sf_brax.envs.sources import configs
 from sf_brax.envs.sources.tasks import presets
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.robots.inference import load_robot
+from sf_brax.robots import stored
+from sf_brax.robots.files import is_gone
+from sf_brax.robots.inference import load_robot, with_looks
+from sf_brax.robots.motors import overridden
 from sf_brax.robots.report import report
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import GROUP, robot_settings
+from sf_brax.robots.skeleton import Floats
 from sf_brax.robots.standing import stand
-from sf_brax.tasks import Observation, Reward, Task, terrain
+from sf_brax.tasks import Observation, Reward, Task, records, terrain
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.observing import Observer
+from sf_brax.tasks.records import MAP
 from sf_brax.tasks.settings import STRUCTURAL, check_bounds, defaults_for
 
-
-@dataclass(frozen=True)
-class Settled:
-    robot: Robot
-    usual: dict[str, Any]  # the settings without `--env_kwargs`
-    typed: dict[str, Any]
-    shapes: str
-    report: str
+_WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
 
 def _check_tables(task: Task, name: str) -> None:
@@ -53,43 +54,104 @@ def _others(given: dict[str, Any], name: str, defaults: dict[str, Any]) -> dict[
     )
 
 
-def settle(task: Task, spec: EnvSpec, visuals: bool = False) -> Settled:
-    """Reads the robot, and refuses one that does not stand."""
+def _wiring(robot: Robot) -> dict[str, Any]:
+    joints = {
+        joint.name: {name: float(getattr(motor, name)) for name in _WIRED}
+        | {"axis": joint.axis.tolist(), "range": list(joint.limits)}
+        for joint, motor in zip(robot.joints, robot.motors.values(), strict=True)
+    }
+    return {"joints": joints, "driven": [robot.joints[k].name for k in robot.driven]}
+
+
+def _robot(task: Task, given: dict[str, Any], earlier: TaskRecord) -> Robot:
+    """A run's own robot stands in for a file that is gone."""
+    file = os.fspath(task.robot)
+    if earlier.scene and is_gone(file) and given == earlier.robot_settings:
+        return stored.from_bytes(earlier.scene)[0]
+    return load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules)
+
+
+def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
+    """A run's own map stands in for a file that is gone."""
+    path = os.path.abspath(os.path.expanduser(name))
+    if earlier.scene and path in earlier.files and not os.path.exists(path):
+        return stored.from_bytes(earlier.scene)[1]
+    return terrain.read_map(Path(path)) if name else None
+
+
+def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
+    """Reads the robot and the ground, and refuses a robot that does not stand."""
     _check_tables(task, name := spec.short_name)
-    own, typed = dotted(task.settings), dotted(spec.kwargs)
-    check_bounds(own | typed)
-    choices = robot_settings(own | typed)
-    robot = load_robot(os.fspath(task.robot), choices, task.walks, visuals)
+    own, kwargs, earlier = dotted(task.settings), dotted(spec.kwargs), spec.task or TaskRecord()
+    check_bounds(own | kwargs)
+    if records.is_fixed(earlier, kwargs):
+        return earlier.with_changes(kwargs=kwargs)
+    given = {k: x for k, x in (own | kwargs).items() if k.startswith(GROUP)}
+    robot, choices = _robot(task, given, earlier), robot_settings(given)
     defaults = defaults_for(task, robot)
-    usual, typed = defaults | _others(own, name, defaults), _others(typed, name, defaults)
-    timestep = (usual | typed)["control.seconds"] / (usual | typed)["control.substeps"]
+    usual = defaults | _others(own, name, defaults)
+    settings = usual | _others(kwargs, name, defaults)
+    timestep = settings["control.seconds"] / settings["control.substeps"]
     stood = stand(robot, timestep) if robot.floats else None
     if stood and stood.problem and choices.must_stand:
         raise UsageError(
-            f"{robot.path.name} does not stand: {stood.problem}. To train it all the same, set "
+            f"{robot.file_name} does not stand: {stood.problem}. To train it all the same, set "
             "robot.must_stand to false."
         )
-    text = report(robot, stood, choices.shapes == "simple")
-    return Settled(robot, usual, typed, choices.shapes, text)
+    scene = stored.to_bytes(robot, _height_map(settings.get(MAP, ""), earlier))
+    return TaskRecord(
+        env=spec.name,
+        robot_file=os.path.abspath(task.robot) if Path(task.robot).suffix else str(task.robot),
+        robot_settings=given,
+        settings=usual,
+        kwargs=kwargs,
+        wiring=_wiring(robot),
+        report=report(robot, stood, choices.shapes == "simple"),
+        has_first_rules=earlier.has_first_rules,
+        digest=scene_digest(scene),
+        scene=scene,
+    )
 
 
-def preset_of(task: Task, spec: EnvSpec) -> Preset:
+def preset_of(task: Task, record: TaskRecord) -> Preset:
     """What the robot and the ground add to the tuned preset."""
-    settled = settle(task, spec)
-    is_rough = terrain.kind_of(settled.usual | settled.typed) != "flat"
-    values: Preset = {"symmetry": Observer(task, settled.robot, is_rough).is_symmetric}
-    values |= presets.BIPED if len(settled.robot.legs) == 2 else {}
+    robot, height_map = stored.from_bytes(record.scene)
+    kind = records.settings_of(record).get("terrain.kind", "flat")
+    is_rough = height_map is not None or kind != "flat"
+    values: Preset = {"symmetry": Observer(task, robot, is_rough).is_symmetric}
+    if np.any(robot.action_gains != 1):
+        values["action_gain"] = robot.action_gains.round(6).tolist()
+    values |= presets.BIPED if len(robot.legs) == 2 else {}
     return values | (presets.ROUGH if is_rough else {}) | dict(task.preset)
 
 
+def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
+    """The spec's record, or else one from the files. Also the kwargs that it has yet to take."""
+    if spec.task and spec.task.scene:
+        _check_tables(task, spec.short_name)
+        return spec.task, spec.kwargs
+    record = record_of(task, spec)
+    if spec.task:
+        records.refuse_rewiring(spec.task, record)
+    others = _others(dict(record.kwargs), spec.short_name, dict(record.settings))
+    return record, {name: value for name, value in others.items() if name != MAP}
+
+
 def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
-    settled = settle(task, spec, inputs.for_drawing)
-    fixed = {k: x for k, x in (settled.usual | settled.typed).items() if k.startswith(STRUCTURAL)}
-    free = [
-        {k: x for k, x in part.items() if k not in fixed} for part in (settled.usual, settled.typed)
-    ]
-    course = terrain.course_of(fixed, Path.cwd())
-    shapes = spec.physics if spec.physics == "mujoco" else settled.shapes
-    env = TaskEnv(task, settled.robot, course, inputs.arguments(*free) | fixed, shapes)
-    env.report = settled.report
+    """Only the task's terms are read, unless the spec has no scene."""
+    record, kwargs = _recorded(task, spec)
+    (robot, height_map), changes = stored.from_bytes(record.scene), robot_settings(kwargs)
+    robot = dataclasses.replace(robot, motors=overridden(dict(robot.motors), changes))
+    choices = robot_settings({**record.robot_settings, **kwargs})
+    if inputs.for_drawing:
+        robot = with_looks(robot, record.robot_file, choices)
+    if MAP in kwargs:
+        height_map = _height_map(kwargs[MAP], TaskRecord())
+    usual = defaults_for(task, robot) | dict(record.settings)
+    fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
+    free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
+    course = terrain.course_of(fixed, height_map)
+    shapes = spec.physics if spec.physics == "mujoco" else choices.shapes
+    env = TaskEnv(task, robot, course, inputs.arguments(*free) | fixed, shapes)
+    env.report = record.report
     return env

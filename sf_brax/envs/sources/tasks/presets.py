@@ -1,10 +1,12 @@
 """Learning settings for tasks."""
 
 from sf_brax.envs.source import Preset
-from sf_brax.envs.sources.playground.presets import ACTION_RANGE, ROBOT
+from sf_brax.envs.sources.playground.presets import ROBOT
 
-TASK: Preset = {**ACTION_RANGE, "train_for_env_steps": 15_000_000}
+# Only the joints' limits bound an action. Noise beyond them is free, so a bonus would grow it.
+TASK: Preset = {"max_stddev": 1.0, "train_for_env_steps": 15_000_000}
 TUNED: Preset = ROBOT | {
+    "continuous_tanh_scale": 0.0,
     "env_agents": 512,
     "rollout": 24,
     "num_batches_per_epoch": 6,

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.config import reference
 from sf_brax.envs.arguments import Constants, dotted
-from sf_brax.envs.source import JaxSource, Preset
+from sf_brax.envs.source import Brought, JaxSource, Preset
 from sf_brax.envs.sources.tasks import presets
 from sf_brax.envs.sources.tasks.task_file import read_task_file
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks import records
 from sf_brax.tasks.settings import check_bounds
 
 if TYPE_CHECKING:
@@ -52,7 +55,8 @@ class Velocity(JaxSource):
         return self.prefix + os.path.abspath(os.path.expanduser(file)) if file else name
 
     def identity(self, name: str) -> str:
-        return os.path.basename(name.removeprefix(self.prefix))
+        """A run's copy of a file has a digest before its name."""
+        return re.sub(r"^[0-9a-f]{12}-", "", os.path.basename(name.removeprefix(self.prefix)))
 
     def preset(self, preset: str, name: str, pipeline: str) -> Preset:
         return presets.TASK | (presets.TUNED if preset == "tuned" else {})
@@ -68,8 +72,14 @@ class Velocity(JaxSource):
             )
         check_bounds(dotted(spec.kwargs))
 
+    def placeless(self, spec: EnvSpec) -> EnvSpec:
+        if not (spec.task and spec.task.scene) or records.MAP in spec.kwargs:
+            return spec
+        return dataclasses.replace(spec, name=f"{self.prefix}robot", folder="")
+
     def check_exists(self, spec: EnvSpec) -> None:
-        if (file := self.file_of(spec.name)) and not os.path.isfile(file):
+        file, is_stored = self.file_of(spec.name), spec.task and spec.task.scene
+        if file and not (is_stored or os.path.isfile(file)):
             hint = suggestion(Path(file).name, [x.name for x in Path(file).parent.glob("*.*")])
             raise UsageError(f"--env names the file {file}, which does not exist.{hint}")
 
@@ -82,24 +92,33 @@ class Velocity(JaxSource):
         )
 
     def _task(self, spec: EnvSpec) -> Task:
+        """A run's record stands in for a task file that is gone."""
+        from sf_brax.robots.files import is_gone
         from sf_brax.tasks import velocity
 
         self.check_exists(spec)
-        robot = spec.name.removeprefix(self.prefix)
+        robot, record = spec.name.removeprefix(self.prefix), spec.task
+        is_fixed = record and records.is_fixed(record, dotted(spec.kwargs))
+        if record and record.scene and (is_fixed or is_gone(robot)):
+            settings = {**record.settings, **record.robot_settings}
+            return velocity(record.robot_file).plus(settings=settings)
         robot, settings = read_task_file(Path(robot)) if _is_task_file(robot) else (robot, {})
         return velocity(robot).plus(settings=settings)
 
-    def own_preset(self, spec: EnvSpec) -> Preset:
-        from sf_brax.envs.sources.tasks.building import preset_of
+    def brought(self, spec: EnvSpec) -> Brought:
+        from sf_brax.envs.sources.tasks.building import preset_of, record_of
 
         with reference.working_in(spec.folder):
-            return preset_of(self._task(spec), spec)
+            record = record_of(task := self._task(spec), spec)
+        return Brought(preset_of(task, record), record)
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv:
         from sf_brax.envs.sources.tasks.building import env_of
+        from sf_brax.tasks import velocity
 
         with reference.working_in(spec.folder):
-            return env_of(self._task(spec), spec, inputs)
+            is_stored = spec.task and spec.task.scene
+            return env_of(velocity(spec.name) if is_stored else self._task(spec), spec, inputs)
 
     def load(self, spec: EnvSpec, inputs: Constants) -> Any:
         from sf_brax.envs.sources.thinned import ThinnedEnv

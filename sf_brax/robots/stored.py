@@ -1,0 +1,66 @@
+"""A resolved robot as the bytes of an `.npz` file, which needs none of the maker's files."""
+
+import dataclasses
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sf_brax.errors import UsageError
+from sf_brax.physics.mirror import Swap
+from sf_brax.robots.assembly import Motor
+from sf_brax.robots.legs import Leg
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.shapes import Ball
+from sf_brax.robots.skeleton import Floats, Joint, Link, Shape
+
+VERSION = 1
+_KINDS = {kind.__name__: kind for kind in (Robot, Link, Joint, Shape, Motor, Leg, Ball, Swap)}
+_INLINE = 9  # numbers. A larger array, such as a mesh's, is an entry of its own
+
+
+def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
+    """Each JSON object has one key, which names its kind."""
+    if isinstance(value, np.ndarray):
+        if value.size <= _INLINE and value.dtype == float:
+            return {"floats": value.tolist()}
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, Mapping):
+        return {"table": [[key, _encoded(x, arrays)] for key, x in value.items()]}
+    if (kind := type(value).__name__) in _KINDS:
+        names = getattr(value, "_fields", None) or [x.name for x in dataclasses.fields(value)]
+        return {kind: [[name, _encoded(getattr(value, name), arrays)] for name in names]}
+    if isinstance(value, tuple):
+        return [_encoded(x, arrays) for x in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any, arrays: Mapping[str, Any]) -> Any:
+    if isinstance(value, list):
+        return tuple(_decoded(x, arrays) for x in value)
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("floats", "array"):
+        return np.array(content, float) if kind == "floats" else arrays[content]
+    fields = {name: _decoded(x, arrays) for name, x in content}
+    return fields if kind == "table" else _KINDS[kind](**fields)
+
+
+def to_bytes(robot: Robot, height_map: Floats | None) -> bytes:
+    """The same robot always gives the same bytes."""
+    arrays: dict[str, Any] = {}
+    text = json.dumps(_encoded((robot, height_map), arrays)).encode()
+    np.savez(file := io.BytesIO(), version=VERSION, json=np.bytes_(text), **arrays)
+    return file.getvalue()
+
+
+def from_bytes(data: bytes) -> tuple[Robot, Floats | None]:
+    with np.load(io.BytesIO(data)) as arrays:
+        if arrays["version"] != VERSION:
+            raise UsageError("The run's robot is stored in a format that needs a newer sf_brax.")
+        robot, height_map = _decoded(json.loads(arrays["json"].item()), arrays)
+    return robot, height_map
