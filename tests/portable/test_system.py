@@ -1,5 +1,7 @@
 """What macOS and ARM need, as far as Linux on x86 can show it. `make test-portable` does more."""
 
+import errno
+import fcntl
 import os
 import re
 import signal
@@ -14,6 +16,7 @@ import pytest
 import sf_brax
 from sf_brax import doctor
 from sf_brax.errors import UsageError
+from sf_brax.files import write_atomically
 from sf_brax.hardware import limits, system
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.target import Target
@@ -105,6 +108,36 @@ def test_macos_few_open_files_are_raised():
         "setrlimit(RLIMIT_NOFILE, (256, 1000)); allow_open_files(); print(getrlimit(RLIMIT_NOFILE))"
     )
     assert done.stdout == "(1000, 1000)\n"
+
+
+@pytest.mark.parametrize("answer", [0, errno.ENOTSUP, errno.EINVAL, errno.ENOTTY, errno.EIO])
+def test_macos_flushes_the_drives_cache_before_a_file_takes_its_name(tmp_path, monkeypatch, answer):
+    """The stand-in is fcntl(2) of macOS: command 51 has no argument, and gives 0 or an error."""
+    (path := tmp_path / "checkpoint").write_bytes(b"old")
+    calls = []
+
+    def note(call, descriptor):
+        stat = os.fstat(descriptor)
+        what = "folder" if os.path.samestat(stat, tmp_path.stat()) else stat.st_size
+        calls.append((call, what, path.read_bytes()))
+
+    def control(descriptor, command):
+        note(command, descriptor)
+        if answer:
+            raise OSError(answer, os.strerror(answer))
+        return 0
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: note("fsync", descriptor))
+    if answer == errno.EIO:  # a failed write is no refusal, and a later fsync may hide it
+        with pytest.raises(OSError, match=os.strerror(answer)):
+            write_atomically(path, b"newer")
+        assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+        return
+    write_atomically(path, b"newer")
+    tried = [51, "fsync"] if answer else [51]
+    assert calls == [(x, *state) for state in ((5, b"old"), ("folder", b"newer")) for x in tried]
 
 
 def test_windows_is_pointed_to_wsl():
