@@ -3,23 +3,17 @@
 import itertools
 import logging
 import os
-import re
-import shutil
 import tempfile
 import threading
 from pathlib import Path
 
 from sf_brax.errors import UsageError
-from sf_brax.files import TEMPORARY_PATTERN, write_atomically
-from sf_brax.runs import bystanders, checkpoint_files, config_file, lock, recognise
+from sf_brax.files import write_atomically
+from sf_brax.runs import bystanders, checkpoint_files, config_file, lock, own_files, recognise
 from sf_brax.runs.lock import Lock
 
 log = logging.getLogger(__name__)
-_TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
-_POLICY_TEMPORARIES = (
-    *("checkpoint_temp*", "best_temp*"),  # Sample Factory's
-    *(TEMPORARY_PATTERN, f"{checkpoint_files.MILESTONES}/{TEMPORARY_PATTERN}"),
-)
+_LOG = "sf_log.txt"
 
 
 def _unused(path: Path, word: str) -> Path:
@@ -41,7 +35,7 @@ class RunDirectory:
     def _entries(self) -> list[Path]:
         """Without the lock, and without what a kill has left of our own writes."""
         paths = self.path.iterdir() if self.path.is_dir() else ()
-        return [p for p in paths if p.name != lock.NAME and not _TEMPORARY.fullmatch(p.name)]
+        return [p for p in paths if p.name != lock.NAME and not own_files.is_temporary(p)]
 
     def inspect(self, behavior: str) -> None:
         """Refuse now what `claim` would fail on. This writes nothing."""
@@ -61,11 +55,13 @@ class RunDirectory:
             raise self._unwritable(error) from None
 
     def _check_run(self, behavior: str) -> None:
-        if behavior == "overwrite" and (other := recognise.other_work(self._doomed())):
-            raise UsageError(
-                f"--restart_behavior=overwrite would also delete {other}, which is a run, a "
-                "dataset or a sweep of its own. Move that away, or pass --restart_behavior=restart."
-            )
+        if behavior == "overwrite":
+            bystanders.read(self.path)  # refuses a list that is damaged
+            if recognise.has_foreign_config(self.path):
+                raise UsageError(
+                    f"{self.path / config_file.NAME} is not a run's, and would be replaced. Move "
+                    "it away, or pass --restart_behavior=restart."
+                )
         is_bare = not (self._flag or config_file.path_in(self.path).exists())
         if behavior == "resume" and is_bare and checkpoint_files.every(self.path):
             log.warning(
@@ -134,11 +130,11 @@ class RunDirectory:
         held.sign()
 
     def _tidy(self) -> None:
-        stale = [path for path in self.path.iterdir() if _TEMPORARY.fullmatch(path.name)]
-        for pattern in _POLICY_TEMPORARIES:
-            stale += self.path.glob(f"checkpoint_p[0-9]*/{pattern}")
-        for path in stale:
-            path.unlink()
+        policies = "checkpoint_p[0-9]*"
+        for pattern in ("*", f"{policies}/*", f"{policies}/{checkpoint_files.MILESTONES}/*"):
+            for path in list(self.path.glob(pattern)):
+                if own_files.is_temporary(path) and path.is_file():
+                    path.unlink()
 
     def _set_aside(self) -> Lock:
         old = self.path.rename(_unused(self.path, "old"))
@@ -146,16 +142,15 @@ class RunDirectory:
         self.path.mkdir()
         return self._take_lock()
 
-    def _doomed(self) -> list[Path]:
-        """The config comes last, so that a folder that is half deleted is still a run."""
-        kept = bystanders.read(self.path)
-        paths = [path for path in self._entries() if path.name not in kept]
-        return sorted(paths, key=lambda path: path.name == config_file.NAME)
-
     def _delete(self) -> None:
         log.info("Deleting the old experiment in %s", self.path)
-        for path in self._doomed():
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        for link in own_files.linked_folders(self.path):
+            moved = link.rename(_unused(link, "old"))
+            log.info("%s was a link. It is now %s, and its files are untouched.", link, moved.name)
+        own_files.delete(self.path)
+        if kept := {path.name for path in self._entries()} - bystanders.read(self.path):
+            log.info("Kept what is not the run's, in: %s", ", ".join(sorted(kept)))
+            (self.path / _LOG).touch()  # a sweep's job comes later, and must find a run here
 
     def go_live(self) -> None:
         """The config is written. From now on the run keeps a whole folder, whatever befalls it."""
@@ -167,7 +162,7 @@ class RunDirectory:
         folder = self.path if not held or held.is_in(self.path) else held.folder()
         if folder is None:
             raise FileNotFoundError(self.path)
-        return folder / "sf_log.txt"
+        return folder / _LOG
 
     def __fspath__(self) -> str:
         """Raises `OSError` if the folder is gone, and no other can be made."""

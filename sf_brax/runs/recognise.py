@@ -1,6 +1,5 @@
 """Tells the folder of a run, ours or Sample Factory's, from one that only looks like it."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -14,7 +13,6 @@ _POLICY = re.compile(r"checkpoint_p\d+")
 _WRITTEN = re.compile(
     r"(config|cfg|policy_\d\d_cfg)\.json|git\.diff|diagnostics|env_code|replay\.mp4"
 )
-_MANIFEST = "manifest.json"  # of a dataset, or of a sweep
 
 
 def is_a_runs_config(stored: Mapping[str, Any]) -> bool:
@@ -36,10 +34,10 @@ def in_a_runs_way(names: Collection[str]) -> list[str]:
     return sorted(filter(_WRITTEN.fullmatch, names))
 
 
-def other_work(folders: Collection[Path]) -> Path | None:
-    """A run, a dataset or a sweep in or under these folders. Links are not followed."""
-    for top in folders:
-        for name, _, files in () if top.is_symlink() else os.walk(top):
-            if _MANIFEST in files or is_run(Path(name)):
-                return Path(name)
-    return None
+def has_foreign_config(folder: Path) -> bool:
+    """A damaged `config.json` counts as the run's own."""
+    try:
+        stored = config_file.read_object(folder / config_file.NAME)
+    except ValueError:
+        return False
+    return bool(stored and "env" not in stored and not is_a_runs_config(stored))

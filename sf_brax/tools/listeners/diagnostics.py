@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import shutil
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from sf_brax.config.settings import Config
 from sf_brax.errors import Failed
 from sf_brax.processes.service import Service, ends_within
+from sf_brax.runs import own_files
 from sf_brax.runs.folders import RunFolder, make_inside
 from sf_brax.runs.listener import Listener, SavedCheckpoint
 from sf_brax.tools.inspection.checkpoints import find_checkpoints
@@ -128,8 +128,12 @@ class Diagnostics(Listener):
         make_inside(Path(self._run), partial)
         for name, image in images.items():
             (partial / name).write_bytes(image)
-        shutil.rmtree(target, ignore_errors=True)
-        partial.rename(target)
+        if target.exists():  # it may hold files of the user's
+            for name in images:
+                (partial / name).replace(target / name)
+            own_files.delete_plots(partial)
+        else:
+            partial.rename(target)
         self._drawn.add(key)
 
     def _prune(self) -> None:
@@ -139,5 +143,5 @@ class Diagnostics(Listener):
                 for folder in list(self._folder(policy).iterdir()):
                     match = _OWN_FOLDER.fullmatch(folder.name)
                     if match and not (match[1] and int(match[1]) in kept):
-                        shutil.rmtree(folder, ignore_errors=True)
+                        own_files.delete_plots(folder)
                 self._drawn = {key for key in self._drawn if key[0] != policy or key[1] in kept}
