@@ -31,10 +31,10 @@ def check_port(port: int) -> None:
 
 
 def _started(port: int) -> Any:
-    import viser
+    from sf_brax.tools.viewing.live.guard import GuardedServer
 
     with contextlib.redirect_stdout(io.StringIO()):
-        server = viser.ViserServer(HOST, port, "sf_brax", verbose=False)
+        server = GuardedServer(HOST, port, "sf_brax")
     if server.get_port() != port:  # viser moves on to a free one
         server.stop()
         raise _taken(port, "another program has just taken it")
