@@ -1,6 +1,7 @@
 """Play a trained policy, film it and share it: `python -m sf_brax.enjoy --env walker2d`."""
 
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -100,6 +101,7 @@ class PushSettings:
     push_to_hub: bool = option(False, "Upload the run, with a model card and a video")
     hf_repository: str | None = option(None, "OWNER/NAME (default: the run's own, or $HF_REPO)")
     hf_folder: str | None = option(None, "The run's folder in the repository (default: its top)")
+    hf_bundle: bool = option(False, "Upload the bundle too, with the robot's model and meshes")
 
 
 def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> list[float]:
@@ -230,8 +232,9 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
         if repository:
             result = Score(returns, trained.policy, playing.eval_deterministic)
             frames = trained.found.contents.env_steps
-            about, bundle = (repository.place, frames, result, video), _bundle(trained, stack)
-            text = model_card(trained.config, *about, card, bool(bundle))
+            bundle = _bundle(trained, stack) if trained.config.hub.hf_bundle else None
+            about = trained.config, repository.place, frames, result, card
+            text = functools.partial(model_card, *about)
             repository.upload(trained.config.folder, text, video, bundle)
 
 

@@ -18,6 +18,10 @@ import yaml
 _REPOSITORY = r"([^/]+/[^/]+)"
 
 
+def _is_large(path):
+    return not path.endswith((".json", ".md", ".py"))
+
+
 def token_named(word):
     return "hf_" + (word * 34)[:34]
 
@@ -177,6 +181,10 @@ class _Handler(BaseHTTPRequestHandler):
     def info(self, name):
         stored = self._readable(name)
         files = [{"rfilename": path, "size": len(data)} for path, data in stored.files.items()]
+        for file, data in zip(files, stored.files.values(), strict=True):
+            if _is_large(file["rfilename"]):
+                digest = hashlib.sha256(data).hexdigest()
+                file["lfs"] = {"size": len(data), "sha256": digest, "pointerSize": 130}
         return [{"id": name, "sha": stored.revision, "private": stored.private, "siblings": files}]
 
     def may_write(self, name):
@@ -186,7 +194,7 @@ class _Handler(BaseHTTPRequestHandler):
     def preupload(self, name):
         self._writable(name)
         paths = [file["path"] for file in json.loads(self.body)["files"]]
-        modes = ["regular" if path.endswith((".json", ".md")) else "lfs" for path in paths]
+        modes = ["lfs" if _is_large(path) else "regular" for path in paths]
         pairs = zip(paths, modes, strict=True)
         return [{"files": [{"path": p, "uploadMode": m, "shouldIgnore": False} for p, m in pairs]}]
 

@@ -140,6 +140,23 @@ def test_local_work_is_never_replaced(load, published, run, disk):
     assert disk().items() >= before.items() and (run / newest).read_bytes() == published[newest]
 
 
+@pytest.mark.parametrize("theirs", ["a1", None])
+def test_a_download_keeps_its_id_and_never_joins_a_run_that_was_restarted(
+    load, published, tmp_path, disk, theirs
+):
+    published["config.json"] = json.dumps(CONFIG | {"run_id": theirs}).encode()
+    load()
+    config = tmp_path / "walker2d/config.json"
+    assert json.loads(config.read_text())["run_id"] == theirs
+
+    config.write_text(json.dumps(CONFIG | {"run_id": "b2"}))
+    published["checkpoint_p0/checkpoint_000000042_336.pth"] = checkpoint(env_steps=336)
+    before = disk()
+    with pytest.raises(UsageError, match=r"another run.*--run_id is b2"):
+        load()
+    assert disk() == before
+
+
 def test_a_stop_ends_a_download_that_hangs(published, hub, tmp_path, disk):
     hub.hangs = r"resolve/.*\.pth"
     typed = {"load_from_hub": "someone/walker", "train_dir": str(tmp_path), "env": "walker2d"}

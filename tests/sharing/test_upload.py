@@ -8,13 +8,15 @@ import re
 import shutil
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from sf_brax import enjoy
+from sf_brax.runs import config_file
 from sf_brax.runs.resolve import resolve
-from sf_brax.tools.hub import repository
+from sf_brax.tools.hub import repository, training
 from sf_brax.tools.hub.place import Place
 from sf_brax.tools.hub.training import uploader
 from tests.sharing.hub_server import WRITER, Stored, token_named
@@ -106,9 +108,71 @@ def test_an_upload_mirrors_its_own_folder_and_keeps_milestones(run, hub):
     assert stored.files.keys() == {*kept, "a/config.json", f"a/{CHECKPOINT}"}
     assert len(stored.commits) == 1
     stored.files[f"a/checkpoint_p0/milestones/{late}"] = b"of a run that is being replaced"
-    remote.upload(run, card="---\ntags: [a]\n---\n")
+    remote.upload(run, card=lambda video, bundle: "---\ntags: [a]\n---\n")
     remote.close()
     assert stored.files.keys() == {*kept, "a/config.json", f"a/{CHECKPOINT}", "a/README.md"}
+
+
+@pytest.mark.parametrize(
+    ("behavior", "here", "there", "may_upload"),
+    [
+        ("resume", "a1", "a1", True),
+        ("resume", "b2", "a1", False),  # it was restarted, and keeps its name and its seed
+        ("resume", "b2", None, False),
+        ("resume", None, "a1", False),
+        ("resume", None, None, True),
+        ("restart", "a1", "a1", False),
+        ("restart", None, None, False),
+        ("overwrite", "a1", "a1", True),
+        ("overwrite", "b2", "a1", False),
+        ("overwrite", None, None, True),
+    ],
+)
+def test_training_replaces_only_its_own_run_or_the_one_that_it_overwrites(
+    run, hub, caplog, behavior, here, there, may_upload
+):
+    values = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(values | {"run_id": here}))
+    milestone = "checkpoint_p0/milestones/checkpoint_1_8.pth"
+    files = {"config.json": json.dumps(values | {"run_id": there}).encode(), milestone: b"x"}
+    stored = hub.repositories[NAME] = Stored(files=files)
+    typed = {"env": "walker2d", "train_dir": str(run.parent), "hf_repository": NAME}
+    saved = config_file.read(run) if behavior == "resume" else None
+    listener = uploader(resolve(typed | {"restart_behavior": behavior}, saved))
+    assert bool(listener) == may_upload == ("another run" not in caplog.text)
+    if listener:
+        listener._upload()
+        listener._repository.close()
+        assert CHECKPOINT in stored.files and (milestone in stored.files) == (behavior == "resume")
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_the_robot_goes_up_only_in_a_bundle_that_was_asked_for(call, run, hub, monkeypatch, asked):
+    def write(folder):
+        folder.mkdir()
+        (folder / "model.xml").write_text("the robot")
+        return True
+
+    def showcase(name, *args, **limits):
+        return write(args[-1]) if name == "bundle" else ([1.0], 0)
+
+    for name in ("robots/0123456789abcdef.npz", "env_code/index.json", "bundle/model.xml"):
+        (run / name).parent.mkdir()
+        (run / name).write_text("{}")
+    monkeypatch.setattr(enjoy, "write_if_offered", lambda trained, folder: write(folder))
+    service = SimpleNamespace(call=showcase, close=lambda: None)
+    monkeypatch.setattr(training, "Service", lambda name: service)
+    for module in (enjoy, training):
+        monkeypatch.setattr(module, "can_film", lambda: False)
+    call(enjoy, f"--env walker2d --push_to_hub --hf_repository someone/b {'--hf_bundle' * asked}")
+    listener = uploader(config_for(run, **({"hf_bundle": True} if asked else {})))
+    listener.begin()
+    listener.close(lambda: False)
+    for name in (NAME, "someone/b"):
+        files = hub.repositories[name].files
+        rest = files.keys() - {"config.json", CHECKPOINT, "README.md"}
+        assert rest == ({"bundle/model.xml"} if asked else set())
+        assert (b"(bundle)" in files["README.md"]) == asked
 
 
 def test_a_stop_ends_a_check_that_hangs(run, hub, caplog):
@@ -119,9 +183,9 @@ def test_a_stop_ends_a_check_that_hangs(run, hub, caplog):
 
 def test_an_upload_that_hangs_times_out_and_the_next_one_works(run, hub, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "sf_brax")
-    earlier = {"config.json": b'{"env": "walker2d", "experiment": "walker2d"}'}
+    earlier = {"config.json": b'{"env": "walker2d", "run_id": "a1"}'}
     hub.repositories[NAME] = Stored(files=earlier | {"checkpoint_p0/checkpoint_1_8.pth": b"x"})
-    listener = uploader(config_for(run, hf_upload_every_sec=0.01))
+    listener = uploader(config_for(run, hf_upload_every_sec=0.01, run_id="a1"))
     monkeypatch.setattr(repository, "_TRANSFER_SECONDS", 1.0)
     hub.hangs = "/commit/"
     listener.begin()

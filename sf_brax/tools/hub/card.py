@@ -13,8 +13,7 @@ from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.tools.hub.place import BUNDLE, Place
-from sf_brax.tools.hub.repository import video_name
+from sf_brax.tools.hub.place import Place
 
 log = logging.getLogger(__name__)
 
@@ -72,12 +71,13 @@ def model_card(
     config: Config,
     place: Place,
     frames: int,
-    result: Score | None = None,
-    video: Path | None = None,
-    scripts: CardSettings | None = None,
-    has_bundle: bool = False,
+    result: Score | None,
+    scripts: CardSettings,
+    video: str | None,
+    bundle: str | None,
 ) -> str:
-    env, scripts, score = config.env, scripts or CardSettings(), None
+    """`video` and `bundle` are their names on the Hub."""
+    env, score = config.env, None
     source = policy = shlex.quote(f"--load_from_hub={place}")
     spec = EnvSpec.of(env)
     paragraphs = [
@@ -104,10 +104,10 @@ def model_card(
         )
         policy += f" --policy_index={result.policy}" if result.policy else ""
     if video:
-        paragraphs.append(f"[Watch it play]({video_name(video)}).")
-    if has_bundle:
+        paragraphs.append(f"[Watch it play]({video}).")
+    if bundle:
         paragraphs.append(
-            f"[`{BUNDLE}`]({BUNDLE}) has its model, its controller and the policy in C."
+            f"[`{bundle}`]({bundle}) has its model, its controller and the policy in C."
         )
     commands = [
         f"python -m {scripts.enjoy_script} {policy} --save_video",

@@ -105,8 +105,9 @@ def look(repository: str) -> dict[str, Any]:
         fix = f"check that {_token_source()} is valid and may read it" if token else _LOG_IN
         raise Failed(f"There is no such repository, or it is private. If so, {fix}.") from None
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    url = f"{constants.ENDPOINT}/{repository}"
-    return {"revision": info.sha, "private": info.private, "url": url, "sizes": sizes}
+    digests = {file.rfilename: file.lfs.sha256 for file in info.siblings or () if file.lfs}
+    about = {"revision": info.sha, "private": info.private}
+    return about | {"url": f"{constants.ENDPOINT}/{repository}", "sizes": sizes, "digests": digests}
 
 
 def commit(

@@ -34,7 +34,7 @@ from sf_brax.tools.hub.safe_config import safe_config
 log = logging.getLogger(__name__)
 _CONFIGS = (config_file.NAME, "cfg.json")  # the second is Sample Factory 2.0's
 _MAX_BYTES, _MAX_FILES = 10_000_000_000, 2000
-_IDENTITY = ("env", "pipeline", "seed", *options_of(ModelSettings))
+_IDENTITY = ("env", "pipeline", "seed", *options_of(ModelSettings), "run_id")
 _OTHER_EXPERIMENT = "Choose another --experiment or --train_dir."
 
 
@@ -112,10 +112,11 @@ def _check_same_run(theirs: Mapping[str, Any], run: Path, names: Iterable[str]) 
     for name in names if ours or local_files(run) else ():
         here = ours.values.get(name) if ours else None
         moved = name == "env" and here and env_names.continues(here, theirs["env"])
-        if theirs.get(name) not in (None, here) and not moved:
+        is_known = theirs.get(name) is not None or name == "run_id"  # only older runs have no id
+        if is_known and theirs.get(name) != here and not moved:
             raise UsageError(
                 f"{run} holds another run than the download: --{name} is {here} here, and "
-                f"{theirs[name]} there. {_OTHER_EXPERIMENT}"
+                f"{theirs.get(name)} there. {_OTHER_EXPERIMENT}"
             )
 
 

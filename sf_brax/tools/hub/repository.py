@@ -1,6 +1,7 @@
 """A run's folder on the Hub. Every call has a time limit, and raises `Failed`."""
 
 import contextlib
+import functools
 import logging
 import math
 import random
@@ -16,12 +17,13 @@ from sf_brax.errors import Abandoned, Failed
 from sf_brax.processes.service import Service, never
 from sf_brax.runs import config_file
 from sf_brax.runs.recognise import is_a_runs_config
+from sf_brax.tools.hub import exhibits
+from sf_brax.tools.hub.exhibits import Card, Exhibits
 from sf_brax.tools.hub.place import (
-    BUNDLE,
-    CARD,
     MAX_CONFIG_BYTES,
     Place,
     furthest,
+    is_checkpoint,
     is_events,
     is_milestone,
     local_files,
@@ -34,11 +36,6 @@ _QUESTION_SECONDS, _TRANSFER_SECONDS = 20.0, 60.0
 _SLOWEST_BYTES_PER_SECOND = 100_000
 _POLL_SECONDS = 0.05
 PATIENCE = 1.25 * LONGEST_WAIT
-
-
-def video_name(video: Path) -> str:
-    """The Hub shows `replay.mp4` on a model's page."""
-    return f"replay{video.suffix.lower()}"
 
 
 def _outdated(remote: Collection[str], local: Collection[str]) -> Iterator[str]:
@@ -58,6 +55,21 @@ class Listing:
     private: bool
     url: str
     sizes: dict[str, int]  # by name, from the run's folder
+    digests: dict[str, str]  # the SHA-256 of those in large file storage, as checkpoints are
+
+
+def _has_checkpoints(listing: Listing, run: Path, local: Collection[str]) -> bool:
+    """It tells whether the Hub has this run's kept checkpoints already, byte for byte."""
+    here, there = (
+        {name for name in names if is_checkpoint(name) and not is_milestone(name)}
+        for names in (local, listing.sizes)
+    )
+    try:
+        return here == there and all(
+            listing.digests.get(name) == exhibits.sha256((run / name).read_bytes()) for name in here
+        )
+    except FileNotFoundError:  # training has moved on
+        return False
 
 
 class Repository:
@@ -67,6 +79,7 @@ class Repository:
         """A `patient` one waits until rate limits are over, for about an hour in all."""
         self.place, self.give_up = place, give_up
         self.patience = PATIENCE if patient else 0.0  # seconds that are left
+        self.is_replacing = False  # the next upload takes the place of a run that was overwritten
         self._limit_ends, self._limit = 0.0, ""
         self._client = Service("sf_brax.tools.hub.client")
         self._sent: dict[str, int] = {}  # when each file that was uploaded had been written
@@ -105,9 +118,19 @@ class Repository:
 
     def look(self) -> Listing:
         found, prefix = self._call("look"), self.place.path("")
-        sizes = {k[len(prefix) :]: v for k, v in found["sizes"].items() if k.startswith(prefix)}
+        sizes, digests = (
+            {k[len(prefix) :]: v for k, v in found[key].items() if k.startswith(prefix)}
+            for key in ("sizes", "digests")
+        )
         url = f"{found['url']}/tree/main/{quote(self.place.folder)}" if prefix else found["url"]
-        return Listing(found["revision"], found["private"], url, sizes)
+        return Listing(found["revision"], found["private"], url, sizes, digests)
+
+    def _read(self, listing: Listing, names: Sequence[str]) -> dict[str, bytes]:
+        if not names:
+            return {}
+        with tempfile.TemporaryDirectory(prefix="sf_brax_") as folder:
+            paths = self.download(listing, names, Path(folder))
+            return {name: path.read_bytes() for name, path in paths.items()}
 
     def stored_config(self, listing: Listing) -> dict[str, Any]:
         """The `config.json` that is there. It is empty if there is none that can be read."""
@@ -137,16 +160,17 @@ class Repository:
     def upload(
         self,
         run: Path,
-        card: str | None = None,
+        card: Card | None = None,
         video: Path | None = None,
         bundle: Path | None = None,
     ) -> None:
         """One commit, with the config and the kept checkpoints. With a card go the summaries."""
         listing, local = self.look(), local_files(run)
         paths = {n: run / n for n in (config_file.NAME, *local) if card or not is_events(n)}
-        paths |= {video_name(video): video} if video else {}
-        bundled = [path for path in bundle.rglob("*") if path.is_file()] if bundle else []
-        paths |= {f"{BUNDLE}/{x.relative_to(bundle).as_posix()}": x for x in bundled if bundle}
+        ours = Exhibits.find(listing.sizes, listing.digests, functools.partial(self._read, listing))
+        is_outdated = bool(ours.names) and not _has_checkpoints(listing, run, local)
+        shown = exhibits.changes(ours, listing.sizes, is_outdated, card, video, bundle)
+        paths |= shown.files
         times, size = {}, 0
         for name, path in paths.items():
             with contextlib.suppress(FileNotFoundError):
@@ -155,13 +179,17 @@ class Repository:
                     times[name], size = stat.st_mtime_ns, size + stat.st_size
         if furthest(listing.sizes) > furthest(local):
             log.warning("Replacing a run that is further on. It stays in the repository's history.")
-        stale = [self.place.path(name) for name in _outdated(listing.sizes, local)]
+        outdated = shown.stale.union(_outdated(listing.sizes, local))
+        if self.is_replacing:
+            outdated.update(name for name in listing.sizes if travels(name) and name not in paths)
+        stale = [self.place.path(name) for name in sorted(outdated)]
         files = {self.place.path(name): str(paths[name].absolute()) for name in times}
-        texts = {self.place.path(CARD): card} if card else {}
+        texts = {self.place.path(name): text for name, text in shown.texts.items()}
         message = f"{self.place.folder or 'Checkpoint'} at {furthest(local):,} frames"
         if files or texts:
             self._call("commit", files, texts, stale, message, size=size)
         self._sent |= times
+        self.is_replacing = False
         what = "run" if card else "checkpoints"
         log.info("Uploaded the %s at %d frames to %s", what, furthest(local), listing.url)
 

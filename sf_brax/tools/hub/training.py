@@ -8,7 +8,7 @@ import shlex
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
 from sf_brax.errors import Abandoned, Failed
 from sf_brax.processes.service import Service, never
+from sf_brax.runs import config_file
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, SavedCheckpoint
-from sf_brax.tools.hub.card import Score, can_film, model_card
+from sf_brax.tools.hub.card import CardSettings, Score, can_film, model_card
+from sf_brax.tools.hub.exhibits import Card
 from sf_brax.tools.hub.place import BUNDLE, VIDEO, furthest, local_files, upload_place
 from sf_brax.tools.hub.repository import PATIENCE, Repository
 
@@ -45,6 +47,7 @@ class Uploader(Listener):
     def __init__(self, config: Config, repository: Repository, films: bool, run: RunFolder) -> None:
         self._config, self._repository, self._films, self._run = config, repository, films, run
         self._first_frames = furthest(local_files(config.folder))
+        self._overwritten = _overwritten(config)
         self._changed = threading.Condition()
         self._unsent = self._closing = self._is_off = self._is_checked = False
         self._failures = self._lasting = 0  # in a row: of any kind, and those that count against it
@@ -57,7 +60,7 @@ class Uploader(Listener):
     def check(self) -> None:
         """Whether the run may go there, judged by how far on it was when it started."""
         if not self._is_checked:
-            _check(self._config, self._repository, self._first_frames)
+            _check(self._config, self._repository, self._first_frames, self._overwritten)
             self._is_checked = True
 
     def begin(self) -> None:
@@ -89,7 +92,7 @@ class Uploader(Listener):
         own = min(self._period * 2.0**doublings, _LONGEST_PAUSE)
         return max(own, self._period, self._repository.seconds_limited())
 
-    def _upload(self, card: str | None = None, video: Path | None = None) -> bool:
+    def _upload(self, card: Card | None = None, video: Path | None = None) -> bool:
         self._unsent, is_last = False, self._closing
         try:
             self.check()
@@ -124,7 +127,7 @@ class Uploader(Listener):
             level = logging.WARNING if self._failures == _MAX_FAILURES else logging.INFO
             log.log(level, "An upload to %s failed, and will be tried again. %s", place, cause)
 
-    def _insist(self, card: str | None = None, video: Path | None = None) -> None:
+    def _insist(self, card: Card | None = None, video: Path | None = None) -> None:
         while not (self._is_off or self._upload(card, video)):
             if not (self._is_off or self._hurried()):
                 time.sleep(_LAST_PAUSE)
@@ -142,7 +145,7 @@ class Uploader(Listener):
                 returns, best = call("score", location, config.population.num_policies)
                 result = Score(returns, best, deterministic=True)
                 try:
-                    if call("bundle", location, best, scratch / BUNDLE):
+                    if config.hub.hf_bundle and call("bundle", location, best, scratch / BUNDLE):
                         self._bundle = scratch / BUNDLE
                 except Failed as cause:
                     log.warning("The upload has no bundle. %s", cause)
@@ -165,29 +168,43 @@ class Uploader(Listener):
                 return
             if self._unsent and not hurried():
                 self._insist()
-            shown = (None, None) if self._is_off or hurried() else self._showcase(Path(scratch))
-            about = self._config, self._repository.place, frames
-            card, video = model_card(*about, *shown, has_bundle=bool(self._bundle)), shown[1]
-            self._insist(card, video)
+            is_brief = self._is_off or hurried()
+            score, video = (None, None) if is_brief else self._showcase(Path(scratch))
+            about = self._config, self._repository.place, frames, score, CardSettings()
+            self._insist(functools.partial(model_card, *about), video)
 
 
-def _is_another_run(config: Config, theirs: dict[str, Any]) -> bool:
-    """A run may have been resumed with a new seed, or downloaded under a new name."""
-    is_kin = any(theirs.get(name) == getattr(config.run, name) for name in ("seed", "experiment"))
-    return not (is_kin and env_names.may_be_same(str(theirs.get("env")), config.env.env))
+def _overwritten(config: Config) -> Mapping[str, Any]:
+    """It reads the settings of the run that this start will delete, while that is still there."""
+    if config.run.restart_behavior == "overwrite":
+        with contextlib.suppress(ValueError):
+            return config_file.read_object(config_file.path_in(config.folder)) or {}
+    return {}
 
 
-def _check(config: Config, repository: Repository, frames: int) -> None:
-    listing = repository.check()
-    if config.run.restart_behavior != "resume" or (there := furthest(listing.sizes)) < 0:
+def _is_same_run(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """A run without an id may have been resumed with a new seed, or downloaded under a new name."""
+    if ours.get("run_id") or theirs.get("run_id"):
+        return ours.get("run_id") == theirs.get("run_id")
+    is_kin = any(name in ours and ours[name] == theirs.get(name) for name in ("seed", "experiment"))
+    return is_kin and env_names.may_be_same(str(theirs.get("env")), str(ours.get("env")))
+
+
+def _check(
+    config: Config, repository: Repository, frames: int, overwritten: Mapping[str, Any]
+) -> None:
+    listing, behavior = repository.check(), config.run.restart_behavior
+    if (there := furthest(listing.sizes)) < 0:
         return
-    if there > frames:
+    if behavior == "resume" and there > frames:
         raise Failed(
             f"It holds a run that is further on, at {there:,} frames. Go on from that with "
             f"--load_from_hub={repository.place}, or choose another --hf_folder."
         )
-    if _is_another_run(config, repository.stored_config(listing)):
+    replaceable = config.to_json_values() if behavior == "resume" else overwritten
+    if not _is_same_run(replaceable, repository.stored_config(listing)):
         raise Failed("It holds another run. Choose another --hf_repository or --hf_folder.")
+    repository.is_replacing = behavior == "overwrite"
 
 
 def uploader(
