@@ -10,6 +10,7 @@ from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.envs import sac_presets, schedule
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.runs import own_files
 
 log = logging.getLogger(__name__)
 MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all
@@ -164,6 +165,7 @@ def validate(config: Config) -> None:
     """Raise one `UsageError` that lists every problem."""
     EnvSpec.of(config.env)
     schedule.points_of(config)
+    own_files.check_inputs_survive(config)
     own = config.for_policy(0)
     if problems := [*_population_problems(config), *_problems(own), *_sequence_problems(own)]:
         raise UsageError(" ".join(problems))

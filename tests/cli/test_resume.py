@@ -84,7 +84,7 @@ def test_restart_and_overwrite_happen_only_when_typed(train_alone, latest, tmp_p
     assert (latest("walker2d_old0001")["env_steps"], latest()["env_steps"]) == (3 * FRAMES, FRAMES)
     (tmp_path / "walker2d/note.txt").touch()
     train_alone(train_for_env_steps=0, restart_behavior="overwrite", seed=5).succeed()
-    assert not (tmp_path / "walker2d/note.txt").exists()
+    assert (tmp_path / "walker2d/note.txt").exists()
 
     moved = shutil.move(tmp_path / "walker2d", tmp_path / "elsewhere/walker2d")
     flags = {"small": False, "experiment": "walker2d", "train_dir": moved.parent}

@@ -40,7 +40,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(train_alon
     assert sorted(folder.iterdir()) == [older, newer]
 
     older.write_bytes(kept)
-    stale = [folder / "checkpoint_temp", folder / ".checkpoint_1_2.pth.ab.partial"]
+    stale = [folder / "checkpoint_temp", folder / ".checkpoint_1_2.pth.0123abcd.partial"]
     for path in stale:
         path.write_bytes(b"torn")
     run = train_alone(train_for_env_steps=3000).succeed()
