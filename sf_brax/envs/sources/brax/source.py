@@ -3,8 +3,6 @@
 import inspect
 from typing import Any
 
-import numpy as np
-
 from sf_brax.config.env_settings import BRAX_PIPELINES
 from sf_brax.envs.arguments import Constants, float_defaults
 from sf_brax.envs.libraries import import_brax_envs
@@ -70,21 +68,12 @@ class Brax(JaxSource):
         env = envs.get_environment(spec.name, backend=spec.pipeline, **kwargs)
         if damping is not None:
             env.sys = env.sys.replace(vel_damping=float(damping))
-        if spec.name == "walker2d":
-            env.mirrored = _with_legs_swapped
         if not spec.randomiser:
             return env
         from sf_brax.envs.sources.randomised import named_randomiser
         from sf_brax.envs.sources.thinned import ThinnedEnv
 
         return ThinnedEnv(env, named_randomiser(spec))
-
-
-def _with_legs_swapped(obs: Any, action: Any) -> tuple[Any, Any]:
-    """An observation ends with walker2d's six angles, the root's three speeds, and six more."""
-    legs, rows = np.array([3, 4, 5, 0, 1, 2]), np.arange(len(obs))
-    rows[-15:-9], rows[-6:] = rows[-15:-9][legs], rows[-6:][legs]
-    return obs[rows], action[legs]
 
 
 def _check_arguments(spec: EnvSpec, env_class: type) -> None:
