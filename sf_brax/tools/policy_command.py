@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from sf_brax.files import write_atomically
 from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.policy.trained import Trained, find_trained
 from sf_brax.runs.log import logging_to_console
+from sf_brax.tools.bundle.leftovers import cleaning_up, sweep, writing_in
 from sf_brax.tools.hub.download import fetch, with_experiment
 
 log = logging.getLogger(__name__)
@@ -80,9 +82,12 @@ def output_path(path: Path, flag: str, suffixes: tuple[str, ...]) -> Path:
 
 
 def write_output(path: Path, data: bytes) -> None:
+    """This also deletes the temporary files that killed commands left of the same output."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, data)
+        sweep(path.parent, rf"\.{re.escape(path.name)}\.[0-9a-f]{{8}}\.partial", Path.unlink)
+        with writing_in(path.parent), cleaning_up():
+            write_atomically(path, data)
     except OSError as error:
         raise Failed(f"Cannot write {path}: {error.strerror}.") from None
 

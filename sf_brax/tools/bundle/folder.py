@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sf_brax.errors import Failed, UsageError
+from sf_brax.tools.bundle.leftovers import cleaning_up, sweep, writing_in
 
 _INDEX = ".files.json"  # `version`, and the SHA-256 of each of the `files`
 
@@ -58,24 +60,48 @@ def check_place(folder: Path) -> Path:
     return folder
 
 
+def _clear(folder: Path, scratch: Path) -> None:
+    """An old bundle whose replacement never arrived is put back. All else is deleted."""
+    if scratch.is_symlink() or not scratch.is_dir():
+        return
+    if scratch.suffix == ".old":
+        if not os.path.lexists(folder):
+            scratch.rename(folder)
+            return
+        # Under its old name, a half-deleted bundle could be put back.
+        scratch = scratch.rename(_scratch(folder, "new"))
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch(folder: Path, kind: str) -> Path:
+    return folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.{kind}")
+
+
+def recover(folder: Path) -> None:
+    """This undoes what killed exports to `folder` left beside it."""
+    pattern = rf"\.{re.escape(folder.name)}\.[0-9a-f]{{8}}\.(new|old)"
+    sweep(folder.parent, pattern, lambda scratch: _clear(folder, scratch))
+
+
 @contextlib.contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """A hidden folder to fill. If that succeeds, it becomes `folder`."""
-    new, old = (
-        folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.{x}") for x in ("new", "old")
-    )
+    """The caller fills a hidden folder. If that succeeds, it becomes `folder`."""
+    new, old = _scratch(folder, "new"), _scratch(folder, "old")
+
+    def clean_up() -> None:
+        _clear(folder, old)
+        _clear(folder, new)
+
     try:
-        new.mkdir(parents=True)
-        yield new
-        digests = {name: _digest(path) for name, path in files_in(new).items()}
-        (new / _INDEX).write_text(json.dumps({"version": 1, "files": digests}, indent=2))
-        if check_place(folder).exists():
-            folder.rename(old)
-        new.rename(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        recover(folder)
+        with writing_in(folder.parent), cleaning_up(clean_up):
+            new.mkdir()
+            yield new
+            digests = {name: _digest(path) for name, path in files_in(new).items()}
+            (new / _INDEX).write_text(json.dumps({"version": 1, "files": digests}, indent=2))
+            if check_place(folder).exists():
+                folder.rename(old)
+            new.rename(folder)
     except OSError as error:
         raise Failed(f"Cannot write {folder}: {error.strerror}.") from None
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
