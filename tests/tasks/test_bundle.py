@@ -1,6 +1,8 @@
 """Bundles, as a user of the robot gets them."""
 
+import hashlib
 import json
+import os
 import re
 import shlex
 import shutil
@@ -8,16 +10,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 
 from sf_brax import enjoy, export
 from sf_brax.errors import UsageError
+from sf_brax.robots.assembly import IMU
+from sf_brax.tools.bundle import description
 from sf_brax.tools.bundle.folder import check_place, replacing
-from tests.robots.models import EXAMPLES, PUP
+from sf_brax.tools.bundle.rest_pose import rest_pose
+from tests.robots.models import BIPED, EXAMPLES, PUP, loaded, pup_with, written
 
-pytest.importorskip("onnxruntime")
-from sf_brax.tools.bundle import run
+# Importing it by `run` turns its telemetry off first.
+run = pytest.importorskip("sf_brax.tools.bundle.run")
 
 STORED = Path(__file__).parents[1] / "data" / "bundle_1"
 ALONE = """import runpy, sys
@@ -64,64 +70,71 @@ def test_policy_json_describes_the_robot(bundle):
     assert about["joints"][2].items() >= knee.items() and about["control_seconds"] == 0.02
     gyro = {"frame": "imu", "unit": "rad/s", "history": 3, "history_order": "newest_first"}
     assert about["observations"][0].items() >= gyro.items()
-    stored = json.loads((STORED / "policy.json").read_text())
+    stored = json.loads((STORED.with_name("bundle_2") / "policy.json").read_text())
     assert stored["version"] == about["version"] and stored.keys() == about.keys()
-    assert len(run.Controller(stored, bundle).observe(Bench(stored).read(), np.zeros(3))) == 131
+    for part in ("safety", "simulation"):
+        assert stored[part].keys() == about[part].keys()
+    assert stored["joints"][0].keys() == about["joints"][0].keys()
 
 
-class Bench:
-    """A robot whose joints follow their targets at once. `fault` spoils its sensors."""
+def test_kd_is_all_the_damping_that_training_had(tmp_path):
+    limit = re.search(r"<limit [^>]*>", PUP.read_text())[0]
+    robot = loaded(pup_with(tmp_path, limit, f'{limit}<dynamics damping="0.25"/>'), kd=0.125)
+    spec = robot.original_spec(None, 0.005)
+    wiring = description.Wiring(spec, {}, robot.home(), IMU, 0.02, [], {}, [[-1, 1]] * 3)
+    about = description.document(wiring, spec.compile(), {})
+    gains = [(joint["kd"], joint["passive_kd"]) for joint in about["joints"]]
+    assert gains == [(0.375, 0.25)] + [(0.125, 0)] * 11
 
-    def __init__(self, about, fault=None):
-        self.angles = np.array([joint["limits"][0] for joint in about["joints"]])
-        self.sent, self.fault, self.released = [], fault, None
-
-    def now(self):
-        return 0.02 * len(self.sent)
-
-    def read(self):
-        sensors = run.Sensors(self.now(), self.angles, np.zeros(12), np.zeros(3), -np.eye(3)[2])
-        return sensors._replace(**self.fault) if self.fault and len(self.sent) == 60 else sensors
-
-    def write(self, motors):
-        self.sent.append(motors)
-        self.angles = motors.targets
-
-    def release(self):
-        self.released = len(self.sent)
+    (tmp_path / "model.xml").write_text(spec.to_xml())
+    simulation, kd = run.Simulation(about, tmp_path), np.array(gains)[:, 0]
+    simulation.write(run.Motors(robot.column("pose"), np.zeros(12), kd))
+    data = simulation.data
+    data.qvel[6:] = 1
+    mujoco.mj_forward(simulation.model, data)
+    np.testing.assert_allclose((data.qfrc_actuator + data.qfrc_passive)[6:], -kd)
 
 
-def driven(bundle, fault=None, scale=1):
-    about = json.loads((bundle / "policy.json").read_text())
-    robot, controller = Bench(about, fault), run.Controller(about, bundle)
-    controller.scale *= scale
-    run.drive(robot, controller, np.array([0.3, 0, 0]), 1)
-    return robot, controller
+@pytest.mark.parametrize("legs", [2, 4])
+def test_the_rest_pose_is_low_within_the_limits_and_on_the_same_feet(legs, tmp_path):
+    robot = loaded(PUP if legs == 4 else written(tmp_path / "biped.xml", BIPED))
+    model = robot.original_spec(None, 0.005).compile()
+    rest, data, feet = rest_pose(model, robot.home()), mujoco.MjData(model), []
+    for data.qpos in (robot.home(), rest):
+        mujoco.mj_forward(model, data)
+        lowest = data.geom_xpos[1:, 2].argsort()[:legs] + 1 if not feet else feet[0][0]
+        feet.append((lowest, data.geom_xpos[lowest]))
+    np.testing.assert_allclose(feet[0][1], feet[1][1], atol=0.03 * robot.height)
+    low, high = np.array([joint.limits for joint in robot.joints]).T
+    assert rest[2] < 0.7 * robot.height and (low < rest[7:]).all() and (rest[7:] < high).all()
 
 
-def test_it_ramps_to_the_pose_clamps_its_targets_and_ends_damped(bundle):
-    robot, controller = driven(bundle, scale=100)
-    targets = np.array([motors.targets for motors in robot.sent])
-    np.testing.assert_allclose(
-        targets[: robot.released], np.linspace(controller.low, controller.pose, 50)
-    )
-    assert (targets >= controller.low).all() and (targets <= controller.high).all()
-    assert (targets[50:] == controller.high).any() and not controller.fault
-    assert [motors.kp.any() for motors in robot.sent] == [True] * 100 + [False]
+def test_onnx_runtime_keeps_no_telemetry(bundle, tmp_path):
+    """The hook refuses an import with telemetry on, so that even a failure sends nothing."""
+    kept = {k: x for k, x in os.environ.items() if not k.startswith(("ORT_", "XDG_"))}
+    environment = kept | {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    script = """import os, runpy, sys
+def refuse(event, args):
+    if event == "import" and args[0] == "onnxruntime":
+        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+sys.addaudithook(refuse)
+"""
+    for ending in (
+        "runpy.run_path(sys.argv.pop(1), run_name='__main__')",
+        "import sf_brax.export, sf_brax.tools.bundle.writing; assert 'onnxruntime' in sys.modules",
+    ):
+        words = [sys.executable, "-c", script + ending, bundle / "run.py", "--seconds", "0.1"]
+        subprocess.run(words, env=environment, check=True)
+    assert not [x for x in tmp_path.rglob("*") if re.search("(?i)microsoft|onnx", x.name)]
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        ({"gravity": np.array([0.9, 0, -0.4])}, "tilted"),
-        ({"joint_velocities": np.full(12, np.nan)}, "NaN"),
-        ({"time": 1.0}, "0.20 s old"),
-    ],
-)
-def test_a_fault_leaves_the_motors_damping(fault, cause, bundle):
-    robot, controller = driven(bundle, fault)
-    assert cause in controller.fault and len(robot.sent) == 61
-    assert not robot.sent[-1].kp.any() and robot.sent[-1].kd.all()
+def test_an_untouched_bundle_of_version_1_is_replaced(tmp_path):
+    folder = Path(shutil.copytree(STORED, tmp_path / "bundle"))
+    files = {"policy.json": hashlib.sha256((folder / "policy.json").read_bytes()).hexdigest()}
+    (folder / ".files.json").write_text(json.dumps({"version": 1, "files": files}))
+    with replacing(check_place(folder)) as new:
+        (new / "a").write_text("")
+    assert sorted(path.name for path in folder.iterdir()) == [".files.json", "a"]
 
 
 def test_only_an_untouched_bundle_is_replaced_and_only_whole(bundle, tmp_path):
@@ -175,7 +188,7 @@ def test_playgrounds_joysticks_are_wired_as_their_code_has_it(env, call, tmp_pat
     pytest.importorskip("mujoco_playground")
     untrained(tmp_path, env)
     log = call(export, f"--env {env} --bundle b")
-    assert int(re.search(r"over (\d+) steps", log)[1]) >= 10 and "observes linear_velocity" in log
+    assert "over 25 steps" in log and "observes linear_velocity" in log
     assert "Traceback" not in run_py(tmp_path / "b", "--seconds 1").stderr
 
 
@@ -192,6 +205,7 @@ def untrained(folder, env):
     sizes = {"Go": (48, 12, 123), "G1": (103, 29, 216), "T1": (85, 23, 180)}[env[:2]]
     sizes = {"obs_size": sizes[0] + sizes[2], "action_size": sizes[1], "privileged_size": sizes[2]}
     config = resolve({"env": env, "train_dir": str(folder), "device": "cpu"})
+    torch.manual_seed(0)
     model = Model(Layout.of(config.model, EnvShape(state_fields=(), **sizes)), torch.device("cpu"))
     (config.folder / "checkpoint_p0").mkdir(parents=True)
     config_file.write(config.folder, config_file.document(config, "", ["env"]))

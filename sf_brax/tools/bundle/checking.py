@@ -13,7 +13,7 @@ from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.shape import ENDINGS
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.envs.velocity import joint_rows
+from sf_brax.envs.velocity import joint_rows, rows_of
 from sf_brax.errors import Failed
 from sf_brax.hardware.threads import Threads
 from sf_brax.policy.commands import HeldCommand
@@ -21,9 +21,8 @@ from sf_brax.tools.bundle import run
 from sf_brax.tools.bundle.description import Wiring
 
 STEPS = 25
-_TOLERANCE, _JITTER = 5e-3, 0.3
-# A foot that lands amplifies rounding, so a few steps may differ by this many tolerances.
-_ROUGH_STEPS, _ROUGHNESS = 4, 10
+_MOST_STEPS = 10 * STEPS  # An episode's first and last steps cannot be compared.
+_TOLERANCE, _JITTER = 1e-3, 0.3
 _COMMAND = 0.3, -0.2, 0.4
 
 
@@ -33,62 +32,102 @@ def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
     spec = dataclasses.replace(
         spec, kwargs_json=kwargs, physics=IN_MUJOCO, domain_randomization=False, randomiser=""
     )
-    return open_envs(spec, "xla", 1, 10 * STEPS, torch.device("cpu"), Threads())
+    return open_envs(spec, "xla", 1, _MOST_STEPS, torch.device("cpu"), Threads())
 
 
-def _compare(
-    about: dict[str, run.Array], built: run.Array, seen: run.Array, step: int, rough: set[int]
-) -> None:
-    """`rough` collects the steps that were beyond the tolerance."""
+def _snapped(values: run.Array, exact: run.Array) -> run.Array:
+    """Values that differ from `exact` only by rounding become it. Any others stay wrong."""
+    return np.where(np.isclose(values, exact, rtol=1e-5, atol=1e-6), exact, values)
+
+
+class _RoundedAsTheEnv(run.Simulation):
+    """This simulation computes with the same bits as the env.
+
+    Contacts are not continuous in the state, so a difference in the last bit can become a large
+    one within a control period. The env keeps its state and its targets in float32, and its model
+    has the digits that model.xml leaves out.
+    """
+
+    def __init__(self, about: dict[str, run.Array], folder: Path, exact: mujoco.MjModel) -> None:
+        super().__init__(about, folder)
+        for name in dir(exact):
+            ours, theirs = getattr(self.model, name), getattr(exact, name)
+            is_real = isinstance(ours, np.ndarray) and ours.dtype == np.float64
+            if is_real and ours.flags.writeable and ours.shape == theirs.shape:
+                ours[:] = _snapped(ours, theirs)
+        self.model.opt.timestep = float(_snapped(self.model.opt.timestep, exact.opt.timestep))
+        self.release()
+
+    def take_state(self, envs: EnvBatch) -> None:
+        fields, floats = envs.shape.state_fields, envs.state.view(torch.float32)[:, 0].numpy()
+        self.data.qpos, self.data.qvel = (floats[rows] for rows in joint_rows(fields))
+        if rows := rows_of(fields, "env.data.qacc_warmstart"):
+            self.data.qacc_warmstart = floats[rows]
+
+    def _step(self) -> None:
+        super()._step()
+        for values in (self.data.qpos, self.data.qvel, self.data.qacc_warmstart):
+            values[:] = values.astype(np.float32)
+
+
+def _in_float32(motors: run.Motors, controller: run.Controller) -> run.Motors:
+    targets, driven = controller.pose.astype(np.float32), controller.driven
+    targets[driven] += controller.scale[driven].astype(np.float32) * controller.action
+    return motors._replace(targets=_snapped(motors.targets, targets))
+
+
+def _compare(about: dict[str, run.Array], built: run.Array, seen: run.Array, step: int) -> None:
+    if len(built) != len(seen):
+        raise Failed(f"run.py builds {len(built)} observations, and the env {len(seen)}.")
     first = 0
     for entry in about["observations"]:
         rows = slice(first, first := first + entry["size"] * entry["history"])
         ours, theirs = built[rows], seen[rows]
-        fits = ours.shape == theirs.shape
-        error = (abs(ours - theirs) / (1 + abs(theirs))).max() / _TOLERANCE if fits else np.inf
-        if error > 1:
-            rough.add(step)
-        if not error <= _ROUGHNESS or len(rough) > _ROUGH_STEPS:
+        if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE):
             raise Failed(
                 f"run.py's {entry['name']!r} is not the env's: after {step} steps it is "
                 f"{ours.round(3).tolist()}, and the env's {theirs.round(3).tolist()}. No bundle "
                 "was written. An entry that you replace needs a name of its own."
             )
-    if first != len(seen):
-        raise Failed(f"run.py builds {first} observations, and the env {len(seen)}.")
 
 
-def check(folder: Path, envs: EnvBatch, wiring: Wiring) -> int:
-    """Each step starts from the env's state, so the gains and the timing are checked too.
+def check(folder: Path, envs: EnvBatch, wiring: Wiring, model: mujoco.MjModel) -> None:
+    """This compares `STEPS` steps, over as many episodes as that takes, or raises `Failed`.
 
-    Returns the steps that were compared, which are fewer if the robot fell.
+    Each step starts from the env's state, so the gains and the timing are checked too. `model` is
+    what model.xml was written from.
     """
     about = json.loads((folder / "policy.json").read_bytes())
-    robot, controller = run.Simulation(about, folder), run.Controller(about, folder)
-    shape, floats, luck = envs.shape, envs.state.view(torch.float32), np.random.default_rng(0)
-    obs, action, outcome = (
-        envs.reset([0]),
-        envs.rows(shape.action_size),
-        envs.rows(shape.outcome_rows),
-    )
+    robot, controller = _RoundedAsTheEnv(about, folder, model), run.Controller(about, folder)
+    shape, floats, rng = envs.shape, envs.state.view(torch.float32), np.random.default_rng(0)
+    obs, action = envs.reset([0]), envs.rows(shape.action_size)
+    outcome = envs.rows(shape.outcome_rows)
     step, held = envs.bind(action, obs, obs.clone(), outcome), HeldCommand(envs, _COMMAND)
-    for name, value in wiring.words.items():
-        floats[shape.state_fields.index(name)] = value
-    robot.release()
-    rough: set[int] = set()
-    for number in range(STEPS):
-        sensors = robot.read()
-        robot.data.qpos, robot.data.qvel = (
-            floats[x, 0].numpy() for x in joint_rows(shape.state_fields)
-        )
-        mujoco.mj_forward(robot.model, robot.data)
+    compared = 0
+    for _ in range(_MOST_STEPS):
+        age = controller.steps
+        if not age:
+            for name, value in wiring.words.items():
+                floats[shape.state_fields.index(name)] = value
+            robot.take_state(envs)
+            mujoco.mj_forward(robot.model, robot.data)
         held.hold(obs)
-        built = controller.observe(sensors if number else robot.read(), np.array(_COMMAND))
-        if number:  # the env's first shows a command of its own
-            _compare(about, built, obs[: shape.actor_obs_size, 0].numpy(), number, rough)
-        robot.write(controller.act(built + luck.normal(0, _JITTER, len(built)).astype(np.float32)))
+        built = controller.observe(robot.read(), np.array(_COMMAND))
+        if age:  # An episode's first observation shows a command of the env's own.
+            _compare(about, built, obs[: shape.actor_obs_size, 0].numpy(), age)
+            compared += 1
+            if compared == STEPS:
+                return
+        motors = controller.act(built + rng.normal(0, _JITTER, len(built)).astype(np.float32))
+        if controller.fault:
+            raise Failed(f"No bundle was written, because {controller.fault}.")
+        robot.take_state(envs)
+        robot.write(_in_float32(motors, controller))
         action[:, 0] = torch.from_numpy(controller.action)
         step()
-        if outcome[ENDINGS].any():
-            return number
-    return STEPS
+        if outcome[ENDINGS].any():  # The env has started its next episode.
+            controller.reset()
+    raise Failed(
+        f"Only {compared} of {STEPS} steps of run.py could be compared with the env's, because "
+        "its episodes end at once. No bundle was written. Look at the task's terminations."
+    )

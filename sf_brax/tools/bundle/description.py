@@ -8,9 +8,18 @@ import mujoco
 import numpy as np
 
 from sf_brax.policy.commands import AXES
+from sf_brax.robots.skeleton import Floats
+from sf_brax.tools.bundle.rest_pose import rest_pose
 
-VERSION = 1
-_SAFETY = {"ramp_seconds": 1.0, "stale_seconds": 0.1, "tilt_radians": 1.05}
+VERSION = 2
+_SAFETY = {
+    "ramp_seconds": 1.0,
+    "stale_seconds": 0.1,
+    "tilt_radians": 1.05,
+    "stop_seconds": 1.5,
+    "lie_down_seconds": 3.0,
+    "fade_seconds": 1.5,
+}
 
 
 class Signal(NamedTuple):
@@ -60,14 +69,13 @@ class Wiring:
     clock: Mapping[str, Any] | None = None
     height_scan: Mapping[str, Any] | None = None
     locked: Mapping[str, float] = field(default_factory=dict)
-    kd_is_joint_damping: bool = False
     imu_lags_one_step: bool = False
     # For the export's check: settings without noise, and words of the state to overwrite.
     quiet: Mapping[str, Any] = field(default_factory=dict)
     words: Mapping[str, float] = field(default_factory=dict)
 
 
-def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int) -> dict[str, Any]:
+def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int, rest: Floats) -> dict[str, Any]:
     joint, motor = model.joint(model.actuator_trnid[servo, 0]), model.actuator(servo)
     limits = motor.ctrlrange if motor.ctrllimited[0] else joint.range if joint.limited[0] else None
     torques = [motor.forcerange[1]] * int(motor.forcelimited[0])
@@ -76,8 +84,10 @@ def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int) -> dict[str, Any]:
         "name": joint.name,
         "is_driven": joint.name in wiring.action_scales,
         "default": float(wiring.start[joint.qposadr[0]]),
+        "rest": round(float(rest[joint.qposadr[0]]), 4),
         "kp": float(motor.gainprm[0]),
-        "kd": float(joint.damping[0] if wiring.kd_is_joint_damping else -motor.biasprm[2]),
+        "kd": float(joint.damping[0] - motor.biasprm[2]),
+        "passive_kd": float(joint.damping[0]),
         "limits": None if limits is None else limits.tolist(),
         "torque_limit": float(min(torques)) if torques else None,
         "action_scale": float(wiring.action_scales.get(joint.name, 0)),
@@ -99,6 +109,7 @@ def _entry(reading: Feature) -> dict[str, Any]:
 
 
 def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -> dict[str, Any]:
+    rest = rest_pose(model, np.array(wiring.start, float))
     return {
         "version": VERSION,
         **origin,
@@ -107,7 +118,7 @@ def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -
         "imu": wiring.imu,
         "control_seconds": wiring.control_seconds,
         "observations": [_entry(reading) for reading in wiring.readings],
-        "joints": [_joint(wiring, model, servo) for servo in range(model.nu)],
+        "joints": [_joint(wiring, model, servo, rest) for servo in range(model.nu)],
         "locked_joints": dict(wiring.locked),
         "commands": {axis: list(ends) for axis, ends in zip(AXES, wiring.commands, strict=True)},
         "clock": wiring.clock,
@@ -115,7 +126,6 @@ def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -
         "safety": _SAFETY,
         "simulation": {
             "start": np.array(wiring.start, float).tolist(),
-            "kd_is_joint_damping": wiring.kd_is_joint_damping,
             "imu_lags_one_step": wiring.imu_lags_one_step,
         },
     }

@@ -23,7 +23,7 @@ def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
     """With what the env's code changed in its model, and without stand-ins for meshes."""
     files, model = dict(env.model_assets), env.mj_model
     spec = mujoco.MjSpec.from_string(Path(env.xml_path).read_text("utf-8"), files, files)
-    spec.option.timestep = model.opt.timestep
+    spec.option.timestep, spec.option.ccd_iterations = model.opt.timestep, model.opt.ccd_iterations
     for joint in spec.joints[1:]:
         joint.damping[0], joint.range = (
             model.joint(joint.name).damping[0],
@@ -66,7 +66,6 @@ def wiring_of(name: str, env: Any) -> Wiring:
         action_scales=dict.fromkeys(driven, config.action_scale),
         commands=trained_ranges(configs.defaults_of(config)),
         clock=clock,
-        kd_is_joint_damping=True,
         imu_lags_one_step=True,
         quiet={**quiet, "noise_config.level": 0.0},
         words=words,

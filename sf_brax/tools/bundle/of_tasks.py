@@ -16,6 +16,7 @@ from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.sensing import scan_points
 from sf_brax.tools.bundle.description import SIGNALS, Feature, Wiring
 
+_DIGITS = 12  # decimals, with which a vertex comes back as the same float32
 _QUIET: dict[str, Any] = {
     **dict.fromkeys(("noise.level", "random.centre", "random.push"), 0.0),
     **{f"random.{name}": [1.0, 1.0] for name in ("mass", "gains", "friction")},
@@ -29,7 +30,8 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
     assets = {}
     for mesh in spec.meshes:
         points, faces = (np.reshape(x, (-1, 3)) for x in (mesh.uservert, mesh.userface))
-        trimesh.Trimesh(points, faces, process=False).export(file := io.BytesIO(), "obj")
+        surface = trimesh.Trimesh(points, faces, process=False)
+        surface.export(file := io.BytesIO(), "obj", digits=_DIGITS)
         mesh.file, mesh.uservert, mesh.userface = f"{mesh.name}.obj", [], []
         assets[mesh.file] = file.getvalue()
     for field in spec.hfields:

@@ -21,7 +21,7 @@ from sf_brax.policy.export import as_onnx
 from sf_brax.policy.trained import Trained
 from sf_brax.tools.bundle import c_policy, checking, description, of_playground, of_tasks
 from sf_brax.tools.bundle.description import SIGNALS, Wiring
-from sf_brax.tools.bundle.folder import replacing
+from sf_brax.tools.bundle.folder import recover, replacing
 from sf_brax.tools.bundle.offer import WIRED, Undescribed
 
 log = logging.getLogger(__name__)
@@ -65,30 +65,39 @@ def _write_model(folder: Path, wiring: Wiring) -> mujoco.MjModel:
     return model
 
 
-def _write_policy(folder: Path, trained: Trained) -> None:
-    (folder / "policy.onnx").write_bytes(as_onnx(trained))
-    (folder / "run.py").write_bytes((resources.files(__package__) / "run.py").read_bytes())
+def _policy_files(trained: Trained) -> dict[str, bytes]:
+    files = {
+        "policy.onnx": as_onnx(trained),
+        "run.py": (resources.files(__package__) / "run.py").read_bytes(),
+    }
     model = trained.model(torch.device("cpu"))
     if part := c_policy.unwritable(model):
         log.warning("The bundle has no policy.c, since %s has no form in C.", part)
     else:
-        (folder / "policy.c").write_text(c_policy.as_c(model, trained.config.env), "utf-8")
+        files["policy.c"] = c_policy.as_c(model, trained.config.env).encode()
+    return files
 
 
 def write_bundle(trained: Trained, folder: Path) -> None:
-    """`folder` has passed `check_place`."""
+    """`folder` has passed `check_place`. The slow work is done before anything is written."""
+    recover(folder)
     spec, contents = _spec(trained), trained.found.contents
     shape = recorded_shape(contents.own) if "sizes" in contents.own else trained.own_shape()
     seen = [entry for entry, _ in sides(shape)[0]] or [Observed(STATE, "", shape.obs_size)]
     wiring = _wiring(spec, seen)
+    files = _policy_files(trained)
+    with quiet_mujoco():
+        envs = checking.quiet_envs(spec, wiring)
     with replacing(folder) as new:
-        _write_policy(new, trained)
+        for name, data in files.items():
+            (new / name).write_bytes(data)
         origin = {"env": spec.short_name, "env_steps": contents.env_steps}
-        about = description.document(wiring, _write_model(new, wiring), origin)
+        model = _write_model(new, wiring)
+        about = description.document(wiring, model, origin)
         (new / "policy.json").write_text(json.dumps(about, indent=2) + "\n", "utf-8")
         with quiet_mujoco():
-            steps = checking.check(new, checking.quiet_envs(spec, wiring), wiring)
-    log.info("run.py observes what the env does, over %d steps in C MuJoCo", steps)
+            checking.check(new, envs, wiring, model)
+    log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
     for reading in wiring.readings:
         if needs := SIGNALS[reading.source].unmeasured:
             log.warning(
