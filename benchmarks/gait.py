@@ -17,16 +17,14 @@ from benchmarks.harness import table
 from benchmarks.mujoco_play import mujoco_return
 from benchmarks.stock_play import NumpyPolicy, StockPlayer
 
-HEADER = [
-    "Run",
+GAIT_HEADER = [
     "Speed, m/s",
     "Steps per second, each foot",
     "Time in flight",
     "Acceleration in flight, m/s²: forwards, up",
     "Deepest foot, cm",
-    "Return in MuJoCo",
 ]
-_FEET = ("foot_geom", "foot_left_geom")
+HEADER = ["Run", *GAIT_HEADER, "Return in MuJoCo"]
 _CLEAR = 0.02  # metres above the floor at which a foot has been lifted
 
 
@@ -55,7 +53,10 @@ def _landings(heights: np.ndarray) -> int:
 
 def gait(model: Any, poses: np.ndarray, dt: float) -> Gait:
     """`poses` are the joint positions at each step of one episode."""
-    data, feet = mujoco.MjData(model), [model.geom(name).id for name in _FEET]
+    data, feet = (
+        mujoco.MjData(model),
+        [k for k in range(model.ngeom) if "foot" in model.geom(k).name],
+    )
     radius, half_length = model.geom_size[feet, :2].T
     centres, heights = np.zeros((len(poses), 2)), np.zeros((len(poses), len(feet)))
     for step, pose in enumerate(poses):

@@ -1,65 +1,63 @@
-"""Trains with the tuned preset on several seeds, and plays the policies in stock Brax.
+"""Trains walker2d or hopper with the default command, and plays the policies in C MuJoCo.
 
-Each seed is played as it was when its `--seconds` were up, start-up included, and at its end. The
-runs stay in `--results`, for `benchmarks.curves`.
+Each seed is played as it was after each of `--seconds` of training, which leave out the start-up.
+The runs stay in `--results`, for `benchmarks.curves`.
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 
-from benchmarks.curves import RESULTS, training_curve
-from benchmarks.harness import Command, hardware, print_row, table, train
-from benchmarks.stock_play import StockPlayer
-from sf_brax.runs.resolve import resolve
+import numpy as np
 
-HEADER = ["Seed", "Frames", "Seconds", "Return in stock Brax", "Episode length"]
+from benchmarks import mujoco_play
+from benchmarks.curves import RESULTS, training_curve
+from benchmarks.gait import GAIT_HEADER, gait
+from benchmarks.harness import Command, hardware, print_row, table, train
+from benchmarks.stock_play import NumpyPolicy
+from sf_brax.envs.loading import load_env
+from sf_brax.envs.spec import EnvSpec
+
+HEADER = ["Seed", "Seconds", "Frames", "Return", "Falls of 64", "Sampled", *GAIT_HEADER]
 _MILESTONE = r"Saving a milestone (.*_(\d+)\.pth)"
 
 
-def last_milestone(run: Command, seconds: float) -> tuple[int, float, Path]:
-    found = [(at, m) for at, line in run.lines if (m := re.search(_MILESTONE, line))]
+def last_milestone(run: Command, seconds: float) -> tuple[float, int, Path]:
+    """This gives its seconds of training, its frames and its file."""
+    begun = max(at for at, line in run.lines if "Heartbeat connected" in line)
+    found = [(at - begun, m) for at, line in run.lines if (m := re.search(_MILESTONE, line))]
     at, match = max((pair for pair in found if pair[0] <= seconds), key=lambda pair: pair[0])
-    return int(match[2]), at, Path(match[1])
+    return at, int(match[2]), Path(match[1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--env", default="walker2d")
-    parser.add_argument("--pipeline", help="default: the env's")
+    parser.add_argument("--env", default="walker2d", choices=("walker2d", "hopper"))
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
-    parser.add_argument("--frames", type=float, default=100e6)
-    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seconds", nargs="+", type=float, default=[15, 60])
     parser.add_argument("--results", type=Path, default=RESULTS)
-    parser.add_argument("--vel_damping", type=float, help="0 mends walker2d and hopper")
-    args = parser.parse_args()
-    kwargs = {} if args.vel_damping is None else {"vel_damping": args.vel_damping}
-    env = {"env": args.env} | ({"pipeline": args.pipeline} if args.pipeline else {})
-    damping = [f"vel_damping_{x:g}" for x in kwargs.values()]
-    config, name, policies = resolve(env), "_".join([*env.values(), *damping]), []
+    args, policies = parser.parse_args(), []
     for seed in args.seeds:
-        folder = args.results / f"{name}_{seed}"
-        run = train(
-            **env,
-            env_kwargs=json.dumps(kwargs),
-            seed=seed,
-            train_dir=args.results,
-            experiment=folder.name,
-            restart_behavior="overwrite",
-            train_for_env_steps=int(args.frames) - config.batch.samples,  # it stops once past that
-            save_milestones_sec=5,
-        ).succeed()
-        curve = training_curve(run, folder)
-        curve.save(args.results, name, f"sf_brax_{seed}")
-        if curve.seconds[-1] > args.seconds:
-            policies.append((seed, folder, *last_milestone(run, args.seconds)))
-        policies.append((seed, folder, curve.frames[-1], curve.seconds[-1], None))
+        folder = args.results / f"{args.env}_{seed}"
+        place = {"train_dir": args.results, "experiment": folder.name}
+        saves = {"save_milestones_sec": 0.5, "save_best_every_sec": 1}
+        limit = {"train_for_seconds": max(args.seconds), "restart_behavior": "overwrite"}
+        run = train(env=args.env, seed=seed, **place, **saves, **limit).succeed()
+        training_curve(run, folder).save(args.results, args.env, f"sf_brax_{seed}")
+        policies += [(seed, folder, *last_milestone(run, seconds)) for seconds in args.seconds]
     print(hardware(), table(HEADER, []), sep="\n", flush=True)
-    player = StockPlayer(args.env, config.env.pipeline, args.vel_damping)
-    for seed, folder, frames, seconds, checkpoint in policies:
-        play = player.play(folder, checkpoint=checkpoint)
-        print_row([str(seed), frames, seconds, play.returns.mean(), play.lengths.mean()])
+    env = load_env(EnvSpec(args.env, "mjx"))
+    for seed, folder, seconds, frames, checkpoint in policies:
+        model, policy = env.sys.mj_model, NumpyPolicy(folder, checkpoint)
+        episodes = sorted(mujoco_play.play(model, policy, 64, False), key=lambda x: x.total)
+        falls = sum(len(each.poses) < mujoco_play.TIME_LIMIT for each in episodes)
+        returns = (
+            np.mean([x.total for x in episodes]),
+            falls,
+            mujoco_play.mujoco_return(model, policy),
+        )
+        cells = gait(model, episodes[len(episodes) // 2].poses, float(env.dt)).cells()
+        print_row([str(seed), f"{seconds:.1f}", f"{frames / 1e6:.1f}M", *returns, *cells])
 
 
 if __name__ == "__main__":

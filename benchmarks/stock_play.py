@@ -29,20 +29,28 @@ class NumpyPolicy:
         }
         self.std = np.exp(self._model["action_parameterization.learned_stddev"])
 
-    def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean action, and the value in the env's units."""
+    def _output(self, obs: np.ndarray, tower: str, head: str) -> np.ndarray:
+        """A tower has its own encoder, or else shares the only one."""
         model = self._model
-        *hidden, critic, actor = (
-            name[: -len("weight")] for name in model if name.endswith("weight")
-        )
+        layers = [name.removesuffix("weight") for name in model if name.endswith("weight")]
+        hidden = [name for name in layers if name.startswith(("encoder", f"{tower}_encoder"))]
         x = (obs - model[f"{_STATISTICS}mean"]) / np.sqrt(model[f"{_STATISTICS}var"] + 1e-5)
         x = np.clip(x, -5, 5)
         for layer in hidden:
             x = x @ model[f"{layer}weight"].T + model[f"{layer}bias"]
             x = _ACTIVATIONS[self.config["nonlinearity"]](x)
-        mean, value = (x @ model[f"{k}weight"].T + model[f"{k}bias"] for k in (actor, critic))
+        return x @ model[f"{head}.weight"].T + model[f"{head}.bias"]
+
+    def mean(self, obs: np.ndarray) -> np.ndarray:
+        mean = self._output(obs, "actor", "action_parameterization.distribution_linear")
+        scale = self.config.get("continuous_tanh_scale")
+        return scale * np.tanh(mean / scale) if scale else mean
+
+    def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean action, and the value in the env's units."""
+        model, value = self._model, self._output(obs, "critic", "critic_linear")
         value = np.clip(value[:, 0], -5, 5) * np.sqrt(model[f"{_RETURNS}var"] + 1e-5)
-        return mean, (value + model[f"{_RETURNS}mean"]) / self.config["reward_scale"]
+        return self.mean(obs), (value + model[f"{_RETURNS}mean"]) / self.config["reward_scale"]
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def test_resuming_from_the_best_keeps_the_later_checkpoints(train_alone, latest,
     assert list((tmp_path / "walker2d/checkpoint_p0/set_aside").glob(f"*_{later}.pth"))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_a_stored_run_resumes_whole(train, latest, command, tmp_path, version):
     shutil.copytree(DATA / f"format_{version}", tmp_path / "walker2d")
     before = latest()

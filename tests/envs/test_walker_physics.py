@@ -1,14 +1,26 @@
 """walker2d's pipelines: which one a run takes, what it is told, and the gait that it learns."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from benchmarks.conservation import gains
 from benchmarks.gait import gait
 from benchmarks.mujoco_play import mujoco_return
 from benchmarks.stock_play import NumpyPolicy
+from sf_brax import evaluate
 from sf_brax.envs.loading import load_env
+from sf_brax.envs.registry import default_pipeline
+from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.policy.trained import find_trained
 from sf_brax.runs.resolve import SavedConfig, resolve
+from sf_brax.supervisor.plan import planned
+from sf_brax.tools.cluster import manifest
+from tests.runs.conftest import DATA
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +33,43 @@ def test_the_tuned_preset_follows_the_pipeline_and_yields_to_flags():
         config = resolve({"env": "walker2d", **flags}, saved)
         return config.env.pipeline, config.env.env_agents, config.batch.samples
 
-    assert sizes() == ("positional", 2048, 131_072)
-    assert sizes(pipeline="mjx") == ("mjx", 512, 32_768)
-    assert sizes(pipeline="mjx", env_agents=4096) == ("mjx", 4096, 262_144)
-    assert sizes(pipeline="mjx", preset="reference") == ("mjx", 2048, 65_536)
+    assert sizes(pipeline="positional") == ("positional", 2048, 131_072)
+    assert sizes() == ("mjx", 256, 16_384)
+    assert sizes(env_agents=4096) == ("mjx", 4096, 262_144)
+    assert sizes(preset="reference") == ("mjx", 2048, 65_536)
     stored = SavedConfig({"env": "walker2d", "pipeline": "mjx", "env_agents": 2048}, frozenset())
     assert sizes(stored)[:2] == ("mjx", 2048)
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_a_stored_run_keeps_its_pipeline(has_config, tmp_path):
+    run = Path(shutil.copytree(DATA / "format_4", tmp_path / "walker2d"))
+    config = json.loads((run / "config.json").read_text())
+    (run / "config.json").unlink()
+    if has_config:  # as Sample Factory's, which names none
+        theirs = {key: config[key] for key in ("env", "algo", "encoder_mlp_layers")}
+        (run / "config.json").write_text(json.dumps(theirs))
+    typed = {"env": "walker2d", "train_dir": str(tmp_path)}
+    assert find_trained(typed).config.env.pipeline == "positional"
+    with planned(typed, "", None) as (plan, _):
+        assert plan.config.env.pipeline == "positional"
+
+
+def test_a_stored_sweep_keeps_its_pipeline():
+    stored = manifest.read(DATA / "manifest_1/launch")
+    assert stored.sweep.runs[0].flags["env"] == "walker2d"
+    assert "--pipeline=positional" in stored.arguments(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ENV_NAMES)
+def test_no_default_gains_energy_or_speed_from_nowhere(name):
+    found = gains(name, default_pipeline(name))
+    assert found.energy < 1.01 and (found.speed or 0) < 1.01
+
+
+def test_that_check_sees_the_flaw():
+    assert gains("walker2d", "positional").speed == pytest.approx(np.e**2, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["hopper", "walker2d", "ant"])
@@ -34,7 +77,7 @@ def test_the_envs_that_are_said_to_gain_speed_are_those_that_do(name):
     spec = EnvSpec(name, "positional")
     advice = spec.source.advice
     assert bool(advice(spec)) == (load_env(spec).sys.vel_damping > 0)
-    assert not advice(EnvSpec(name, "mjx"))
+    assert not advice(EnvSpec(name, default_pipeline(name)))
     assert not advice(EnvSpec(name, "spring", kwargs_json='{"vel_damping": 0}'))
 
 
@@ -48,9 +91,13 @@ def test_the_gait_of_a_known_leap(model):
     np.testing.assert_allclose(measured, [4, 2, -9.81, 0.03, 1, 1], atol=1e-4)
 
 
-@pytest.mark.slow
-def test_a_walker_that_learns_on_mjx_runs_in_mujoco_itself(train, tmp_path, model):
-    flags = {"env": "walker2d", "pipeline": "mjx", "seed": 0, "train_for_env_steps": 6e6}
-    run = train(small=False, serial_mode=True, async_rl=False, **flags).succeed()
+def test_the_default_walker_runs_in_mujoco_itself(train, tmp_path, model, capfd):
+    """Serial and synchronous, so that the result is the same each time."""
+    flags = {"env": "walker2d", "seed": 0, "train_for_env_steps": 4e6, "diagnostics": False}
+    run = train(small=False, serial_mode=True, async_rl=False, device="cpu", **flags).succeed()
     assert "mid-air" not in run.log
-    assert mujoco_return(model, NumpyPolicy(tmp_path / "walker2d"), episodes=16) > 3000
+    by_hand = mujoco_return(model, NumpyPolicy(tmp_path / "walker2d"), episodes=32)
+    played = "--env walker2d --physics mujoco --eval_deterministic False --max_num_episodes 32"
+    assert evaluate.main([*played.split(), "--json", f"--train_dir={tmp_path}"]) == 0
+    assert by_hand > 1500
+    assert json.loads(capfd.readouterr().out)["return"] == pytest.approx(by_hand, rel=0.35)

@@ -37,7 +37,8 @@ def test_its_actions_are_the_onnx_files(settings, tmp_path):
     model = Model(Layout(ModelSettings(**sizes, **settings), 16, 4, 5), torch.device("cpu"))
     model.params.normal_(0, 0.4, generator=torch.Generator().manual_seed(0))
     model.obs_statistics.merge(torch.linspace(-1, 1, 16), torch.linspace(0.1, 9, 16), 100)
-    env = EnvSettings(clamp_actions="continuous_tanh_scale" not in settings)
+    gains = (2.0, 1.0, 0.5, 1.5) if "nonlinearity" not in settings else ()
+    env = EnvSettings(clamp_actions="continuous_tanh_scale" not in settings, action_gain=gains)
     (tmp_path / "policy.c").write_text(as_c(model, env))
     build = f"cc {STRICT} -fno-stack-protector -shared -fPIC -nostdlib -o policy.so policy.c"
     subprocess.run(build.split(), cwd=tmp_path, check=True)

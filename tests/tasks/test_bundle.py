@@ -217,9 +217,12 @@ def untrained(folder, env):
 
 @pytest.mark.slow
 def test_uploads_include_the_bundle(pup, call, hub, train_alone):
-    call(enjoy, "--experiment pup --push_to_hub --hf_repository someone/a --video_frames 2")
+    call(
+        enjoy,
+        "--experiment pup --push_to_hub --hf_repository someone/a --video_frames 2 --hf_bundle",
+    )
     flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 1.1e6}
-    train_alone(small=False, **flags).succeed()
+    train_alone(small=False, hf_bundle=True, **flags).succeed()
     for name in ("someone/a", "someone/b"):
         files = hub.repositories[name].files
         assert {"bundle/run.py", "bundle/policy.c", "bundle/model.xml"} <= files.keys()

@@ -14,6 +14,7 @@ from sf_brax import enjoy, evaluate, export, train
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
+from sf_brax.nn.widening import recorded_shape
 from sf_brax.policy.trained import find_trained
 from tests.robots.models import PUP, written
 
@@ -72,6 +73,15 @@ def test_edits_and_moves_change_neither_play_nor_the_bundle(project, call, tmp_p
     call(enjoy, "--experiment pup --episode_length 5 --html pup.html")
 
 
+def test_a_bundle_lists_the_joints_in_the_actions_order(project, train_alone, call, tmp_path):
+    kwargs = '{"robot.driven": ["hind_*", "front_*"], "robot.action_scale": 0.25}'
+    flags = {"env": project / "pup.toml", "experiment": "hind", "env_kwargs": kwargs}
+    train_alone(small=False, train_for_env_steps=0, **TINY, **flags).succeed()
+    call(export, "--experiment hind --bundle bundle")
+    joints = json.loads((tmp_path / "bundle/policy.json").read_text())["joints"]
+    assert [x["name"].partition("_")[0] for x in joints] == ["hind"] * 6 + ["front"] * 6
+
+
 def test_typed_kwargs_join_the_runs_own(project, call, tmp_path):
     assert result(call, """--env_kwargs '{"random": {"push_seconds": 6}}'""") == result(call)
     env = task_env(tmp_path / "pup", env_kwargs='{"robot.kp": 7, "random.push": 0}')
@@ -102,8 +112,6 @@ def test_a_resume_refuses_other_joints(name, text, message, project, call, tmp_p
 
 def test_other_observations_are_refused(project, tmp_path):
     found = find_trained({"train_dir": str(tmp_path), "experiment": "pup"}).found
-    from sf_brax.nn.widening import recorded_shape
-
     shape = recorded_shape(found.contents.own)
     found.check_observed(shape)
     first, *rest = shape.observed
@@ -196,11 +204,7 @@ def test_a_task_in_python_has_no_bundle_once_its_code_changes(project, train_alo
 
 def test_the_stored_sample_plays_without_any_file(call, tmp_path):
     shutil.copytree(DATA / "task_1", tmp_path / "pup")
-    env = task_env(tmp_path / "pup")
+    env, masses = task_env(tmp_path / "pup"), re.findall(r'<mass value="(.*?)"', PUP.read_text())
     assert env.robot.column("kp").tolist() == [5.59] * 12 and env.settings["rewards.slip"] == -4
-    assert env.robot.mass == pytest.approx(task_env_mass())
+    assert env.robot.mass == pytest.approx(sum(map(float, masses)))
     assert result(call) > 0
-
-
-def task_env_mass():
-    return sum(map(float, re.findall(r'<mass value="(.*?)"', PUP.read_text())))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from importlib import resources
 from string import Template
 
+import torch
 from torch import Tensor
 
 from sf_brax.config.env_settings import EnvSettings
@@ -89,6 +90,7 @@ def as_c(model: Model, env: EnvSettings) -> str:
     tower, scale = layout.towers[0], layout.model.continuous_tanh_scale * bool(layout.log_std_size)
     scale = 1.0 if layout.model.tanh_actions else scale
     shift, gain = map(program.array, model.input_transform()[:, tower.rows])
+    factors = program.array(torch.tensor(env.action_gain or (1.0,)).expand(layout.action_size))
     statements, mean = list(program.statements(tower)), f"{program.result}[i]"
     widths = [tower.obs_size, *(layer.outputs for layer in tower.layers)]
     widths += [tower.core.gates * tower.core.outputs] if tower.core else []
@@ -105,5 +107,6 @@ def as_c(model: Model, env: EnvSettings) -> str:
         input_bound=_number(CLIP if layout.model.normalize_input else _NO_BOUND),
         layers="\n    ".join(statements),
         mean=f"{_number(scale)} * tanh_of({mean} / {_number(scale)})" if scale else mean,
+        action_gain=factors,
         action_bound=_number(1 if env.clamp_actions else _NO_BOUND),
     )

@@ -94,6 +94,13 @@ def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int, rest: Floats) -> d
     }
 
 
+def _servos(wiring: Wiring, model: mujoco.MjModel) -> list[int]:
+    """The driven ones are in the actions' order, and the others keep their places."""
+    names = [model.joint(k).name for k in model.actuator_trnid[:, 0]]
+    driven = map(names.index, wiring.action_scales)
+    return [next(driven) if name in wiring.action_scales else k for k, name in enumerate(names)]
+
+
 def _entry(reading: Feature) -> dict[str, Any]:
     signal = SIGNALS[reading.source]
     return {
@@ -118,7 +125,7 @@ def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -
         "imu": wiring.imu,
         "control_seconds": wiring.control_seconds,
         "observations": [_entry(reading) for reading in wiring.readings],
-        "joints": [_joint(wiring, model, servo, rest) for servo in range(model.nu)],
+        "joints": [_joint(wiring, model, servo, rest) for servo in _servos(wiring, model)],
         "locked_joints": dict(wiring.locked),
         "commands": {axis: list(ends) for axis, ends in zip(AXES, wiring.commands, strict=True)},
         "clock": wiring.clock,

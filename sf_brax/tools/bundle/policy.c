@@ -78,5 +78,6 @@ void policy_act(const float *obs, float *state, float *actions) {
     for (i = 0; i < POLICY_OBS_SIZE; i++)
         a[i] = within((within(obs[i], $obs_bound) - $shift[i]) * $gain[i], $input_bound);
     $layers
-    for (i = 0; i < POLICY_ACTION_SIZE; i++) actions[i] = within($mean, $action_bound);
+    for (i = 0; i < POLICY_ACTION_SIZE; i++)
+        actions[i] = $action_gain[i] * within($mean, $action_bound);
 }

@@ -106,16 +106,27 @@ _TUNED: dict[str, Preset] = {
     },
     "walker2d": _LONG,
 }
-# MuJoCo's physics costs more than learning, so fewer agents make more updates from its frames.
+# As for the robots: SOAP, a critic of its own, and a rate that decays. Both networks have the same
+# layers, so that Sample Factory can load them.
 _WALKERS_ON_MJX: Preset = {
-    **_LONG,
-    "env_agents": 512,
-    "num_epochs": 4,
-    "num_batches_per_epoch": 16,
-    "batch_size": 2048,
-    "gamma": 0.995,
-    "gae_lambda": 0.95,
-    "initial_stddev": 0.7,
+    "env_agents": 256,
+    "rollout": 64,
+    "num_epochs": 2,
+    "num_batches_per_epoch": 4,
+    "batch_size": 4096,
+    "shuffle_minibatches": True,
+    "stagger_episodes": True,
+    "encoder_mlp_layers": (128, 64),
+    "actor_critic_share_weights": False,
+    "initial_stddev": 0.5,
+    "value_loss_coeff": 1.0,
+    "exploration_loss_coeff": 0.003,
+    "with_soap": True,
+    "adam_beta2": 0.99,
+    "adam_eps": 1e-8,
+    "lr_schedule": "constant",
+    "learning_rate": 1e-3,
+    "anneal_half_life": 20_000_000,
 }
 
 
