@@ -10,6 +10,7 @@ from sf_brax.config.settings import PlacementSettings
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import cpu_has_bf16
+from sf_brax.nn.layers.linear import Linear
 from sf_brax.nn.network import input_matrix
 from sf_brax.nn.passes import crew_for, fastest_network
 from sf_brax.nn.tower import Tower
@@ -52,6 +53,23 @@ def matmul_dtype(
         full, half = (_seconds_per_sample(*critic, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32
+
+
+def hold_kinks(towers: Sequence[Tower], params: Tensor) -> None:
+    """Holds each ReLU well on or well off, or else rounding would switch a few in a trial.
+
+    A layer norm in between changes nothing, since half of its inputs are near 1 and half near -1.
+    """
+    hidden = [x for tower in towers for x in tower.layers[:-1] if isinstance(x, Linear)]
+    for layer in hidden if towers[0].activation.has_kink else ():
+        weight, bias = layer.named(params).values()
+        weight *= 0.1 / weight.norm(dim=1, keepdim=True)
+        bias.fill_(1)[1::2] = -1
+
+
+def tolerance(dtype: torch.dtype, device: torch.device) -> float:
+    """Returns the relative error that rounding explains. A GPU may multiply in TF32."""
+    return 1e-3 if dtype == torch.float32 and device.type == "cpu" else 0.02
 
 
 def worst_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:

@@ -13,6 +13,7 @@ from sf_brax.algorithms.sac.transitions import replay_rows
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.nn.native.crew import Crew
 from sf_brax.runs.checkpoint_bytes import from_bytes, on_host, to_bytes
+from sf_brax.runs.resolve import resolve
 from tests.learning.batches import CPU, PRIVILEGED, SHAPE
 from tests.learning.test_fake_cuda import (  # noqa: F401
     GPU,
@@ -85,7 +86,42 @@ def test_in_bf16_they_differ_only_by_its_rounding():
     train(sac, 2)
     plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, sac.gradients.batch)
     assert sac.dtype == torch.bfloat16
-    assert 1e-4 < disagreement(sac.gradients, plain) < 0.03
+    assert 1e-4 < disagreement(sac.gradients, plain) < 0.02
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("num_critics", [1, 2])
+@pytest.mark.parametrize("preset", ["tuned", "reference"])
+@pytest.mark.parametrize(
+    ("env", "shape"), [("walker2d", EnvShape(17, 6, ())), ("humanoid", EnvShape(244, 17, ()))]
+)
+def test_rounding_never_fails_the_check_of_a_preset(env, shape, preset, num_critics, precision):
+    flags = {"env": env, "preset": preset, "num_critics": num_critics, "precision": precision}
+    config = resolve(flags | {"algo": "SAC"})
+    flags |= {"encoder_mlp_layers": config.model.encoder_mlp_layers}
+    sac = make_sac(shape=shape, batch_size=config.batch.batch_size, **flags)
+    assert sac.gradients_by == "fused"
+    assert sac.dtype == (torch.bfloat16 if precision == "bf16" else torch.float32)
+
+
+def test_the_check_leaves_the_model_as_it_was(differences):
+    checked, unchecked = (make_sac(learner_engine=x) for x in ("fused", "autograd"))
+    assert not differences(on_host(checked.state()), on_host(unchecked.state()))
+
+
+@pytest.mark.parametrize("critic", [0, 1])
+def test_a_wrong_slope_through_either_critic_is_caught(monkeypatch, caplog, critic):
+    right = FusedSoftGradients._actor_steps
+
+    def steps(gradients, thread, span):
+        found, slopes = right(gradients, thread, span), gradients._d_values[critic, span]
+        after = found.index(gradients._on(gradients._lowest, span)) + 1
+        return [*found[:after], lambda: slopes.mul_(0.997), *found[after:]]
+
+    monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+    monkeypatch.setattr(FusedSoftGradients, "_actor_steps", steps)
+    assert make_sac().gradients_by == "autograd"
+    assert "is off by 3.0e-03" in caplog.text
 
 
 def spoil_the_actors_gradient(monkeypatch, factors):
@@ -100,7 +136,7 @@ def spoil_the_actors_gradient(monkeypatch, factors):
 
 
 def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
-    spoil_the_actors_gradient(monkeypatch, {torch.bfloat16: 0.5})
+    spoil_the_actors_gradient(monkeypatch, {torch.bfloat16: 0.97})
     sac = make_sac(precision="bf16")
     assert (sac.gradients_by, sac.dtype) == ("fused", torch.float32)
     assert "Using fp32" in caplog.text
@@ -123,9 +159,9 @@ def test_a_minibatch_drawn_by_generated_code_is_torchs(shape, size, normalised):
 
 
 def test_a_fused_path_that_is_wrong_is_not_used(monkeypatch, caplog):
-    spoil_the_actors_gradient(monkeypatch, {torch.float32: 0.9})
+    spoil_the_actors_gradient(monkeypatch, {torch.float32: 0.997})
     assert make_sac().gradients_by == "autograd"
-    assert "is off by 1.0e-01" in caplog.text
+    assert "is off by 3.0e-03" in caplog.text
 
 
 def literal_rows(batch, steps, bootstrap):

@@ -19,13 +19,11 @@ from sf_brax.kernel.target import CUDA, host_cpu
 from sf_brax.nn import kernels
 from sf_brax.nn.distributions import distribution_of, squashed
 from sf_brax.nn.forward import Forward
-from sf_brax.nn.layers.linear import Linear
-from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model, initial_params
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.network import Network, sample_rows, widest
 from sf_brax.nn.passes import bind_collect, input_rows
-from sf_brax.nn.precision import worst_error
+from sf_brax.nn.precision import hold_kinks, tolerance, worst_error
 from sf_brax.nn.recurrence import Memory
 
 log = logging.getLogger(__name__)
@@ -136,19 +134,6 @@ def random_minibatch(model: Model, size: int, dtype: torch.dtype) -> tuple[Tenso
     return x.to(model.params.device), table.to(model.params.device)
 
 
-def _trial_params(layout: Layout) -> Tensor:
-    """Fresh ones. A ReLU is held well on or well off, or else rounding would switch a few."""
-    params = initial_params(layout, seed=0)
-    hidden = [
-        layer for tower in layout.towers for layer in tower.layers[:-1] if isinstance(layer, Linear)
-    ]
-    for layer in hidden if layout.towers[0].activation.has_kink else ():
-        weight, bias = layer.named(params).values()
-        weight *= 0.1 / weight.norm(dim=1, keepdim=True)
-        bias.fill_(1)[1::2] = -1
-    return params
-
-
 def disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
     """The worst relative error of the head, the terms, or any layer's gradient.
 
@@ -157,7 +142,8 @@ def disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
     """
     model, layout, settings = fused.model, fused.model.layout, fused.settings
     kept = model.params.clone()
-    model.params.copy_(_trial_params(layout))
+    model.params.copy_(initial_params(layout, seed=0))
+    hold_kinks(layout.towers, model.params)
     fused.old_log_std.copy_(layout.log_std(model.params))
     x, table = random_minibatch(model, min(_CHECKED_SAMPLES, fused.head.shape[1]), dtype)
     got_terms, got_head = fused.bind(x, table)(), fused.head[:, : len(x)]
@@ -181,8 +167,7 @@ def disagreement(fused: FusedGradients, dtype: torch.dtype) -> float:
 
 
 def tolerance_of(network: Network) -> float:
-    exact = network.dtype == torch.float32 and network.device.type == "cpu"
-    return 1e-3 if exact else 0.02
+    return tolerance(network.dtype, network.device)
 
 
 def checked_gradients(
