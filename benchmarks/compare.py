@@ -21,6 +21,7 @@ SERIAL = {"device": "cpu", "seed": 1, "serial_mode": True, "async_rl": False, "n
 SERIAL |= {"precision": "fp32", "diagnostics": False, "experiment": "run"}
 SMALL = {"env_agents": 256, "rollout": 16, "num_batches_per_epoch": 4, "batch_size": 1024}
 WALKER = {"env": "walker2d", **SMALL}
+SAC = {"env": "walker2d", "algo": "SAC"}
 CASES: dict[str, dict[str, Any]] = {
     "pendulum": {"env": "inverted_pendulum", "preset": "reference", **SMALL},
     "reference": {"env": "walker2d", "preset": "reference"},
@@ -28,6 +29,9 @@ CASES: dict[str, dict[str, Any]] = {
     "two_towers": WALKER | {"actor_critic_share_weights": False, "nonlinearity": "tanh"},
     "vtrace": WALKER | {"with_vtrace": True, "adaptive_stddev": True, "normalize_returns": False},
     "gru": WALKER | {"use_rnn": True, "rnn_size": 32},
+    "soap": WALKER | {"with_soap": True, "norm_layer": "layer_norm"},
+    "sac": SAC,
+    "sac_bf16": SAC | {"precision": "bf16", "num_critics": 2},
     "discrete": {"env": "gymnasium:CartPole-v1"},
     "mjx": WALKER | {"pipeline": "mjx"},
     "go1": {"env": "Go1JoystickFlatTerrain", "preset": "reference", **SMALL},
@@ -77,6 +81,7 @@ def run(code: Path, case: str, scratch: Path) -> Result:
     latest = max(folder.glob("run/checkpoint_p0/checkpoint_*.pth"))
     saved = torch.load(latest, weights_only=True)
     learnt = {name: saved[name] for name in ("model", "optimizer", "env_steps", "curr_lr")}
+    learnt["sac"] = saved["sf_brax"].get("sac")  # the critics and the temperature
     return Result(counted[1] if counted else "not fused", learnt)
 
 

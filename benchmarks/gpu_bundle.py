@@ -27,7 +27,7 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel import cache
 from sf_brax.kernel.target import CUDA, portable_cpu
 from sf_brax.nn import kernels
-from sf_brax.nn.activations import ActivationKernel
+from sf_brax.nn.backend.activations import ActivationKernel
 
 ROOT = Path(__file__).parent.parent
 MAX_BYTES = 60 << 20

@@ -13,7 +13,7 @@ from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import NativeCall, Step, chain
 from sf_brax.kernel.target import host_cpu
-from sf_brax.nn.native.network import fastest_products
+from sf_brax.nn.native.backend import fastest_products
 
 # (M, N, K, lda, ldb, ldc, add to C, A, B, float *C, B is in pairs). A name holds its signature.
 _BRGEMM = {

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from sf_brax.algorithms.batch import Batch
-from sf_brax.algorithms.protocol import Algorithm, Glimpse, Health, Setup
+from sf_brax.algorithms.protocol import Algorithm, DiagnosticsBatch, Health, Setup
 from sf_brax.algorithms.summaries import spread
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
+from sf_brax.nn.backend.choice import backend_for
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.nn.optimiser import Adam
+from sf_brax.nn.optimiser import Adam, ParameterLayout
+from sf_brax.nn.soap import Soap
 from sf_brax.nn.symmetry import Symmetry
 from sf_brax.runs.checkpoint_bytes import Checkpoint
 from sf_brax.runs.formats import OWN_KEY
@@ -38,6 +40,7 @@ class Descent(Algorithm, ABC):
 
     def __init__(self, setup: Setup) -> None:
         self.config, self.ranks, device = setup.config, setup.ranks, setup.device
+        self.backend = backend_for(device, setup.threads)
         layout = Layout.of(self.config.model, setup.shape)
         symmetry = Symmetry(layout, setup.shape.mirror, device) if layout.model.is_tied else None
         self.model = Model(layout, device, self.config.run.seed or 0, symmetry)
@@ -49,6 +52,10 @@ class Descent(Algorithm, ABC):
     @abstractmethod
     def learn(self) -> list[tuple[Tensor, Tensor]]:
         """Take one update's steps, and return what `Adam.step` did for each."""
+
+    def new_optimiser(self, layout: ParameterLayout, params: Tensor, gradient: Tensor) -> Adam:
+        kind = Soap if self.config.optimiser.with_soap else Adam
+        return kind(layout, params, gradient, self.config.optimiser, self.backend)
 
     @classmethod
     def try_own_code(cls, config: Config, shape: EnvShape) -> None:
@@ -145,5 +152,5 @@ class Descent(Algorithm, ABC):
                 scalars[f"{name}_running_std"] = statistics.std().mean()
         return scalars
 
-    def glimpse(self) -> Glimpse | None:
+    def glimpse(self) -> DiagnosticsBatch | None:
         return None

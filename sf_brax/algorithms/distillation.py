@@ -49,7 +49,7 @@ class Distillation(PPO):
         self._teacher = Actor(teacher.layout, agents, setup.device, setup.threads, critic=False)
         self._teacher.load(teacher.params, teacher.input_transform())
         self._seen = self.batch.obs[:-1, shape.actor_obs_size * bool(shape.privileged_size) :]
-        self._advice = torch.zeros_like(self.batch.heads[:, :-1])
+        self._teacher_outputs = torch.zeros_like(self.batch.heads[:, :-1])
 
     def _is_lagged(self) -> bool:
         return False  # what the teacher says does not depend on who acted
@@ -59,9 +59,9 @@ class Distillation(PPO):
 
     def _fill(self, valid: Tensor) -> None:
         super()._fill(valid)
-        for obs, advice in zip(self._seen, self._advice, strict=True):
-            advice.copy_(self._teacher.outputs(obs))
-        self.samples.imitate(self._advice)
+        for obs, outputs in zip(self._seen, self._teacher_outputs, strict=True):
+            outputs.copy_(self._teacher.outputs(obs))
+        self.samples.imitate(self._teacher_outputs)
 
     def state(self) -> Checkpoint:
         state = super().state()

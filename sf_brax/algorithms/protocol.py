@@ -36,7 +36,7 @@ class Health(NamedTuple):
     failed_updates: int  # in a row: those that took no step because of their gradients
 
 
-class Glimpse(NamedTuple):
+class DiagnosticsBatch(NamedTuple):
     """A few thousand of the last batch's steps, for plots. Rewards are in the env's units."""
 
     values: Tensor
@@ -84,4 +84,4 @@ class Algorithm(Protocol):
     def scalars(self) -> dict[str, Tensor]:
         """Of the last update, for the summaries' `train/` tags."""
 
-    def glimpse(self) -> Glimpse | None: ...
+    def glimpse(self) -> DiagnosticsBatch | None: ...

@@ -113,6 +113,10 @@ class Semaphore:
     def post(self) -> None:
         _libc.sem_post(ctypes.c_void_p(self.address))
 
+    def wait(self) -> None:
+        while _libc.sem_wait(ctypes.c_void_p(self.address)):  # a signal interrupted it
+            pass
+
     def __del__(self) -> None:
         if self._is_named:
             _libc.sem_close(ctypes.c_void_p(self.address))

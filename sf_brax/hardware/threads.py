@@ -1,35 +1,74 @@
-"""A pool of threads for native code that releases the GIL. Idle threads sleep; none spins."""
+"""The thread pool, for work that releases the GIL.
+
+Its idle threads wait on a POSIX semaphore, so native code can wake them as well as Python can.
+"""
 
 import collections
+import functools
 import queue
 import threading
 from collections.abc import Callable
 
+from sf_brax.hardware.system import Semaphore
+
 Work = Callable[[int, int], object]  # called with the thread's number and the task's
 
 
+class _Mailbox:
+    """The threads share this, and not the pool, which could otherwise never be collected."""
+
+    def __init__(self, wake: Semaphore) -> None:
+        self.wait: Callable[[], object] = wake.wait
+        self.work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def serve(self) -> None:
+        while True:
+            self.wait()
+            if not (work := self.work.get()):
+                return
+            try:
+                work()
+            except BaseException as error:
+                self.done.put(error)
+            else:
+                self.done.put(None)
+            del work  # it refers to the pool
+
+
 class Threads:
-    """`steady` gives each task to a fixed thread, so that sums per thread are reproducible.
+    """A pool runs one job at a time on `count` threads, of which the caller is number 0.
 
+    If `steady`, each task goes to a fixed number, so that sums per thread are reproducible.
     Otherwise a thread that is done takes over the others' last tasks, which absorbs other
-    processes' use of the same cores. The calling thread is thread 0. All call `setup` first.
+    processes' use of the same cores. Every thread calls `setup` first.
 
-    Whoever owns them may set `on_task_done`, to hear that long work is moving on.
+    Its owner may set `on_task_done`, to hear that long work is moving on.
     """
 
     def __init__(
         self, count: int = 1, steady: bool = True, setup: Callable[[], None] = lambda: None
     ) -> None:
-        self.count, self.steady = count, True
+        self.count, self.steady, self.wake = count, steady, Semaphore()
         self.on_task_done: Callable[[], None] = lambda: None
-        self._inboxes: list[queue.SimpleQueue[Callable[[int], None] | None]] = []
-        self._done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-        for number in range(1, count):
-            self._inboxes.append(queue.SimpleQueue())
-            args = (number, self._inboxes[-1], self._done)
-            threading.Thread(target=_serve, args=args, daemon=True).start()
-        self.run(lambda thread, task: setup(), count)
-        self.steady = steady
+        self._mailbox = _Mailbox(self.wake)
+        for _ in range(1, count):
+            threading.Thread(target=self._mailbox.serve, daemon=True).start()
+        self._on_every_thread(setup)
+
+    @property
+    def idle_loop(self) -> Callable[[], object]:
+        """An idle thread is in this call, which returns for a post to `wake` that `run` made."""
+        return self._mailbox.wait
+
+    @idle_loop.setter
+    def idle_loop(self, loop: Callable[[], object]) -> None:
+        self._mailbox.wait = loop
+        self._on_every_thread(lambda: None)  # so that each leaves the old one
+
+    def _on_every_thread(self, action: Callable[[], object]) -> None:
+        barrier = threading.Barrier(self.count)
+        self.run(lambda thread, task: (barrier.wait(), action()), self.count)
 
     def run(self, job: Work, tasks: int) -> None:
         """Call `job` for every task in `range(tasks)`, and wait for all of them."""
@@ -43,18 +82,26 @@ class Threads:
                     job(thread, task)
                     self.on_task_done()
 
-        for inbox in self._inboxes[: used - 1]:
-            inbox.put(work)
+        for thread in range(1, used):
+            self._send(functools.partial(work, thread))
         try:
             work(0)
         finally:
-            errors = [self._done.get() for _ in range(used - 1)]
+            errors = [self._mailbox.done.get() for _ in range(used - 1)]
         for error in filter(None, errors):
             raise error
 
+    def task_done(self) -> None:
+        """Work that does not go through `run` reports its progress here."""
+        self.on_task_done()
+
+    def _send(self, work: Callable[[], None] | None) -> None:
+        self._mailbox.work.put(work)
+        self.wake.post()
+
     def __del__(self) -> None:
-        for inbox in self._inboxes:
-            inbox.put(None)
+        for _ in range(1, self.count):
+            self._send(None)
 
 
 def _next(take: Callable[[], int]) -> int | None:
@@ -62,21 +109,6 @@ def _next(take: Callable[[], int]) -> int | None:
         return take()
     except IndexError:
         return None
-
-
-def _serve(
-    number: int,
-    inbox: "queue.SimpleQueue[Callable[[int], None] | None]",
-    done: "queue.SimpleQueue[BaseException | None]",
-) -> None:
-    while work := inbox.get():
-        try:
-            work(number)
-        except BaseException as error:
-            done.put(error)
-        else:
-            done.put(None)
-        del work  # it refers to the pool, which could otherwise never be collected
 
 
 def spans(total: int, size: int) -> list[slice]:

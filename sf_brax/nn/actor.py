@@ -4,21 +4,15 @@ import torch
 from torch import Tensor
 
 from sf_brax.hardware.threads import Threads
+from sf_brax.kernel.native import Step
 from sf_brax.nn import gaussian
+from sf_brax.nn.backend.choice import backend_for
 from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian, distribution_of, squashed
 from sf_brax.nn.layout import Layout
-from sf_brax.nn.network import Pass, sample_rows
-from sf_brax.nn.normaliser import CLIP
+from sf_brax.nn.network import sample_rows
+from sf_brax.nn.normaliser import normalise_obs
 from sf_brax.nn.passes import Passes
 from sf_brax.nn.recurrence import Memory
-
-
-def normalise_obs(
-    layout: Layout, transform: Tensor, obs: Tensor, out: Tensor | None = None
-) -> Tensor:
-    """Apply `Model.input_transform` to observations `[..., obs, agent]`."""
-    x = torch.sub(obs, transform[0, :, None], out=out).mul_(transform[1, :, None])
-    return x.clamp_(-CLIP, CLIP) if layout.model.normalize_input else x
 
 
 class Actor:
@@ -41,10 +35,11 @@ class Actor:
         for rows, columns in layout.feeds if critic else layout.feeds[:1]:
             self._inputs[columns.stop].fill_(1)
             self._feeds.append((rows, self._transform[:, rows], columns))
-        self._towers = Passes(layout, self._params, torch.float32, threads, agents, critic)
+        backend = backend_for(device, threads)
+        self._towers = Passes(layout, self._params, torch.float32, backend, agents, critic)
         self._head = sample_rows(layout.policy_size + 1, agents, device)
         self._state = torch.zeros(layout.state_size, agents, device=device)
-        self._passes: dict[int, Pass] = {}  # by the number of agents
+        self._passes: dict[int, Step] = {}  # by the number of agents
 
     def load(self, params: Tensor, transform: Tensor) -> None:
         self._params.copy_(params)

@@ -18,14 +18,16 @@ class Gaussian:
     log_std: Tensor  # has one column if all samples share it
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        return gaussian.log_prob(actions, self.mean, self.log_std)
+        z = (actions - self.mean) * torch.exp(-self.log_std)
+        return -0.5 * z.square().sum(0) - (self.log_std + gaussian.HALF_LOG_2PI).sum(0)
 
     def entropy(self) -> Tensor:
-        return gaussian.entropy(self.log_std)
+        return (self.log_std + gaussian.HALF_LOG_2PI + 0.5).sum(0)
 
     def kl(self, old: Distribution) -> Tensor:
         assert isinstance(old, Gaussian)
-        return gaussian.kl(self.mean, self.log_std, old.mean, old.log_std)
+        shift, growth = (self.mean - old.mean) * torch.exp(-old.log_std), self.log_std - old.log_std
+        return 0.5 * shift.square().sum(0) + (0.5 * torch.expm1(2 * growth) - growth).sum(0)
 
     def sample(self, noise: Tensor) -> Tensor:
         """From standard normal noise, `[action, sample]`."""
@@ -85,7 +87,8 @@ Distribution = Gaussian | Categorical
 def squashed(layout: Layout, head: Tensor) -> Tensor:
     """The policy's rows of a head. As in Sample Factory, only a plain Gaussian's are squashed."""
     scale = layout.model.continuous_tanh_scale if layout.log_std_size else 0.0
-    return gaussian.means(head[: layout.policy_size], scale)
+    raw = head[: layout.policy_size]
+    return scale * torch.tanh(raw / scale) if scale else raw
 
 
 def distribution_of(layout: Layout, rows: Tensor, log_std: Tensor) -> Distribution:

@@ -10,39 +10,39 @@ from torch.nn import init
 from sf_brax.config.learning import ModelSettings
 from sf_brax.nn.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
 from sf_brax.nn.normaliser import Normaliser
-from sf_brax.nn.optimiser import Arrangement
+from sf_brax.nn.optimiser import ParameterLayout
 from sf_brax.nn.ranks import Ranks
 from sf_brax.nn.symmetry import Symmetry
 
 
-def _initial_weight(shape: torch.Size, settings: ModelSettings, luck: torch.Generator) -> Tensor:
+def _initial_weight(shape: torch.Size, settings: ModelSettings, rng: torch.Generator) -> Tensor:
     weight = torch.empty(shape)
     if settings.policy_initialization == "orthogonal":
-        return init.orthogonal_(weight, settings.policy_init_gain, luck)
+        return init.orthogonal_(weight, settings.policy_init_gain, rng)
     if settings.policy_initialization == "xavier_uniform":
-        return init.xavier_uniform_(weight, settings.policy_init_gain, luck)
-    return weight.uniform_(-(shape[1] ** -0.5), shape[1] ** -0.5, generator=luck)
+        return init.xavier_uniform_(weight, settings.policy_init_gain, rng)
+    return weight.uniform_(-(shape[1] ** -0.5), shape[1] ** -0.5, generator=rng)
 
 
-def draw_weights(layout: Arrangement, params: Tensor, luck: torch.Generator) -> None:
+def draw_weights(layout: ParameterLayout, params: Tensor, rng: torch.Generator) -> None:
     views = layout.named(params)
     for tower in layout.towers:
         for part in (*tower.front, *tower.decoder):
-            if part.initialise(params, luck):
+            if part.initialise(params, rng):
                 views = {name: view for name, view in views.items() if name not in part.shapes()}
     for view in views.values():
         if view.ndim == 2:
-            view.copy_(_initial_weight(view.shape, layout.towers[0].model, luck))
+            view.copy_(_initial_weight(view.shape, layout.towers[0].model, rng))
 
 
 def initial_params(layout: Layout, seed: int) -> Tensor:
-    settings, luck = layout.model, torch.Generator().manual_seed(seed)
+    settings, rng = layout.model, torch.Generator().manual_seed(seed)
     params = torch.zeros(layout.size)
     views = layout.named(params)
     layout.log_std(params).fill_(math.log(settings.initial_stddev))
     if settings.adaptive_stddev and not layout.choices:
         views[f"{POLICY}.bias"][layout.action_size :].fill_(math.log(settings.initial_stddev))
-    draw_weights(layout, params, luck)
+    draw_weights(layout, params, rng)
     return params
 
 

@@ -4,21 +4,16 @@ On a CPU the samples go through in chunks whose activations stay in a core's cac
 thread at a time. On a GPU there is one chunk.
 """
 
-import functools
 import itertools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from sf_brax.hardware.threads import Threads, spans
-from sf_brax.kernel.native import Step, chain
-from sf_brax.nn.bench import Bench, Values
-from sf_brax.nn.layers.layer import padded
+from sf_brax.kernel.native import Step
+from sf_brax.nn.layers.layer import Layer, padded
 from sf_brax.nn.tower import Tower
-
-Pass = Callable[[], None]
+from sf_brax.nn.workspace import Values, Workspace
 
 
 def input_matrix(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -33,81 +28,53 @@ def sample_rows(rows: int, samples: int, device: torch.device) -> Tensor:
     return torch.zeros(rows, padded(samples) | 16, device=device)[:, :samples]
 
 
-class Network(ABC):
-    chunk: int  # samples
-    gradient_dtype: torch.dtype
-    benches: Sequence[Bench]  # by thread
+class Network:
+    """A network gives the steps for one chunk.
+
+    `x` is the chunk's `input_rows`, and a head is `[row, sample]`. Both are those of all towers.
+    """
 
     def __init__(
-        self, tower: Tower, dtype: torch.dtype, device: torch.device, threads: Threads, tile: int
+        self, tower: Tower, dtype: torch.dtype, spaces: Sequence[Workspace], chunk: int, tile: int
     ) -> None:
         """The terms of a layer's sums are its inputs, a 1, and zeros up to a multiple of `tile`."""
-        self.tower, self.dtype, self.device, self.threads = tower, dtype, device, threads
-        self.depths = [-(-(x.inputs + 1) // tile) * tile for x in tower.layers]
-        self._taken: dict[int, Tensor] = {}  # by thread
+        self.tower, self.dtype, self.workspaces, self.chunk = tower, dtype, spaces, chunk
+        self.refresh_steps = spaces[0].copies.steps  # more come as passes are bound
+        self._depths = [-(-(x.inputs + 1) // tile) * tile for x in tower.layers]
 
-    def inputs(self, x: Tensor) -> Tensor:
-        """The tower's own columns of `input_rows`."""
-        return x[:, self.tower.columns.start :][:, : self.depths[0]]
-
-    def take(self, thread: int, x: Tensor, order: Tensor) -> tuple[Tensor, list[Step]]:
-        """A place for a chunk of `x`'s rows, and the steps that copy them there."""
-        if thread not in self._taken:
-            self._taken[thread] = x.new_zeros(self.chunk, x.shape[1])
-        rows = self._taken[thread][: len(order)]
-        return rows, [self._take_step(x, order, rows)]
-
-    @abstractmethod
-    def _take_step(self, x: Tensor, order: Tensor, rows: Tensor) -> Step: ...
-
-    @abstractmethod
     def refresh(self) -> None:
-        """Call after the parameters change."""
+        """The owner calls this after the parameters change."""
+        for step in self.refresh_steps:
+            step()
 
-    def _between(self, thread: int, x: Tensor, last: Values) -> list[tuple[Values, Values]]:
-        """Each layer's input and output."""
-        pairs = zip(self.tower.layers[:-1], self.depths[1:], strict=True)
-        hidden = [self.benches[thread].output_of(layer, len(x), depth) for layer, depth in pairs]
-        return list(itertools.pairwise([Values(x[:, : self.tower.obs_size], x), *hidden, last]))
+    def _layers(
+        self, workspace: Workspace, x: Tensor, last: Values, d_x: Tensor | None = None
+    ) -> list[tuple[Layer, tuple[Values, Values]]]:
+        """Returns each layer with its input and its output."""
+        tower, wide = self.tower, x[:, self.tower.columns.start :][:, : self._depths[0]]
+        first = Values(wide[:, : tower.obs_size], wide) if d_x is None else Values(d_x, d_x, d_x)
+        pairs = zip(tower.layers[:-1], self._depths[1:], strict=True)
+        hidden = [workspace.output_of(layer, len(x), depth) for layer, depth in pairs]
+        return list(zip(tower.layers, itertools.pairwise([first, *hidden, last]), strict=True))
 
     def forward_steps(self, thread: int, x: Tensor, head: Tensor) -> list[Step]:
-        """From a chunk `x`, `[samples, depths[0]]`, to `head`, `[samples, outputs]`."""
-        bench, ends = self.benches[thread], self._between(thread, x, Values(head, head))
-        steps = []
-        for layer, (before, after) in zip(self.tower.layers, ends, strict=True):
-            steps += layer.forward_steps(bench, before, after)
-        return steps
+        workspace, own = self.workspaces[thread], head[self.tower.outputs].T
+        layers = self._layers(workspace, x, Values(own, own))
+        return [step for layer, ends in layers for step in layer.forward_steps(workspace, *ends)]
 
-    def backward_steps(self, thread: int, x: Tensor, d_head: Tensor, sums: Tensor) -> list[Step]:
-        """They follow the forward steps in the same thread.
+    def backward_steps(
+        self, thread: int, x: Tensor, d_head: Tensor, sums: Tensor | None, d_x: Tensor | None = None
+    ) -> list[Step]:
+        """The steps follow the forward ones in the same thread, and fill either of two results.
 
         `sums` is laid out like the parameters. In float32 it is added to, and else replaced.
+        `d_x`, `[sample, input]`, gets the gradient of the tower's first inputs.
         """
-        bench, ends = self.benches[thread], self._between(thread, x, Values(d_head, d_head, d_head))
-        steps = []
-        for layer, (before, after) in reversed(list(zip(self.tower.layers, ends, strict=True))):
-            steps += layer.backward_steps(bench, before, after, sums)
+        workspace = self.workspaces[thread]
+        own, steps = workspace.operand(d_head[self.tower.outputs].T)
+        for layer, ends in reversed(self._layers(workspace, x, Values(own, own, own), d_x)):
+            steps += layer.backward_steps(workspace, *ends, sums)
         return steps
-
-    def through_steps(
-        self, thread: int, x: Tensor, d_head: Tensor, d_x: Tensor, spare: Tensor
-    ) -> list[Step]:
-        """In place of `backward_steps`, they fill `d_x` with the slopes in the first inputs.
-
-        `spare` is laid out like the parameters, and holds nothing of use afterwards.
-        """
-        bench, ends = self.benches[thread], self._between(thread, x, Values(d_head, d_head, d_head))
-        ends[0] = Values(d_x, d_x, d_x), ends[0][1]
-        steps = []
-        for layer, (before, after) in reversed(list(zip(self.tower.layers, ends, strict=True))):
-            steps += layer.through_steps(bench, before, after, spare)
-        return steps
-
-    def bind_chunks(self, rows: int, steps: Callable[[int, slice], list[Step]]) -> Pass:
-        """A pass over `rows` samples. `steps` gives a thread's for a chunk, when first needed."""
-        chunks = spans(rows, self.chunk)
-        bound = functools.cache(lambda thread, task: chain(steps(thread, chunks[task])))
-        return lambda: self.threads.run(lambda thread, task: bound(thread, task)(), len(chunks))
 
 
 def widest(networks: Sequence[Network]) -> Network:

@@ -3,8 +3,18 @@
 import torch
 from torch import Tensor
 
+from sf_brax.nn.layout import Layout
+
 CLIP = 5.0
 _EPSILON = 1e-5
+
+
+def normalise_obs(
+    layout: Layout, transform: Tensor, obs: Tensor, out: Tensor | None = None
+) -> Tensor:
+    """Apply `Model.input_transform` to observations `[..., obs, agent]`."""
+    x = torch.sub(obs, transform[0, :, None], out=out).mul_(transform[1, :, None])
+    return x.clamp_(-CLIP, CLIP) if layout.model.normalize_input else x
 
 
 class Normaliser:

@@ -8,20 +8,22 @@ import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
+from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import Step
-from sf_brax.nn.native.adam import NativeAdam
-from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.backend.interface import Backend
+from sf_brax.nn.backend.torch_backend import TorchBackend
 from sf_brax.nn.tower import Tower
 
 
-class Arrangement(Protocol):
+class ParameterLayout(Protocol):
     """What lies where in a flat vector of parameters, as a `Layout` says it of a model's."""
 
     towers: list[Tower]
 
     def named(self, flat: Tensor) -> dict[str, Tensor]: ...
 
-    def log_std(self, flat: Tensor) -> Tensor: ...
+    def log_std(self, flat: Tensor) -> Tensor:
+        return flat[:0]
 
 
 def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tensor:
@@ -41,11 +43,11 @@ class Adam:
 
     def __init__(
         self,
-        layout: Arrangement,
+        layout: ParameterLayout,
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
-        crew: Crew | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self._layout, self._params = layout, params
         self.gradient = self.slope = gradient  # what Adam reads, and what its caller fills
@@ -53,12 +55,9 @@ class Adam:
         self.steps = params.new_zeros(())
         self.rate = params.new_full((), settings.learning_rate)
         self.outcome = params.new_zeros(2)  # what a bound step returns: see `step`
-        self._native = None
-        if crew:
-            vectors = gradient, self.first_moment, self.second_moment, params
-            self._native = NativeAdam(crew, self.steps, self.outcome, *vectors)
-            self._given = torch.zeros(()), torch.tensor(False)  # the rate, and `allowed`
-            self._native_move = self._native.bind(*self._given)
+        moments = self.first_moment, self.second_moment
+        backend = backend or TorchBackend(params.device, Threads())
+        self._kernel = backend.adam(params, gradient, *moments, self.steps, self.outcome)
         self.settings = settings
 
     @property
@@ -68,8 +67,7 @@ class Adam:
     @settings.setter
     def settings(self, settings: OptimiserSettings) -> None:
         self._settings = settings
-        if self._native:
-            self._native.tune(settings)
+        self._kernel.tune(settings)
 
     def tensors(self) -> list[Tensor]:
         return [self.first_moment, self.second_moment, self.steps, self.rate]
@@ -79,7 +77,7 @@ class Adam:
 
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         """Step if `allowed` and the gradient is finite. Returns its norm, and whether it did."""
-        result = self._move(rate, allowed)
+        result = self._kernel.step(rate, allowed)
         self._bound_deviations(self._params)
         return result
 
@@ -92,33 +90,9 @@ class Adam:
 
     def bind_step(self, rate: Tensor, allowed: Tensor) -> Step:
         """It reads these anew at each call, and leaves its results in `outcome`."""
-        if self._native and self._is_only_a_move():
-            return self._native.bind(rate, allowed)
+        if self._is_only_a_move():
+            return self._kernel.bind(rate, allowed)
         return lambda: self.outcome.copy_(torch.stack(self.step(rate, allowed)))
-
-    def _move(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        if self._native:
-            for place, value in zip(self._given, (rate, allowed), strict=True):
-                place.copy_(value)
-            self._native_move()
-            return self.outcome[0].clone(), self.outcome[1].bool()
-        norm = torch.linalg.vector_norm(self.gradient)
-        taken = allowed & (norm < torch.inf)
-        self._masked_step(norm, rate, taken)
-        return norm, taken
-
-    def _masked_step(self, norm: Tensor, rate: Tensor, taken: Tensor) -> None:
-        settings, gradient = self.settings, torch.where(taken, self.gradient, 0)
-        self.steps += taken
-        if settings.max_grad_norm:
-            gradient *= torch.where(taken, settings.max_grad_norm / (norm + 1e-6), 0).clamp_(max=1)
-        self.first_moment.lerp_(gradient, taken * (1 - settings.adam_beta1))
-        self.second_moment.lerp_(gradient.square_(), taken * (1 - settings.adam_beta2))
-        steps = self.steps.double().clamp(min=1)
-        root = (1 - settings.adam_beta2**steps).rsqrt()
-        size = taken * rate / (1 - settings.adam_beta1**steps)
-        spread = self.second_moment.sqrt().mul_(root).add_(settings.adam_eps)
-        self._params.addcdiv_(self.first_moment * size, spread, value=-1)
 
     def _plain_moments(self) -> tuple[Tensor, Tensor]:
         return self.first_moment, self.second_moment

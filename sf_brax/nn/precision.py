@@ -1,31 +1,29 @@
-"""Chooses the number format of the learner's matmuls, and measures a path's error."""
+"""This module chooses the number format of the learner's matmuls."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from sf_brax.config.settings import PlacementSettings
-from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import cpu_has_bf16
-from sf_brax.nn.layers.linear import Linear
+from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.network import input_matrix
-from sf_brax.nn.passes import crew_for, fastest_network
 from sf_brax.nn.tower import Tower
 
 _WORTHWHILE_SPEEDUP = 1.15
 
 
-def _seconds_per_sample(tower: Tower, params: Tensor, dtype: torch.dtype) -> float:
-    threads = Threads()
-    network = fastest_network(tower, params, dtype, threads, 4096, crew_for(threads, params.device))
-    x = input_matrix(network.chunk, tower.layers[0].inputs, dtype, params.device)
-    x, head = x[:, : network.depths[0]], torch.zeros(tower.head.outputs, network.chunk).T
-    gradients = torch.zeros_like(params, dtype=network.gradient_dtype)
-    steps = network.forward_steps(0, x, head)
-    both = chain(steps + network.backward_steps(0, x, head, gradients))
+def _seconds_per_sample(
+    backend: Backend, tower: Tower, params: Tensor, dtype: torch.dtype
+) -> float:
+    network = backend.network(tower, params, dtype, 4096)
+    x = input_matrix(network.chunk, tower.columns.stop, dtype, backend.device)
+    head = torch.zeros(tower.outputs.stop, network.chunk)
+    sums = torch.zeros_like(network.workspaces[0].weights)
+    both = chain(network.forward_steps(0, x, head) + network.backward_steps(0, x, head, sums))
     times = []
     for _ in range(20):
         started = time.thread_time()
@@ -35,7 +33,7 @@ def _seconds_per_sample(tower: Tower, params: Tensor, dtype: torch.dtype) -> flo
 
 
 def matmul_dtype(
-    placement: PlacementSettings, towers: Sequence[Tower], params: Tensor
+    backend: Backend, placement: PlacementSettings, towers: Sequence[Tower], params: Tensor
 ) -> torch.dtype:
     """`auto` takes bf16 on a CPU that has it, if a trial shows that it pays for this network.
 
@@ -46,33 +44,10 @@ def matmul_dtype(
     if (
         placement.precision == "auto"
         and placement.async_rl
-        and not params.is_cuda
+        and not backend.on_gpu
         and cpu_has_bf16()
     ):
-        critic = towers[-1], params  # which is seldom the smaller
+        critic = backend, towers[-1], params  # which is seldom the smaller
         full, half = (_seconds_per_sample(*critic, x) for x in (torch.float32, torch.bfloat16))
         return torch.bfloat16 if full > _WORTHWHILE_SPEEDUP * half else torch.float32
     return torch.bfloat16 if placement.precision == "bf16" else torch.float32
-
-
-def hold_kinks(towers: Sequence[Tower], params: Tensor) -> None:
-    """Holds each ReLU well on or well off, or else rounding would switch a few in a trial.
-
-    A layer norm in between changes nothing, since half of its inputs are near 1 and half near -1.
-    """
-    hidden = [x for tower in towers for x in tower.layers[:-1] if isinstance(x, Linear)]
-    for layer in hidden if towers[0].activation.has_kink else ():
-        weight, bias = layer.named(params).values()
-        weight *= 0.1 / weight.norm(dim=1, keepdim=True)
-        bias.fill_(1)[1::2] = -1
-
-
-def tolerance(dtype: torch.dtype, device: torch.device) -> float:
-    """Returns the relative error that rounding explains. A GPU may multiply in TF32."""
-    return 1e-3 if dtype == torch.float32 and device.type == "cpu" else 0.02
-
-
-def worst_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
-    """Of each result, relative to the one that was wanted."""
-    errors = [(got - wanted).norm() / wanted.norm().clamp(min=1e-30) for got, wanted in pairs]
-    return float(torch.stack(errors).max())

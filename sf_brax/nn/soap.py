@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
+from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.layers.linear import Linear
-from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.optimiser import Adam, Arrangement
+from sf_brax.nn.optimiser import Adam, ParameterLayout
 
 MAX_SIDE = 1025  # a wider layer keeps plain Adam: the cost grows with the cube
 STEPS_PER_BASIS = 40  # at least: bases change only between updates
@@ -64,13 +64,14 @@ class Soap(Adam):
 
     def __init__(
         self,
-        layout: Arrangement,
+        layout: ParameterLayout,
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
-        crew: Crew | None = None,
+        backend: Backend | None = None,
     ) -> None:
-        super().__init__(layout, torch.zeros_like(params), torch.zeros_like(params), settings, crew)
+        change, turned = torch.zeros_like(params), torch.zeros_like(params)
+        super().__init__(layout, change, turned, settings, backend)
         self._weights, self.slope = params, gradient
         dense = [x for tower in layout.towers for x in tower.layers if isinstance(x, Linear)]
         fitting = [x for x in dense if max(x.inputs + 1, x.outputs) <= MAX_SIDE]
@@ -98,7 +99,7 @@ class Soap(Adam):
         for basis, (slope, turned, _, _) in zip(self._bases, self._views, strict=True):
             turned.copy_(basis.vectors[0].T @ slope @ basis.vectors[1])
         self._params.zero_()  # so that Adam leaves its step there
-        norm, taken = self._move(rate, allowed)
+        norm, taken = self._kernel.step(rate, allowed)
         bound = self.settings.max_grad_norm or torch.inf
         scale = torch.where(taken, (bound / (norm + 1e-6)).clamp(max=1), 0)
         torch.mul(self.slope, scale, out=self._clipped).nan_to_num_(0)

@@ -11,11 +11,11 @@ from sf_brax.envs.shape import ENDINGS, Outcome
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads, spans
-from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
 from sf_brax.nn.forward import Forward
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
+from sf_brax.nn.normaliser import normalise_obs
 from sf_brax.runs import checkpoint_bytes, checkpoint_files
 from sf_brax.world_model.dataset import Array
 from sf_brax.world_model.manifest import POLICIES, DatasetManifest

@@ -5,7 +5,8 @@ import torch
 
 from benchmarks.gpu_envs import bundled, spec_of
 from sf_brax.algorithms.ppo.autograd import Gradients
-from sf_brax.algorithms.ppo.gradients import FusedGradients, random_minibatch
+from sf_brax.algorithms.ppo.gradients import FusedGradients
+from sf_brax.algorithms.ppo.trial import random_minibatch
 from sf_brax.config.learning import LossSettings, ModelSettings
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.engines.fused import step_errors
@@ -15,9 +16,9 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.nn.backend.choice import backend_for
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.nn.passes import Passes
 
 WALKER = EnvSpec("walker2d", "positional")
 
@@ -53,9 +54,9 @@ def test_an_agent_does_not_depend_on_how_many_others_there_are(device):
 def test_fused_gradients_match_autograd(device, dtype, tolerance):
     model = Model(Layout(ModelSettings(), 17, 6), torch_device(device))
     settings = LossSettings(kl_loss_coeff=0.3, exploration_loss_coeff=0.01)
-    passes = Passes(model.layout, model.params, dtype, Threads(1 + (device == "cpu")), 3000)
-    fused = FusedGradients(model, settings, 3000, *passes.networks)
-    plain = Gradients(model, settings, 3000)
+    backend = backend_for(torch_device(device), Threads(1 + (device == "cpu")))
+    fused = FusedGradients(model, settings, 3000, backend, dtype)
+    plain = Gradients(model, settings, 3000, backend)
     batch = random_minibatch(model, 3000, dtype)
     torch.testing.assert_close(
         fused.bind(*batch)(), plain.bind(*batch)(), rtol=tolerance, atol=tolerance / 10

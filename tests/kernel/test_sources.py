@@ -12,7 +12,7 @@ from sf_brax.kernel import cache, sources
 from sf_brax.kernel.sources import PACKAGE, digests
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn import kernels
-from sf_brax.nn.activations import ActivationKernel
+from sf_brax.nn.backend.activations import ActivationKernel
 from sf_brax.nn.layers.elu import Elu
 
 

@@ -10,6 +10,8 @@ from sf_brax.algorithms.protocol import Setup
 from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
 from sf_brax.hardware.threads import Threads
 from sf_brax.nn.actor import Actor
+from sf_brax.nn.backend.choice import backend_for
+from sf_brax.nn.backend.torch_backend import TorchBackend
 from sf_brax.nn.randomness import draw_noise
 from sf_brax.nn.ranks import Ranks
 from sf_brax.runs.resolve import resolve
@@ -34,6 +36,15 @@ KINDS = {
 }
 
 
+def backend(native=True, threads=2):
+    return (backend_for if native else TorchBackend)(CPU, Threads(threads, steady=False))
+
+
+def use_torchs_backend(monkeypatch):
+    """Learners then run as they do on a GPU, or without LLVM."""
+    monkeypatch.setattr("sf_brax.algorithms.descent.backend_for", TorchBackend)
+
+
 def make_learner(device=CPU, dtype=torch.float32, threads=1, ranks=None, shape=SHAPE, **flags):
     config = resolve(FLAGS | {"precision": "bf16" if dtype == torch.bfloat16 else "fp32"} | flags)
     return PPO(Setup(config, shape, device, Threads(threads), ranks or Ranks()))
@@ -49,9 +60,9 @@ def collect(learner, seed, timeouts=False):
     batch.obs.normal_(1, 3, generator=generator)
     batch.timeout_obs.normal_(1, 3, generator=generator)
     batch.outcomes[:, Outcome.REWARD].normal_(50, 100, generator=generator)
-    luck = torch.rand(batch.log_probs.shape, generator=generator)
-    batch.outcomes[:, Outcome.TERMINATED] = luck < 0.15
-    batch.outcomes[:, Outcome.TRUNCATED] = (luck > 0.85) & timeouts
+    draws = torch.rand(batch.log_probs.shape, generator=generator)
+    batch.outcomes[:, Outcome.TERMINATED] = draws < 0.15
+    batch.outcomes[:, Outcome.TRUNCATED] = (draws > 0.85) & timeouts
     batch.versions.fill_(learner.counters[Counter.SGD_STEPS])
     actor = Actor(model.layout, batch.obs.shape[-1], CPU, Threads())
     actor.load(model.params, model.input_transform())

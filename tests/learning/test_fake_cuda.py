@@ -75,12 +75,12 @@ def launches(monkeypatch):
         def _launcher(self, tensors, lanes):
             return lambda: launched.append(lanes)
 
-    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients.load", Listed)
+    monkeypatch.setattr("sf_brax.nn.backend.interface.load", Listed)
     monkeypatch.setattr(
         "sf_brax.envs.engines.fused.checked_kernel",
         lambda entry, device: Listed(entry.binary, device),
     )
-    monkeypatch.setattr("sf_brax.algorithms.ppo.gradients.disagreement", lambda *args: 0.0)
+    monkeypatch.setattr("sf_brax.algorithms.checking.worst_error", lambda *args: 0.0)
     monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
     return launched
 

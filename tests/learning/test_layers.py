@@ -11,17 +11,16 @@ from sf_brax.config.learning import ModelSettings
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import host_cpu
-from sf_brax.nn.bench import Values
+from sf_brax.nn.backend.torch_backend import TorchBackend
 from sf_brax.nn.layers.layer_norm import LayerNorm
 from sf_brax.nn.layers.tanh import Tanh
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import initial_params
-from sf_brax.nn.native.bench import NativeBench, PackedWeights
-from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.native.network import NativeNetwork, fastest_products
+from sf_brax.nn.native.backend import NativeBackend, fastest_products
 from sf_brax.nn.native.products import Products
+from sf_brax.nn.native.workspace import NativeWorkspace
 from sf_brax.nn.passes import input_rows
-from sf_brax.nn.torch_network import TorchNetwork
+from sf_brax.nn.workspace import Values, WeightCopies
 from tests.learning.batches import CPU, make_learner
 
 MODULES = {"elu": nn.ELU, "tanh": nn.Tanh, "swish": nn.SiLU}
@@ -58,22 +57,18 @@ def test_a_network_has_torchs_outputs_and_gradients(lanes, nonlinearity, norm_la
     params, (tower,) = initial_params(layout, 0), layout.towers
     for view in layout.pieces(params).values():
         view += 0.2 * torch.randn(view.shape, generator=generator)
-    arguments = tower, params, dtype, Threads(), ROWS
+    backend = TorchBackend(CPU, Threads())
     if lanes:
-        target = dataclasses.replace(host_cpu(), width=lanes)
-        network = NativeNetwork(*arguments, target, Crew(1, steady=True))
-    else:
-        network = TorchNetwork(*arguments)
+        backend = NativeBackend(Threads(), dataclasses.replace(host_cpu(), width=lanes))
+    network = backend.network(tower, params, dtype, ROWS)
     x = input_rows(layout, ROWS, dtype, CPU)
     x[:, :OBS] = torch.randn(ROWS, OBS, generator=generator)
-    head, d_head = torch.zeros(4, ROWS).T, torch.randn(4, ROWS, generator=generator).T
-    sums, inputs = torch.zeros_like(params, dtype=network.gradient_dtype), network.inputs(x)
-    chain(
-        network.forward_steps(0, inputs, head) + network.backward_steps(0, inputs, d_head, sums)
-    )()
+    head, d_head = torch.zeros(4, ROWS), torch.randn(4, ROWS, generator=generator)
+    sums = torch.zeros_like(network.workspaces[0].weights)
+    chain(network.forward_steps(0, x, head) + network.backward_steps(0, x, d_head, sums))()
 
     model = torchs(layout, params, nonlinearity, norm_layer != "none")
-    wanted = model(x[:, :OBS].float())
+    wanted = model(x[:, :OBS].float()).T
     wanted.backward(d_head)
     pairs = zip(layout.pieces(sums.float()).values(), model.parameters(), strict=False)
     for got, truth in [(head, wanted), *((ours, theirs.grad) for ours, theirs in pairs)]:
@@ -82,18 +77,18 @@ def test_a_network_has_torchs_outputs_and_gradients(lanes, nonlinearity, norm_la
 
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_layer_norm_is_exact_far_from_zero_and_keeps_a_nan_in_its_row(lanes):
-    target, luck = dataclasses.replace(host_cpu(), width=lanes), torch.Generator().manual_seed(0)
+    target, rng = dataclasses.replace(host_cpu(), width=lanes), torch.Generator().manual_seed(0)
     for rows, width in itertools.product([2, 16, 35], [1, 5, 16, 257]):
         layer = LayerNorm("norm", width, width, 0)
         layer.activation, params = Tanh(), torch.zeros(layer.end)
-        layer.initialise(params, luck)
+        layer.initialise(params, rng)
         products = Products(torch.float32, target)
-        bench = NativeBench(params, products, PackedWeights(products), rows, target)
-        x = 1000 + torch.randn(rows, width, generator=luck)
+        workspace = NativeWorkspace(params, WeightCopies(), products, rows)
+        x = 1000 + torch.randn(rows, width, generator=rng)
         x[0, 0], x[1, -1] = 1e5, torch.nan
         wanted = nn.functional.layer_norm(x.double(), [width]).tanh().float()
-        out = bench.output_of(layer, rows, width)
-        chain(layer.forward_steps(bench, Values(x, x), out))()
+        out = workspace.output_of(layer, rows, width)
+        chain(layer.forward_steps(workspace, Values(x, x), out))()
         torch.testing.assert_close(out.values, wanted, rtol=0, atol=2e-4, equal_nan=True)
 
 

@@ -12,20 +12,25 @@ from sf_brax.algorithms.descent import Counter
 from sf_brax.algorithms.episodes import Episodes, EpisodeWindow
 from sf_brax.algorithms.ppo.advantages import gae
 from sf_brax.algorithms.ppo.autograd import Gradients
-from sf_brax.algorithms.ppo.gradients import FusedGradients, random_minibatch
+from sf_brax.algorithms.ppo.gradients import FusedGradients
 from sf_brax.algorithms.ppo.loss import Terms, split
+from sf_brax.algorithms.ppo.trial import random_minibatch
 from sf_brax.config.learning import LossSettings, ModelSettings, OptimiserSettings
 from sf_brax.config.settings import PlacementSettings
 from sf_brax.envs.shape import EnvShape, Outcome
-from sf_brax.hardware.threads import Threads
 from sf_brax.nn import precision
 from sf_brax.nn.forward import Forward
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.nn.native.crew import Crew
 from sf_brax.nn.optimiser import Adam
-from sf_brax.nn.passes import Passes
-from tests.learning.batches import CPU, PRIVILEGED, collect, make_learner
+from tests.learning.batches import (
+    CPU,
+    PRIVILEGED,
+    backend,
+    collect,
+    make_learner,
+    use_torchs_backend,
+)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -65,12 +70,9 @@ def test_fused_gradients_equal_autograd_for_any_model(seed):
     model = Model(layout, CPU, seed)
     loss = LossSettings(ppo_clip_value=0.5, kl_loss_coeff=0.2, exploration_loss_coeff=0.03)
     size = int(random.integers(2, 3000))
-    passes = Passes(layout, model.params, torch.float32, Threads(3, steady=False), size)
-    fused = FusedGradients(model, loss, size, *passes.networks)
-    plain, (x, table) = (
-        Gradients(model, loss, size),
-        random_minibatch(model, size, torch.float32),
-    )
+    fused = FusedGradients(model, loss, size, backend(threads=3), torch.float32)
+    plain = Gradients(model, loss, size, backend(threads=1))
+    x, table = random_minibatch(model, size, torch.float32)
     split(table, model.layout.action_size).old_log_prob[::7] *= 2  # ratios beyond their hard bounds
     model.layout.log_std(model.params).add_(0.1)
     torch.testing.assert_close(fused.bind(x, table)(), plain.bind(x, table)(), rtol=1e-4, atol=1e-5)
@@ -182,6 +184,22 @@ def test_a_fused_gradient_that_is_wrong_is_not_used(monkeypatch, caplog, dtype, 
     assert "The fused gradient is off" in caplog.text
 
 
+def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
+    right = FusedGradients.bind
+
+    def bind(gradients, *minibatch):
+        compute, factor = right(gradients, *minibatch), 0.97
+        if gradients.passes.dtype == torch.float32:
+            return compute
+        return lambda: (compute(), gradients.gradient.mul_(factor))[0]
+
+    monkeypatch.setattr(FusedGradients, "bind", bind)
+    learner = make_learner(dtype=torch.bfloat16)
+    assert learner.gradients_by == "fused"
+    assert learner.dtype == learner.samples.x.dtype == torch.float32
+    assert "Using fp32" in caplog.text
+
+
 @pytest.mark.parametrize("nonlinearity", ["elu", "relu", "tanh", "swish"])
 @pytest.mark.parametrize("initial_stddev", [0.5, 0.001])
 def test_rounding_to_bf16_never_fails_the_check(nonlinearity, initial_stddev):
@@ -189,7 +207,7 @@ def test_rounding_to_bf16_never_fails_the_check(nonlinearity, initial_stddev):
     flags |= {"exploration_loss_coeff": 0.012, "initial_stddev": initial_stddev}
     go1 = EnvShape(171, 12, (), privileged_size=123)
     learner = make_learner(CPU, torch.bfloat16, shape=go1, nonlinearity=nonlinearity, **flags)
-    assert learner.gradients.name == "fused"
+    assert (learner.gradients.name, learner.dtype) == ("fused", torch.bfloat16)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +221,7 @@ def test_rounding_to_bf16_never_fails_the_check(nonlinearity, initial_stddev):
 def test_without_llvm_torch_makes_the_same_update(monkeypatch, flags):
     flags |= {"threads": 3, "env_agents": 400, "async_rl": True}
     learners = [make_learner(**flags)]
-    monkeypatch.setattr("sf_brax.nn.passes.crew_for", lambda *arguments: None)
+    use_torchs_backend(monkeypatch)
     learners.append(make_learner(**flags))
     for learner in learners:
         assert learner.gradients.name == "fused"
@@ -213,13 +231,28 @@ def test_without_llvm_torch_makes_the_same_update(monkeypatch, flags):
     torch.testing.assert_close(*(x.state_tensors() for x in learners), rtol=1e-3, atol=1e-5)
 
 
+def test_torchs_backend_sums_the_chunks_of_a_gradient_in_bf16(monkeypatch):
+    use_torchs_backend(monkeypatch)
+    learner = make_learner(dtype=torch.bfloat16, threads=2, norm_layer="layer_norm")
+    model, loss, size = learner.model, learner.config.loss, 7000
+    fused = FusedGradients(model, loss, size, learner.backend, learner.dtype)
+    plain, batch = (
+        Gradients(model, loss, size, learner.backend),
+        random_minibatch(model, size, learner.dtype),
+    )
+    for compute in [fused.bind(*batch)] * 2 + [plain.bind(*batch)]:
+        compute()
+    assert learner.dtype == torch.bfloat16
+    assert (fused.gradient - plain.gradient).norm() < 0.05 * plain.gradient.norm()
+
+
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("max_grad_norm", [0.0, 30.0])
 def test_adam_is_torchs_and_skips_what_it_must(compiled, max_grad_norm):
     layout, generator = Layout(ModelSettings(), 17, 6), torch.Generator().manual_seed(0)
     params, gradient = torch.randn(2, layout.size, generator=generator)
     settings = OptimiserSettings(max_grad_norm=max_grad_norm, adam_beta1=0.8)
-    ours = Adam(layout, params, gradient, settings, Crew(3, steady=False) if compiled else None)
+    ours = Adam(layout, params, gradient, settings, backend(compiled, 3))
     wanted = torch.nn.Parameter(params.clone())
     theirs = torch.optim.Adam([wanted], 0.01, (0.8, settings.adam_beta2), settings.adam_eps)
     steps = [(1, False), (1, True), (torch.nan, True), (0.01, True), (torch.inf, True), (0, True)]
@@ -245,7 +278,7 @@ def test_adam_is_torchs_and_skips_what_it_must(compiled, max_grad_norm):
 )
 def test_bf16_is_chosen_only_where_it_may_be_and_wins_its_trial(monkeypatch, flags, wanted):
     layout = Layout(ModelSettings(), 17, 6)
-    arguments = PlacementSettings(**flags), layout.towers, torch.zeros(layout.size)
+    arguments = backend(), PlacementSettings(**flags), layout.towers, torch.zeros(layout.size)
     monkeypatch.setattr(precision, "cpu_has_bf16", lambda: True)
     monkeypatch.setattr(precision, "_WORTHWHILE_SPEEDUP", 0)
     assert precision.matmul_dtype(*arguments) == wanted

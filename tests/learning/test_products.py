@@ -11,20 +11,19 @@ from torch.nn import functional
 
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.registry import ACTIVATIONS, chosen
+from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.actor import normalise_obs
 from sf_brax.nn.layers.elu import Elu
 from sf_brax.nn.layers.tanh import Tanh
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.native import amx, blas
-from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.native.feeding import Feeding, bind_feed
-from sf_brax.nn.native.moments import bind_moments
+from sf_brax.nn.native.backend import NativeBackend
+from sf_brax.nn.native.feeding import Feeding
 from sf_brax.nn.native.packing import Packing, TurnedPacking
 from sf_brax.nn.native.product import Product, band_vectors
 from sf_brax.nn.native.products import Products
-from sf_brax.nn.native.shuffling import bind_take_columns, take_rows
+from sf_brax.nn.normaliser import normalise_obs
 from sf_brax.nn.passes import input_rows
 from tests.learning.batches import CPU
 
@@ -37,6 +36,10 @@ SLOPES = {
 AVX2 = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma", 8)
 AVX512 = Target("x86_64-unknown-linux-gnu", "znver4", "+avx512f,+avx512bf16", 16)
 NEON = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4)
+
+
+def native(width):
+    return NativeBackend(Threads(2, steady=False), with_lanes(width))
 
 
 def with_lanes(width):
@@ -157,8 +160,7 @@ def test_results_that_do_not_fit_never_reach_the_code(out, finish, message):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("width", [4, 8, 16])
-def test_feeding_gives_torchs_inputs(monkeypatch, dtype, width):
-    monkeypatch.setattr("sf_brax.nn.native.feeding.host_cpu", lambda: with_lanes(width))
+def test_feeding_gives_torchs_inputs(dtype, width):
     random, generator = np.random.default_rng(width), torch.Generator().manual_seed(0)
     for _ in range(15):
         seen, privileged = random.choice([1, 15, 16, 17]), random.choice([0, 8, 31])
@@ -170,7 +172,7 @@ def test_feeding_gives_torchs_inputs(monkeypatch, dtype, width):
         transform = torch.randn(2, layout.obs_size, generator=generator)
         got, wanted = (input_rows(layout, (agents + 1) * steps, dtype, CPU) for _ in range(2))
         views = [x.view(-1, steps, x.shape[1])[:agents].permute(1, 2, 0) for x in (got, wanted)]
-        bind_feed(layout, transform, obs, views[0], Crew(2, steady=False))()
+        native(width).feed(layout, transform, obs, views[0])()
         for rows, columns in layout.feeds:
             views[1][:, columns] = normalise_obs(layout, transform, obs)[:, rows]
         torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
@@ -178,11 +180,10 @@ def test_feeding_gives_torchs_inputs(monkeypatch, dtype, width):
 
 @pytest.mark.parametrize("width", [4, 8, 16])
 @pytest.mark.parametrize("shape", [(2, 1, 1), (3, 5, 17), (25, 4, 3000)])
-def test_moments_are_numpys_even_far_from_zero(monkeypatch, width, shape):
-    monkeypatch.setattr("sf_brax.nn.native.moments.host_cpu", lambda: with_lanes(width))
+def test_moments_are_numpys_even_far_from_zero(width, shape):
     obs = 1000 + torch.randn(shape, generator=torch.Generator().manual_seed(width))
     mean, var = torch.zeros(2, shape[1])
-    bind_moments(obs, mean, var, Crew(2, steady=False))()
+    native(width).moments(obs, mean, var)()
     exact = obs.double().numpy()
     np.testing.assert_allclose(mean, exact.mean((0, 2)), rtol=1e-7)
     np.testing.assert_allclose(var, exact.var((0, 2), ddof=1), rtol=1e-5)
@@ -195,8 +196,9 @@ def test_shuffled_copies_are_torchs(dtype, count):
     x, table = torch.randn(200, 48, generator=generator).to(dtype), torch.rand(7, 200)
     order = torch.randperm(200, generator=generator)[:count]
     rows, columns = torch.zeros(count + 1, 48, dtype=dtype), torch.zeros(7, count + 1)
-    take_rows(x, order, rows[:-1], host_cpu())()
-    bind_take_columns(table, order, columns[:, :-1], Crew(2, steady=False))()
+    backend = native(host_cpu().width)
+    backend.take_rows(x, order, rows[:-1])()
+    backend.take_columns(table, order, columns[:, :-1])()
     assert torch.equal(rows, functional.pad(x[order], (0, 0, 0, 1)))
     assert torch.equal(columns, functional.pad(table[:, order], (0, 1)))
 

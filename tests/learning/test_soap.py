@@ -7,9 +7,8 @@ import torch
 from sf_brax.config.learning import ModelSettings, OptimiserSettings
 from sf_brax.nn import soap
 from sf_brax.nn.layout import Layout
-from sf_brax.nn.native.crew import Crew
 from sf_brax.runs.checkpoint_bytes import from_bytes, to_bytes
-from tests.learning.batches import KINDS, captured, collect, make_learner
+from tests.learning.batches import KINDS, backend, captured, collect, make_learner
 
 RATE, BETAS, EPS = 0.01, (0.8, 0.95), 1e-6
 
@@ -42,12 +41,10 @@ class Plain:
 @pytest.mark.parametrize("compiled", [True, False])
 def test_its_steps_follow_the_equations_and_it_skips_what_it_must(compiled):
     layout = Layout(ModelSettings(encoder_mlp_layers=(5,)), 3, 2)
-    luck, layers = torch.Generator().manual_seed(0), layout.towers[0].layers
-    params, gradient = torch.randn(2, layout.size, generator=luck)
+    rng, layers = torch.Generator().manual_seed(0), layout.towers[0].layers
+    params, gradient = torch.randn(2, layout.size, generator=rng)
     settings = OptimiserSettings(max_grad_norm=0.0, adam_beta1=BETAS[0], adam_beta2=BETAS[1])
-    ours = soap.Soap(
-        layout, params, gradient, settings, Crew(2, steady=False) if compiled else None
-    )
+    ours = soap.Soap(layout, params, gradient, settings, backend(compiled))
 
     def matrices(flat):
         return [x.matrix(flat)[: x.inputs + 1].double().numpy() for x in layers]
@@ -56,7 +53,7 @@ def test_its_steps_follow_the_equations_and_it_skips_what_it_must(compiled):
     plain = torch.optim.Adam([log_std], RATE, BETAS, EPS)
     for _ in range(3):
         for size, allowed in [(1, True), (torch.nan, True), (1, False), (torch.inf, True)] * 45:
-            gradient.normal_(generator=luck).mul_(size * torch.linspace(0.1, 2, layout.size))
+            gradient.normal_(generator=rng).mul_(size * torch.linspace(0.1, 2, layout.size))
             _, taken = ours.step(torch.tensor(RATE), torch.tensor(allowed))
             assert taken == (allowed and size == 1)
             if taken:

@@ -46,8 +46,8 @@ def played(model, observations):
 
 
 def lopsidedness(learner, obs, actions):
-    luck, sizes = torch.Generator().manual_seed(9), (len(obs.signs), len(actions.signs))
-    steps = [[torch.randn(size, 16, generator=luck) for size in sizes] for _ in range(3)]
+    rng, sizes = torch.Generator().manual_seed(9), (len(obs.signs), len(actions.signs))
+    steps = [[torch.randn(size, 16, generator=rng) for size in sizes] for _ in range(3)]
     action, value = played(learner.model, steps)
     images = [(flipped(obs, x), flipped(actions, noise)) for x, noise in steps]
     image, its_value = played(learner.model, images)

@@ -25,10 +25,10 @@ def make_sac(device=CPU, threads=1, shape=SHAPE, **flags):
 
 def fill(batch, seed, timeouts=False):
     """With `timeouts`, an agent may run out of time at the third step, or blow up at any."""
-    luck = torch.Generator().manual_seed(seed)
+    rng = torch.Generator().manual_seed(seed)
 
     def noise(like):
-        return torch.randn(like.shape, generator=luck)
+        return torch.randn(like.shape, generator=rng)
 
     batch.obs.copy_(1 + 2 * noise(batch.obs))
     batch.timeout_obs.copy_(noise(batch.timeout_obs))

@@ -5,16 +5,16 @@ import itertools
 import pytest
 import torch
 
-from sf_brax.algorithms.sac.autograd import SoftGradients
-from sf_brax.algorithms.sac.checking import disagreement
+from sf_brax.algorithms.checking import worst_error
 from sf_brax.algorithms.sac.fused import FusedSoftGradients
-from sf_brax.algorithms.sac.minibatch import Replayed
+from sf_brax.algorithms.sac.minibatch import Minibatch
 from sf_brax.algorithms.sac.transitions import replay_rows
+from sf_brax.algorithms.sac.trial import against_autograd, results
 from sf_brax.envs.shape import EnvShape, Outcome
-from sf_brax.nn.native.crew import Crew
+from sf_brax.kernel.native import chain
 from sf_brax.runs.checkpoint_bytes import from_bytes, on_host, to_bytes
 from sf_brax.runs.resolve import resolve
-from tests.learning.batches import CPU, PRIVILEGED, SHAPE
+from tests.learning.batches import PRIVILEGED, SHAPE, backend, use_torchs_backend
 from tests.learning.test_fake_cuda import (  # noqa: F401
     GPU,
     OnlyOnTheDevice,
@@ -60,6 +60,12 @@ def test_the_weights_are_those_of_the_paper(engine):
     assert sac.temperature.log.item() == pytest.approx(paper.log_alpha.item(), rel=1e-4)
 
 
+def error_after_training(sac):
+    """Compares the two paths on the learner's own weights, which the start-up check does not."""
+    both = sac.gradients.steps, sac.gradients.by_autograd
+    return worst_error(zip(*(results(sac.gradients, steps) for steps in both), strict=True))
+
+
 @pytest.mark.parametrize(
     ("shape", "threads", "flags"),
     [
@@ -71,22 +77,21 @@ def test_the_weights_are_those_of_the_paper(engine):
 @pytest.mark.parametrize("products", ["own", "torch"])
 def test_the_fused_gradients_are_autograds(shape, threads, flags, products, monkeypatch):
     if products == "torch":  # as on a GPU
-        monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+        use_torchs_backend(monkeypatch)
     sac = make_sac(shape=shape, threads=threads, normalize_input=True, learning_rate=0.01, **flags)
     train(sac, 2)
-    fused = sac.gradients
-    plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, fused.batch)
-    assert fused.name == "fused"
-    assert disagreement(fused, plain) < 1e-4
+    assert sac.gradients_by == "fused"
+    assert error_after_training(sac) < 1e-4
+    assert worst_error(against_autograd(sac.gradients)) < 1e-4
 
 
 def test_in_bf16_they_differ_only_by_its_rounding():
     flags = {"batch_size": 301, "norm_layer": "layer_norm", "nonlinearity": "swish"}
     sac = make_sac(shape=PRIVILEGED, threads=2, precision="bf16", num_critics=1, **flags)
     train(sac, 2)
-    plain = SoftGradients(sac.model, sac.critics, sac.temperature.log, sac.gradients.batch)
     assert sac.dtype == torch.bfloat16
-    assert 1e-4 < disagreement(sac.gradients, plain) < 0.02
+    assert 1e-4 < error_after_training(sac) < 0.03
+    assert 1e-4 < worst_error(against_autograd(sac.gradients)) < 0.02
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -113,26 +118,27 @@ def test_the_check_leaves_the_model_as_it_was(differences):
 def test_a_wrong_slope_through_either_critic_is_caught(monkeypatch, caplog, critic):
     right = FusedSoftGradients._actor_steps
 
-    def steps(gradients, thread, span):
-        found, slopes = right(gradients, thread, span), gradients._d_values[critic, span]
+    def steps(gradients, thread, span, sums):
+        found, slopes = right(gradients, thread, span, sums), gradients._d_values[critic, span]
         after = found.index(gradients._on(gradients._lowest, span)) + 1
         return [*found[:after], lambda: slopes.mul_(0.997), *found[after:]]
 
-    monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+    use_torchs_backend(monkeypatch)
     monkeypatch.setattr(FusedSoftGradients, "_actor_steps", steps)
     assert make_sac().gradients_by == "autograd"
     assert "is off by 3.0e-03" in caplog.text
 
 
 def spoil_the_actors_gradient(monkeypatch, factors):
-    right = FusedSoftGradients.bind
+    right = FusedSoftGradients.__init__
 
-    def bind(gradients):
-        steps = right(gradients)
-        steps.of_actor.append(lambda: gradients.actor_sums.mul_(factors.get(gradients.dtype, 1)))
-        return steps
+    def init(gradients, *arguments):
+        right(gradients, *arguments)
+        steps, factor = gradients.steps, factors.get(gradients.dtype, 1)
+        spoilt = chain([steps.of_actor, lambda: gradients.actor_sums.mul_(factor)])
+        gradients.steps = steps._replace(of_actor=spoilt)
 
-    monkeypatch.setattr(FusedSoftGradients, "bind", bind)
+    monkeypatch.setattr(FusedSoftGradients, "__init__", init)
 
 
 def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
@@ -146,14 +152,14 @@ def test_bf16_that_is_wrong_gives_way_to_fp32(monkeypatch, caplog):
     ("shape", "size", "normalised"), [(PRIVILEGED, 301, True), (EnvShape(37, 1, ()), 5, False)]
 )
 def test_a_minibatch_drawn_by_generated_code_is_torchs(shape, size, normalised):
-    layout, luck = make_sac(shape=shape, normalize_input=normalised).model.layout, torch.Generator()
-    ours, plain = (Replayed(layout, shape, size, CPU) for _ in range(2))
-    rows = 4 * torch.randn(50, ours.row_size, generator=luck)
-    order = torch.randint(50, (size,), generator=luck)
+    layout, rng = make_sac(shape=shape, normalize_input=normalised).model.layout, torch.Generator()
+    ours, plain = (Minibatch(layout, shape, size, backend(native)) for native in (True, False))
+    rows = 4 * torch.randn(50, ours.row_size, generator=rng)
+    order = torch.randint(50, (size,), generator=rng)
     rows[order[0], 1] = torch.nan
-    transform = torch.randn(2, shape.obs_size, generator=luck)
-    for batch, crew in [(ours, Crew(2, steady=False)), (plain, None)]:
-        batch.bind_draw(rows, order, transform, crew)()
+    transform = torch.randn(2, shape.obs_size, generator=rng)
+    for batch in (ours, plain):
+        batch.bind_draw(rows, order, transform)()
     got, wanted = ([x.now.critic, x.later.critic, x.returns] for x in (ours, plain))
     torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
 
@@ -233,7 +239,7 @@ def test_generated_code_takes_the_steps_that_torch_does(monkeypatch):
     flags = {"encoder_mlp_layers": (130, 130), "batch_size": 288, "actor_period": 2, "threads": 3}
     flags |= {"max_grad_norm": 0.1, "adam_beta1": 0.0, "adam_eps": 1e-5, "nonlinearity": "tanh"}
     ours = make_sac(**flags, norm_layer="layer_norm")
-    monkeypatch.setattr("sf_brax.algorithms.sac.algorithm.crew_for", lambda *args: None)
+    use_torchs_backend(monkeypatch)
     plain = make_sac(**flags, norm_layer="layer_norm", learner_engine="autograd")
     moves = []
     for sac in (ours, plain):
@@ -268,11 +274,7 @@ def test_its_state_is_whole(carried, differences):
 @pytest.mark.parametrize(
     "flags", [{}, {"shape": PRIVILEGED, "normalize_input": True, "norm_layer": "layer_norm"}]
 )
-def test_an_update_never_touches_the_host(launches, monkeypatch, flags):  # noqa: F811
-    from sf_brax.algorithms.ppo import gradients
-
-    monkeypatch.setattr("sf_brax.algorithms.sac.fused.load", gradients.load)
-    monkeypatch.setattr("sf_brax.algorithms.sac.checking.disagreement", lambda *args: 0.0)
+def test_an_update_never_touches_the_host(launches, flags):  # noqa: F811
     with fake_cuda():
         sac = make_sac(GPU, **flags)
         with OnlyOnTheDevice():

@@ -4,24 +4,27 @@ On a GPU nothing reads a value back or branches on one, so a whole update can be
 Early stopping and skipped steps are masks.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 
+from sf_brax.algorithms.checking import checked
 from sf_brax.algorithms.descent import Descent
 from sf_brax.algorithms.ppo import summaries, trial
-from sf_brax.algorithms.ppo.gradients import checked_gradients
+from sf_brax.algorithms.ppo.autograd import Gradients
+from sf_brax.algorithms.ppo.gradients import FusedGradients, can_fuse
 from sf_brax.algorithms.ppo.loss import Terms
 from sf_brax.algorithms.ppo.table import SampleTable
-from sf_brax.algorithms.protocol import Glimpse, Setup
+from sf_brax.algorithms.protocol import DiagnosticsBatch, Setup
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.hardware.threads import spans
 from sf_brax.nn.layout import Layout
-from sf_brax.nn.optimiser import Adam, adapted_rate, annealed
+from sf_brax.nn.optimiser import adapted_rate, annealed
 from sf_brax.nn.passes import Passes
 from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
-from sf_brax.nn.soap import Soap
 
 _EARLY_STOP = 1e-6  # the least change of the actor's loss from one epoch to the next
 
@@ -31,22 +34,22 @@ class PPO(Descent):
         super().__init__(setup)
         config, model, device = self.config, self.model, setup.device
         sizes, placement, layout = config.batch, config.placement, model.layout
+        backend, size, fused = self.backend, sizes.batch_size, None
         if not config.loss.extra_loss:  # that goes through autograd
-            self.dtype = matmul_dtype(placement, layout.towers, model.params)
-        passes = Passes(layout, model.params, self.dtype, setup.threads, sizes.batch_size)
-        networks = passes.networks if placement.learner_engine == "fused" else []
-        self.gradients = checked_gradients(
-            model, config.loss, sizes.batch_size, setup.threads, networks
-        )
+            self.dtype = matmul_dtype(backend, placement, layout.towers, model.params)
+        if placement.learner_engine == "fused" and can_fuse(layout, config.loss):
+            build = functools.partial(FusedGradients, model, config.loss, size, backend)
+            fused = checked(backend, self.dtype, build, trial.against_autograd)
+            self.dtype = fused.passes.dtype if fused else torch.float32
+        passes = fused.passes if fused else Passes(layout, model.params, self.dtype, backend, size)
+        self.gradients = fused or Gradients(model, config.loss, size, backend)
         self.gradients_by = self.gradients.name
         self.samples = SampleTable(config, model, passes, self.batch, self._is_lagged(), self.ranks)
         self._minibatches = [
             self.gradients.bind(*self.samples.minibatch(span))
             for span in spans(sizes.samples, sizes.batch_size)
         ]
-        self.optimiser = (Soap if config.optimiser.with_soap else Adam)(
-            layout, model.params, self.gradients.gradient, config.optimiser, passes.crew
-        )
+        self.optimiser = self.new_optimiser(layout, model.params, self.gradients.gradient)
         epochs = sizes.num_epochs if sizes.shuffle_minibatches else 0
         sequences = sizes.samples // config.sequence_length
         self._orders = torch.zeros(epochs, sequences, dtype=torch.int64, device=device)
@@ -135,5 +138,5 @@ class PPO(Descent):
             "num_sgd_steps": one * self.config.batch.sgd_steps,
         }
 
-    def glimpse(self) -> Glimpse | None:
+    def glimpse(self) -> DiagnosticsBatch | None:
         return summaries.glimpse(self.samples, self.model.layout.action_size)

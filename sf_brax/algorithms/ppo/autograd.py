@@ -8,11 +8,10 @@ from torch import Tensor
 from sf_brax.algorithms.ppo.extra_loss import ExtraLoss
 from sf_brax.algorithms.ppo.loss import Terms, coefficients, loss_terms
 from sf_brax.config.learning import LossSettings
-from sf_brax.hardware.threads import Threads
+from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.forward import Forward
 from sf_brax.nn.model import Model
 from sf_brax.nn.network import sample_rows
-from sf_brax.nn.passes import chunks_of
 from sf_brax.nn.recurrence import Memory
 
 Compute = Callable[[], Tensor]  # fills `gradient` and `head`, and returns the four `Terms`
@@ -24,14 +23,10 @@ class Gradients:
     name = "autograd"
 
     def __init__(
-        self,
-        model: Model,
-        settings: LossSettings,
-        batch_size: int,
-        threads: Threads | None = None,
+        self, model: Model, settings: LossSettings, batch_size: int, backend: Backend
     ) -> None:
-        self.model, self.settings = model, settings
-        self._threads, layout = threads or Threads(), model.layout
+        self.model, self.settings, self.backend = model, settings, backend
+        self._threads, layout = backend.threads, model.layout
         self._sums = model.params.new_zeros(self._threads.count, layout.size)
         self.gradient = self._sums[0]
         self.old_log_std = layout.log_std(model.params).clone()
@@ -39,7 +34,7 @@ class Gradients:
         self.extra = model.params.new_zeros(())  # the user's term, on this rank's samples
         self.annealing = model.params.new_ones(())  # a tensor, so that a CUDA graph follows it
         self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
-        self._lanes: list[tuple[Forward, dict[str, Tensor]]] = []  # by thread
+        self._per_thread: list[tuple[Forward, dict[str, Tensor]]] = []
 
     def retune(self, settings: LossSettings) -> None:
         self.settings = settings
@@ -53,7 +48,7 @@ class Gradients:
     def _add_chunk(
         self, thread: int, x: Tensor, table: Tensor, memory: Memory | None, head: Tensor
     ) -> Tensor:
-        forward, totals = self._lanes[thread]
+        forward, totals = self._per_thread[thread]
         with torch.enable_grad():
             output = forward(x, memory)
             terms = loss_terms(
@@ -81,14 +76,13 @@ class Gradients:
         With `order`, it has only those rows of `x`.
         """
         layout, params = self.model.layout, self.model.params
-        # The user's term may compare samples, so it sees them all at once.
-        chunks = [slice(0, table.shape[1])] if self._extra_loss else chunks_of(table.T, memory)
-        sums_in_use, terms = (
-            self._sums[: len(chunks)],
-            params.new_zeros(len(chunks), len(Terms._fields)),
-        )
-        for total in sums_in_use[len(self._lanes) :]:
-            self._lanes.append((Forward(layout, params, True), layout.pieces(total)))
+        chunks = self.backend.eager_spans(table.shape[1], memory.steps if memory else 1)
+        if self._extra_loss:  # it may compare samples, so it sees them all at once
+            chunks = [slice(0, table.shape[1])]
+        sums_in_use = self._sums[: len(chunks)]
+        terms = params.new_zeros(len(chunks), len(Terms._fields))
+        for total in sums_in_use[len(self._per_thread) :]:
+            self._per_thread.append((Forward(layout, params, True), layout.pieces(total)))
 
         def job(thread: int, task: int) -> None:
             span = chunks[task]

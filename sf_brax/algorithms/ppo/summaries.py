@@ -6,11 +6,11 @@ from torch import Tensor
 from sf_brax.algorithms.ppo.autograd import Gradients
 from sf_brax.algorithms.ppo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
 from sf_brax.algorithms.ppo.table import SampleTable
-from sf_brax.algorithms.protocol import Glimpse
+from sf_brax.algorithms.protocol import DiagnosticsBatch
 from sf_brax.algorithms.summaries import spread
 from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
 
-_GLIMPSE_STEPS = 4096
+_DIAGNOSTIC_STEPS = 4096
 
 
 def last_minibatch(
@@ -61,9 +61,9 @@ def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
     return 1 - (returns - values).var() / returns.var().clamp(min=1e-12)
 
 
-def glimpse(samples: SampleTable, action_size: int) -> Glimpse:
+def glimpse(samples: SampleTable, action_size: int) -> DiagnosticsBatch:
     """Evenly spread over the last batch."""
-    stride = samples.values.numel() // _GLIMPSE_STEPS | 1  # odd, so that it visits many agents
+    stride = samples.values.numel() // _DIAGNOSTIC_STEPS | 1  # odd, so that it visits many agents
     scale = samples.settings.reward_scale
     values, returns = (x.flatten()[::stride] / scale for x in (samples.values, samples.returns))
-    return Glimpse(values, returns, split(samples.table, action_size).actions[:, ::stride])
+    return DiagnosticsBatch(values, returns, split(samples.table, action_size).actions[:, ::stride])

@@ -1,7 +1,5 @@
 """Turns a batch of trajectories into the table of samples that the loss reads."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -10,12 +8,9 @@ from sf_brax.algorithms.ppo.loss import MAX_RATIO, MIN_RATIO, split, table_rows
 from sf_brax.algorithms.trajectories import Trajectories, timeout_window
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import ENDINGS, Outcome
-from sf_brax.nn.actor import normalise_obs
+from sf_brax.kernel.native import chain
 from sf_brax.nn.distributions import distribution_of, squashed
 from sf_brax.nn.model import Model
-from sf_brax.nn.native.feeding import bind_feed
-from sf_brax.nn.native.moments import bind_moments
-from sf_brax.nn.native.shuffling import bind_take_columns
 from sf_brax.nn.network import sample_rows
 from sf_brax.nn.normaliser import masked_moments
 from sf_brax.nn.passes import Passes, input_rows
@@ -46,7 +41,8 @@ class SampleTable:
         self.settings = config.returns
         # For reports: the critic's values and its targets, `[time, agent]`, not normalised.
         self.values, self.returns = (torch.zeros_like(batch.log_probs) for _ in range(2))
-        layout, device, size = model.layout, passes.device, config.batch.samples
+        layout, backend, size = model.layout, passes.backend, config.batch.samples
+        device = backend.device
         ends = (1 + len(batch.timeout_obs)) * config.batch.trajectories
         self._inputs = input_rows(layout, size + ends, passes.dtype, device)
         self._heads = sample_rows(layout.policy_size + 1, size + ends, device)
@@ -54,11 +50,12 @@ class SampleTable:
         self.x, self.table = self._inputs[:size], self._table
         self._transform = torch.zeros(2, layout.obs_size, device=device)
         last = self._inputs[size:].view(-1, config.batch.trajectories, layout.input_size).mT
-        self._feeds = [
-            self._bind_feed(batch.obs[:-1], self._by_time(self.x.T)),
-            self._bind_feed(batch.obs[-1:], last[:1]),
-            self._bind_feed(batch.timeout_obs, last[1:]),
+        feeds = [
+            (batch.obs[:-1], self._by_time(self.x.T)),
+            (batch.obs[-1:], last[:1]),
+            (batch.timeout_obs, last[1:]),
         ]
+        self._feed = chain([backend.feed(layout, self._transform, *each) for each in feeds])
         self._memory = self.memory = self._new_memory() if layout.state_size else None
         self._end_states = torch.zeros(layout.state_size, ends, device=device)
         first = 0 if lagged and not self._memory else size
@@ -66,11 +63,12 @@ class SampleTable:
         self._forwards = [passes.bind(self._inputs[first:], self._heads[:, first:], at_ends)]
         if lagged and self._memory:
             self._forwards.append(passes.bind(self.x, self._heads[:, :size], self._memory))
-        self._measure = self._bind_measure() if layout.model.normalize_input else None
+        self._mean, self._var = batch.obs.new_zeros(2, layout.obs_size)
+        self._measure = backend.moments(batch.obs, self._mean, self._var)
         self.order: Tensor | None = None
         if config.batch.shuffle_minibatches:
             self.order, self.table = torch.arange(size, device=device), self.table.clone()
-            self._take_table = self._bind_take_table(self.order)
+            self._take_table = backend.take_columns(self._table, self.order, self.table)
             self.memory = self._memory and self._new_memory()
 
     def _new_memory(self) -> Memory:
@@ -82,49 +80,14 @@ class SampleTable:
         """A view of `[..., sample]` as `[time, ..., agent]`."""
         return rows.view(*rows.shape[:-1], -1, self._config.batch.rollout).movedim(-1, 0)
 
-    def _bind_feed(self, obs: Tensor, inputs: Tensor) -> Callable[[], None]:
-        """From observations to the networks' inputs, both seen as `[time, row, agent]`."""
-        layout, transform = self._model.layout, self._transform
-        if self._passes.crew:
-            return bind_feed(layout, transform, obs, inputs, self._passes.crew)
-
-        def feed() -> None:
-            seen = normalise_obs(layout, transform, obs)
-            for rows, columns in layout.feeds:
-                inputs[:, columns].copy_(seen[:, rows])
-
-        return feed
-
-    def _bind_measure(self) -> Callable[[], None]:
-        """Updates the observations' statistics."""
-        obs, crew = self._batch.obs, self._passes.crew
-        mean, var = obs.new_zeros(2, obs.shape[1])
-        native = bind_moments(obs, mean, var, crew) if crew else None
-        count = obs.shape[0] * obs.shape[2]
-
-        def measure() -> None:
-            if native:
-                native()
-            else:
-                torch.mean(obs, (0, 2), out=mean)
-                torch.div((obs - mean[:, None]).square_().sum((0, 2)), count - 1, out=var)
-            self._model.observe(mean, var, count, self._ranks)
-
-        return measure
-
-    def _bind_take_table(self, order: Tensor) -> Callable[[], object]:
-        if self._passes.crew:
-            return bind_take_columns(self._table, order, self.table, self._passes.crew)
-        return lambda: torch.index_select(self._table, 1, order, out=self.table)
-
     def _evaluate(self) -> None:
         """Normalise the observations, and fill the heads of the samples and of the ends."""
         model, batch, size = self._model, self._batch, self._config.batch.samples
-        if self._measure:
+        if model.layout.model.normalize_input:
             self._measure()
+            model.observe(self._mean, self._var, len(batch.obs) * batch.obs.shape[2], self._ranks)
         self._transform.copy_(model.input_transform())
-        for feed in self._feeds:
-            feed()
+        self._feed()
         if self._memory and self._memory.ended is not None:
             self._memory.starts.copy_(batch.states[:-1].permute(1, 2, 0).flatten(1))
             self._by_time(self._memory.ended).copy_(batch.outcomes[:, ENDINGS].amax(1))

@@ -3,31 +3,30 @@
 So the ratio of steps to frames holds in every placement, and the steps can be one CUDA graph.
 """
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sf_brax.algorithms.checking import checked
 from sf_brax.algorithms.descent import Counter, Descent
-from sf_brax.algorithms.protocol import Glimpse, Setup
-from sf_brax.algorithms.sac.autograd import Seen, SoftGradients
+from sf_brax.algorithms.protocol import DiagnosticsBatch, Setup
+from sf_brax.algorithms.sac.autograd import SoftGradients, Stat
 from sf_brax.algorithms.sac.buffer import ReplayBuffer
-from sf_brax.algorithms.sac.checking import fastest_gradients
 from sf_brax.algorithms.sac.critics import Critics
-from sf_brax.algorithms.sac.minibatch import Replayed
+from sf_brax.algorithms.sac.fused import FusedSoftGradients
+from sf_brax.algorithms.sac.minibatch import Minibatch
 from sf_brax.algorithms.sac.temperature import Temperature
-from sf_brax.algorithms.sac.transitions import Transitions, replay_rows
+from sf_brax.algorithms.sac.transitions import replay_rows
+from sf_brax.algorithms.sac.trial import against_autograd
 from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
 from sf_brax.kernel.native import Step, chain
-from sf_brax.nn.native.crew import Crew
-from sf_brax.nn.native.memory import copying
 from sf_brax.nn.optimiser import Adam, annealed
-from sf_brax.nn.passes import crew_for
 from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
-from sf_brax.nn.soap import Soap
 from sf_brax.runs.checkpoint_bytes import Checkpoint
 from sf_brax.runs.formats import OWN_KEY, SAC_KEY
 
@@ -37,23 +36,17 @@ class SoftActorCritic(Descent):
         super().__init__(setup)
         assert setup.replay is not None
         config, layout, device = self.config, self.model.layout, setup.device
-        sac, settings, size = config.sac, config.optimiser, config.batch.batch_size
-        self._shape, self._threads, self._seed = setup.shape, setup.threads, config.run.seed or 0
-        self.buffer, crew = ReplayBuffer(setup.replay, device), crew_for(setup.threads, device)
-        luck = seeded(torch.device("cpu"), self._seed, 3)
-        self.critics = Critics(layout, sac.num_critics, device, luck)
-        self.temperature = Temperature(sac.initial_temperature, settings, device, crew)
-        self._minibatch = Replayed(layout, setup.shape, size, device)
-        gradients = SoftGradients(self.model, self.critics, self.temperature.log, self._minibatch)
-        if config.placement.learner_engine == "fused":
-            critics = self.critics.towers, self.critics.params
-            dtype = matmul_dtype(config.placement, *critics) if crew else torch.float32
-            gradients = fastest_gradients(gradients, setup.threads, crew, dtype)
-        self.gradients, self.gradients_by, self.dtype = gradients, gradients.name, gradients.dtype
-        kind = Soap if settings.with_soap else Adam
-        self.optimiser = kind(layout, self.model.params, gradients.actor_sums[0], settings, crew)
-        self._critic_optimiser = kind(
-            self.critics, self.critics.params, gradients.critic_sums[0], settings, crew
+        sac, size = config.sac, config.batch.batch_size
+        self._seed, self.buffer = config.run.seed or 0, ReplayBuffer(setup.replay, device)
+        rng = seeded(torch.device("cpu"), self._seed, 3)
+        self.critics = critics = Critics(layout, sac.num_critics, device, rng)
+        self.temperature = Temperature(sac.initial_temperature, config.optimiser, self.backend)
+        self._minibatch = Minibatch(layout, setup.shape, size, self.backend)
+        self.gradients = gradients = self._fastest_gradients()
+        self.gradients_by, self.dtype = gradients.name, gradients.dtype
+        self.optimiser = self.new_optimiser(layout, self.model.params, gradients.actor_sums[0])
+        self._critic_optimiser = self.new_optimiser(
+            critics, critics.params, gradients.critic_sums[0]
         )
         steps = sac.sgd_steps(config.batch.samples)
         self.picks = torch.zeros(steps, size, dtype=torch.int64, device=device)
@@ -62,40 +55,51 @@ class SoftActorCritic(Descent):
         self._frames, self._rate = (torch.zeros((), device=device) for _ in range(2))
         self._is_warm = torch.zeros((), dtype=torch.bool, device=device)
         self._outcomes = torch.zeros(2, steps, 2, device=device)  # the critics', then the actor's
-        self._steps = self._bind_steps(crew)
+        self._steps = self._bind_steps()
 
-    def _bind_steps(self, crew: Crew | None) -> list[Step]:
-        """With our own products, one rank and plain Adam, each is one native call."""
-        sac, steps, optimiser = self.config.sac, self.gradients.bind(), self._critic_optimiser
-        self._refresh = chain([*steps.refresh_critics, *steps.refresh_actor])
+    def _fastest_gradients(self) -> SoftGradients:
+        backend, critics, placement = self.backend, self.critics, self.config.placement
+        parts = self.model, critics, self.temperature.log, self._minibatch
+        towers = [self.model.layout.towers[0], *critics.towers]
+        if placement.learner_engine != "fused" or not all(tower.has_steps for tower in towers):
+            return SoftGradients(*parts)
+        dtype = torch.float32  # as the minibatch is
+        if backend.rounds_inputs:
+            dtype = matmul_dtype(backend, placement, critics.towers, critics.params)
+        build = functools.partial(FusedSoftGradients, *parts)
+        return checked(backend, dtype, build, against_autograd) or SoftGradients(*parts)
+
+    def _bind_steps(self) -> list[Step]:
+        """With the native backend, one rank and plain Adam, each SGD step is one native call."""
+        sac, steps, optimiser = self.config.sac, self.gradients.steps, self._critic_optimiser
+        backend, critics, copy = self.backend, self.critics, self.backend.copy
+        self._refresh = chain([steps.refresh_critics, steps.refresh_actor])
         improve_critics = chain(
             [
-                self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform, crew),
-                *steps.of_critics,
+                self._minibatch.bind_draw(self.buffer.rows, self._order, self._transform),
+                steps.of_critics,
                 *self._stepping(optimiser),
-                self.critics.bind_follow(sac.target_tau, optimiser.outcome[1:], crew),
-                *steps.refresh_critics,
+                backend.lerp(critics.target, critics.params, sac.target_tau, optimiser.outcome[1:]),
+                steps.refresh_critics,
             ]
         )
-        wanted = sac.target_entropy * self._shape.action_size
+        log_probs = self.gradients.stats[Stat.LOG_PROB]
+        wanted = -sac.target_entropy * self.model.layout.action_size
         improve_policy = chain(
             [
-                *steps.of_actor,
-                self.temperature.bind_slope(self.gradients.seen[Seen.LOG_PROB], wanted),
+                steps.of_actor,
+                backend.shortfall(log_probs, wanted, self.temperature.slope),
                 *self._stepping(self.temperature.optimiser),
                 *self._stepping(self.optimiser),
-                *steps.refresh_actor,
+                steps.refresh_actor,
             ]
         )
 
-        def copy(out: Tensor, x: Tensor) -> Step:
-            return copying(out, x) if crew else lambda: out.copy_(x)
-
         def step(k: int) -> Step:
-            parts = [copy(self._order, self.picks[k]), copy(self._minibatch.noise, self.noise[k])]
-            parts += [improve_critics, copy(self._outcomes[0, k], optimiser.outcome)]
+            parts = [copy(self.picks[k], self._order), copy(self.noise[k], self._minibatch.noise)]
+            parts += [improve_critics, copy(optimiser.outcome, self._outcomes[0, k])]
             if (k + 1) % sac.actor_period == 0:
-                parts += [improve_policy, copy(self._outcomes[1, k], self.optimiser.outcome)]
+                parts += [improve_policy, copy(self.optimiser.outcome, self._outcomes[1, k])]
             return chain(parts)
 
         return [step(k) for k in range(len(self.picks))]
@@ -135,7 +139,7 @@ class SoftActorCritic(Descent):
         self._refresh()
         for step in self._steps:
             step()
-            self._threads.on_task_done()
+            self.backend.threads.task_done()
         norms, taken = self._outcomes.unbind(2)
         return list(zip(torch.hypot(*norms), taken[0] > 0, strict=True))
 
@@ -178,13 +182,13 @@ class SoftActorCritic(Descent):
             optimiser.load_state_dict(own[name]["optimizer"], own[name])
 
     def scalars(self) -> dict[str, Tensor]:
-        seen, temperature = self.gradients.seen.mean(1), self.temperature.log[0].exp()
+        stats, temperature = self.gradients.stats.mean(1), self.temperature.log[0].exp()
         steps = torch.full_like(temperature, len(self.picks))
         return super().scalars() | {
-            "value_loss": seen[Seen.CRITIC_LOSS],
-            "policy_loss": temperature * seen[Seen.LOG_PROB] - seen[Seen.POLICY_VALUE],
-            "value": seen[Seen.VALUE],
-            "entropy": -seen[Seen.LOG_PROB],
+            "value_loss": stats[Stat.CRITIC_LOSS],
+            "policy_loss": temperature * stats[Stat.LOG_PROB] - stats[Stat.POLICY_VALUE],
+            "value": stats[Stat.VALUE],
+            "entropy": -stats[Stat.LOG_PROB],
             "temperature": temperature,
             "actual_lr": self._rate * self._is_warm,
             "replay_frames": self._frames,
@@ -192,8 +196,8 @@ class SoftActorCritic(Descent):
             "updates_per_frame": steps / self.config.batch.samples,
         }
 
-    def glimpse(self) -> Glimpse | None:
-        values, targets = self.gradients.seen[Seen.VALUE : Seen.LOG_PROB].unbind()
+    def glimpse(self) -> DiagnosticsBatch | None:
+        values, targets = self.gradients.stats[Stat.VALUE : Stat.LOG_PROB].unbind()
         scale = self.config.returns.reward_scale
-        drawn = Transitions.of(self.buffer.rows.index_select(0, self._order), self._shape)
-        return Glimpse(values / scale, targets / scale, drawn.actions)
+        at, drawn = self._minibatch.columns, self.buffer.rows.index_select(0, self._order).T
+        return DiagnosticsBatch(values / scale, targets / scale, drawn[at.actions : at.returns])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.algorithms.sac.critics import Critics, weights_of
-from sf_brax.algorithms.sac.minibatch import Inputs, Replayed
+from sf_brax.algorithms.sac.minibatch import Inputs, Minibatch
 from sf_brax.kernel.native import Step
 from sf_brax.nn.distributions import TanhGaussian, adaptive_gaussian
 from sf_brax.nn.model import Model
@@ -16,7 +16,7 @@ from sf_brax.nn.network import sample_rows
 from sf_brax.nn.tower import Tower
 
 
-class Seen(IntEnum):
+class Stat(IntEnum):
     """What the gradients note of each sample."""
 
     CRITIC_LOSS = 0
@@ -27,10 +27,10 @@ class Seen(IntEnum):
 
 
 class SoftSteps(NamedTuple):
-    of_critics: list[Step]  # they leave the gradient in the first row of `critic_sums`
-    of_actor: list[Step]
-    refresh_critics: list[Step]  # for after the critics or their targets have changed
-    refresh_actor: list[Step]
+    of_critics: Step  # it leaves the gradient in the first row of `critic_sums`
+    of_actor: Step
+    refresh_critics: Step = lambda: None  # for after the critics or their targets have changed
+    refresh_actor: Step = lambda: None
 
 
 class _Towers:
@@ -63,33 +63,24 @@ class SoftGradients:
     name, dtype = "autograd", torch.float32
 
     def __init__(
-        self,
-        model: Model,
-        critics: Critics,
-        log_temperature: Tensor,
-        batch: Replayed,
-        hands: int = 1,
+        self, model: Model, critics: Critics, log_temperature: Tensor, batch: Minibatch
     ) -> None:
         self.model, self.critics, self.batch = model, critics, batch
-        self.log_temperature = log_temperature
+        self.log_temperature, threads = log_temperature, batch.backend.threads.count
         self.actor_sums, self.critic_sums = (
-            params.new_zeros(hands, len(params)) for params in (model.params, critics.params)
+            params.new_zeros(threads, len(params)) for params in (model.params, critics.params)
         )
-        self.seen = sample_rows(len(Seen), batch.size, model.params.device)
+        self.stats = sample_rows(len(Stat), batch.size, model.params.device)
         self._policy = _Towers(model.layout.towers[:1], model.params)
         self._q, self._target = (
             _Towers(critics.towers, x) for x in (critics.params, critics.target)
         )
-
-    def bind(self) -> SoftSteps:
-        return SoftSteps([self._of_critics], [self._of_actor], [], [])
+        self.steps = self.by_autograd = SoftSteps(self._of_critics, self._of_actor)
 
     def _value_of_policy(self, critics: _Towers, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The lowest value of an action that the policy draws, and its log-probability."""
-        policy, noise = (
-            TanhGaussian(adaptive_gaussian(self._policy(inputs.actor))),
-            self.batch.noise,
-        )
+        policy = TanhGaussian(adaptive_gaussian(self._policy(inputs.actor)))
+        noise = self.batch.noise
         x = torch.cat([policy.sample(noise), inputs.critic[len(noise) :]])
         return critics(x).amin(0), policy.log_prob_of_noise(noise)
 
@@ -102,11 +93,11 @@ class SoftGradients:
             values = self._q(self.batch.now.critic)
             losses = 0.5 * (values - target).square().sum(0)
             self._q.differentiate(losses.mean(), self.critic_sums[0])
-        self.seen[: Seen.LOG_PROB].copy_(torch.stack([losses, values.mean(0), target]).detach())
+        self.stats[: Stat.LOG_PROB].copy_(torch.stack([losses, values.mean(0), target]).detach())
 
     def _of_actor(self) -> None:
         with torch.enable_grad():
             value, log_prob = self._value_of_policy(self._q, self.batch.now)
             loss = (self.log_temperature.exp() * log_prob - value).mean()
             self._policy.differentiate(loss, self.actor_sums[0])
-        self.seen[Seen.LOG_PROB :].copy_(torch.stack([log_prob, value]).detach())
+        self.stats[Stat.LOG_PROB :].copy_(torch.stack([log_prob, value]).detach())

@@ -22,7 +22,7 @@ class ReplayBuffer:
         """The count moves last, so the next learner writes over what a kill has left half done."""
         start = int(self._count[0]) % len(self.rows)
         fitting = min(len(rows), len(self.rows) - start)
-        for ring in (self.rows, self._shared)[: 1 + self.rows.is_cuda]:
+        for ring in [self.rows] if self.rows is self._shared else [self.rows, self._shared]:
             ring[start : start + fitting].copy_(rows[:fitting])
             ring[: len(rows) - fitting].copy_(rows[fitting:])
         self._count += len(rows)

@@ -47,9 +47,9 @@ class DrawActions:
 
 @dataclass(frozen=True)
 class CriticSlopes:
-    """`(weight, log temperature, returns, later log_prob, later values, values, d_values, seen)`.
+    """`(weight, log temperature, returns, later log_prob, later values, values, d_values, stats)`.
 
-    `seen` has the first three rows of `Seen`.
+    `stats` has the first three rows of `Stat`.
     """
 
     critics: int
@@ -65,7 +65,7 @@ class CriticSlopes:
         errors = [value - target for value in values]
         program.write(Buffer("d_values", n), [error * weight for error in errors])
         loss = 0.5 * summed(error * error for error in errors)
-        program.write(Buffer("seen", 3), [loss, summed(values) * (1 / self.critics), target])
+        program.write(Buffer("stats", 3), [loss, summed(values) * (1 / self.critics), target])
         return program
 
 

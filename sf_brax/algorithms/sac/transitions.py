@@ -10,17 +10,17 @@ from sf_brax.config.learning import ReturnSettings
 from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
 
 
-class Transitions(NamedTuple):
-    """Views of rows, as `[number, sample]`."""
+class RowLayout(NamedTuple):
+    """A row's parts start at these columns."""
 
-    obs: Tensor
-    later_obs: Tensor
-    actions: Tensor
-    returns: Tensor  # the rewards until `later_obs`, then the discount on its value
+    obs: int
+    later_obs: int
+    actions: int
+    returns: int  # the rewards until `later_obs`, then the discount on its value
 
     @classmethod
-    def of(cls, rows: Tensor, shape: EnvShape) -> "Transitions":
-        return cls(*torch.split(rows.T, [shape.obs_size, shape.obs_size, shape.action_size, 2]))
+    def of(cls, shape: EnvShape) -> "RowLayout":
+        return cls(0, shape.obs_size, 2 * shape.obs_size, 2 * shape.obs_size + shape.action_size)
 
 
 def replay_rows(batch: Trajectories, settings: ReturnSettings, steps: int, window: int) -> Tensor:

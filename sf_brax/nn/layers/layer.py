@@ -12,8 +12,8 @@ from sf_brax.kernel.native import Step
 if TYPE_CHECKING:
     from torch import Generator, Tensor
 
-    from sf_brax.nn.bench import Bench, Values
     from sf_brax.nn.layers.activation import Activation
+    from sf_brax.nn.workspace import Values, Workspace
 
     Weights = dict[str, Tensor]  # by their names in a checkpoint
     Form = Callable[[Tensor], Tensor]  # from `[sample, input]` to `[sample, output]`
@@ -49,7 +49,7 @@ class Part(ABC):
         """Its views of any vector that is laid out like the parameters."""
         return dict(zip(self.shapes(), self._views(flat), strict=True))
 
-    def initialise(self, flat: Tensor, luck: Generator) -> bool:
+    def initialise(self, flat: Tensor, rng: Generator) -> bool:
         """Otherwise its matrices follow `--policy_initialization`, and the rest start at zero."""
         return False
 
@@ -72,18 +72,16 @@ class Layer(Part):
         form, activation = self.form(weights), self.activation
         return form if activation is None else lambda x: activation.form(form(x))
 
-    def forward_steps(self, bench: Bench, x: Values, out: Values) -> list[Step]:
+    def forward_steps(self, workspace: Workspace, x: Values, out: Values) -> list[Step]:
         """From one chunk of samples to `out.values`, with the activation applied."""
-        return bench.forward_by_form(self, x, out)
+        raise NotImplementedError
 
-    def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
-        """From `out.gradient`, which is the loss's slope before the activation.
+    def backward_steps(
+        self, workspace: Workspace, x: Values, out: Values, sums: Tensor | None
+    ) -> list[Step]:
+        """The steps start from `out.gradient`, which is the loss's slope before the activation.
 
-        They add to the layer's part of `sums`. If `x` has a gradient they fill that too, and it
-        may be the memory of `x.values`.
+        They add to the layer's part of `sums`, if there are any. If `x` has a gradient they fill
+        that too, and it may be the memory of `x.values`.
         """
-        return bench.backward_by_form(self, x, out, sums)
-
-    def through_steps(self, bench: Bench, x: Values, out: Values, spare: Tensor) -> list[Step]:
-        """The same where only `x.gradient` is wanted. They may spoil `spare`, in place of sums."""
-        return self.backward_steps(bench, x, out, spare)
+        raise NotImplementedError

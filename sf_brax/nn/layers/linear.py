@@ -14,8 +14,8 @@ from sf_brax.nn.layers.layer import Layer, Shapes, padded
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from sf_brax.nn.bench import Bench, Values
     from sf_brax.nn.layers.layer import Form, Weights
+    from sf_brax.nn.workspace import Values, Workspace
 
 
 class Linear(Layer):
@@ -43,19 +43,20 @@ class Linear(Layer):
         weight, bias = (weights[name] for name in self.shapes())
         return lambda x: linear(x, weight, bias)
 
-    def forward_steps(self, bench: Bench, x: Values, out: Values) -> list[Step]:
-        return bench.multiply(x.wide, self.matrix(bench.weights)[: x.wide.shape[1]], out)
+    def forward_steps(self, workspace: Workspace, x: Values, out: Values) -> list[Step]:
+        return workspace.multiply(x.wide, self.matrix(workspace.weights)[: x.wide.shape[1]], out)
 
-    def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
+    def backward_steps(
+        self, workspace: Workspace, x: Values, out: Values, sums: Tensor | None
+    ) -> list[Step]:
         assert out.gradient is not None
-        steps = bench.add_product(x.wide.T, out.gradient, self.matrix(sums)[: x.wide.shape[1]])
-        return steps if x.gradient is None else steps + self.through_steps(bench, x, out, sums)
-
-    def through_steps(self, bench: Bench, x: Values, out: Values, spare: Tensor) -> list[Step]:
-        """`x` may have only the first of the inputs."""
-        assert out.gradient is not None
-        transposed = self.matrix(bench.weights)[: x.values.shape[1]].T
-        return bench.multiply_back(out.gradient, transposed, x)
+        steps, depth = [], x.wide.shape[1]
+        if sums is not None:
+            steps += workspace.add_product(x.wide.T, out.gradient, self.matrix(sums)[:depth])
+        if x.gradient is not None:  # it may have only the first of the inputs
+            transposed = self.matrix(workspace.weights)[: x.values.shape[1]].T
+            steps += workspace.multiply_back(out.gradient, transposed, x)
+        return steps
 
 
 class Head(Linear):

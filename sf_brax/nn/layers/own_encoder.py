@@ -95,9 +95,9 @@ class OwnEncoder(Layer):
     def shapes(self) -> Shapes:
         return self._shapes
 
-    def initialise(self, flat: Tensor, luck: torch.Generator) -> bool:
+    def initialise(self, flat: Tensor, rng: torch.Generator) -> bool:
         """As its constructor leaves it."""
-        module = built(self._settings, self.inputs, int(torch.randint(2**62, (), generator=luck)))
+        module = built(self._settings, self.inputs, int(torch.randint(2**62, (), generator=rng)))
         for view, weight in zip(self._views(flat), tensors_of(module).values(), strict=True):
             view.copy_(weight.detach())
         return True

@@ -44,9 +44,9 @@ class Core(Part):
     def shapes(self) -> Shapes:
         return {name: x for k in range(self.depth) for name, x in self._cell_shapes(k).items()}
 
-    def initialise(self, flat: Tensor, luck: Generator) -> bool:
+    def initialise(self, flat: Tensor, rng: Generator) -> bool:
         for view in self.named(flat).values():
-            view.uniform_(-(self.outputs**-0.5), self.outputs**-0.5, generator=luck)
+            view.uniform_(-(self.outputs**-0.5), self.outputs**-0.5, generator=rng)
         return True
 
     def form(self, weights: Weights) -> CoreForm:

@@ -11,11 +11,11 @@ from sf_brax.kernel.elementary import expm1_negative
 from sf_brax.kernel.emit import Module
 from sf_brax.kernel.graph import Node
 from sf_brax.kernel.native import NativeCall, chain
-from sf_brax.kernel.program import Buffer, Program
 from sf_brax.kernel.target import Target, host_cpu
+from sf_brax.nn.backend.interface import AdamKernel, Backend
 from sf_brax.nn.native import elementwise
 from sf_brax.nn.native.calls import call
-from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.dispatch import together
 from sf_brax.nn.native.routine import Routine
 
 _SUMS = 4  # of squares, since one would wait for itself
@@ -68,39 +68,28 @@ class AdamFactors:
         return code.module(names, ["parts"])
 
 
-@dataclass(frozen=True)
-class AdamStep:
-    """`(constants, outcome, factors, gradient, first moment, second moment, parameters)`."""
-
-    def program(self) -> Program:
-        program = Program()
-        fresh1, beta2, fresh2, eps = program.read(Buffer("constants", 4, uniform=True))
-        _, taken = program.read(Buffer("outcome", 2, uniform=True))
-        scale, root, rate = program.read(Buffer("factors", 3, uniform=True))
-        buffers = [Buffer(name, 1) for name in ("gradient", "first", "second", "params")]
-        gradient, *before = (program.read(buffer)[0] for buffer in buffers)
-        gradient, (first, second, params) = gradient * scale, before
-        first = first + (gradient - first) * fresh1
-        second = second * beta2 + gradient * gradient * fresh2
-        params = params - rate * first / (second.call("sqrt") * root + eps)
-        for buffer, new, old in zip(buffers[1:], (first, second, params), before, strict=True):
-            program.write(buffer, [(taken > 0).where(new, old)])
-        return program
-
-
-class NativeAdam:
-    def __init__(self, crew: Crew, steps: Tensor, outcome: Tensor, *vectors: Tensor) -> None:
-        """The tensors are `Adam`'s, and `vectors` those that `AdamStep` ends with."""
-        self._steps, self._outcome = steps, outcome
+class NativeAdam(AdamKernel):
+    def __init__(self, backend: Backend, *tensors: Tensor) -> None:
+        super().__init__(*tensors)
         self._constants, self._factors = torch.zeros(7), torch.zeros(3)
-        pieces = [vectors[0][part] for part in elementwise.parts(crew, len(vectors[0]))]
+        pieces = [self.gradient[x] for x in elementwise.parts(backend.threads, len(self.gradient))]
         self._squares = torch.zeros(len(pieces))
         pairs = zip(pieces, self._squares, strict=True)
-        self._measure = crew.together(
-            [call(SumOfSquares(), host_cpu(), x, total, len(x)) for x, total in pairs]
-        )
-        shared = self._constants[3:], outcome, self._factors
-        self._move = elementwise.bind(AdamStep(), crew, *shared, *(x[None] for x in vectors))
+        sums = [call(SumOfSquares(), host_cpu(), x, total, len(x)) for x, total in pairs]
+        self._measure = together(backend.threads, sums)
+        rows = [
+            x[None] for x in (self.gradient, self.first_moment, self.second_moment, self.params)
+        ]
+        shared = self._constants[3:], self.outcome, self._factors
+        self._move = elementwise.bind(backend, elementwise.AdamStep(), *shared, *rows)
+        self._given = torch.zeros(()), torch.tensor(False)  # the rate, and `allowed`
+        self._step = self.bind(*self._given)
+
+    def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        for place, value in zip(self._given, (rate, allowed), strict=True):
+            place.copy_(value)
+        self._step()
+        return self.outcome[0].clone(), self.outcome[1].bool()
 
     def tune(self, settings: OptimiserSettings) -> None:
         beta1, beta2 = settings.adam_beta1, settings.adam_beta2
@@ -109,7 +98,7 @@ class NativeAdam:
         self._constants.copy_(torch.tensor([settings.max_grad_norm or math.inf, *logs, *of_step]))
 
     def bind(self, rate: Tensor, allowed: Tensor) -> NativeCall:
-        given = self._squares, allowed, rate, self._steps, self._constants
-        found = self._outcome, self._factors
+        given = self._squares, allowed, rate, self.steps, self._constants
+        found = self.outcome, self._factors
         factors = call(AdamFactors(), host_cpu(), *given, *found, len(self._squares))
         return chain([self._measure, factors, self._move])

@@ -129,7 +129,7 @@ class AmxProducts(Products):
         if a.stride(0) == 1:
             steps = strides(a)[1], strides(words)[0]
             routine = Transposing(ELEMENTS[a.dtype])
-            calls.append(call(routine, self._target, a, words, *steps, terms, rows))
+            calls.append(call(routine, self.target, a, words, *steps, terms, rows))
         else:
             calls.append(self._pack(a.T, words[:, :, None], paired=True, padded=False))
         return words[:rows, :count]

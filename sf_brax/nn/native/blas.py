@@ -138,6 +138,6 @@ class BlasProducts(Products):
         sums = self._memory("out", *out.shape) if finish == "slope" else out
         rows = strides(sums)[0], strides(out)[0], *out.shape
         finishing = call(
-            _Finishing(self._activation, finish), self._target, sums, out, slopes, *rows
+            _Finishing(self._activation, finish), self.target, sums, out, slopes, *rows
         )
         return [_sgemm(self._sgemm, a, b, sums, adds=False), finishing]

@@ -1,6 +1,8 @@
 """Loads generated routines, and binds them to tensors as calls that a chain can make."""
 
+import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +16,7 @@ from sf_brax.kernel.target import Target
 from sf_brax.nn.kernels import kernel_key
 from sf_brax.nn.native.routine import Element
 
+Argument = Tensor | ctypes.c_int64 | int  # the first two are passed by address
 ELEMENTS: dict[torch.dtype, Element] = {torch.float32: "float32", torch.bfloat16: "bfloat16"}
 
 
@@ -33,11 +36,23 @@ def _loaded(routine: Generated, target: Target) -> tuple[Any, int]:
     return load_code(cache.find_or_build(kernel_key(routine, target), build).binary.code)
 
 
-def call(routine: Generated, target: Target, *arguments: Tensor | int) -> NativeCall:
+def _bound(address: int, code: object, arguments: Sequence[Argument]) -> NativeCall:
+    def number(x: Argument) -> int:
+        if isinstance(x, ctypes.c_int64):
+            return ctypes.addressof(x)
+        return x.data_ptr() if isinstance(x, Tensor) else x
+
+    owners = [x.untyped_storage() if isinstance(x, Tensor) else x for x in arguments]
+    return NativeCall(address, tuple(map(number, arguments)), (code, *owners))
+
+
+def call(routine: Generated, target: Target, *arguments: Argument) -> NativeCall:
     owner, address = _loaded(routine, target)
-    numbers = [x.data_ptr() if isinstance(x, Tensor) else x for x in arguments]
-    storages = [x.untyped_storage() for x in arguments if isinstance(x, Tensor)]
-    return NativeCall(address, tuple(numbers), (owner, *storages))
+    return _bound(address, owner, arguments)
+
+
+def library_call(function: Any, *arguments: Argument) -> NativeCall:
+    return _bound(ctypes.cast(function, ctypes.c_void_p).value or 0, function, arguments)
 
 
 def strides(x: Tensor) -> list[int]:

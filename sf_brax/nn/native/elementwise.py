@@ -1,26 +1,19 @@
 """The passes over all parameters that follow each minibatch, as compiled kernels."""
 
-import dataclasses
 from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
-from sf_brax.hardware.threads import spans
-from sf_brax.kernel.launch import load
-from sf_brax.kernel.native import NativeCall, Step
+from sf_brax.hardware.threads import Threads, spans
+from sf_brax.kernel.native import NativeCall
 from sf_brax.kernel.program import Buffer, Program
-from sf_brax.kernel.target import host_cpu
 from sf_brax.nn import kernels
+from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.layers.layer import padded
-from sf_brax.nn.native.crew import Crew
+from sf_brax.nn.native.dispatch import together
 
 _LEAST = 8192  # parameters in a part
-
-
-def on_lanes(launch: Step, span: slice) -> NativeCall:
-    """A CPU kernel's call, for only some of the lanes that it was bound to."""
-    assert isinstance(launch, NativeCall)
-    return dataclasses.replace(launch, arguments=(launch.arguments[0], span.start, span.stop))
 
 
 @dataclass(frozen=True)
@@ -38,13 +31,45 @@ class Collect:
         return program
 
 
-def parts(crew: Crew, size: int) -> list[slice]:
-    """Of the parameters. Every job cuts them alike, so each part tends to stay in one cache."""
-    return spans(size, max(padded(-(-size // crew.count)), _LEAST))
+@dataclass(frozen=True)
+class Lerp:
+    """The kernel reads `(tau, taken, params, target)`, and moves the target."""
+
+    def program(self) -> Program:
+        program, buffer = Program(), Buffer("target", 1)
+        tau, taken = (program.read(Buffer(name, 1, uniform=True))[0] for name in ("tau", "taken"))
+        (params,), (target,) = program.read(Buffer("params", 1)), program.read(buffer)
+        program.write(buffer, [target + (params - target) * (tau * taken)])
+        return program
 
 
-def bind(kernel: kernels.Described, crew: Crew, *tensors: Tensor) -> NativeCall:
-    """A job for the crew. The last tensor is `[row, parameter]`, in whole vectors."""
-    binary = kernels.compiled(kernel, host_cpu())
-    launch = load(binary, tensors[0].device).bind(*tensors)
-    return crew.together([on_lanes(launch, part) for part in parts(crew, tensors[-1].shape[1])])
+@dataclass(frozen=True)
+class AdamStep:
+    """`(constants, outcome, factors, gradient, first moment, second moment, parameters)`."""
+
+    def program(self) -> Program:
+        program = Program()
+        fresh1, beta2, fresh2, eps = program.read(Buffer("constants", 4, uniform=True))
+        _, taken = program.read(Buffer("outcome", 2, uniform=True))
+        scale, root, rate = program.read(Buffer("factors", 3, uniform=True))
+        buffers = [Buffer(name, 1) for name in ("gradient", "first", "second", "params")]
+        gradient, *before = (program.read(buffer)[0] for buffer in buffers)
+        gradient, (first, second, params) = gradient * scale, before
+        first = first + (gradient - first) * fresh1
+        second = second * beta2 + gradient * gradient * fresh2
+        params = params - rate * first / (second.call("sqrt") * root + eps)
+        for buffer, new, old in zip(buffers[1:], (first, second, params), before, strict=True):
+            program.write(buffer, [(taken > 0).where(new, old)])
+        return program
+
+
+def parts(threads: Threads, size: int) -> list[slice]:
+    """Cuts the parameters alike for every job, so that each part tends to stay in one cache."""
+    return spans(size, max(padded(-(-size // threads.count)), _LEAST))
+
+
+def bind(backend: Backend, kernel: kernels.Described, *tensors: Tensor) -> NativeCall:
+    """Returns a job for all threads. The last tensor is `[row, parameter]`, in whole vectors."""
+    launch, threads = backend.load(kernel).bind(*tensors), backend.threads
+    calls = [backend.on_lanes(launch, part) for part in parts(threads, tensors[-1].shape[1])]
+    return together(threads, cast(list[NativeCall], calls))

@@ -1,20 +1,11 @@
 """Normalises observations, `[time, obs, agent]`, into rows of inputs, `[sample, column]`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from sf_brax.kernel.emit import Module
-from sf_brax.kernel.native import NativeCall
-from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.layout import Layout
-from sf_brax.nn.native.calls import ELEMENTS, call, strides
-from sf_brax.nn.native.crew import Crew
+from sf_brax.kernel.target import Target
 from sf_brax.nn.native.routine import BYTES, Element, Routine
 from sf_brax.nn.normaliser import CLIP
-
-_AGENTS = 128  # in a span
 
 
 @dataclass(frozen=True)
@@ -62,21 +53,3 @@ class Feeding:
         return code.add(
             f"select i1 {exists}, {floats} {x}, {floats} {code.splat('float', filling)}"
         )
-
-
-def bind_feed(
-    layout: Layout, transform: Tensor, obs: Tensor, inputs: Tensor, crew: Crew
-) -> Callable[[], None]:
-    """`inputs` is a view of `input_rows` as `[time, column, agent]`."""
-    routine, target = Feeding(ELEMENTS[inputs.dtype], layout.model.normalize_input), host_cpu()
-    (obs_time, obs_row, _), (inputs_time, _, inputs_agent) = strides(obs), strides(inputs)
-    steps = obs_time, obs_row, inputs_time, inputs_agent, strides(transform)[0]
-
-    def calls(hand: int, agents: slice) -> list[NativeCall]:
-        parts = [
-            (obs[:, rows, agents], inputs[:, columns, agents], transform[:, rows])
-            for rows, columns in layout.feeds
-        ]
-        return [call(routine, target, *part, *steps, *part[0].shape) for part in parts]
-
-    return crew.share(range(obs.shape[2]), _AGENTS, calls)

@@ -1,15 +1,18 @@
-"""Copies chosen rows of a table into columns, and normalises them on the way."""
+"""These routines copy samples in an order that is given as 64-bit indices."""
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from sf_brax.kernel.emit import Module
-from sf_brax.kernel.native import NativeCall
-from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.native.calls import call, strides
+from sf_brax.kernel.target import Target
 from sf_brax.nn.native.routine import Routine
 from sf_brax.nn.normaliser import CLIP
+
+_AHEAD = 6  # rows; memory delivers about that many at once
+PIECE = 32  # bytes; every row of `input_rows` is a multiple
+
+
+def _index(code: Routine, k: str) -> str:
+    return code.get("i64", code.at("%order", code.times(k, 8)))
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class Gathering:
             mask, offset = code.first_lanes(code.minus("%numbers", top)), code.times(top, 4)
             tile = []
             for k in range(code.width):
-                place = code.times(code.least(code.plus(sample, k), last_sample), 8)
-                row = code.times(code.get("i64", code.at("%order", place)), "%table_row")
+                index = _index(code, code.least(code.plus(sample, k), last_sample))
+                row = code.times(index, "%table_row")
                 x = code.read(code.at("%table", code.plus(row, offset)), mask=mask)
                 tile.append(self._normalised(code, x, offset, mask) if self.transformed else x)
             out = code.at("%out", code.times(sample, 4))
@@ -47,15 +50,32 @@ class Gathering:
         return code.clipped(x, CLIP) if self.clipped else x
 
 
-def gather(
-    table: Tensor,
-    order: Tensor,
-    out: Tensor,
-    transform: Tensor | None = None,
-    clipped: bool = False,
-) -> NativeCall:
-    """`out = table[:, order]`, through `Model.input_transform`. The table's columns are dense."""
-    routine = Gathering(transform is not None, clipped)
-    terms = out if transform is None else transform  # without one, it is not read
-    steps = strides(table)[1], strides(out)[0], strides(terms)[0]
-    return call(routine, host_cpu(), table, order, out, terms, *steps, *out.shape)
+@dataclass(frozen=True)
+class TakeRows:
+    """`run(source, target, order, source_row, target_row, rows, bytes)`."""
+
+    def module(self, target: Target) -> Module:
+        code, pointers = Routine(target, PIECE // 4), ["source", "target", "order"]
+        last = code.minus("%rows", 1)
+        with code.counting(0, "%rows") as row:
+            now, later = (
+                code.at("%source", code.times(_index(code, k), "%source_row"))
+                for k in (row, code.least(code.plus(row, _AHEAD), last))
+            )
+            copy = code.at("%target", code.times(row, "%target_row"))
+            with code.counting(0, "%bytes", PIECE) as offset:
+                code.prefetch(code.at(later, offset))
+                code.write(code.at(copy, offset), code.read(code.at(now, offset)))
+        return code.module(pointers, ["source_row", "target_row", "rows", "bytes"])
+
+
+@dataclass(frozen=True)
+class TakeColumns:
+    """`run(source, target, order, columns)`, for one row of floats."""
+
+    def module(self, target: Target) -> Module:
+        code = Routine(target, 1)
+        with code.counting(0, "%columns") as column:
+            value = code.read(code.at("%source", code.times(_index(code, column), 4)))
+            code.write(code.at("%target", code.times(column, 4)), value)
+        return code.module(["source", "target", "order"], ["columns"])

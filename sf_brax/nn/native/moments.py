@@ -1,15 +1,9 @@
 """The mean and the variance of each row of observations, `[time, obs, agent]`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from sf_brax.kernel.emit import Module
-from sf_brax.kernel.native import NativeCall
-from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.native.calls import call, strides
-from sf_brax.nn.native.crew import Crew
+from sf_brax.kernel.target import Target
 from sf_brax.nn.native.routine import Routine
 
 
@@ -51,10 +45,12 @@ class RowMoments:
         )
 
 
-def bind_moments(obs: Tensor, mean: Tensor, var: Tensor, crew: Crew) -> Callable[[], None]:
-    target, sizes = host_cpu(), (strides(obs)[0], obs.shape[0], obs.shape[2])
+@dataclass(frozen=True)
+class Shortfall:
+    """`run(x, wanted, out, size)` stores how far the mean of `x` is below `wanted`."""
 
-    def calls(hand: int, row: slice) -> list[NativeCall]:
-        return [call(RowMoments(), target, obs[:, row], mean[row], var[row], *sizes)]
-
-    return crew.share(range(obs.shape[1]), 1, calls)
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        terms = code.read_one("%wanted"), code.mean(code.total_of("%x", "%size"), "%size")
+        code.write_one("%out", code.compute(lambda wanted, mean: wanted - mean, *terms))
+        return code.module(["x", "wanted", "out"], ["size"])

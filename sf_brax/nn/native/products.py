@@ -42,7 +42,7 @@ class Products:
     def __init__(
         self, dtype: torch.dtype, target: Target, activation: Activation | None = None
     ) -> None:
-        self.dtype, self._target, self._activation = dtype, target, activation
+        self.dtype, self.target, self._activation = dtype, target, activation
         self._terms = 4 // dtype.itemsize  # in a word
         self._band = band_vectors(target) * target.width
         self._scratch: dict[tuple[str, int], Tensor] = {}
@@ -64,7 +64,7 @@ class Products:
         band, row, _ = strides(words)
         return call(
             routine,
-            self._target,
+            self.target,
             source,
             words,
             *strides(source),
@@ -98,9 +98,7 @@ class Products:
         if self._terms > 1 and a.stride(1) == 1:
             words = self._memory("a", rows, _spaced(-(-terms // 2)))
             steps = strides(a)[0], strides(words)[0]
-            calls.append(
-                call(Rounding(ELEMENTS[a.dtype]), self._target, a, words, *steps, *a.shape)
-            )
+            calls.append(call(Rounding(ELEMENTS[a.dtype]), self.target, a, words, *steps, *a.shape))
             return words[:, : -(-terms // 2)]
         words = self._memory("a", 1, -(-terms // self._terms), _spaced(rows))
         calls.append(self._pack(a.T, words, self._terms > 1))
@@ -125,7 +123,7 @@ class Products:
         left = self._left(a, calls)
         right = (b if isinstance(b, Bands) else self._right(b, calls)).words
         (a_row, a_term), (b_band, b_term, _) = strides(left), strides(right)
-        width, along = self._target.width, (a_term, b_term) == (4, 4 * self._band)
+        width, along = self.target.width, (a_term, b_term) == (4, 4 * self._band)
         whole, rest = divmod(out.shape[1], self._band)
         for first, bands, columns in [(0, whole, self._band), (whole, 1, rest)]:
             if bands and columns:
@@ -140,7 +138,7 @@ class Products:
                 matrices = left, right[first], out[:, first * self._band :]
                 steps = a_row, a_term, b_term, b_band, strides(out)[0]
                 sizes = *left.shape, bands, columns % width, slopes
-                calls.append(call(routine, self._target, *matrices, *steps, *sizes))
+                calls.append(call(routine, self.target, *matrices, *steps, *sizes))
         return calls
 
     def _multiply_across(

@@ -4,7 +4,9 @@ import os
 
 import torch
 
-from sf_brax.algorithms.ppo.gradients import FusedGradients, disagreement, tolerance_of
+from sf_brax.algorithms.checking import tolerance, worst_error
+from sf_brax.algorithms.ppo.gradients import FusedGradients
+from sf_brax.algorithms.ppo.trial import against_autograd
 from sf_brax.config.learning import LossSettings, ModelSettings
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.prepare import prepare
@@ -13,10 +15,9 @@ from sf_brax.errors import Failed
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.nn.backend.choice import backend_for
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.nn.native.network import NativeNetwork
-from sf_brax.nn.passes import Passes
 
 _SAMPLES = 512
 
@@ -34,11 +35,10 @@ def kernel(device: str) -> str:
 def gradient(device: str) -> str:
     torch.set_num_threads(1)
     model = Model(Layout(ModelSettings(), 17, 6), torch.device(device))
-    passes = Passes(model.layout, model.params, torch.float32, Threads(usable_cores()), _SAMPLES)
-    (network,) = passes.networks
-    error = disagreement(FusedGradients(model, LossSettings(), _SAMPLES, network), torch.float32)
-    by = network.products_by if isinstance(network, NativeNetwork) else "torch's matmuls"
-    if not error < tolerance_of(network):
+    backend = backend_for(torch.device(device), Threads(usable_cores()))
+    fused = FusedGradients(model, LossSettings(), _SAMPLES, backend, torch.float32)
+    error, by = worst_error(against_autograd(fused)), fused.passes.networks[0].workspaces[0].name
+    if not error < tolerance(backend, torch.float32):
         raise Failed(f"With {by} it is off by {error:.1e} of autograd's, so runs will be slower.")
     return f"with {by}, within {error:.0e} of autograd"
 

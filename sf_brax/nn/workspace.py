@@ -1,10 +1,9 @@
-"""What a layer's steps are made of: a chunk's buffers, and the matmuls of one thread."""
-
-from __future__ import annotations
+"""A layer's steps are made from a workspace: one thread's buffers and products."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
@@ -12,8 +11,7 @@ from sf_brax.kernel.native import Step
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.layers.layer import Layer
 
-if TYPE_CHECKING:
-    from sf_brax.nn.native.bench import NativeBench
+Copy = TypeVar("Copy")
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,32 @@ class Values:
         return 0 if self.saved is None else self.saved.data_ptr() - self.values.data_ptr()
 
 
-class Bench(ABC):
-    weights: Tensor  # laid out like the parameters, and as fresh as the network's last `refresh`
+class WeightCopies(Generic[Copy]):
+    """A network's threads share these copies of its weights, in the form that products read."""
 
-    @property
-    def code(self) -> NativeBench | None:
-        """Itself, if it runs generated code. Then every step must be such code."""
-        return None
+    def __init__(self) -> None:
+        self.steps: list[Step] = []  # they bring the copies up to date
+        self._made: dict[object, Copy] = {}
+
+    def of(self, view: Tensor, make: Callable[[Tensor], tuple[Copy, Sequence[Step]]]) -> Copy:
+        key = view.storage_offset(), view.shape, view.stride()
+        if key not in self._made:
+            copy, steps = make(view)
+            for step in steps:
+                step()
+            self.steps.extend(steps)
+            self._made[key] = copy
+        return self._made[key]
+
+
+class Workspace(ABC):
+    name: str  # of its products, for the log
+    weights: Tensor  # laid out like the parameters, and as fresh as the network's last `refresh`
+    copies: WeightCopies[Any]
+
+    def operand(self, x: Tensor) -> tuple[Tensor, list[Step]]:
+        """Returns `x` in a format that the products can read, and the steps that convert it."""
+        return x, []
 
     @abstractmethod
     def output_of(self, layer: Layer, rows: int, depth: int) -> Values:
@@ -56,8 +73,12 @@ class Bench(ABC):
     def add_product(self, a: Tensor, b: Tensor, sums: Tensor) -> list[Step]:
         """Adds `a @ b` to sums in float32, and replaces any others by it."""
 
-    def forward_by_form(self, layer: Layer, x: Values, out: Values) -> list[Step]:
-        raise NotImplementedError(f"{type(layer).__name__} has no steps in generated code")
+    @abstractmethod
+    def normalise(self, layer: Layer, x: Values, out: Values) -> list[Step]:
+        """Returns a `LayerNorm`'s forward steps."""
 
-    def backward_by_form(self, layer: Layer, x: Values, out: Values, sums: Tensor) -> list[Step]:
-        raise NotImplementedError(f"{type(layer).__name__} has no steps in generated code")
+    @abstractmethod
+    def normalise_back(
+        self, layer: Layer, x: Values, out: Values, sums: Tensor | None
+    ) -> list[Step]:
+        """Returns a `LayerNorm`'s backward steps."""
