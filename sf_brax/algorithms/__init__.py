@@ -1,1 +1,1 @@
-"""What learns from a batch. The workers see an algorithm only through `protocol`."""
+"""An algorithm learns from a batch. The workers see it only through `protocol`."""

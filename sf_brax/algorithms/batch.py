@@ -1,4 +1,4 @@
-"""What the batcher fills, and an update learns from."""
+"""The batcher fills a batch, and an update learns from it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from sf_brax.envs.shape import EnvShape
 
 @dataclass
 class Intake:
-    """How far the samplers had come when the batch was filled, so that a checkpoint can say."""
+    """An intake says how far the samplers had come when the batch was filled, for a checkpoint."""
 
     frames: int = 0  # collected on all ranks
     samplers: list[dict[str, Any] | None] = field(default_factory=list)  # each one's state

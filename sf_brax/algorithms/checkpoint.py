@@ -1,4 +1,4 @@
-"""The learner's state as a checkpoint: Sample Factory's keys, and ours under `sf_brax`."""
+"""A checkpoint holds the learner's state under Sample Factory's keys, and ours under `sf_brax`."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def capture(
     best: float,
     env: dict[str, Any],
 ) -> Checkpoint:
-    """`env` is what the workers know of the env: its agents, and its curriculum."""
+    """Returns a checkpoint on the host. `env` has the env's agents and its curriculum."""
     learnt, seen = algorithm.state(), episodes.state()
     own = {
         "version": CHECKPOINT_VERSION,

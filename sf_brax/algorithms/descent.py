@@ -1,4 +1,4 @@
-"""What algorithms share that train the one model by Adam: all of the protocol but the learning."""
+"""`Descent` supplies all of the protocol but the learning, for one model trained by Adam."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -14,9 +14,9 @@ from sf_brax.algorithms.summaries import spread
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
 from sf_brax.nn.backend.choice import backend_for
-from sf_brax.nn.layout import Layout
+from sf_brax.nn.layout import Layout, ParameterLayout
 from sf_brax.nn.model import Model
-from sf_brax.nn.optimiser import Adam, ParameterLayout
+from sf_brax.nn.optimiser import Adam
 from sf_brax.nn.soap import Soap
 from sf_brax.nn.symmetry import Symmetry
 from sf_brax.runs.checkpoint_bytes import Checkpoint

@@ -1,4 +1,4 @@
-"""What the batches say of the env, whichever algorithm learns from them. It stays on the device."""
+"""`Episodes` keeps, on the device, what the batches say of the env, whatever the algorithm."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from sf_brax.runs.formats import OWN_KEY
 
 
 class EpisodeWindow:
-    """The returns and lengths of the latest episodes."""
+    """A window holds the returns and lengths of the latest episodes."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.size = size
@@ -30,7 +30,7 @@ class EpisodeWindow:
         self.count.copy_(numbers[-1])
 
     def latest(self) -> Tensor:
-        """`[2, episode]`, on the host."""
+        """Returns the window as `[2, episode]`, on the host."""
         return self.ring[:, : min(int(self.count), self.size)].cpu()
 
 
@@ -43,7 +43,7 @@ class Episodes:
         self.diverged, self.failed_batches = (self.window.count.clone() for _ in range(2))
 
     def record(self) -> None:
-        """Once for each batch."""
+        """Records the batch's episodes, which must be done once for each batch."""
         outcomes, diverged = self._outcomes, self._outcomes[:, Outcome.DIVERGED]
         is_whole = outcomes[:, Outcome.EPISODE_LENGTH] < CUT_SHORT
         ended = (outcomes[:, ENDINGS].sum(1) > 0) & is_whole
@@ -70,14 +70,14 @@ class Episodes:
         self.adopt(checkpoint)
 
     def adopt(self, checkpoint: Mapping[str, Any]) -> None:
-        """Take only its latest episodes."""
+        """Takes only the checkpoint's latest episodes."""
         saved = checkpoint.get(OWN_KEY, {}).get("episodes")
         if saved and saved["ring"].shape == self.window.ring.shape:
             self.window.ring.copy_(saved["ring"])
             self.window.count.copy_(saved["count"])
 
     def scalars(self, metrics: Sequence[str]) -> dict[str, Tensor]:
-        """By their whole tags. `metrics` names the env's own."""
+        """Returns the summaries by their whole tags. `metrics` names the env's own."""
         rewards, means = self._outcomes[:, Outcome.REWARD], self._outcomes[:, METRICS].mean((0, 2))
         scalars = {
             "train/diverged_agents": self.diverged,

@@ -1,4 +1,4 @@
-"""All that the batcher, the learner and a checkpoint know of an algorithm."""
+"""This protocol is all that the batcher, the learner and a checkpoint know of an algorithm."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from sf_brax.runs.replay import Replay
 
 @dataclass(frozen=True)
 class Setup:
-    """What an algorithm is made from."""
+    """An algorithm is made from a setup."""
 
     config: Config
     shape: EnvShape
@@ -37,7 +37,7 @@ class Health(NamedTuple):
 
 
 class DiagnosticsBatch(NamedTuple):
-    """A few thousand of the last batch's steps, for plots. Rewards are in the env's units."""
+    """Plots show these few thousand of the last batch's steps. Rewards are in the env's units."""
 
     values: Tensor
     returns: Tensor
@@ -57,13 +57,13 @@ class Algorithm(Protocol):
         """Raise a `UsageError` now for a user's encoder or loss that would fail in training."""
 
     def prepare(self, env_steps: int) -> None:
-        """What comes before an update and cannot be in a CUDA graph, such as random numbers."""
+        """Do what comes before an update and cannot be in a CUDA graph, such as drawing noise."""
 
     def update(self) -> None:
         """Learn from `batch`. On a GPU this is captured once, so it reads no value back."""
 
     def state_tensors(self) -> list[Tensor]:
-        """Everything that one update passes to the next."""
+        """Return everything that one update passes to the next."""
 
     def publish(self, params: Tensor, transform: Tensor, version: Tensor) -> None:
         """Fill these with the actor's weights, its `Model.input_transform`, and their age."""
@@ -72,7 +72,7 @@ class Algorithm(Protocol):
         """Go on with a population's other settings of the returns, the loss and the optimiser."""
 
     def state(self) -> Checkpoint:
-        """Its part of a checkpoint. The tensors may be live."""
+        """Return the algorithm's part of a checkpoint. The tensors may be live."""
 
     def restore(self, saved: Mapping[str, Any], rate_was_typed: bool) -> None: ...
 
@@ -82,6 +82,6 @@ class Algorithm(Protocol):
     def health(self) -> Health: ...
 
     def scalars(self) -> dict[str, Tensor]:
-        """Of the last update, for the summaries' `train/` tags."""
+        """Return the last update's summaries, for the `train/` tags."""
 
     def glimpse(self) -> DiagnosticsBatch | None: ...

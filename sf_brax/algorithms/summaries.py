@@ -1,4 +1,4 @@
-"""Small helpers for the summaries' scalars, which stay tensors until all are read at once."""
+"""The summaries' scalars stay tensors until all are read at once."""
 
 from collections.abc import Mapping
 

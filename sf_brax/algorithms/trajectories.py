@@ -1,4 +1,4 @@
-"""The table of a trajectory's tensors. It does not import torch, so anyone can size it."""
+"""A table lists a trajectory's tensors. It needs no torch, so anyone can size it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The thread pool, for work that releases the GIL.
+"""The thread pool runs work that releases the GIL.
 
 Its idle threads wait on a POSIX semaphore, so native code can wake them as well as Python can.
 """
@@ -112,5 +112,5 @@ def _next(take: Callable[[], int]) -> int | None:
 
 
 def spans(total: int, size: int) -> list[slice]:
-    """`range(total)` in pieces of `size`; the last may be shorter."""
+    """Returns `range(total)` in pieces of `size`; the last may be shorter."""
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]

@@ -1,1 +1,1 @@
-"""The actor-critic: its layers, distributions, normalisers and optimiser. Tensors in and out."""
+"""This package has the actor-critic's layers, distributions, normalisers and optimisers."""

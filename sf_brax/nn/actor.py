@@ -1,4 +1,4 @@
-"""Turns observations into actions, with its own copy of the policy."""
+"""An actor turns observations into actions, with its own copy of the policy."""
 
 import torch
 from torch import Tensor
@@ -89,11 +89,11 @@ class Actor:
             log_probs.copy_(policy.log_prob(actions.copy_(policy.sample(actions))))
 
     def outputs(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
-        """The policy's rows of the head, squashed, and valid until the next call."""
+        """Returns the policy's rows of the head, squashed, and valid until the next call."""
         return squashed(self._layout, self._evaluate(obs, state))
 
     def likeliest(self, obs: Tensor, state: Tensor | None = None) -> Tensor:
-        """The deterministic policy's actions, valid until the next call. `state` moves on."""
+        """Returns the deterministic actions, valid until the next call. `state` moves on."""
         layout, outputs = self._layout, self.outputs(obs, state)
         mode = distribution_of(layout, outputs, layout.log_std(self._params)).mode()
         return mode.tanh_() if layout.model.tanh_actions else mode

@@ -1,4 +1,4 @@
-"""The distributions of actions that a head describes. Tensors are `[row, sample]`."""
+"""A head describes one of these distributions of actions. Tensors are `[row, sample]`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Gaussian:
         return 0.5 * shift.square().sum(0) + (0.5 * torch.expm1(2 * growth) - growth).sum(0)
 
     def sample(self, noise: Tensor) -> Tensor:
-        """From standard normal noise, `[action, sample]`."""
+        """Returns actions made from standard normal noise, `[action, sample]`."""
         return torch.addcmul(self.mean, noise, self.log_std.exp())
 
     def mode(self) -> Tensor:
@@ -39,7 +39,7 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class TanhGaussian:
-    """The tanh of a Gaussian. Its density is asked by the noise, since tanh rounds to 1."""
+    """This is a Gaussian's tanh. Its density is asked by the noise, since tanh rounds to 1."""
 
     inner: Gaussian
 
@@ -55,7 +55,7 @@ class TanhGaussian:
 
 @dataclass(frozen=True)
 class Categorical:
-    """An independent choice for each row of an action."""
+    """This distribution makes an independent choice for each row of an action."""
 
     log_probs: tuple[Tensor, ...]  # each `[choice, sample]`
 
@@ -73,7 +73,7 @@ class Categorical:
         return (log_probs.exp() * (log_probs - torch.cat(old.log_probs))).sum(0)
 
     def sample(self, noise: Tensor) -> Tensor:
-        """From standard normal noise, made uniform and put through the inverse distribution."""
+        """Makes standard normal noise uniform, and puts it through the inverse distribution."""
         pairs = zip(self.log_probs, torch.special.ndtr(noise), strict=True)
         return torch.stack([(x[:-1].exp().cumsum(0) < u).sum(0) for x, u in pairs]).float()
 
@@ -85,14 +85,14 @@ Distribution = Gaussian | Categorical
 
 
 def squashed(layout: Layout, head: Tensor) -> Tensor:
-    """The policy's rows of a head. As in Sample Factory, only a plain Gaussian's are squashed."""
+    """Returns the policy's rows of a head. As in Sample Factory, only a plain Gaussian's change."""
     scale = layout.model.continuous_tanh_scale if layout.log_std_size else 0.0
     raw = head[: layout.policy_size]
     return scale * torch.tanh(raw / scale) if scale else raw
 
 
 def distribution_of(layout: Layout, rows: Tensor, log_std: Tensor) -> Distribution:
-    """Before `--tanh_actions`. `rows` come from `squashed`, `log_std` from `Layout.log_std`."""
+    """Returns the distribution before `--tanh_actions`, for `rows` that come from `squashed`."""
     if layout.choices:
         return Categorical(tuple(x.log_softmax(0) for x in torch.split(rows, list(layout.choices))))
     if layout.log_std_size:

@@ -1,6 +1,6 @@
-"""Any model's forward pass in plain torch, which autograd can differentiate and ONNX can trace."""
+"""`Forward` runs any model in plain torch, which autograd can differentiate and ONNX can trace."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sf_brax.nn.layers.layer import Layer
 from sf_brax.nn.layers.own_encoder import Encoding
-from sf_brax.nn.layout import LOG_STD, Layout
+from sf_brax.nn.layout import LOG_STD, ParameterLayout
 from sf_brax.nn.recurrence import Memory
 from sf_brax.nn.tower import Tower
 
@@ -20,9 +20,11 @@ class Output(NamedTuple):
 
 
 class Forward:
-    """Reads `params` at every call. Each thread needs its own, since a user's encoder may."""
+    """A pass reads `params` at every call. Each thread needs its own, as a user's encoder may."""
 
-    def __init__(self, layout: Layout, params: Tensor, differentiable: bool = False) -> None:
+    def __init__(
+        self, layout: ParameterLayout, params: Tensor, differentiable: bool = False
+    ) -> None:
         self.layout, towers = layout, layout.towers
         # Leaves of their own: through views of one leaf, each would fill a whole gradient.
         self.weights = {
@@ -35,9 +37,17 @@ class Forward:
 
     @property
     def own_encoder(self) -> nn.Module | None:
-        """The actor's, if it is the user's."""
+        """Returns the actor's encoder, if it is the user's."""
         form = self._forms[self.layout.towers[0].layers[0]]
         return form.module if isinstance(form, Encoding) else None
+
+    def add_gradient(self, loss: Tensor, totals: Mapping[str, Tensor]) -> None:
+        """Adds the gradient of `loss` to `totals`, which are the layout's `pieces` of a vector."""
+        learnt = {name: weight for name, weight in self.weights.items() if weight.requires_grad}
+        slopes = torch.autograd.grad(loss, list(learnt.values()), allow_unused=True)
+        for name, slope in zip(learnt, slopes, strict=True):
+            if slope is not None:
+                totals[name].add_(slope)
 
     def _through(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
         for layer in layers:
@@ -45,7 +55,7 @@ class Forward:
         return x
 
     def tower(self, tower: Tower, obs: Tensor, memory: Memory | None = None) -> Output:
-        """For the tower's own rows of normalised observations, `[sample, obs]`."""
+        """Runs one tower on its own rows of normalised observations, `[sample, obs]`."""
         x = features = self._through(tower.encoder, obs)
         state = None
         if tower.core:

@@ -9,5 +9,5 @@ HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
 def bounded(log_std: Tensor) -> Tensor:
-    """The learned parameter, `[action]`, as the `log_std` that the other functions take."""
+    """Returns the learned parameter, `[action]`, as the `log_std` of a `Gaussian`."""
     return log_std.clamp(-MAX_LOG_STD, MAX_LOG_STD)[:, None]

@@ -1,4 +1,4 @@
-"""Compiles and caches the learner's element-wise work, which frozen dataclasses describe."""
+"""This module compiles and caches element-wise kernels, which frozen dataclasses describe."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from sf_brax.kernel.target import Target
 
 
 class Described(Protocol):
-    """Its repr says all that its program depends on."""
+    """A kernel's repr says all that its program depends on."""
 
     def program(self) -> Program: ...
 
@@ -26,7 +26,7 @@ def summed(nodes: Iterable[Node]) -> Node:
 
 
 def kernel_key(kernel: Any, target: Target) -> cache.Key:
-    """Its code comes from its own class, and from those of any dataclasses that it holds."""
+    """A kernel's code comes from its own class, and from those of any dataclasses that it holds."""
     held = (getattr(kernel, field.name) for field in dataclasses.fields(kernel))
     classes = [type(kernel), *(type(x) for x in held if dataclasses.is_dataclass(x))]
     files = [Path(inspect.getfile(kind)) for kind in classes]
@@ -34,7 +34,7 @@ def kernel_key(kernel: Any, target: Target) -> cache.Key:
 
 
 def compiled(kernel: Described, target: Target) -> Binary:
-    """Raises `ImportError` if there is neither a ready kernel nor a compiler.
+    """Returns the kernel, or raises `ImportError` if it is not ready and there is no compiler.
 
     Its lanes must fill whole vectors, unless it has a true attribute `any_lanes`.
     """

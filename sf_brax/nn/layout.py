@@ -1,4 +1,4 @@
-"""Where each parameter lives in one flat vector, and its name in Sample Factory's model.
+"""A layout says where each parameter lives in one flat vector, and its name in Sample Factory.
 
 This module does not import torch, unless the encoder is the user's: the supervisor checks
 checkpoints' shapes with it.
@@ -25,11 +25,27 @@ _VALUE = "critic_linear"
 
 
 def policy_size(model: ModelSettings, action_size: int, choices: tuple[int, ...]) -> int:
-    """The logits of each choice in turn, or the means and, if they adapt, the log deviations."""
+    """Counts the logits of all choices, or the means and, if they adapt, the log deviations."""
     return sum(choices) or action_size * (2 if model.adaptive_stddev else 1)
 
 
-class Layout:
+class ParameterLayout:
+    """The towers' parameters lie in one flat vector, where an optimiser and autograd find them."""
+
+    towers: list[Tower]
+
+    def pieces(self, flat: Tensor) -> dict[str, Tensor]:
+        layers = (layer for tower in self.towers for layer in tower.layers)
+        return {name: view for layer in layers for name, view in layer.named(flat).items()}
+
+    def named(self, flat: Tensor) -> dict[str, Tensor]:
+        return self.pieces(flat)
+
+    def log_std(self, flat: Tensor) -> Tensor:
+        return flat[:0]
+
+
+class Layout(ParameterLayout):
     """The head's rows are the policy's, then the value. One tower fills them, or one each."""
 
     def __init__(
@@ -69,7 +85,7 @@ class Layout:
         return cls(model, shape.obs_size, shape.action_size, shape.privileged_size, shape.choices)
 
     def log_std(self, flat: Tensor) -> Tensor:
-        """Empty, unless the policy is a Gaussian whose deviations ignore the observation."""
+        """The view is empty, unless the policy is a Gaussian whose deviations ignore its input."""
         return flat[: self.log_std_size]
 
     def _body(self) -> list[Part]:
@@ -77,13 +93,13 @@ class Layout:
         return [*fronts, *(layer for tower in self.towers for layer in tower.decoder)]
 
     def pieces(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views of the parameters as the towers use them: each head is whole."""
+        """Returns views of the parameters as the towers use them: each head is whole."""
         parts = [*self._body(), *(tower.head for tower in self.towers)]
         views = {name: view for part in parts for name, view in part.named(flat).items()}
         return views | ({LOG_STD: self.log_std(flat)} if self.log_std_size else {})
 
     def named(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views of the parameters, named and ordered as in Sample Factory."""
+        """Returns views of the parameters, named and ordered as in Sample Factory."""
 
         def linear(name: str, tower: Tower, outputs: slice) -> dict[str, Tensor]:
             weight, bias = tower.head.named(flat).values()
@@ -96,7 +112,7 @@ class Layout:
         return views | linear(POLICY, self.towers[0], slice(self.policy_size))
 
     def shapes(self) -> Shapes:
-        """The shape of every entry of a checkpoint's `model`."""
+        """Returns the shape of every entry of a checkpoint's `model`."""
         value = Linear(_VALUE, self.towers[-1].head.inputs, 1, 0)
         policy = Linear(POLICY, self.towers[0].head.inputs, self.policy_size, 0)
         shapes: Shapes = {LOG_STD: (self.log_std_size,)} if self.log_std_size else {}

@@ -1,4 +1,4 @@
-"""The actor-critic's parameters and normalisers."""
+"""A model holds the actor-critic's parameters and normalisers."""
 
 import math
 from collections.abc import Mapping
@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn import init
 
 from sf_brax.config.learning import ModelSettings
-from sf_brax.nn.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout
+from sf_brax.nn.layout import OBS_STATISTICS, POLICY, RETURN_STATISTICS, Layout, ParameterLayout
 from sf_brax.nn.normaliser import Normaliser
-from sf_brax.nn.optimiser import ParameterLayout
 from sf_brax.nn.ranks import Ranks
 from sf_brax.nn.symmetry import Symmetry
 
@@ -58,7 +57,7 @@ class Model:
         self.return_statistics = Normaliser(1, device)
 
     def named(self) -> dict[str, Tensor]:
-        """Live views of everything in a checkpoint's `model`."""
+        """Returns live views of everything in a checkpoint's `model`."""
         settings = self.layout.model
         views = self.obs_statistics.named(OBS_STATISTICS) if settings.normalize_input else {}
         if settings.normalize_returns:

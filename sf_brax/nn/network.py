@@ -1,4 +1,4 @@
-"""A tower's forward and backward passes on fixed buffers, without autograd.
+"""A network runs a tower forwards and backwards on fixed buffers, without autograd.
 
 On a CPU the samples go through in chunks whose activations stay in a core's cache, one chunk per
 thread at a time. On a GPU there is one chunk.
@@ -17,14 +17,14 @@ from sf_brax.nn.workspace import Values, Workspace
 
 
 def input_matrix(rows: int, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A layer's input: `size` columns to fill, a column of ones for the bias, then zeros."""
+    """Returns a layer's input: `size` columns to fill, ones for the bias, then zeros."""
     matrix = torch.zeros(rows, padded(size + 1), dtype=dtype, device=device)
     matrix[:, size].fill_(1)
     return matrix
 
 
 def sample_rows(rows: int, samples: int, device: torch.device) -> Tensor:
-    """Zeros, `[rows, samples]`. Rows a power of two apart would fall in the same cache sets."""
+    """Returns zeros, `[rows, samples]`. Rows a power of two apart would share cache sets."""
     return torch.zeros(rows, padded(samples) | 16, device=device)[:, :samples]
 
 
@@ -78,5 +78,5 @@ class Network:
 
 
 def widest(networks: Sequence[Network]) -> Network:
-    """The one whose chunks suit them all."""
+    """Returns the network whose chunks suit them all."""
     return min(networks, key=lambda network: network.chunk)

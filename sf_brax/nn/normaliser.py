@@ -1,4 +1,4 @@
-"""Running means and variances, kept as Sample Factory keeps them."""
+"""A normaliser keeps running means and variances, as Sample Factory does."""
 
 import torch
 from torch import Tensor
@@ -51,7 +51,7 @@ class Normaliser:
 
 
 def masked_moments(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Mean, unbiased variance and count along the last axis, over the entries whose mask is 1."""
+    """Returns the mean, unbiased variance and count along the last axis, where the mask is 1."""
     count = mask.sum(-1, keepdim=True)
     mean = (x * mask).sum(-1, keepdim=True) / count.clamp(min=1)
     var = ((x - mean) * mask).square().sum(-1, keepdim=True) / (count - 1).clamp(min=1)

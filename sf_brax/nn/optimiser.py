@@ -1,8 +1,8 @@
-"""Adam with gradient clipping and the KL-adaptive rate. Nothing is read back from a GPU."""
+"""Adam clips the gradient, and its rate may adapt to the KL. Nothing is read back from a GPU."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,34 +12,23 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import Step
 from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.backend.torch_backend import TorchBackend
-from sf_brax.nn.tower import Tower
-
-
-class ParameterLayout(Protocol):
-    """What lies where in a flat vector of parameters, as a `Layout` says it of a model's."""
-
-    towers: list[Tower]
-
-    def named(self, flat: Tensor) -> dict[str, Tensor]: ...
-
-    def log_std(self, flat: Tensor) -> Tensor:
-        return flat[:0]
+from sf_brax.nn.layout import ParameterLayout
 
 
 def adapted_rate(rate: Tensor, kl: Tensor, settings: OptimiserSettings) -> Tensor:
-    """Slower above twice the threshold, faster below half of it, and unchanged for a NaN."""
+    """Lowers the rate above twice the threshold, raises it below half, and keeps it for a NaN."""
     threshold = settings.lr_schedule_kl_threshold
     rate = torch.where(kl > 2 * threshold, (rate / 1.5).clamp(min=settings.lr_adaptive_min), rate)
     return torch.where(kl < threshold / 2, (rate * 1.5).clamp(max=settings.lr_adaptive_max), rate)
 
 
 def annealed(frames: int, half_life: int) -> float:
-    """The factor on the rate and on the entropy bonus."""
+    """Returns the factor on the rate and on the entropy bonus."""
     return max(math.exp2(-frames / half_life), 0.1)
 
 
 class Adam:
-    """Kingma and Ba (arXiv 1412.6980), as `torch.optim.Adam`, whose import alone takes seconds."""
+    """This is `torch.optim.Adam` (arXiv 1412.6980), whose import alone takes seconds."""
 
     def __init__(
         self,
@@ -73,7 +62,7 @@ class Adam:
         return [self.first_moment, self.second_moment, self.steps, self.rate]
 
     def prepare(self) -> None:
-        """Between updates, and outside their CUDA graph."""
+        """The optimiser does this work between updates, and outside their CUDA graph."""
 
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         """Step if `allowed` and the gradient is finite. Returns its norm, and whether it did."""
@@ -89,7 +78,7 @@ class Adam:
         return not len(self._layout.log_std(self._params))
 
     def bind_step(self, rate: Tensor, allowed: Tensor) -> Step:
-        """It reads these anew at each call, and leaves its results in `outcome`."""
+        """The step reads its arguments anew at each call, and leaves its results in `outcome`."""
         if self._is_only_a_move():
             return self._kernel.bind(rate, allowed)
         return lambda: self.outcome.copy_(torch.stack(self.step(rate, allowed)))
@@ -102,7 +91,7 @@ class Adam:
         return [{"exp_avg": first[name], "exp_avg_sq": second[name]} for name in first]
 
     def state_dict(self) -> dict[str, Any]:
-        """Live views, in the form that `torch.optim.Adam` has for Sample Factory's model."""
+        """Returns live views, in the form `torch.optim.Adam` has for Sample Factory's model."""
         named = self._by_name(*self._plain_moments())
         state = {k: {"step": self.steps, **moments} for k, moments in enumerate(named)}
         group = {
@@ -117,7 +106,7 @@ class Adam:
         return {"state": state, "param_groups": [group]}
 
     def own_state(self) -> dict[str, Any]:
-        """What that form has no place for."""
+        """Returns what `state_dict` has no place for."""
         return {}
 
     def load_state_dict(self, saved: Mapping[str, Any], own: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Forward passes on fixed buffers: by `Network` where it can run the towers, else by torch."""
+"""Forward passes run on fixed buffers: by `Network` where it can run the towers, else by torch."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from sf_brax.nn.recurrence import Memory
 
 
 def input_rows(layout: Layout, rows: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The towers' input, `[rows, column]`: each one's columns to fill, then a 1 for its biases."""
+    """Returns the towers' input, `[rows, column]`: each one's columns, then a 1 for its biases."""
     matrix = torch.zeros(rows, layout.input_size, dtype=dtype, device=device)
     for _, columns in layout.feeds:
         matrix[:, columns.stop].fill_(1)
@@ -44,7 +44,7 @@ class Passes:
     def bind(
         self, x: Tensor, head: Tensor, memory: Memory | None = None, advance: bool = False
     ) -> Step:
-        """A pass that fills `head` from `input_rows`. With `advance`, it moves `memory` on."""
+        """The step fills `head` from `input_rows`. With `advance`, it moves `memory` on."""
         if self.networks:
             return self._bind_networks(x, head)
         chunks = self.backend.eager_spans(len(x), memory.steps if memory else 1)

@@ -1,4 +1,4 @@
-"""Random numbers, seeded for each use."""
+"""Random numbers are seeded for each use."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from sf_brax.nn import gaussian
 
 
 def seeded(device: torch.device, *seed: int) -> torch.Generator:
-    """A generator for one use, so that there is no random state to save."""
+    """Returns a generator for one use, so that there is no random state to save."""
     word = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     return torch.Generator(device).manual_seed(int(word))
 

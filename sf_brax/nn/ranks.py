@@ -1,4 +1,4 @@
-"""What an update needs from the other ranks of a run."""
+"""An update reaches the other ranks of a run through `Ranks`."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ Moments = tuple[Tensor, Tensor, Tensor]  # mean, unbiased variance, count
 
 
 class Ranks:
-    """A run's only rank. All ranks of a larger run must make the same calls, in the same order."""
+    """This is a run's only rank. A larger run's must all make the same calls in the same order."""
 
     count = 1
 
@@ -18,7 +18,7 @@ class Ranks:
         """Replace tensors of one dtype by rank 0's."""
 
     def pooled(self, mean: Tensor, var: Tensor, count: Tensor) -> Moments:
-        """The moments of all ranks' samples together, from those of this rank's."""
+        """Returns the moments of all ranks' samples together, from those of this rank's."""
         if self.count == 1:
             return mean, var, count
         own, centre = count.to(torch.float64), mean.double()

@@ -1,4 +1,4 @@
-"""Recurrent cells over sequences in which episodes end."""
+"""Recurrent cells run over sequences in which episodes end."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ Cell = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
 
 
 class Memory(NamedTuple):
-    """What a recurrent core needs besides its samples, which are ordered by sequence, then time."""
+    """A recurrent core needs this besides its samples, which are ordered by sequence, then time."""
 
     starts: Tensor  # [state, sequence]: the state before each sequence's first step
     ended: Tensor | None = None  # [sample]: 1 where an episode ended. None for single steps
@@ -20,7 +20,7 @@ class Memory(NamedTuple):
         return 1 if self.ended is None else len(self.ended) // self.starts.shape[1]
 
     def part(self, samples: slice) -> "Memory":
-        """For a run of whole sequences."""
+        """Returns the memory of a run of whole sequences."""
         sequences = slice(samples.start // self.steps, samples.stop // self.steps)
         return Memory(
             self.starts[:, sequences], None if self.ended is None else self.ended[samples]
@@ -30,7 +30,7 @@ class Memory(NamedTuple):
 def unroll(
     cell: Cell, cells: Sequence[Sequence[Tensor]], size: int, x: Tensor, memory: Memory
 ) -> tuple[Tensor, Tensor]:
-    """The outputs, `[sample, size]`, and the state after the last step, `[state, sequence]`.
+    """Returns the outputs, `[sample, size]`, and the last state, `[state, sequence]`.
 
     `cells` are each layer's weights. A state holds each layer's vectors of `size` in turn, such as
     an LSTM's `h` and `c`. It is zeroed between episodes, but not at the very end.

@@ -1,4 +1,4 @@
-"""SOAP (Vyas et al., arXiv 2409.11321): Adam in the eigenbasis of each layer's gradients.
+"""SOAP (Vyas et al., arXiv 2409.11321) is Adam in the eigenbasis of each layer's gradients.
 
 A robot's observations are strongly correlated, and so are its actions. Plain Adam's steps then go
 mostly along a few directions.
@@ -13,14 +13,15 @@ from torch import Tensor
 from sf_brax.config.learning import OptimiserSettings
 from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.layers.linear import Linear
-from sf_brax.nn.optimiser import Adam, ParameterLayout
+from sf_brax.nn.layout import ParameterLayout
+from sf_brax.nn.optimiser import Adam
 
 MAX_SIDE = 1025  # a wider layer keeps plain Adam: the cost grows with the cube
 STEPS_PER_BASIS = 40  # at least: bases change only between updates
 
 
 class Basis:
-    """Of one dense layer, whose bias is the last row of its matrix."""
+    """A basis belongs to one dense layer, whose bias is the last row of its matrix."""
 
     def __init__(self, layer: Linear, device: torch.device) -> None:
         self._layer = layer
@@ -60,7 +61,7 @@ def _turn(turns: Sequence[Tensor], first: Tensor, second: Tensor) -> None:
 
 
 class Soap(Adam):
-    """Its moments are in the bases. What is not a dense layer has plain Adam."""
+    """SOAP's moments are in the bases. What is not a dense layer has plain Adam."""
 
     def __init__(
         self,

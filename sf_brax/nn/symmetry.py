@@ -1,4 +1,4 @@
-"""Ties the weights in pairs, so that the policy of a mirrored observation is the mirrored action,
+"""Symmetry ties weights in pairs, so the policy of a mirrored observation is the mirrored action,
 and its value is the same (van der Pol et al., arXiv 2006.16908).
 
 Hidden units come in pairs that trade places in the mirror. The networks stay ordinary dense ones,
@@ -39,7 +39,7 @@ def _joined(*parts: Pairing) -> Pairing:
 
 
 def _hidden(width: int) -> Pairing:
-    """Neighbours. An odd one out is its own image."""
+    """Pairs hidden units with their neighbours. An odd one out is its own image."""
     return Pairing((torch.arange(width) ^ 1).clamp(max=width - 1), torch.ones(width))
 
 
@@ -87,10 +87,10 @@ class Symmetry:
         self.tie(params)
 
     def tie(self, flat: Tensor) -> None:
-        """To the nearest symmetric vector. A gradient becomes that of both sides' samples."""
+        """Makes `flat` the nearest symmetric vector. A gradient becomes that of both sides."""
         flat.add_(self._weights.image(flat)).mul_(0.5)
 
     def moments(self, mean: Tensor, var: Tensor) -> tuple[Tensor, Tensor]:
-        """Of some observations and their images together."""
+        """Returns the moments of some observations and their images together."""
         image, spread = self._obs.image(mean), self._obs.unsigned().image(var)
         return (mean + image) / 2, (var + spread) / 2 + ((mean - image) / 2).square()

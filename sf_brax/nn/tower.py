@@ -1,4 +1,4 @@
-"""One network from observations to a head, as places in the flat vector of parameters."""
+"""A tower is one network from observations to a head, as places in the vector of parameters."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Placed = TypeVar("Placed", bound=Part)
 
 
 class Tower:
-    """An encoder, maybe a recurrent core, a decoder and a linear head."""
+    """A tower has an encoder, maybe a recurrent core, a decoder and a linear head."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Tower:
         outputs: slice,
         after: Tower | int,
     ) -> None:
-        """It reads `rows` of an observation, which start at `column` of the networks' input, and
+        """The tower reads `rows` of an observation, from `column` of the networks' input on, and
         fills `outputs` of the head. Without `widths`, its encoder is the user's.
         """
         self.model, self.prefix, self.rows, self.outputs = model, prefix, rows, outputs
@@ -80,5 +80,5 @@ class Tower:
 
     @property
     def has_steps(self) -> bool:
-        """Whether the fused learner can run it."""
+        """Returns whether the fused learner can run the tower."""
         return not self.core and all(layer.has_steps for layer in self.layers)

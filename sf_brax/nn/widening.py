@@ -1,4 +1,4 @@
-"""Carries a model over to an env with more observations, on which it at first acts the same."""
+"""Widening carries a model to an env with more observations, on which it at first acts the same."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Side = list[tuple[Observed, int]]  # entries, each with its first row
 
 
 def recorded_shape(own: Mapping[str, Any]) -> EnvShape:
-    """Of a checkpoint's env. One that names no entries had Playground's two groups, or one."""
+    """Returns a stored env's shape. One without entries had Playground's two groups, or one."""
     sizes = EnvShape(state_fields=(), **own["sizes"])
     usual = [(STATE, "", sizes.actor_obs_size), (PRIVILEGED, "", sizes.privileged_size)]
     entries = tuple(Observed(*entry) for entry in own.get("observed") or usual if entry[2])
@@ -39,7 +39,7 @@ def sides(shape: EnvShape) -> tuple[Side, Side]:
 
 
 def _moves(old: Side, new: Side, reader: str) -> dict[int, int]:
-    """From each old row to its new one. A named entry may have changed its group."""
+    """Maps each old row to its new one. A named entry may have changed its group."""
     moves: dict[int, int] = {}
     for entry, first in old:
         same = [x for x in new if x[0][:2] == entry[:2]]
@@ -65,7 +65,7 @@ class Widening:
 
     @classmethod
     def of(cls, model: ModelSettings, own: Mapping[str, Any], new: EnvShape) -> Widening | None:
-        """`own` is our part of a checkpoint. `None` if it must fit as it is."""
+        """Returns `None` if the model must fit as it is. `own` is our part of a checkpoint."""
         if model.custom_encoder or "sizes" not in own or not new.observed:
             return None
         old = recorded_shape(own)
@@ -80,7 +80,7 @@ class Widening:
         return self._old.shapes()
 
     def _first_weights(self) -> list[str]:
-        """Those with a column for each observation that their tower reads."""
+        """Returns the weights with a column for each observation that their tower reads."""
         new, more = self._new, bool(self._new.privileged_size)
         sizes = new.obs_size + 1 + more, new.action_size, new.privileged_size + more
         wider = Layout(new.model, *sizes, new.choices).shapes()

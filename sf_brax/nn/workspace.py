@@ -16,7 +16,7 @@ Copy = TypeVar("Copy")
 
 @dataclass(frozen=True)
 class Values:
-    """What lies between two layers, for one chunk. Each tensor is `[sample, column]`."""
+    """Values lie between two layers, for one chunk. Each tensor is `[sample, column]`."""
 
     values: Tensor
     wide: Tensor  # the same, then a column of ones for the next bias, then maybe zeros
@@ -26,7 +26,7 @@ class Values:
 
     @property
     def slope_offset(self) -> int:
-        """In bytes, from a value to what is saved of it."""
+        """Returns the bytes from a value to what is saved of it."""
         return 0 if self.saved is None else self.saved.data_ptr() - self.values.data_ptr()
 
 
@@ -59,19 +59,19 @@ class Workspace(ABC):
 
     @abstractmethod
     def output_of(self, layer: Layer, rows: int, depth: int) -> Values:
-        """The same memory at every call. `depth` is the number of columns in `wide`."""
+        """Returns the same memory at every call. `depth` is the number of columns in `wide`."""
 
     @abstractmethod
     def multiply(self, a: Tensor, weights: Tensor, out: Values) -> list[Step]:
-        """Sets `out.values` to the activation of `a @ weights`."""
+        """The steps set `out.values` to the activation of `a @ weights`."""
 
     @abstractmethod
     def multiply_back(self, gradient: Tensor, weights: Tensor, x: Values) -> list[Step]:
-        """Sets `x.gradient` to `gradient @ weights`, times the slope of its activation."""
+        """The steps set `x.gradient` to `gradient @ weights`, times the slope of its activation."""
 
     @abstractmethod
     def add_product(self, a: Tensor, b: Tensor, sums: Tensor) -> list[Step]:
-        """Adds `a @ b` to sums in float32, and replaces any others by it."""
+        """The steps add `a @ b` to sums in float32, and replace any others by it."""
 
     @abstractmethod
     def normalise(self, layer: Layer, x: Values, out: Values) -> list[Step]:

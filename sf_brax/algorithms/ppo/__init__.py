@@ -1,1 +1,1 @@
-"""APPO: Sample Factory's PPO, with a decoupled loss for samples that lag."""
+"""APPO is Sample Factory's PPO, with a decoupled loss for samples that lag."""

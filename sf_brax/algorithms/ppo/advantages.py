@@ -1,4 +1,7 @@
-"""GAE (Schulman et al., arXiv 1506.02438) and V-trace (Espeholt et al., arXiv 1802.01561)."""
+"""This module estimates advantages.
+
+It has GAE (Schulman et al., arXiv 1506.02438) and V-trace (Espeholt et al., arXiv 1802.01561).
+"""
 
 import torch
 from torch import Tensor
@@ -9,7 +12,7 @@ from sf_brax.nn.ranks import Moments
 def gae(
     rewards: Tensor, values: Tensor, dones: Tensor, valid: Tensor, gamma: float, decay: float
 ) -> Tensor:
-    """Advantages `[time, agent]`. `values` has one more step; `dones` and `valid` are 0 or 1.
+    """Returns advantages `[time, agent]`. `values` has one more step; the two masks are 0 or 1.
 
     An invalid step has no advantage and passes none back, so the step before it bootstraps from
     the value of the last sound observation.
@@ -33,7 +36,7 @@ def vtrace(
     rhos: Tensor,
     traces: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Advantages and the critic's targets, `[time, agent]`, for the same tensors as `gae`.
+    """Returns advantages and the critic's targets, `[time, agent]`, for the same tensors as `gae`.
 
     `rhos` and `traces` are the truncated importance ratios, the paper's rho and c. The advantages
     are `r + gamma * v' - V`, which the policy's loss weights by `rhos`.
@@ -50,7 +53,7 @@ def vtrace(
 
 
 def standardise(advantages: Tensor, valid: Tensor, moments: Moments) -> tuple[Tensor, Tensor]:
-    """For `[minibatch, sample]`: standardised advantages, and weights that average over valids.
+    """Returns standardised advantages and weights that average over valids, `[minibatch, sample]`.
 
     `moments` are those of each minibatch's valid advantages, on all ranks.
     """

@@ -1,4 +1,4 @@
-"""One APPO update, as tensor operations on fixed buffers.
+"""An APPO update is a series of tensor operations on fixed buffers.
 
 On a GPU nothing reads a value back or branches on one, so a whole update can be one CUDA graph.
 Early stopping and skipped steps are masks.

@@ -1,4 +1,4 @@
-"""Any model's gradient for a minibatch, by autograd."""
+"""Autograd gives any model's gradient for a minibatch."""
 
 from collections.abc import Callable
 
@@ -33,7 +33,7 @@ class Gradients:
         self.head = sample_rows(layout.policy_size + 1, batch_size, model.params.device)
         self.extra = model.params.new_zeros(())  # the user's term, on this rank's samples
         self.annealing = model.params.new_ones(())  # a tensor, so that a CUDA graph follows it
-        self._extra_loss = ExtraLoss(settings.extra_loss) if settings.extra_loss else None
+        self._extra_loss = ExtraLoss(settings.extra_loss, layout) if settings.extra_loss else None
         self._per_thread: list[tuple[Forward, dict[str, Tensor]]] = []
 
     def retune(self, settings: LossSettings) -> None:
@@ -52,7 +52,12 @@ class Gradients:
         with torch.enable_grad():
             output = forward(x, memory)
             terms = loss_terms(
-                forward.layout, output.head, forward.log_std, self.old_log_std, table, self.settings
+                self.model.layout,
+                output.head,
+                forward.log_std,
+                self.old_log_std,
+                table,
+                self.settings,
             )
             pairs = zip(coefficients(self.settings), self.annealed(terms), strict=True)
             parts = [weight * term for weight, term in pairs if weight]
@@ -60,18 +65,14 @@ class Gradients:
                 parts.append(self._extra_loss(forward, x, memory, output, table))
                 self.extra.copy_(parts[-1].detach())
             loss = torch.stack(parts).sum()
-        learnt = {name: weight for name, weight in forward.weights.items() if weight.requires_grad}
-        gradients = torch.autograd.grad(loss, list(learnt.values()), allow_unused=True)
-        for name, gradient in zip(learnt, gradients, strict=True):
-            if gradient is not None:
-                totals[name].add_(gradient)
+        forward.add_gradient(loss, totals)
         head.copy_(output.head.detach())
         return torch.stack(terms).detach()
 
     def bind(
         self, x: Tensor, table: Tensor, memory: Memory | None = None, order: Tensor | None = None
     ) -> Compute:
-        """For a minibatch that will be in `x`, from `input_rows`, and in `table` and `memory`.
+        """Binds a minibatch that will be in `x`, from `input_rows`, and in `table` and `memory`.
 
         With `order`, it has only those rows of `x`.
         """

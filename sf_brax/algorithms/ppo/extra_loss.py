@@ -1,4 +1,4 @@
-"""The user's own term of the loss (`--extra_loss`), and what it is given."""
+"""`--extra_loss` adds the user's own term to the loss, and gives it a `Minibatch`."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from sf_brax.errors import UsageError
 from sf_brax.nn.distributions import distribution_of, squashed
 from sf_brax.nn.forward import Forward, Output
 from sf_brax.nn.layers.own_encoder import what
+from sf_brax.nn.layout import Layout
 from sf_brax.nn.recurrence import Memory
 
 log = logging.getLogger(__name__)
@@ -40,15 +41,15 @@ class Minibatch:
 
 
 class ExtraLoss:
-    def __init__(self, name: str) -> None:
-        self._function = reference.load(FLAG, name)
+    def __init__(self, name: str, layout: Layout) -> None:
+        self._function, self._layout = reference.load(FLAG, name), layout
         self._has_warned = False
 
     def __call__(
         self, forward: Forward, x: Tensor, memory: Memory | None, output: Output, table: Tensor
     ) -> Tensor:
-        """Its sum over the samples, by their weights."""
-        layout = forward.layout
+        """Returns the term's sum over the samples, by their weights."""
+        layout = self._layout
         actor, samples = layout.towers[0], split(table, layout.action_size)
         outputs = squashed(layout, output.head)
         policy = distribution_of(layout, outputs, forward.log_std)

@@ -1,4 +1,4 @@
-"""A minibatch's gradient by the fused path, which is checked against autograd."""
+"""The fused path gives a minibatch's gradient without autograd."""
 
 import functools
 
@@ -25,7 +25,7 @@ def can_fuse(layout: Layout, settings: LossSettings) -> bool:
 
 
 class FusedGradients(Gradients):
-    """Each tower's `Network`, with the loss's kernel in between."""
+    """A chunk goes through each tower's `Network`, the loss's kernel, and back."""
 
     name = "fused"
 

@@ -1,4 +1,4 @@
-"""APPO's loss in plain torch: the definition that the fused gradients are checked against.
+"""This is APPO's loss in plain torch, which the fused gradients are checked against.
 
 This is decoupled PPO (Hilton, Cobbe and Schulman, arXiv 2110.00641). The ratio is clipped, and the
 KL divergence measured, against the *proximal* policy: the one at the start of the update. Each
@@ -22,7 +22,7 @@ Rows = TypeVar("Rows")
 
 
 class Samples(NamedTuple, Generic[Rows, Row]):
-    """The rows of the table of samples, which is `[actions + policy + 6, sample]`."""
+    """These are the rows of the table of samples, which is `[actions + policy + 6, sample]`."""
 
     actions: Rows
     old_outputs: Rows  # the proximal policy's rows of the head, squashed
@@ -43,7 +43,7 @@ def split(table: Tensor, action_size: int) -> Samples[Tensor, Tensor]:
 
 
 class Terms(NamedTuple):
-    """Weighted sums over the samples, without their coefficients."""
+    """The terms are weighted sums over the samples, without their coefficients."""
 
     policy: Tensor
     value: Tensor

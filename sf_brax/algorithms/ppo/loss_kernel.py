@@ -1,4 +1,4 @@
-"""`loss.loss_terms` and its derivative for each sample, as a program for the kernel compiler."""
+"""This kernel computes `loss.loss_terms` and its derivative for each sample."""
 
 import functools
 import itertools
@@ -60,7 +60,7 @@ def _gaussian(actions: Nodes, new: Nodes, old: Nodes, tanh_scale: float) -> _Pol
 
 
 def _softmax(logits: Nodes) -> tuple[list[Node], list[Node]]:
-    """The probabilities, and their logarithms."""
+    """Returns the probabilities, and their logarithms."""
     top = functools.reduce(lambda a, b: a.call("max", b), logits)
     odds = [(x - top).call("exp") for x in logits]
     total = summed(odds)
@@ -105,7 +105,7 @@ def loss_constants(settings: LossSettings, annealing: float = 1.0) -> list[float
 
 @dataclass(frozen=True)
 class LossGradient:
-    """Buffers: constants, log_std and old_log_std if the policy has them, head, table, then the
+    """It takes constants, log_std and old_log_std if the policy has them, head, table, then the
     gradient for the head, and `parts`: each sample's share of the gradient for log_std, followed
     by its share of the `Terms`.
     """

@@ -1,4 +1,4 @@
-"""Sample Factory's tags for an update, computed only when a report is due."""
+"""An update's summaries have Sample Factory's tags, and are computed only when a report is due."""
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ _DIAGNOSTIC_STEPS = 4096
 def last_minibatch(
     gradients: Gradients, table: Tensor, sums: Tensor, ranks: int
 ) -> dict[str, Tensor]:
-    """`sums` are its `Terms`, over all ranks."""
+    """Returns the last minibatch's summaries. `sums` are its `Terms`, over all ranks."""
     model, head, settings = gradients.model, gradients.head, gradients.settings
     layout = model.layout
     samples = split(table[:, -head.shape[1] :], layout.action_size)
@@ -62,7 +62,7 @@ def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
 
 
 def glimpse(samples: SampleTable, action_size: int) -> DiagnosticsBatch:
-    """Evenly spread over the last batch."""
+    """Returns steps that are evenly spread over the last batch."""
     stride = samples.values.numel() // _DIAGNOSTIC_STEPS | 1  # odd, so that it visits many agents
     scale = samples.settings.reward_scale
     values, returns = (x.flatten()[::stride] / scale for x in (samples.values, samples.returns))

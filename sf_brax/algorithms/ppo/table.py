@@ -1,4 +1,4 @@
-"""Turns a batch of trajectories into the table of samples that the loss reads."""
+"""`SampleTable` turns a batch of trajectories into the samples that the loss reads."""
 
 import torch
 from torch import Tensor
@@ -77,7 +77,7 @@ class SampleTable:
         return Memory(starts, self._heads.new_zeros(size))
 
     def _by_time(self, rows: Tensor) -> Tensor:
-        """A view of `[..., sample]` as `[time, ..., agent]`."""
+        """Returns a view of `[..., sample]` as `[time, ..., agent]`."""
         return rows.view(*rows.shape[:-1], -1, self._config.batch.rollout).movedim(-1, 0)
 
     def _evaluate(self) -> None:
@@ -100,7 +100,7 @@ class SampleTable:
             self._by_time(self._heads[:, :size]).copy_(batch.heads)
 
     def _returns(self, valid: Tensor, ratios: Tensor) -> tuple[Tensor, Tensor]:
-        """Advantages and the critic's targets. All four tensors are `[time, agent]`."""
+        """Returns advantages and the critic's targets. All four tensors are `[time, agent]`."""
         config, settings, size = self._config, self.settings, self._config.batch.samples
         statistics, outcomes = self._model.return_statistics, self._batch.outcomes
         values = self._heads[-1]
@@ -159,20 +159,20 @@ class SampleTable:
             self._standardise()
 
     def imitate(self, outputs: Tensor) -> None:
-        """After `prepare`: the KL term pulls towards these, `[time, row, agent]`, and no other."""
+        """Makes the KL term pull towards `outputs`, `[time, row, agent]`. It follows `prepare`."""
         samples = split(self._table, self._model.layout.action_size)
         self._by_time(samples.old_outputs).copy_(outputs)
         samples.advantage.zero_()
 
     def minibatch(self, span: slice) -> tuple[Tensor, Tensor, Memory | None, Tensor | None]:
-        """What `Gradients.bind` takes."""
+        """Returns what `Gradients.bind` takes."""
         table, memory = self.table[:, span], self.memory and self.memory.part(span)
         if self.order is None:
             return self.x[span], table, memory, None
         return self.x, table, memory, self.order[span]
 
     def shuffle(self, order: Tensor) -> None:
-        """`order` is of whole sequences."""
+        """Shuffles the table by an `order` of whole sequences."""
         if self.memory and self._memory and self._memory.ended is not None:
             torch.index_select(self._memory.starts, 1, order, out=self.memory.starts)
             steps = self.memory.steps

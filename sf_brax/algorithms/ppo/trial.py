@@ -24,7 +24,7 @@ _CHECKED_SAMPLES = 512
 
 
 def random_minibatch(model: Model, size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Seeded samples near the model's policy, of which some are clipped and some are not."""
+    """Returns seeded samples near the model's policy, of which only some are clipped."""
     layout, generator = model.layout, torch.Generator().manual_seed(0)
     x = input_rows(layout, size, dtype, torch.device("cpu"))
     for rows, columns in layout.feeds:
@@ -64,9 +64,7 @@ def against_autograd(fused: FusedGradients) -> Pairs:
         as_fused = got_head + (head - head.detach())
         terms = loss_terms(layout, as_fused, forward.log_std, old_log_std, table, settings)
         weighted = [x * term for x, term in zip(coefficients(settings), terms, strict=True)]
-        slopes = torch.autograd.grad(weighted, list(forward.weights.values()))
-    for view, slope in zip(layout.pieces(gradient).values(), slopes, strict=True):
-        view.copy_(slope)
+        forward.add_gradient(torch.stack(weighted).sum(), layout.pieces(gradient))
     yield from [(got_head, head.detach()), (got_terms, torch.stack(terms).detach())]
     yield layout.log_std(fused.gradient), layout.log_std(gradient)
     got, wanted = (by_layer(layout.towers, x) for x in (fused.gradient, gradient))

@@ -1,1 +1,1 @@
-"""Soft actor-critic (Haarnoja et al., arXiv 1812.05905)."""
+"""This package is soft actor-critic (Haarnoja et al., arXiv 1812.05905)."""

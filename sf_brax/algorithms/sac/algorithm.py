@@ -1,4 +1,4 @@
-"""One update of SAC: a batch joins the replay buffer, and a fixed number of SGD steps follow.
+"""In an update of SAC, a batch joins the replay buffer, and a fixed number of SGD steps follow.
 
 So the ratio of steps to frames holds in every placement, and the steps can be one CUDA graph.
 """

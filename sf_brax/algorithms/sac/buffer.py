@@ -1,4 +1,4 @@
-"""The learner's side of the replay buffer."""
+"""The learner reaches the replay buffer through this module."""
 
 import torch
 from torch import Tensor

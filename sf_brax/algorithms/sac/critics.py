@@ -1,23 +1,14 @@
-"""The Q networks: where their parameters lie, and the target that follows them."""
-
-from collections.abc import Sequence
+"""The critics are Q networks in one flat vector, and a target follows them."""
 
 import torch
-from torch import Tensor
 
-from sf_brax.nn.layout import Layout
+from sf_brax.nn.layout import Layout, ParameterLayout
 from sf_brax.nn.model import draw_weights
-from sf_brax.nn.optimiser import ParameterLayout
 from sf_brax.nn.tower import Tower
 
 
-def weights_of(towers: Sequence[Tower], flat: Tensor) -> dict[str, Tensor]:
-    layers = (layer for tower in towers for layer in tower.layers)
-    return {name: view for layer in layers for name, view in layer.named(flat).items()}
-
-
 class Critics(ParameterLayout):
-    """Each reads the action, and then the privileged observations or else the actor's."""
+    """Each critic reads the action, and then the privileged observations or else the actor's."""
 
     def __init__(
         self, policy: Layout, count: int, device: torch.device, rng: torch.Generator
@@ -32,6 +23,3 @@ class Critics(ParameterLayout):
         params = torch.zeros(self.towers[-1].end)
         draw_weights(self, params, rng)
         self.params, self.target = params.to(device), params.to(device, copy=True)
-
-    def named(self, flat: Tensor) -> dict[str, Tensor]:
-        return weights_of(self.towers, flat)

@@ -1,4 +1,4 @@
-"""SAC's gradients by the fused path: each chunk of samples goes through all networks at once."""
+"""On SAC's fused path, each chunk of samples goes through all networks at once."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""What lies between the networks in `autograd`'s losses, as programs for the kernel compiler.
+"""These kernels compute what lies between the networks in `autograd`'s losses.
 
 `weight` is a sample's in the mean.
 """
@@ -27,7 +27,7 @@ def _bounded(log_std: Node) -> Node:
 
 @dataclass(frozen=True)
 class DrawActions:
-    """`(head, noise, actions, log_prob)`."""
+    """The kernel takes `(head, noise, actions, log_prob)`."""
 
     actions: int
     any_lanes: ClassVar[bool] = True
@@ -47,7 +47,8 @@ class DrawActions:
 
 @dataclass(frozen=True)
 class CriticSlopes:
-    """`(weight, log temperature, returns, later log_prob, later values, values, d_values, stats)`.
+    """The kernel takes `(weight, log temperature, returns, later log_prob, later values, values,
+    d_values, stats)`.
 
     `stats` has the first three rows of `Stat`.
     """
@@ -71,7 +72,7 @@ class CriticSlopes:
 
 @dataclass(frozen=True)
 class LowestValue:
-    """`(weight, values, d_values, lowest)`. Critics that are level share the slope."""
+    """The kernel takes `(weight, values, d_values, lowest)`. Level critics share the slope."""
 
     critics: int
     any_lanes: ClassVar[bool] = True
@@ -90,7 +91,7 @@ class LowestValue:
 
 @dataclass(frozen=True)
 class PolicySlopes:
-    """`(weight, log temperature, head, noise, actions, each critic's d_actions, d_head)`."""
+    """The kernel takes `(weight, log temperature, head, noise, actions, d_actions, d_head)`."""
 
     actions: int
     critics: int

@@ -1,4 +1,4 @@
-"""One minibatch, as the networks read it. Tensors are `[row, sample]`."""
+"""A minibatch holds samples as the networks read them. Tensors are `[row, sample]`."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""The entropy's weight, which is learnt so that the entropy meets its target."""
+"""The temperature is the entropy's weight, which is learnt so that the entropy meets its target."""
 
 import dataclasses
 import math
@@ -9,7 +9,8 @@ from torch import Tensor
 from sf_brax.config.learning import OptimiserSettings
 from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.layers.layer import padded
-from sf_brax.nn.optimiser import Adam, ParameterLayout
+from sf_brax.nn.layout import ParameterLayout
+from sf_brax.nn.optimiser import Adam
 from sf_brax.nn.tower import Tower
 
 

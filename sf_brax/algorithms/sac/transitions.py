@@ -1,4 +1,4 @@
-"""Turns a batch of rollouts into the replay buffer's rows."""
+"""This module turns a batch of rollouts into the replay buffer's rows."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class RowLayout(NamedTuple):
 
 
 def replay_rows(batch: Trajectories, settings: ReturnSettings, steps: int, window: int) -> Tensor:
-    """`[frame, number]`. A return sums `steps` rewards, unless its episode or rollout ends.
+    """Returns `[frame, number]`. A return sums `steps` rewards, or ends with episode or rollout.
 
     A step that blew up has no row, and no return reaches into it. `window` is `timeout_window`.
     """

@@ -1,4 +1,4 @@
-"""Activations in place on torch's tensors: as compiled kernels on the CPU, else by torch."""
+"""The torch backend applies activations in place: by compiled kernels on a CPU, else by torch."""
 
 import functools
 import logging
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ActivationKernel:
-    """Forwards: `(x)`, in place. Backwards: `(saved, gradient)`, as `Activation.scale_`."""
+    """The kernel takes `(x)` forwards, and `(saved, gradient)` backwards, as `Activation` does."""
 
     activation: Activation
     dtype: Element
@@ -40,7 +40,7 @@ class ActivationKernel:
 
 
 class Activations:
-    """Binds to contiguous tensors whose size is a multiple of 16."""
+    """The steps bind to contiguous tensors whose size is a multiple of 16."""
 
     def __init__(self, activation: Activation) -> None:
         self.activation = activation

@@ -20,7 +20,7 @@ def _dense_copy(view: Tensor) -> tuple[Tensor, list[Step]]:
 
 
 def _matmul(a: Tensor, b: Tensor, out: Tensor, accumulate: bool = False) -> Step:
-    """A call that sets `out` to `a @ b`, or adds that to it."""
+    """Returns a call that sets `out` to `a @ b`, or adds that to it."""
     if out.dtype != a.dtype:
         return lambda: out.add_(a @ b) if accumulate else out.copy_(a @ b)
     return (lambda: out.addmm_(a, b)) if accumulate else lambda: torch.mm(a, b, out=out)

@@ -1,4 +1,4 @@
-"""What a layer asks of an activation. On the CPU it is applied before a result is stored."""
+"""A layer ends in an activation. On the CPU that is applied before a result is stored."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ class Activation(ABC):
 
     @abstractmethod
     def form(self, x: Tensor) -> Tensor:
-        """Its definition, in torch."""
+        """Returns the activation of `x`. This is its definition, in torch."""
 
     @abstractmethod
     def value(self, x: Node) -> Node:
-        """The same, for the kernel compiler."""
+        """Returns the activation of `x`, for the kernel compiler."""
 
     @abstractmethod
     def slope(self, x: Node, y: Node) -> Node:
-        """At `x`, where the value is `y`. One that needs only `y` saves a buffer."""
+        """Returns the slope at `x`, where the value is `y`. Using only `y` saves a buffer."""
 
     @functools.cached_property
     def needs_input(self) -> bool:
@@ -39,11 +39,11 @@ class Activation(ABC):
         return x in live_nodes([self.slope(x, y)])
 
     def apply_(self, x: Tensor) -> None:
-        """In place, where torch does the arithmetic."""
+        """Applies the activation in place, where torch does the arithmetic."""
         x.copy_(self.form(x))
 
     def scale_(self, saved: Tensor, gradient: Tensor) -> None:
-        """By the slope. `saved` is the input, unless an override sets `scales_by_output`."""
+        """Scales `gradient` by the slope. `saved` is the input, unless `scales_by_output`."""
         import torch
 
         with torch.enable_grad():

@@ -1,4 +1,4 @@
-"""The exponential linear unit (Clevert, Unterthiner and Hochreiter, arXiv 1511.07289)."""
+"""ELU is the exponential linear unit (Clevert, Unterthiner and Hochreiter, arXiv 1511.07289)."""
 
 from __future__ import annotations
 

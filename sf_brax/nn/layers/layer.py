@@ -1,4 +1,4 @@
-"""What a tower asks of a layer."""
+"""A tower is made of layers, which have this interface."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def padded(size: int) -> int:
-    """A row length that keeps every row aligned for vector units and tensor cores."""
+    """Returns a row length that keeps every row aligned for vector units and tensor cores."""
     return -(-size // 16) * 16
 
 
 class Part(ABC):
-    """Parameters that lie side by side in the model's flat vector, from `offset` on."""
+    """A part's parameters lie side by side in the model's flat vector, from `offset` on."""
 
     def __init__(self, name: str, inputs: int, outputs: int, offset: int) -> None:
         self.name, self.inputs, self.outputs, self.offset = name, inputs, outputs, offset
@@ -46,16 +46,16 @@ class Part(ABC):
             start += padded(math.prod(shape))
 
     def named(self, flat: Tensor) -> Weights:
-        """Its views of any vector that is laid out like the parameters."""
+        """Returns the part's views of any vector that is laid out like the parameters."""
         return dict(zip(self.shapes(), self._views(flat), strict=True))
 
     def initialise(self, flat: Tensor, rng: Generator) -> bool:
-        """Otherwise its matrices follow `--policy_initialization`, and the rest start at zero."""
+        """Returns whether the part set its own weights, in place of `--policy_initialization`."""
         return False
 
 
 class Layer(Part):
-    """A function of each sample alone, followed by `activation` if it has one.
+    """A layer is a function of each sample alone, followed by `activation` if it has one.
 
     Its `form` is its definition: autograd, the export and the start-up check all use that. With
     `has_steps` it also runs on the fused learner.
@@ -66,14 +66,14 @@ class Layer(Part):
 
     @abstractmethod
     def form(self, weights: Weights) -> Form:
-        """Without the activation. It must read the tensors in `weights` at every call."""
+        """Returns the layer without its activation. That must read `weights` at every call."""
 
     def whole_form(self, weights: Weights) -> Form:
         form, activation = self.form(weights), self.activation
         return form if activation is None else lambda x: activation.form(form(x))
 
     def forward_steps(self, workspace: Workspace, x: Values, out: Values) -> list[Step]:
-        """From one chunk of samples to `out.values`, with the activation applied."""
+        """The steps lead from one chunk of samples to `out.values`, with the activation applied."""
         raise NotImplementedError
 
     def backward_steps(

@@ -1,4 +1,4 @@
-"""Layer normalisation (Ba, Kiros and Hinton, arXiv 1607.06450), with a gain and a bias."""
+"""Layer normalisation (Ba, Kiros and Hinton, arXiv 1607.06450) has a gain and a bias here."""
 
 from __future__ import annotations
 

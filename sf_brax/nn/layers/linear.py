@@ -1,4 +1,4 @@
-"""A dense layer.
+"""`Linear` is a dense layer.
 
 Its bias is one more row of its matrix, and its input has a column of ones, so it is one matmul
 forwards, and the gradients of its weights and its bias are one matmul backwards.
@@ -30,7 +30,7 @@ class Linear(Layer):
         return self.offset + padded(self.inputs + 1) * padded(self.outputs)
 
     def matrix(self, flat: Tensor) -> Tensor:
-        """`[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
+        """Returns `[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
         return flat[self.offset : self.end].view(padded(self.inputs + 1), -1)[:, : self.outputs]
 
     def named(self, flat: Tensor) -> Weights:
@@ -60,7 +60,7 @@ class Linear(Layer):
 
 
 class Head(Linear):
-    """A tower's last layer. It is narrow, and BLAS is several times faster on its transpose."""
+    """A head is a tower's narrow last layer. BLAS is several times faster on its transpose."""
 
     def matrix(self, flat: Tensor) -> Tensor:
         return flat[self.offset : self.end].view(-1, padded(self.inputs + 1))[: self.outputs].T

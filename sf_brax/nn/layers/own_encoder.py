@@ -1,4 +1,4 @@
-"""The user's own encoder (`--custom_encoder`), whose weights live in the flat vector."""
+"""The user's own encoder (`--custom_encoder`) keeps its weights in the flat vector."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ _TRIAL_ROWS = 5
 
 
 def built(settings: ModelSettings, obs_size: int, seed: int = 0) -> nn.Module:
-    """In evaluation mode for good, since the policy that learns must be the one that acted."""
+    """Returns the encoder in evaluation mode for good: the policy that learns must be the actor."""
     maker = reference.load(FLAG, settings.custom_encoder or "")
     call = f"{getattr(maker, '__name__', maker)}({obs_size})"
     try:
@@ -31,13 +31,13 @@ def built(settings: ModelSettings, obs_size: int, seed: int = 0) -> nn.Module:
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    """Its parameters and floating-point buffers. Those that are shared come once."""
+    """Returns a module's parameters and floating-point buffers. Shared ones come once."""
     named = [*module.named_parameters(), *module.named_buffers()]
     return {name: tensor for name, tensor in named if tensor.is_floating_point()}
 
 
 def outline(settings: ModelSettings, obs_size: int) -> tuple[dict[str, tuple[int, ...]], int]:
-    """The shapes of its weights and the size of its output, from a trial that checks it."""
+    """Returns the encoder's weights' shapes and its output's size, from a trial that checks it."""
     module, generator = built(settings, obs_size), torch.Generator().manual_seed(0)
     obs = torch.randn(_TRIAL_ROWS, obs_size, generator=generator)
     try:
@@ -69,14 +69,14 @@ def outline(settings: ModelSettings, obs_size: int) -> tuple[dict[str, tuple[int
 
 
 def what(value: object) -> str:
-    """For a message about a wrong result."""
+    """Describes a wrong result, for a message."""
     if isinstance(value, Tensor):
         return f"a {str(value.dtype).removeprefix('torch.')} tensor of shape {list(value.shape)}"
     return f"a {type(value).__name__}"
 
 
 class Encoding:
-    """The form of the user's encoder."""
+    """An encoding is the form of the user's encoder."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
@@ -96,14 +96,14 @@ class OwnEncoder(Layer):
         return self._shapes
 
     def initialise(self, flat: Tensor, rng: torch.Generator) -> bool:
-        """As its constructor leaves it."""
+        """The weights start as the encoder's constructor leaves them."""
         module = built(self._settings, self.inputs, int(torch.randint(2**62, (), generator=rng)))
         for view, weight in zip(self._views(flat), tensors_of(module).values(), strict=True):
             view.copy_(weight.detach())
         return True
 
     def form(self, weights: dict[str, Tensor]) -> Encoding:
-        """A module on the memory of `weights`, whose own tensors take their places there."""
+        """Returns a module on the memory of `weights`, whose tensors take their places there."""
         example = next(iter(weights.values()))  # every tower has a head
         module = built(self._settings, self.inputs).to(example.device)
         for name, tensor in zip(self._shapes, tensors_of(module).values(), strict=True):

@@ -1,4 +1,4 @@
-"""Recurrent cores, with torch's names and arithmetic."""
+"""The recurrent cores have torch's names and arithmetic."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Core(Part):
-    """A stack of `depth` cells. Each keeps `parts` vectors, of which the first is its output."""
+    """A core stacks `depth` cells. Each keeps `parts` vectors, of which the first is its output."""
 
     gates: int
     parts: int
@@ -29,7 +29,7 @@ class Core(Part):
 
     @abstractmethod
     def cell(self, x: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        """One step, from tensors `[sequence, size]` to the next state."""
+        """Takes one step, from tensors `[sequence, size]` to the next state."""
 
     def _cell_shapes(self, k: int) -> Shapes:
         rows, inputs = self.gates * self.outputs, self.outputs if k else self.inputs

@@ -1,4 +1,4 @@
-"""The rectifier."""
+"""ReLU is the rectifier, `max(x, 0)`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Swish, or SiLU: `x * sigmoid(x)` (Ramachandran, Zoph and Le, arXiv 1710.05941)."""
+"""Swish, or SiLU, is `x * sigmoid(x)` (Ramachandran, Zoph and Le, arXiv 1710.05941)."""
 
 from __future__ import annotations
 

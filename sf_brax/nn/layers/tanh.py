@@ -1,4 +1,4 @@
-"""The hyperbolic tangent."""
+"""This activation is the hyperbolic tangent."""
 
 from __future__ import annotations
 

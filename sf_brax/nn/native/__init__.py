@@ -1,1 +1,1 @@
-"""The CPU learner's matrix products, as generated machine code."""
+"""This package is the native backend, which generates machine code for a CPU."""

@@ -1,11 +1,11 @@
-"""An activation inside a routine. One whose slope needs its input keeps that slope for later."""
+"""A routine applies an activation, and keeps its slope for later if that needs the input."""
 
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.native.routine import Routine
 
 
 def activated(code: Routine, activation: Activation, x: str) -> tuple[str, str | None]:
-    """The value, and the slope if it is to be kept."""
+    """Returns the value, and the slope if it is to be kept."""
     if not activation.needs_input:
         return code.compute(activation.value, x), None
     value, slope = code.compute_all(

@@ -1,4 +1,4 @@
-"""Adam's whole step in generated code: the gradient's norm, the factors, and the move."""
+"""Adam's whole step is generated code: the gradient's norm, the factors, and the move."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _SUMS = 4  # of squares, since one would wait for itself
 def _factors(
     squares: Node, allowed: Node, rate: Node, steps: Node, bound: Node, log1: Node, log2: Node
 ) -> list[Node]:
-    """The new count of steps, the outcome, and then what `AdamStep` reads."""
+    """Returns the new count of steps, the outcome, and then what `AdamStep` reads."""
     norm = squares.call("sqrt")
     taken = (norm < math.inf).where(allowed, 0.0)
     steps = steps + taken
@@ -35,7 +35,7 @@ def _factors(
 
 @dataclass(frozen=True)
 class SumOfSquares:
-    """`run(x, total, size)`."""
+    """The routine is `run(x, total, size)`."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
@@ -52,7 +52,7 @@ class SumOfSquares:
 
 @dataclass(frozen=True)
 class AdamFactors:
-    """`run(squares, allowed, rate, steps, constants, outcome, factors, parts)`."""
+    """The routine is `run(squares, allowed, rate, steps, constants, outcome, factors, parts)`."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)

@@ -1,4 +1,4 @@
-"""Products in bfloat16 on Intel's matrix unit, AMX.
+"""These products in bfloat16 run on Intel's matrix unit, AMX.
 
 Its eight registers each hold 16 rows of 16 words. Four keep a 32 x 32 block of sums, and the others
 a step's operands. `b` comes in the same bands as for the vector unit, and the words of a row of
@@ -70,7 +70,7 @@ class _AmxWriter(Writer):
         self.code.call(f"llvm.x86.{instruction}", "void", *arguments)
 
     def _configure(self, height: str, depth: str) -> None:
-        """The 64 bytes of `ldtilecfg`: a palette, then each register's bytes in a row, and rows."""
+        """Writes `ldtilecfg`'s 64 bytes: a palette, then each register's bytes a row, and rows."""
         code = self.code
         shapes: dict[int, tuple[str, str | int]] = dict.fromkeys(_SUMS, (height, _SIDE))
         shapes |= dict.fromkeys(_LEFT, (height, depth)) | dict.fromkeys(_RIGHT, (depth, _SIDE))

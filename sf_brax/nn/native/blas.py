@@ -1,4 +1,4 @@
-"""Matrix products by a library's `sgemm`, in the same chains of native calls as our own.
+"""These products call a library's `sgemm`, in the same chains of native calls as our own.
 
 On macOS that is Accelerate, which alone reaches Apple's matrix unit. Elsewhere it is the BLAS that
 torch ships. Fortran's `sgemm_` takes 13 addresses and nothing else, as a chain can pass them.
@@ -41,12 +41,12 @@ def _held(kind: type, value: object) -> Any:
 
 
 def _constant(kind: type, value: object) -> int:
-    """The address of one that lasts. Equal values share it, so a series' turns agree on it."""
+    """Returns a lasting value's address. Equal values share it, so a series' turns agree on it."""
     return ctypes.addressof(_held(kind, value))
 
 
 def _as_fortran(x: Tensor) -> tuple[bytes, int]:
-    """Fortran sees dense rows as the transpose. Whether to undo that, and the leading dimension."""
+    """Returns whether Fortran must undo its transposed view of `x`, and the leading dimension."""
     (rows, columns), (down, along) = x.shape, x.stride()
     if (along == 1 or columns == 1) and (down >= columns or rows == 1):
         return b"N", max(down, columns)
@@ -73,7 +73,7 @@ def _sgemm(address: int, a: Tensor, b: Tensor, out: Tensor, adds: bool) -> Nativ
 
 @functools.cache
 def checked_sgemm() -> int | None:
-    """Its address, if it is there and agrees with plain arithmetic in every layout."""
+    """Returns `sgemm`'s address, if it exists and agrees with plain arithmetic in every layout."""
     try:
         address = ctypes.cast(ctypes.CDLL(_library()).sgemm_, ctypes.c_void_p).value or 0
     except (OSError, AttributeError) as error:
@@ -91,7 +91,7 @@ def checked_sgemm() -> int | None:
 
 @dataclass(frozen=True)
 class _Finishing:
-    """From sums `x` to `y`, as `Product` finishes them."""
+    """The routine turns sums `x` into `y`, as `Product` finishes them."""
 
     activation: Activation
     finish: Finish
@@ -114,7 +114,7 @@ class _Finishing:
 
 
 class BlasProducts(Products):
-    """In float32. The library packs its own operands."""
+    """These products are in float32. The library packs its own operands."""
 
     name = "BLAS"
     chunk = 512  # each call packs the weights anew

@@ -1,4 +1,4 @@
-"""Loads generated routines, and binds them to tensors as calls that a chain can make."""
+"""This module loads generated routines, and binds them to tensors as calls for a chain."""
 
 import ctypes
 import functools
@@ -21,7 +21,7 @@ ELEMENTS: dict[torch.dtype, Element] = {torch.float32: "float32", torch.bfloat16
 
 
 class Generated(Protocol):
-    """Frozen, with a repr that says all that its code depends on. Sizes are arguments."""
+    """A routine is frozen, and its repr says all that its code depends on. Sizes are arguments."""
 
     def module(self, target: Target) -> Module: ...
 
@@ -56,5 +56,5 @@ def library_call(function: Any, *arguments: Argument) -> NativeCall:
 
 
 def strides(x: Tensor) -> list[int]:
-    """In bytes."""
+    """Returns the strides in bytes."""
     return [stride * x.element_size() for stride in x.stride()]

@@ -20,7 +20,7 @@ _CALL_WORDS = 6  # a chain's address and arguments
 
 
 class _State(ctypes.Structure):
-    """The addresses of two semaphores and of the calls, and the number of the next call."""
+    """A pool's state is the addresses of two semaphores and of the calls, and the next's number."""
 
     _fields_ = (
         ("waiting.at", ctypes.c_int64),

@@ -1,4 +1,4 @@
-"""The passes over all parameters that follow each minibatch, as compiled kernels."""
+"""These kernels pass over all parameters after each minibatch."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -18,7 +18,7 @@ _LEAST = 8192  # parameters in a part
 
 @dataclass(frozen=True)
 class Collect:
-    """`(total, others)`: adds the others' rows to the total, and clears them."""
+    """The kernel takes `(total, others)`, adds the others' rows to the total, and clears them."""
 
     others: int
 
@@ -45,7 +45,7 @@ class Lerp:
 
 @dataclass(frozen=True)
 class AdamStep:
-    """`(constants, outcome, factors, gradient, first moment, second moment, parameters)`."""
+    """The kernel takes `(constants, outcome, factors, gradient, the two moments, parameters)`."""
 
     def program(self) -> Program:
         program = Program()

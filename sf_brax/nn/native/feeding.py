@@ -1,4 +1,4 @@
-"""Normalises observations, `[time, obs, agent]`, into rows of inputs, `[sample, column]`."""
+"""This routine normalises observations, `[time, obs, agent]`, into inputs, `[sample, column]`."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ from sf_brax.nn.normaliser import CLIP
 
 @dataclass(frozen=True)
 class Feeding:
-    """`run(obs, inputs, transform, obs_time, obs_row, inputs_time, inputs_agent, transform_row,
-    steps, rows, agents)`, with strides in bytes.
+    """The routine is `run(obs, inputs, transform, obs_time, obs_row, inputs_time, inputs_agent,
+    transform_row, steps, rows, agents)`, with strides in bytes.
 
     Square tiles are transposed in registers. It fills `rows` columns, then a 1, then zeros to the
     end of that vector.

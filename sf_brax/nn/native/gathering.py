@@ -17,7 +17,7 @@ def _index(code: Routine, k: str) -> str:
 
 @dataclass(frozen=True)
 class Gathering:
-    """`run(table, order, out, transform, table_row, out_row, transform_row, numbers, samples)`."""
+    """The routine is `run(table, order, out, transform, their row strides, numbers, samples)`."""
 
     transformed: bool
     clipped: bool
@@ -52,7 +52,7 @@ class Gathering:
 
 @dataclass(frozen=True)
 class TakeRows:
-    """`run(source, target, order, source_row, target_row, rows, bytes)`."""
+    """The routine is `run(source, target, order, source_row, target_row, rows, bytes)`."""
 
     def module(self, target: Target) -> Module:
         code, pointers = Routine(target, PIECE // 4), ["source", "target", "order"]
@@ -71,7 +71,7 @@ class TakeRows:
 
 @dataclass(frozen=True)
 class TakeColumns:
-    """`run(source, target, order, columns)`, for one row of floats."""
+    """The routine is `run(source, target, order, columns)`, for one row of floats."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, 1)

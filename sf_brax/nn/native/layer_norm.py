@@ -14,7 +14,7 @@ from sf_brax.nn.native.routine import Columns, Element, Routine
 
 
 class _Block:
-    """As many rows as a vector has lanes, so that one vector can hold a number for each."""
+    """A block has as many rows as a vector has lanes, so one vector holds a number for each."""
 
     def __init__(self, code: Routine, top: str) -> None:
         self._code, self._top = code, top
@@ -23,7 +23,7 @@ class _Block:
         self.scales = code.at("%scales", code.times(top, 4))
 
     def rows(self, *vectors: str) -> Iterator[list[str]]:
-        """A loop that gives each row's `x` and `y`, and its own number of each vector."""
+        """The loop gives each row's `x` and `y`, and its own number of each vector."""
         code = self._code
         places = [code.stack(4 * code.width) for _ in vectors]
         for place, vector in zip(places, vectors, strict=True):
@@ -33,7 +33,7 @@ class _Block:
             yield [*code.rows_at(code.plus(self._top, k)), *own]
 
     def means(self, terms: Callable[[Columns, str, str], list[str]]) -> list[str]:
-        """Over each row, of the two values that `terms` gives for its `x` and `y`."""
+        """Returns each row's means of the two values that `terms` gives for its `x` and `y`."""
         code, size = self._code, 4 * self._code.width
         squares = [code.stack(size * code.width) for _ in range(2)]
         with code.counting(0, self._count) as k:

@@ -1,4 +1,4 @@
-"""The mean and the variance of each row of observations, `[time, obs, agent]`."""
+"""These routines find means and variances."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from sf_brax.nn.native.routine import Routine
 
 @dataclass(frozen=True)
 class RowMoments:
-    """`run(row, mean, var, row_time, steps, agents)`. The variance is unbiased."""
+    """The routine is `run(row, mean, var, row_time, steps, agents)`. The variance is unbiased."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
@@ -25,7 +25,7 @@ class RowMoments:
         return code.add(f"fptrunc double {exact} to float")
 
     def _sum(self, code: Routine, mean: str | None) -> str:
-        """Of the values, or of their squared distances from `mean`, in double precision."""
+        """Sums the values, or their squared distances from `mean`, in double precision."""
         floats, doubles = code.floats, code.vector("double")
         total = code.variable(doubles, "zeroinitializer")
         with code.counting(0, "%steps") as time, code.counting(0, "%agents", code.width) as agent:

@@ -1,4 +1,4 @@
-"""The code that copies a matrix into the bands of 32-bit words that a product reads."""
+"""These routines copy a matrix into the bands of 32-bit words that a product reads."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ _SIZES = ("source_row", "source_column", "target_row", "target_band", "rows", "c
 
 @dataclass(frozen=True)
 class Packing:
-    """`run(source, target, source_row, source_column, target_row, target_band, rows, columns,
-    band)`, where `band` is a number of columns, and strides are in bytes.
+    """The routine is `run(source, target, source_row, source_column, target_row, target_band,
+    rows, columns, band)`, where `band` is a number of columns, and strides are in bytes.
 
     A `dense` source is read a vector at a time, and its target is written in whole vectors.
     """
@@ -42,7 +42,7 @@ class Packing:
 
 @dataclass(frozen=True)
 class TurnedPacking:
-    """`Packing` for a source whose columns are dense. Squares of words are turned in registers.
+    """This is `Packing` for a source with dense columns. It turns squares of words in registers.
 
     It writes whole vectors, and fills the last with the last column.
     """
@@ -85,7 +85,7 @@ class TurnedPacking:
 
 @dataclass(frozen=True)
 class Rounding:
-    """From dense rows `x` to rows `y` of bfloat16. It writes whole vectors, filled with zeros."""
+    """The routine rounds dense rows `x` to rows `y` of bfloat16, in whole vectors, zero-filled."""
 
     source: Element
 
@@ -100,7 +100,7 @@ class Rounding:
 
 @dataclass(frozen=True)
 class Transposing:
-    """`run(source, target, source_row, target_row, rows, columns)`.
+    """The routine is `run(source, target, source_row, target_row, rows, columns)`.
 
     Each column of a dense source becomes a row of paired words. It writes whole squares of them.
     """
@@ -127,7 +127,7 @@ class Transposing:
 def _word(
     code: Routine, source: Element, paired: bool, top: str, row: str, mask: str | None
 ) -> str:
-    """From a row of the columns that start at `top`, and if paired the next."""
+    """Returns a word from a row of the columns that start at `top`, and if paired the next."""
 
     def value(row: str) -> str:
         return code.read(code.at(top, code.times(row, "%source_row")), source, mask)

@@ -1,4 +1,4 @@
-"""The code of a matrix product, with an activation or its slope applied before the store.
+"""This routine multiplies matrices, and applies an activation or its slope before the store.
 
 A tile of the result, six rows by a few vectors, stays in registers while its terms are summed. For
 each term, an element from each of six rows of `a` is broadcast, and multiplies a row of `b`. So `a`
@@ -25,7 +25,7 @@ _UNROLL = 4
 
 
 def band_vectors(target: Target) -> int:
-    """The most whose tile leaves registers for its operands."""
+    """Returns the most vectors whose tile leaves registers for its operands."""
     if target.width == 16:
         return 4
     return 2 if target.triple.startswith("x86_64") else 3
@@ -33,7 +33,8 @@ def band_vectors(target: Target) -> int:
 
 @dataclass(frozen=True)
 class Product:
-    """`run(a, b, c, a_row, a_term, b_term, b_band, c_row, rows, terms, bands, lanes, slopes)`.
+    """The routine is
+    `run(a, b, c, a_row, a_term, b_term, b_band, c_row, rows, terms, bands, lanes, slopes)`.
 
     It fills `bands` bands of `c`, each `vectors` wide. If `masked`, only `lanes` of a band's last
     vector exist. The arguments between the addresses and `rows` are strides in bytes. An activation
@@ -52,7 +53,7 @@ class Product:
 
 
 class Writer:
-    """What every product's code has: its arguments, and the way from its sums to the result."""
+    """A writer emits what all products share: arguments, and the way from sums to the result."""
 
     def __init__(self, product: Product, target: Target) -> None:
         self.product, self.code = product, Routine(target, target.width)
@@ -63,7 +64,7 @@ class Writer:
 
     @contextlib.contextmanager
     def bands(self) -> Iterator[tuple[str, str]]:
-        """The loop over the bands, which gives the start of each in `b` and in `c`."""
+        """The loop over the bands gives the start of each in `b` and in `c`."""
         code = self.code
         result_bytes = self.product.vectors * code.width * BYTES[self.result]
         with code.counting(0, "%bands") as band:
@@ -77,7 +78,7 @@ class Writer:
         )
 
     def places(self, c: str, row: str) -> list[tuple[str, str | None]]:
-        """The address and the mask of each vector in a row of a band."""
+        """Returns the address and the mask of each vector in a row of a band."""
         code, step = self.code, self.code.width * BYTES[self.result]
         start = code.at(c, code.times(row, "%c_row"))
         return [(code.at(start, k * step), mask) for k, mask in enumerate(self.masks)]
@@ -99,7 +100,7 @@ class Writer:
             code.write(place, value, self.result, mask)
 
     def store_rows(self, stacked: str, height: int, top: str, c: str) -> None:
-        """From sums on the stack, a row at a time, which leaves the registers to the function."""
+        """Stores sums from the stack a row at a time, which leaves registers to the function."""
         code, vectors = self.code, self.product.vectors
         with code.counting(0, code.least(height, code.minus("%rows", top))) as row:
             start = code.at(stacked, code.times(row, 4 * vectors * code.width))

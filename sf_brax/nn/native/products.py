@@ -1,4 +1,4 @@
-"""Matrix products on fixed buffers, as calls that a chain can make."""
+"""`Products` binds matrix products on fixed buffers, as calls that a chain can make."""
 
 from dataclasses import dataclass
 
@@ -18,20 +18,20 @@ def _has_dense_rows(x: Tensor) -> bool:
 
 
 def _spaced(words: int) -> int:
-    """A row's stride. Rows a power of two apart would share cache sets."""
+    """Returns a row's stride. Rows a power of two apart would share cache sets."""
     return -(-words // 16) * 16 | 16
 
 
 @dataclass(frozen=True)
 class Bands:
-    """A right-hand operand as a product reads it: words, `[band, term, column]`."""
+    """Bands hold a right-hand operand as a product reads it: in words, `[band, term, column]`."""
 
     words: Tensor
     shape: tuple[int, int]  # of the matrix that they hold
 
 
 class Products:
-    """For one thread, since its calls share scratch memory."""
+    """Each thread needs its own products, since their calls share scratch memory."""
 
     # The samples to take at once: whole tiles and whole vectors. With more, a weight gradient's
     # operands overflow L1.
@@ -48,7 +48,7 @@ class Products:
         self._scratch: dict[tuple[str, int], Tensor] = {}
 
     def _memory(self, role: str | None, *shape: int) -> Tensor:
-        """Scratch for that role, or without one, memory of its own."""
+        """Returns scratch for that role, or without one, memory of its own."""
         if role is None:
             return torch.zeros(shape)
         count = torch.Size(shape).numel()
@@ -75,7 +75,7 @@ class Products:
         )
 
     def packed(self, b: Tensor, role: str | None = None) -> tuple[Bands, list[NativeCall]]:
-        """A copy of `b` that is quick to read, and the calls that bring it up to date."""
+        """Returns a copy of `b` that is quick to read, and the calls that bring it up to date."""
         rows, columns = b.shape
         words = self._memory(role, -(-columns // self._band), -(-rows // self._terms), self._band)
         return Bands(words, (rows, columns)), [self._pack(b, words, self._terms > 1)]
@@ -90,7 +90,7 @@ class Products:
         return bands
 
     def _left(self, a: Tensor, calls: list[NativeCall]) -> Tensor:
-        """`[row, word]`: where each word starts."""
+        """Returns where each word of `a` starts, as `[row, word]`."""
         rows, terms = a.shape
         in_pairs = a.stride(1) == 1 and terms % 2 == 0
         if a.dtype == self.dtype and (self._terms == 1 or in_pairs):
@@ -107,7 +107,7 @@ class Products:
     def multiply(
         self, a: Tensor, b: Tensor | Bands, out: Tensor, finish: Finish = "store", slopes: int = 0
     ) -> list[NativeCall]:
-        """Calls that put `a @ b` in `out`. With an activation, `out` is in the products' format,
+        """The calls put `a @ b` in `out`. With an activation, `out` is in the products' format,
         and otherwise in float32. Operands in float32 are rounded if the products are in bfloat16.
 
         `slopes` is as for `Product`.
@@ -144,7 +144,7 @@ class Products:
     def _multiply_across(
         self, a: Tensor, b: Tensor | Bands, out: Tensor, finish: Finish
     ) -> list[NativeCall]:
-        """For a result whose columns are dense."""
+        """Multiplies into a result whose columns are dense."""
         if _has_dense_rows(out.T) and finish == "add" and isinstance(b, Tensor):
             return self.multiply(b.T, a.T, out.T, finish)
         if _has_dense_rows(out.T) and finish == "store":

@@ -1,4 +1,4 @@
-"""Writes one LLVM function whose arguments are all addresses or integers, as a chain passes."""
+"""`Routine` writes one LLVM function whose arguments are addresses or integers, as in a chain."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ def has_bf16(target: Target) -> bool:
 
 @dataclass(frozen=True)
 class Columns:
-    """One vector's worth of the columns of any row."""
+    """This stands for one vector's worth of the columns of any row."""
 
     code: "Routine"
     first: str
@@ -58,11 +58,11 @@ class Routine(Instructions):
         return Module("\n".join(parts), True, self.count)
 
     def row_module(self, pointers: Sequence[str], sizes: Sequence[str]) -> Module:
-        """For two matrices of one shape: `run(x, y, ..., x_row, y_row, rows, columns)`."""
+        """Returns `run(x, y, ..., x_row, y_row, rows, columns)`, for two matrices of one shape."""
         return self.module(["x", "y", *pointers], [*sizes, "x_row", "y_row", "rows", "columns"])
 
     def rows_at(self, row: str) -> list[str]:
-        """Where that row starts in a `row_module`'s two matrices."""
+        """Returns where that row starts in a `row_module`'s two matrices."""
         return [self.at(f"%{name}", self.times(row, f"%{name}_row")) for name in "xy"]
 
     def variable(self, kind: str, value: str | int) -> str:
@@ -72,7 +72,7 @@ class Routine(Instructions):
         return name
 
     def stack(self, size: int) -> str:
-        """The address of that many bytes, at the start of a cache line."""
+        """Returns the address of that many bytes, at the start of a cache line."""
         name = f"%variable{len(self._variables)}"
         self._variables.append(f"{name} = alloca [{size} x i8], align 64")
         return name
@@ -85,7 +85,7 @@ class Routine(Instructions):
 
     @contextlib.contextmanager
     def counting(self, start: str | int, stop: str | int, step: str | int = 1) -> Iterator[str]:
-        """A loop over `range(start, stop, step)`."""
+        """Emits a loop over `range(start, stop, step)`."""
         counter = self.variable("i64", start)
         body, end = f"{counter[1:]}.body", f"{counter[1:]}.end"
 
@@ -103,7 +103,7 @@ class Routine(Instructions):
         self.lines.append(f"{end}:")
 
     def across(self, count: str) -> Iterator[Columns]:
-        """A loop over that many columns. Its body is written twice, since the last need a mask."""
+        """Emits a loop over that many columns. Its body comes twice, since the last need a mask."""
         whole = self.add(f"and i64 {count}, {-self.width}")
         with self.counting(0, whole, self.width) as first:
             yield Columns(self, first, None)
@@ -140,7 +140,7 @@ class Routine(Instructions):
         return x
 
     def sums(self, count: int) -> list[str]:
-        """Variables that start at zero."""
+        """Returns variables that start at zero."""
         return [self.variable(self.floats, "zeroinitializer") for _ in range(count)]
 
     def accumulate(self, total: str, value: str, mask: str | None = None) -> None:
@@ -151,7 +151,7 @@ class Routine(Instructions):
         self.set(floats, total, after)
 
     def total_of(self, row: str, count: str) -> str:
-        """A variable whose lanes add up to the sum of that many floats."""
+        """Returns a variable whose lanes add up to the sum of that many floats."""
         (total,) = self.sums(1)
         for at in self.across(count):
             self.accumulate(total, at.read(row))
@@ -173,7 +173,7 @@ class Routine(Instructions):
         return self.add(f"shufflevector {self.floats} {a}, {self.floats} {b}, {order}")
 
     def mean(self, total: str, count: str) -> str:
-        """The sum of a variable's lanes over `count`, in every lane."""
+        """Returns the sum of a variable's lanes over `count`, in every lane."""
         name = f"llvm.vector.reduce.fadd.v{self.width}f32"
         self.declarations.add(f"declare float @{name}(float, {self.floats})")
         lanes = f"{self.floats} {self.get(self.floats, total)}"
@@ -201,7 +201,7 @@ class Routine(Instructions):
         self.call("llvm.prefetch.p0", "void", ("ptr", pointer), for_reading, to_keep, as_data)
 
     def first_lanes(self, count: str) -> str:
-        """A mask."""
+        """Returns a mask of the first `count` lanes."""
         short = self.add(f"trunc i64 {count} to i32")
         numbers = ", ".join(f"i32 {lane}" for lane in range(self.width))
         return self.add(f"icmp slt {self.words} <{numbers}>, {self.splat('i32', short)}")
@@ -234,15 +234,15 @@ class Routine(Instructions):
             self.lines.append(f"store {stored} {value}, ptr {pointer}, align 2")
 
     def read_one(self, pointer: str) -> str:
-        """One float, in every lane."""
+        """Reads one float into every lane."""
         return self.splat("float", self.get("float", pointer))
 
     def write_one(self, pointer: str, value: str) -> None:
-        """The first lane."""
+        """Writes the first lane."""
         self.set("float", pointer, self.add(f"extractelement {self.floats} {value}, i32 0"))
 
     def rounded(self, value: str) -> str:
-        """The bits of the nearest bfloat16, or of two such the even one."""
+        """Returns the bits of the nearest bfloat16, or of two such the even one."""
         halves, shorts = self.vector("bfloat"), self.vector("i16")
         if self.native_bf16:
             short = self.add(f"fptrunc {self.floats} {value} to {halves}")
@@ -256,7 +256,7 @@ class Routine(Instructions):
         return self.add(f"trunc {words} {self.shifted_down(safe)} to {shorts}")
 
     def transposed(self, square: list[str]) -> list[str]:
-        """By perfect shuffles, of which a side of `2 ** n` takes `n`."""
+        """Transposes a square by perfect shuffles, of which a side of `2 ** n` takes `n`."""
         half = self.width // 2
         for _ in range(half.bit_length()):
             shuffled = []
@@ -267,7 +267,7 @@ class Routine(Instructions):
         return square
 
     def turned(self, square: list[str], first: str, last: str) -> Iterator[tuple[str, str]]:
-        """Each row of its transpose, with a number from `first` on, in the order to write them.
+        """Yields each row of the transpose, with a number from `first` on, in the order to write.
 
         Rows past the end get the number `last`, and come before its own.
         """
