@@ -9,7 +9,7 @@ from sf_brax.algorithms.ppo.autograd import Compute, Gradients
 from sf_brax.algorithms.ppo.loss import Terms
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient, loss_constants
 from sf_brax.config.learning import LossSettings
-from sf_brax.kernel.native import Step, chain
+from sf_brax.kernel.native import Step
 from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
@@ -81,11 +81,11 @@ class FusedGradients(Gradients):
                 backwards += network.backward_steps(thread, rows, d_head[:, span], sums)
             return [*forwards, backend.on_lanes(loss, span), *backwards]
 
-        summed = backend.summed(networks, size, steps, self._sums)
-        descend = chain([backend.refresh(networks), summed])
+        descend = backend.summed(networks, size, steps, self._sums)
         to_log_std = layout.log_std(self.gradient)
 
         def compute() -> Tensor:
+            self.passes.refresh()
             descend()
             self._threads.task_done()
             sums = parts.sum(1)
