@@ -139,4 +139,4 @@ class PPO(Descent):
         }
 
     def glimpse(self) -> DiagnosticsBatch | None:
-        return summaries.glimpse(self.samples, self.model.layout.action_size)
+        return summaries.diagnostics_batch(self.samples, self.model.layout.action_size)

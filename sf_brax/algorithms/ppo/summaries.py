@@ -61,7 +61,7 @@ def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
     return 1 - (returns - values).var() / returns.var().clamp(min=1e-12)
 
 
-def glimpse(samples: SampleTable, action_size: int) -> DiagnosticsBatch:
+def diagnostics_batch(samples: SampleTable, action_size: int) -> DiagnosticsBatch:
     """Returns steps that are evenly spread over the last batch."""
     stride = samples.values.numel() // _DIAGNOSTIC_STEPS | 1  # odd, so that it visits many agents
     scale = samples.settings.reward_scale
