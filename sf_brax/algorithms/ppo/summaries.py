@@ -1,4 +1,4 @@
-"""Sample Factory's tags for an update, computed only when a report is due."""
+"""An update's summaries have Sample Factory's tags, and are computed only when a report is due."""
 
 import torch
 from torch import Tensor
@@ -6,17 +6,17 @@ from torch import Tensor
 from sf_brax.algorithms.ppo.autograd import Gradients
 from sf_brax.algorithms.ppo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
 from sf_brax.algorithms.ppo.table import SampleTable
-from sf_brax.algorithms.protocol import Glimpse
+from sf_brax.algorithms.protocol import DiagnosticsBatch
 from sf_brax.algorithms.summaries import spread
 from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
 
-_GLIMPSE_STEPS = 4096
+_DIAGNOSTIC_STEPS = 4096
 
 
 def last_minibatch(
     gradients: Gradients, table: Tensor, sums: Tensor, ranks: int
 ) -> dict[str, Tensor]:
-    """`sums` are its `Terms`, over all ranks."""
+    """Returns the last minibatch's summaries. `sums` are its `Terms`, over all ranks."""
     model, head, settings = gradients.model, gradients.head, gradients.settings
     layout = model.layout
     samples = split(table[:, -head.shape[1] :], layout.action_size)
@@ -61,9 +61,9 @@ def explained_variance(values: Tensor, returns: Tensor) -> Tensor:
     return 1 - (returns - values).var() / returns.var().clamp(min=1e-12)
 
 
-def glimpse(samples: SampleTable, action_size: int) -> Glimpse:
-    """Evenly spread over the last batch."""
-    stride = samples.values.numel() // _GLIMPSE_STEPS | 1  # odd, so that it visits many agents
+def diagnostics_batch(samples: SampleTable, action_size: int) -> DiagnosticsBatch:
+    """Returns steps that are evenly spread over the last batch."""
+    stride = samples.values.numel() // _DIAGNOSTIC_STEPS | 1  # odd, so that it visits many agents
     scale = samples.settings.reward_scale
     values, returns = (x.flatten()[::stride] / scale for x in (samples.values, samples.returns))
-    return Glimpse(values, returns, split(samples.table, action_size).actions[:, ::stride])
+    return DiagnosticsBatch(values, returns, split(samples.table, action_size).actions[:, ::stride])

@@ -1,4 +1,4 @@
-"""Turns a batch of rollouts into the replay buffer's rows."""
+"""This module turns a batch of rollouts into the replay buffer's rows."""
 
 from typing import NamedTuple
 
@@ -10,21 +10,21 @@ from sf_brax.config.learning import ReturnSettings
 from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
 
 
-class Transitions(NamedTuple):
-    """Views of rows, as `[number, sample]`."""
+class RowLayout(NamedTuple):
+    """A row's parts start at these columns."""
 
-    obs: Tensor
-    later_obs: Tensor
-    actions: Tensor
-    returns: Tensor  # the rewards until `later_obs`, then the discount on its value
+    obs: int
+    later_obs: int
+    actions: int
+    returns: int  # the rewards until `later_obs`, then the discount on its value
 
     @classmethod
-    def of(cls, rows: Tensor, shape: EnvShape) -> "Transitions":
-        return cls(*torch.split(rows.T, [shape.obs_size, shape.obs_size, shape.action_size, 2]))
+    def of(cls, shape: EnvShape) -> "RowLayout":
+        return cls(0, shape.obs_size, 2 * shape.obs_size, 2 * shape.obs_size + shape.action_size)
 
 
 def replay_rows(batch: Trajectories, settings: ReturnSettings, steps: int, window: int) -> Tensor:
-    """`[frame, number]`. A return sums `steps` rewards, unless its episode or rollout ends.
+    """Returns `[frame, number]`. A return sums `steps` rewards, or ends with episode or rollout.
 
     A step that blew up has no row, and no return reaches into it. `window` is `timeout_window`.
     """

@@ -1,4 +1,4 @@
-"""A dense layer.
+"""`Linear` is a dense layer.
 
 Its bias is one more row of its matrix, and its input has a column of ones, so it is one matmul
 forwards, and the gradients of its weights and its bias are one matmul backwards.
@@ -14,8 +14,8 @@ from sf_brax.nn.layers.layer import Layer, Shapes, padded
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from sf_brax.nn.bench import Bench, Values
     from sf_brax.nn.layers.layer import Form, Weights
+    from sf_brax.nn.workspace import Values, Workspace
 
 
 class Linear(Layer):
@@ -30,7 +30,7 @@ class Linear(Layer):
         return self.offset + padded(self.inputs + 1) * padded(self.outputs)
 
     def matrix(self, flat: Tensor) -> Tensor:
-        """`[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
+        """Returns `[padded(inputs + 1), outputs]`: the weights, the bias, then rows of zeros."""
         return flat[self.offset : self.end].view(padded(self.inputs + 1), -1)[:, : self.outputs]
 
     def named(self, flat: Tensor) -> Weights:
@@ -43,23 +43,24 @@ class Linear(Layer):
         weight, bias = (weights[name] for name in self.shapes())
         return lambda x: linear(x, weight, bias)
 
-    def forward_steps(self, bench: Bench, x: Values, out: Values) -> list[Step]:
-        return bench.multiply(x.wide, self.matrix(bench.weights)[: x.wide.shape[1]], out)
+    def forward_steps(self, workspace: Workspace, x: Values, out: Values) -> list[Step]:
+        return workspace.multiply(x.wide, self.matrix(workspace.weights)[: x.wide.shape[1]], out)
 
-    def backward_steps(self, bench: Bench, x: Values, out: Values, sums: Tensor) -> list[Step]:
+    def backward_steps(
+        self, workspace: Workspace, x: Values, out: Values, sums: Tensor | None
+    ) -> list[Step]:
         assert out.gradient is not None
-        steps = bench.add_product(x.wide.T, out.gradient, self.matrix(sums)[: x.wide.shape[1]])
-        return steps if x.gradient is None else steps + self.through_steps(bench, x, out, sums)
-
-    def through_steps(self, bench: Bench, x: Values, out: Values, spare: Tensor) -> list[Step]:
-        """`x` may have only the first of the inputs."""
-        assert out.gradient is not None
-        transposed = self.matrix(bench.weights)[: x.values.shape[1]].T
-        return bench.multiply_back(out.gradient, transposed, x)
+        steps, depth = [], x.wide.shape[1]
+        if sums is not None:
+            steps += workspace.add_product(x.wide.T, out.gradient, self.matrix(sums)[:depth])
+        if x.gradient is not None:  # it may have only the first of the inputs
+            transposed = self.matrix(workspace.weights)[: x.values.shape[1]].T
+            steps += workspace.multiply_back(out.gradient, transposed, x)
+        return steps
 
 
 class Head(Linear):
-    """A tower's last layer. It is narrow, and BLAS is several times faster on its transpose."""
+    """A head is a tower's narrow last layer. BLAS is several times faster on its transpose."""
 
     def matrix(self, flat: Tensor) -> Tensor:
         return flat[self.offset : self.end].view(-1, padded(self.inputs + 1))[: self.outputs].T

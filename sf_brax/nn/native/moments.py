@@ -1,21 +1,15 @@
-"""The mean and the variance of each row of observations, `[time, obs, agent]`."""
+"""These routines find means and variances."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from sf_brax.kernel.emit import Module
-from sf_brax.kernel.native import NativeCall
-from sf_brax.kernel.target import Target, host_cpu
-from sf_brax.nn.native.calls import call, strides
-from sf_brax.nn.native.crew import Crew
+from sf_brax.kernel.target import Target
 from sf_brax.nn.native.routine import Routine
 
 
 @dataclass(frozen=True)
 class RowMoments:
-    """`run(row, mean, var, row_time, steps, agents)`. The variance is unbiased."""
+    """The routine is `run(row, mean, var, row_time, steps, agents)`. The variance is unbiased."""
 
     def module(self, target: Target) -> Module:
         code = Routine(target, target.width)
@@ -31,7 +25,7 @@ class RowMoments:
         return code.add(f"fptrunc double {exact} to float")
 
     def _sum(self, code: Routine, mean: str | None) -> str:
-        """Of the values, or of their squared distances from `mean`, in double precision."""
+        """Sums the values, or their squared distances from `mean`, in double precision."""
         floats, doubles = code.floats, code.vector("double")
         total = code.variable(doubles, "zeroinitializer")
         with code.counting(0, "%steps") as time, code.counting(0, "%agents", code.width) as agent:
@@ -51,10 +45,12 @@ class RowMoments:
         )
 
 
-def bind_moments(obs: Tensor, mean: Tensor, var: Tensor, crew: Crew) -> Callable[[], None]:
-    target, sizes = host_cpu(), (strides(obs)[0], obs.shape[0], obs.shape[2])
+@dataclass(frozen=True)
+class Shortfall:
+    """`run(x, wanted, out, size)` stores how far the mean of `x` is below `wanted`."""
 
-    def calls(hand: int, row: slice) -> list[NativeCall]:
-        return [call(RowMoments(), target, obs[:, row], mean[row], var[row], *sizes)]
-
-    return crew.share(range(obs.shape[1]), 1, calls)
+    def module(self, target: Target) -> Module:
+        code = Routine(target, target.width)
+        terms = code.read_one("%wanted"), code.mean(code.total_of("%x", "%size"), "%size")
+        code.write_one("%out", code.compute(lambda wanted, mean: wanted - mean, *terms))
+        return code.module(["x", "wanted", "out"], ["size"])
