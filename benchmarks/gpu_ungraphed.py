@@ -7,6 +7,6 @@ if __name__ == "__main__":
 
     sys.exit(main())
 elif __name__ == "__mp_main__":  # a worker
-    from sf_brax.workers.learner_worker import LearnerWorker
+    from sf_brax.trainer.learner import Learner
 
-    LearnerWorker._may_capture = lambda self: False
+    Learner._may_capture = lambda self: False

@@ -12,7 +12,7 @@ from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.plan import Plan
 from sf_brax.workers import entry
 from sf_brax.workers.messages import Failure
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.topology import ProcessSpec
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,11 @@ def prepared_env(
         plan.check_sizes(env.shape, go_on)
         return env if go_on() else None
     log.info("Loading %s...", spec)
-    seat = Seat("compiler", (entry.COMPILER,))
-    generation = Generation([seat], plan.config.report.heartbeat_reporting_interval)
+    process = ProcessSpec("compiler", (entry.COMPILER,))
+    generation = Generation([process], plan.config.report.heartbeat_reporting_interval)
     try:
         _, gpu = plan.share(0)
-        generation.spawn(seat, entry.compile_env, spec, engine, target, gpu)
+        generation.spawn(process, entry.compile_env, spec, engine, target, gpu)
         while go_on():
             for message in generation.poll():
                 match message:

@@ -1,4 +1,4 @@
-"""A set of worker processes that start together and are replaced together."""
+"""A generation is a set of workers that start together and are replaced together."""
 
 import contextlib
 import logging
@@ -11,23 +11,23 @@ from sf_brax.supervisor.watchdog import Hang, StallWatch, Watchdog
 from sf_brax.supervisor.worker_process import WorkerProcess
 from sf_brax.workers.heartbeat import Board, Order
 from sf_brax.workers.messages import Cause, Failure, Message
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.topology import ProcessSpec
 
 _TICK_SECONDS = 0.1
 
 
 class Generation:
-    def __init__(self, seats: Sequence[Seat], interval: float) -> None:
+    def __init__(self, processes: Sequence[ProcessSpec], interval: float) -> None:
         patience = max(interval - 0.5, 0.8 * interval)  # so that a hang is reported within it
-        self.board = Board([name for seat in seats for name in seat.components])
+        self.board = Board([name for process in processes for name in process.components])
         self.children: list[WorkerProcess] = []
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._watchdogs = {seat: Watchdog(patience) for seat in seats}
+        self._watchdogs = {process: Watchdog(patience) for process in processes}
         self._stall = StallWatch(patience)
         self._checked = time.monotonic()
 
-    def spawn(self, seat: Seat, work: Callable[..., None], *args: Any) -> None:
-        self.children.append(WorkerProcess(seat, self.board, self._inbox.put, work, args))
+    def spawn(self, process: ProcessSpec, work: Callable[..., None], *args: Any) -> None:
+        self.children.append(WorkerProcess(process, self.board, self._inbox.put, work, args))
 
     def _received(self, wait: float = 0) -> Iterator[Message]:
         with contextlib.suppress(queue.Empty):
@@ -39,14 +39,14 @@ class Generation:
                     yield message
 
     def poll(self, sharing: int = 1) -> Iterator[Message]:
-        """The messages of the next moment. A death or a hang comes last, as a `Failure`.
+        """Yield the messages of the next moment. A death or a hang comes last, as a `Failure`.
 
         `sharing` generations are polled in turn, so each waits for that part of a tick.
         """
         ended = [child for child in self.children if child.ended]
         yield from self._received(0 if ended else _TICK_SECONDS / sharing)
         if ended:
-            yield Failure(Cause.CRASH, ended[0].obituary())
+            yield Failure(Cause.CRASH, ended[0].exit_report())
         elif time.monotonic() - self._checked >= _TICK_SECONDS:
             yield from self._hangs()
 
@@ -56,7 +56,7 @@ class Generation:
         everyone = {}
         for child in self.children:
             everyone.update(pulses := child.pulses())
-            if hang := self._watchdogs[child.seat].check(elapsed, pulses, child.effort()):
+            if hang := self._watchdogs[child.spec].check(elapsed, pulses, child.effort()):
                 yield _hang_failure(hang, child)
         # A stopped process stalls the rest too, and then it alone is to blame.
         all_alive = all(watchdog.is_beating for watchdog in self._watchdogs.values())
@@ -77,7 +77,7 @@ class Generation:
                 return
 
     def kill(self) -> list[Message]:
-        """End every process, the owner of the shared memory last. Returns the unread messages."""
+        """End every process, the shared memory's owner last, and return the unread messages."""
         while self.children:
             self.children.pop().kill()
         self.board.close()

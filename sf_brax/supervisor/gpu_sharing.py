@@ -1,4 +1,4 @@
-"""Refuses a run whose processes or ranks cannot share this machine's GPUs."""
+"""These checks refuse a run whose processes or ranks cannot share this machine's GPUs."""
 
 import collections
 import os
@@ -8,7 +8,7 @@ from sf_brax.config.settings import PlacementSettings
 from sf_brax.errors import UsageError
 from sf_brax.hardware.cuda import Driver, Mode
 from sf_brax.hardware.devices import gpu_count
-from sf_brax.workers.placement import Roster
+from sf_brax.workers.topology import Topology
 
 
 def check_ranks(rank: Rank) -> None:
@@ -22,13 +22,13 @@ def check_ranks(rank: Rank) -> None:
 
 
 def check_exclusive(placements: list[tuple[PlacementSettings, int]]) -> None:
-    """Takes each policy's placement, and the index of its learner's GPU."""
+    """`placements` has each policy's placement, and the index of its learner's GPU."""
     processes: collections.Counter[int] = collections.Counter()
     for placement, first in placements:
-        roster, gpus = Roster(placement), placement.actor_worker_gpus
-        for seat in roster.seats():
+        topology, gpus = Topology(placement), placement.actor_worker_gpus
+        for process in topology.processes():
             workers = range(placement.num_workers)
-            hosted = [k for k in workers if roster.rollout(k) in seat.components]
+            hosted = [k for k in workers if topology.rollout(k) in process.components]
             # Every process opens the slots, which lie on the learner's GPU.
             processes.update({first, *(first + gpus[k % len(gpus)] for k in hosted)})
     driver = Driver()

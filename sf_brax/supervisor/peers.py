@@ -15,11 +15,11 @@ from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.errors import UsageError
 from sf_brax.processes.signals import StopRequest
 from sf_brax.supervisor.ending import Ending, ExitCode
-from sf_brax.workers.job import Start, Team
+from sf_brax.workers.job import RankGroup, Start
 from sf_brax.workers.messages import Cause, Failure
 
 if TYPE_CHECKING:
-    from sf_brax.supervisor.bulletin import Bulletin
+    from sf_brax.supervisor.rendezvous import Rendezvous
 
 log = logging.getLogger(__name__)
 _SHORT_PATIENCE = 5.0  # seconds of silence that count as lost, once a connection has broken
@@ -43,7 +43,7 @@ class Peers:
         """Wait until every rank can start a generation. Gives rank 0's start, unless called off."""
         return start
 
-    def team(self) -> Team | None:
+    def group(self) -> RankGroup | None:
         return None
 
     def report(self, failure: Failure) -> None:
@@ -66,9 +66,9 @@ class Peers:
 
 
 class RankPeers(Peers):
-    def __init__(self, rank: Rank, bulletin: "Bulletin", stop: StopRequest) -> None:
+    def __init__(self, rank: Rank, rendezvous: "Rendezvous", stop: StopRequest) -> None:
         self.rank: Rank = rank
-        self._bulletin, self._stop = bulletin, stop
+        self._rendezvous, self._stop = rendezvous, stop
         self._generation = -1
         self._patience = self._usual_patience = OPTIONS["heartbeat_reporting_interval"].default
 
@@ -83,11 +83,11 @@ class RankPeers(Peers):
                 f"A population trains on one machine, but this is one of {self.rank.count} ranks. "
                 "Start one task, or pass --num_policies=1."
             )
-        self._bulletin.put("config", json.dumps(self._take(config).to_json_values()).encode())
+        self._rendezvous.put("config", json.dumps(self._take(config).to_json_values()).encode())
         log.info("Training on %d ranks", self.rank.count)
 
     def await_config(self) -> Config | Ending:
-        while (data := self._bulletin.take("config")) is None:
+        while (data := self._rendezvous.take("config")) is None:
             ending = self.ending()
             if self._stop.signal or ending:
                 return ending or Ending(128 + (self._stop.signal or 0))
@@ -101,28 +101,28 @@ class RankPeers(Peers):
         self._generation += 1
         if self.is_first:
             header = dataclasses.asdict(start) | {"checkpoint": None}
-            self._bulletin.put(
+            self._rendezvous.put(
                 "start", json.dumps(header).encode() + b"\n" + (start.checkpoint or b"")
             )
-        self._bulletin.post(ready=self._generation)
+        self._rendezvous.post(ready=self._generation)
         while go_on():
-            if all(other.ready >= self._generation for other in self._bulletin.others().values()):
+            if all(other.ready >= self._generation for other in self._rendezvous.others().values()):
                 if self.is_first:
                     return start
-                if data := self._bulletin.take("start"):
+                if data := self._rendezvous.take("start"):
                     line, _, checkpoint = data.partition(b"\n")
                     return Start(**json.loads(line) | {"checkpoint": checkpoint or None})
             time.sleep(_POLL_SECONDS)
         return None
 
-    def team(self) -> Team:
-        return Team(self.rank, f"{self._bulletin.session}/generation{self._generation}")
+    def group(self) -> RankGroup:
+        return RankGroup(self.rank, f"{self._rendezvous.session}/generation{self._generation}")
 
     def report(self, failure: Failure) -> None:
-        self._bulletin.post(failed=self._generation, cause=failure.text)
+        self._rendezvous.post(failed=self._generation, cause=failure.text)
 
     def failure(self) -> Failure | None:
-        for index, other in self._bulletin.others().items():
+        for index, other in self._rendezvous.others().items():
             if other.failed == self._generation:
                 return Failure(Cause.CRASH, f"On rank {index}: {other.cause}")
         return None
@@ -135,11 +135,11 @@ class RankPeers(Peers):
         return self.failure() or Failure(Cause.CRASH, f"The ranks lost touch: {failure.text}")
 
     def announce(self, ending: Ending) -> None:
-        if self._bulletin.own.code is None:
-            self._bulletin.post(code=int(ending.code), cause=ending.text)
+        if self._rendezvous.own.code is None:
+            self._rendezvous.post(code=int(ending.code), cause=ending.text)
 
     def ending(self) -> Ending | None:
-        others = self._bulletin.others()
+        others = self._rendezvous.others()
         for index, other in others.items():
             if other.code is None or (other.code == ExitCode.FINISHED and index > 0):
                 continue  # the last update ends on all ranks, but rank 0 has still to save it
@@ -149,7 +149,7 @@ class RankPeers(Peers):
             return Ending(
                 other.code, other.cause if passed_on else f"On rank {index}: {other.cause}"
             )
-        lost = self._bulletin.lost(self._patience)
+        lost = self._rendezvous.lost(self._patience)
         return (
             Ending(ExitCode.FAILED, f"Lost {lost}. Start the job again to resume.")
             if lost
@@ -159,7 +159,7 @@ class RankPeers(Peers):
     def leave(self) -> None:
         """Wait a moment until the others have heard, since the store may end with this process."""
         self.announce(Ending(ExitCode.FAILED, "It ended unexpectedly."))
-        self._bulletin.close(linger=_SHORT_PATIENCE if self.rank.hosts_store else 0)
+        self._rendezvous.close(linger=_SHORT_PATIENCE if self.rank.hosts_store else 0)
 
 
 @contextlib.contextmanager
@@ -169,15 +169,15 @@ def joined(typed: Mapping[str, Any], stop: StopRequest) -> Iterator[Peers]:
     if rank is None:
         yield Peers()
         return
-    from sf_brax.supervisor.bulletin import join  # imports torch
+    from sf_brax.supervisor.rendezvous import join  # imports torch
 
     place = "/".join(str(typed.get(name, "")) for name in ("train_dir", "experiment", "env"))
-    bulletin = join(rank, place, lambda: not stop.signal)
-    if bulletin is None:
+    rendezvous = join(rank, place, lambda: not stop.signal)
+    if rendezvous is None:
         yield Peers()
         return
-    peers = RankPeers(rank, bulletin, stop)
-    places = {place, *(other.place for other in bulletin.others().values())}
+    peers = RankPeers(rank, rendezvous, stop)
+    places = {place, *(other.place for other in rendezvous.others().values())}
     if rank.by_srun and len(places) == rank.count:
         peers.announce(Ending(ExitCode.FINISHED))
         peers.leave()

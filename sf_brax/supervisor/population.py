@@ -1,4 +1,4 @@
-"""Reviews each policy of a population once a period, and passes the verdict to its learner."""
+"""A population reviews each policy once a period, and passes the verdict to its learner."""
 
 import logging
 import random
@@ -11,7 +11,7 @@ from sf_brax.runs import policy_files
 from sf_brax.runs.policy_files import Genes
 from sf_brax.supervisor import shaping
 from sf_brax.supervisor.evolution import genes_of, mutated, parent_of, scaled
-from sf_brax.supervisor.trainee import Trainee
+from sf_brax.supervisor.policy_run import PolicyRun
 
 log = logging.getLogger(__name__)
 
@@ -19,87 +19,87 @@ log = logging.getLogger(__name__)
 class Population:
     """Reviews follow the frames and the seed alone, so there is no state to save but the genes."""
 
-    def __init__(self, config: Config, trainees: Sequence[Trainee]) -> None:
+    def __init__(self, config: Config, runs: Sequence[PolicyRun]) -> None:
         self._config, self._settings = config, config.population
-        self._trainees = trainees if config.population.with_pbt else ()
-        self._reviewed = [self._period(trainee) for trainee in self._trainees]
+        self._runs = runs if config.population.with_pbt else ()
+        self._reviewed = [self._period(run) for run in self._runs]
         self._initial: Genes = {}  # the env's parameters that mutate, as the run has them
         self._objective: str | None = None
 
     def meet(self, shape: EnvShape) -> None:
-        """Gives each policy its values of the env's parameters, unless it has them."""
+        """Give each policy its values of the env's parameters, unless it has them."""
         self._initial = initial = shaping.initial_shaping(self._config, shape)
         self._objective = shaping.objective_tag(self._config, shape)
         shaping.warn_of_mutated_rewards(self._config, shape)
-        for trainee in self._trainees:
-            luck = random.Random(f"{self._config.run.seed} {trainee.policy} shaping")
-            first = mutated(initial, initial, self._settings, luck, scaled)
-            fresh = first if trainee.policy else initial
-            trainee.shaping = {k: trainee.shaping.get(k, x) for k, x in fresh.items()}
+        for run in self._runs:
+            rng = random.Random(f"{self._config.run.seed} {run.policy} shaping")
+            first = mutated(initial, initial, self._settings, rng, scaled)
+            fresh = first if run.policy else initial
+            run.shaping = {k: run.shaping.get(k, x) for k, x in fresh.items()}
 
-    def _period(self, trainee: Trainee) -> int:
-        return trainee.env_steps // self._settings.pbt_period_env_steps
+    def _period(self, run: PolicyRun) -> int:
+        return run.env_steps // self._settings.pbt_period_env_steps
 
     def begin(self) -> None:
         """The run's folder is ready."""
-        for trainee in self._trainees:
-            self._save(trainee)
+        for run in self._runs:
+            self._save(run)
 
-    def _save(self, trainee: Trainee) -> None:
-        genes = genes_of(trainee.config)
-        trainee.record.constants = {f"zz_pbt/cfg_{name}": value for name, value in genes.items()}
+    def _save(self, run: PolicyRun) -> None:
+        genes = genes_of(run.config)
+        run.record.constants = {f"zz_pbt/cfg_{name}": value for name, value in genes.items()}
         try:
-            policy_files.write(Path(trainee.record.folder), trainee.policy, genes, trainee.shaping)
+            policy_files.write(Path(run.record.folder), run.policy, genes, run.shaping)
         except OSError as error:
             log.warning(
                 "Cannot save the settings of policy %d: %s. Trying again at its next review.",
-                *(trainee.policy, error.strerror),
+                *(run.policy, error.strerror),
             )
 
     def _scores(self) -> list[float]:
-        """Empty until every policy has one."""
+        """The list is empty until every policy has a score."""
         by_length = self._settings.pbt_target_objective == "len"
-        latest = [trainee.record.progress.last for trainee in self._trainees]
+        latest = [run.record.progress.last for run in self._runs]
         scores = [progress.length if by_length else progress.reward for progress in latest]
         if self._objective:
-            scores = [trainee.summaries.get(self._objective) for trainee in self._trainees]
+            scores = [run.summaries.get(self._objective) for run in self._runs]
         return [] if None in scores else [score or 0.0 for score in scores]
 
     def review(self) -> None:
-        for trainee in self._trainees:
-            period = self._period(trainee)
-            is_due = period > self._reviewed[trainee.policy] and trainee.is_ready
-            old_enough = trainee.env_steps >= self._settings.pbt_start_mutation
-            if is_due and old_enough and not trainee.finished and (scores := self._scores()):
-                self._reviewed[trainee.policy] = period
-                luck = random.Random(f"{self._config.run.seed} {trainee.policy} {period}")
-                self._review(trainee, scores, luck)
-                self._save(trainee)
+        for run in self._runs:
+            period = self._period(run)
+            is_due = period > self._reviewed[run.policy] and run.is_ready
+            old_enough = run.env_steps >= self._settings.pbt_start_mutation
+            if is_due and old_enough and not run.finished and (scores := self._scores()):
+                self._reviewed[run.policy] = period
+                rng = random.Random(f"{self._config.run.seed} {run.policy} {period}")
+                self._review(run, scores, rng)
+                self._save(run)
 
-    def _review(self, trainee: Trainee, scores: list[float], luck: random.Random) -> None:
-        policy, number = trainee.policy, parent_of(trainee.policy, scores, self._settings, luck)
+    def _review(self, run: PolicyRun, scores: list[float], rng: random.Random) -> None:
+        policy, number = run.policy, parent_of(run.policy, scores, self._settings, rng)
         if number is None:
             return
-        parent = self._trainees[number]
+        parent = self._runs[number]
         if parent.start.checkpoint is None or parent.start.weights_only:  # it has no snapshot yet
-            parent = trainee
-        before, genes = genes_of(trainee.config), genes_of(parent.config)
+            parent = run
+        before, genes = genes_of(run.config), genes_of(parent.config)
         weights = parent.shaping
         if policy:  # policy 0 is the unmutated reference
-            genes = mutated(genes, genes_of(self._config), self._settings, luck)
-            weights = mutated(weights, self._initial, self._settings, luck, scaled)
-        donor = None if parent is trainee else parent.start.checkpoint
+            genes = mutated(genes, genes_of(self._config), self._settings, rng)
+            weights = mutated(weights, self._initial, self._settings, rng, scaled)
+        donor = None if parent is run else parent.start.checkpoint
         if donor:
             log.info(
                 "PBT: policy %d (%.3f) goes on from the weights of policy %d (%.3f)",
                 *(policy, scores[policy], number, scores[number]),
             )
-        changes = [*_changes(before, genes), *_changes(trainee.shaping, weights)]
+        changes = [*_changes(before, genes), *_changes(run.shaping, weights)]
         if changes:
             log.info("PBT: policy %d has new settings: %s", policy, ", ".join(changes))
         if donor or changes:
-            trainee.shaping = weights
-            trainee.retune(trainee.config.with_values(genes), donor)
+            run.shaping = weights
+            run.retune(run.config.with_values(genes), donor)
 
 
 def _changes(before: Genes, after: Genes) -> list[str]:

@@ -1,4 +1,4 @@
-"""Runs generations of workers until training is finished, interrupted or beyond saving."""
+"""The runner starts generations of workers until training is over, or beyond saving."""
 
 import logging
 import time
@@ -13,8 +13,8 @@ from sf_brax.supervisor.compiling import prepared_env
 from sf_brax.supervisor.ending import Ending, ExitCode
 from sf_brax.supervisor.peers import Peers
 from sf_brax.supervisor.plan import Plan
+from sf_brax.supervisor.policy_run import PolicyRun
 from sf_brax.supervisor.population import Population
-from sf_brax.supervisor.trainee import Trainee
 from sf_brax.workers.job import Job
 from sf_brax.workers.messages import Cause, Failure
 
@@ -26,23 +26,23 @@ class Runner:
     def __init__(self, plan: Plan, stop: StopRequest, recorder: Recorder, peers: Peers) -> None:
         self._plan, self._config, self._stop = plan, plan.config, stop
         self._recorder, self._peers = recorder, peers
-        self._trainees = list(map(Trainee, plan.policies, recorder.policies))
-        self._population = Population(plan.config, self._trainees)
+        self._runs = list(map(PolicyRun, plan.policies, recorder.policies))
+        self._population = Population(plan.config, self._runs)
         self._engine = plan.config.env.env_engine
         self._env: PreparedEnv | None = None
         self._ending: Ending | None = None
         self._profile = Profile()
 
     def run(self) -> Ending:
-        """Raises `UsageError` only while the disk is still untouched."""
+        """A `UsageError` is raised only while the disk is still untouched."""
         try:
             while self._goes_on():
                 with self._profile.time("main_loop" if self._env else "compile"):
                     self._advance(self._env) if self._env else self._prepare()
             ending = self._wind_down()
         finally:
-            for trainee in self._trainees:
-                trainee.kill()
+            for run in self._runs:
+                run.kill()
             saved = self._recorder.finish(hurried=self._stop.is_requested)
         if self._recorder.is_open:
             log.info("%s", self._profile.tree("Runner"))
@@ -68,16 +68,16 @@ class Runner:
 
     @property
     def _all_finished(self) -> bool:
-        return all(trainee.finished for trainee in self._trainees)
+        return all(run.finished for run in self._runs)
 
     def _wind_down(self) -> Ending:
         assert self._ending is not None
         self._peers.announce(self._ending)
-        working = [trainee for trainee in self._trainees if trainee.has_workers]
-        for trainee in working:
-            trainee.order_stop()
+        working = [run for run in self._runs if run.has_workers]
+        for run in working:
+            run.order_stop()
         deadline = time.monotonic() + _STOP_GRACE
-        failures = [trainee.stop(deadline) for trainee in working]
+        failures = [run.stop(deadline) for run in working]
         if self._ending.is_failure:
             return self._ending
         if self._all_finished:
@@ -87,64 +87,64 @@ class Runner:
     def _prepare(self) -> None:
         result = prepared_env(self._plan, self._engine, self._goes_on)
         if isinstance(result, Failure):
-            self._recover(self._trainees[0], result)
+            self._recover(self._runs[0], result)
         elif result:
             self._env = result
             self._population.meet(result.shape)
 
     def _advance(self, env: PreparedEnv) -> None:
-        """One tick."""
-        unfinished = [trainee for trainee in self._trainees if not trainee.finished]
-        for trainee in unfinished:
-            if not trainee.has_workers and not self._launch(trainee, env):
+        """Poll each policy's workers once, and start those that are missing."""
+        unfinished = [run for run in self._runs if not run.finished]
+        for run in unfinished:
+            if not run.has_workers and not self._launch(run, env):
                 return
-            failure = trainee.poll(len(unfinished)) or self._peers.failure()
-            if trainee.finished:
-                self._retire(trainee)
+            failure = run.poll(len(unfinished)) or self._peers.failure()
+            if run.finished:
+                self._retire(run)
             elif failure:
-                self._on_failure(trainee, failure)
+                self._on_failure(run, failure)
                 return
-        if not self._recorder.is_open and all(trainee.is_ready for trainee in unfinished):
+        if not self._recorder.is_open and all(run.is_ready for run in unfinished):
             self._recorder.open()
             self._population.begin()
         if self._recorder.is_open:
-            for trainee in unfinished:
-                trainee.let_run()
+            for run in unfinished:
+                run.let_run()
             self._population.review()
             self._recorder.tick()
 
-    def _launch(self, trainee: Trainee, env: PreparedEnv) -> bool:
-        start = self._peers.meet(trainee.start, self._goes_on)
+    def _launch(self, run: PolicyRun, env: PreparedEnv) -> bool:
+        start = self._peers.meet(run.start, self._goes_on)
         if start is None:
             return False
-        cores, gpu = self._plan.share(trainee.policy)
-        team, on_gpu = self._peers.team(), self._plan.on_gpu
-        own = trainee.shaping, trainee.record.replay(env.shape)
-        place = trainee.policy, team, gpu
-        trainee.launch(Job(trainee.config, env, on_gpu, start, cores, *place, *own))
+        cores, gpu = self._plan.share(run.policy)
+        group, on_gpu = self._peers.group(), self._plan.on_gpu
+        own = run.shaping, run.record.replay(env.shape)
+        place = run.policy, group, gpu
+        run.launch(Job(run.config, env, on_gpu, start, cores, *place, *own))
         return True
 
-    def _retire(self, trainee: Trainee) -> None:
+    def _retire(self, run: PolicyRun) -> None:
         """The last one to finish is stopped with the run."""
         if not self._all_finished:
-            trainee.stop(time.monotonic() + _STOP_GRACE)
-            trainee.record.retire()
+            run.stop(time.monotonic() + _STOP_GRACE)
+            run.record.retire()
 
-    def _on_failure(self, trainee: Trainee, failure: Failure) -> None:
+    def _on_failure(self, run: PolicyRun, failure: Failure) -> None:
         if failure.cause is Cause.RANK:
             failure = self._peers.explain(failure, self._goes_on)
-        trainee.kill()
-        if not (trainee.finished or self._ending):
-            self._recover(trainee, failure)
+        run.kill()
+        if not (run.finished or self._ending):
+            self._recover(run, failure)
             if not self._ending:
                 self._peers.report(failure)
 
-    def _recover(self, trainee: Trainee, failure: Failure) -> None:
+    def _recover(self, run: PolicyRun, failure: Failure) -> None:
         """Prepare for the next generation of workers, or end the run."""
         if failure.cause is Cause.KERNEL:
             fall_back(EnvSpec.of(self._config.env), self._engine, failure.text)
             self._engine, self._env = "xla", None
-            for other in self._trainees:  # their kernel is the same
+            for other in self._runs:  # their kernel is the same
                 other.kill()
             return
         if failure.cause is Cause.USAGE and not self._recorder.is_open:
@@ -156,14 +156,14 @@ class Runner:
         if self._env and not self._peers.is_first:
             return  # only rank 0 sees progress, so it alone counts the restarts
         limit = self._config.report.max_restarts
-        trainee.failures.append(failure)
-        if len(trainee.failures) > limit:
-            text = f"--max_restarts={limit} is used up. First cause: {trainee.failures[0].text}"
+        run.failures.append(failure)
+        if len(run.failures) > limit:
+            text = f"--max_restarts={limit} is used up. First cause: {run.failures[0].text}"
             self._ending = Ending(ExitCode.FAILED, text)
             return
-        whose = f" of policy {trainee.policy}" if len(self._trainees) > 1 else ""
+        whose = f" of policy {run.policy}" if len(self._runs) > 1 else ""
         log.warning(
             "Restarting the workers from frame %d (restart %d of %d)%s",
-            *(trainee.env_steps, len(trainee.failures), limit, whose),
+            *(run.env_steps, len(run.failures), limit, whose),
         )
-        trainee.record.restart(trainee.env_steps)
+        run.record.restart(run.env_steps)

@@ -14,22 +14,22 @@ from sf_brax.nn.layers.layer import Shapes
 from sf_brax.nn.layout import Layout
 from sf_brax.supervisor.generation import Generation
 from sf_brax.workers import entry
-from sf_brax.workers.messages import Failure, Vetted
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.messages import Failure, PreflightResult
+from sf_brax.workers.topology import ProcessSpec
 
 log = logging.getLogger(__name__)
 
 
 def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
     """`None` if called off. Bad code raises a `UsageError`."""
-    seat = Seat("vetter", (entry.VETTER,))
-    generation = Generation([seat], patience)
+    process = ProcessSpec("vetter", (entry.PREFLIGHT,))
+    generation = Generation([process], patience)
     try:
-        generation.spawn(seat, *work)
+        generation.spawn(process, *work)
         while go_on():
             for message in generation.poll():
                 match message:
-                    case Vetted():
+                    case PreflightResult():
                         return message.findings
                     case Failure():
                         raise UsageError(message.text)
@@ -44,7 +44,7 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
         return Layout.of(config.model, shape).shapes()
     log.info("Trying %s...", " and ".join(config.own_code))
     patience = config.report.heartbeat_reporting_interval
-    shapes: Shapes | None = _findings((entry.vet_code, config, shape), patience, go_on)
+    shapes: Shapes | None = _findings((entry.try_own_code, config, shape), patience, go_on)
     return shapes
 
 

@@ -1,4 +1,4 @@
-"""Decides from heartbeats whether a process has hung, and which component is to blame."""
+"""Watchdogs decide from heartbeats whether a process has hung, and which component is to blame."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class Hang:
 
 
 class Watchdog:
-    """Watches one process. Its components share a loop, so one beat shows that all are alive."""
+    """It watches one process, whose components share a loop, so one beat speaks for all."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
@@ -47,7 +47,7 @@ class Watchdog:
 
 
 class StallWatch:
-    """Notices that all components are alive but wait for each other, as after a lost signal."""
+    """It notices that all components are alive but wait for each other, as after a lost signal."""
 
     def __init__(self, patience: float) -> None:
         self._patience, self._jobs, self._idle = patience, -1, 0.0

@@ -1,4 +1,4 @@
-"""A child that hosts components, seen from the supervisor."""
+"""The supervisor sees each child that hosts components as a `WorkerProcess`."""
 
 import signal
 from collections.abc import Callable
@@ -9,30 +9,30 @@ from sf_brax.processes.child import Child
 from sf_brax.workers import entry
 from sf_brax.workers.heartbeat import Board, Pulse, busiest
 from sf_brax.workers.messages import Message
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.topology import ProcessSpec
 
 
 class WorkerProcess(Child):
     def __init__(
         self,
-        seat: Seat,
+        spec: ProcessSpec,
         board: Board,
         receive: Callable[[Message], None],
         work: Callable[..., None],
         args: tuple[Any, ...],
     ) -> None:
-        self.seat, self._board, self._memory_kills = seat, board, out_of_memory_kills()
+        self.spec, self._board, self._memory_kills = spec, board, out_of_memory_kills()
         self._arguments = entry.Arguments(args)  # they are megabytes
         # The user's script may register a Gymnasium env as it is imported.
         super().__init__(
-            entry.main, (board, seat, work, self._arguments), receive, reruns_main=True
+            entry.main, (board, spec, work, self._arguments), receive, reruns_main=True
         )
 
     def pulses(self) -> dict[str, Pulse]:
-        return {name: self._board.pulse(name) for name in self.seat.components}
+        return {name: self._board.pulse(name) for name in self.spec.components}
 
-    def obituary(self) -> str:
-        """Why a process ended that did not say so itself."""
+    def exit_report(self) -> str:
+        """Say why a process ended that did not say so itself."""
         code, who = self.exit_code or 0, ", ".join(busiest(self.pulses()))
         if code >= 0:
             return f"{who} (process {self.pid}) exited unexpectedly, with status {code}."

@@ -1,4 +1,4 @@
-"""The four components, the memory they share, and which process hosts each.
+"""The four components wrap the trainer's halves with signals, heartbeats and shared slots.
 
 Workers touch no file of the run: they send their logs, reports and snapshots to the supervisor.
 """

@@ -1,4 +1,4 @@
-"""A worker's pipe to the supervisor. A thread writes to it, so sending never holds up training."""
+"""A channel is a worker's pipe to the supervisor. A thread writes, so sending never blocks."""
 
 import logging
 import logging.handlers

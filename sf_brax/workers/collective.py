@@ -1,4 +1,4 @@
-"""The learners of all ranks, on `torch.distributed`: gloo on the CPU, NCCL between GPUs."""
+"""The ranks' learners talk through `torch.distributed`: gloo on the CPU, NCCL between GPUs."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from torch import Tensor, distributed
 from sf_brax.errors import RankLost, UsageError
 from sf_brax.hardware.system import starting_patient_threads
 from sf_brax.nn.ranks import Ranks
-from sf_brax.workers.job import Team
+from sf_brax.workers.job import RankGroup
 
 _TIMEOUT = timedelta(days=1)  # the supervisors notice a lost rank, and end this process
 _BEAT_SECONDS = 0.05
@@ -53,7 +53,7 @@ def _wait(done: threading.Event, go_on: Callable[[], bool]) -> bool:
 
 
 def _check_devices(gpus: list[str]) -> None:
-    """Takes the UUID of each rank's GPU, which is empty on the CPU."""
+    """`gpus` has the UUID of each rank's GPU, which is empty on the CPU."""
     if any(gpus) and not all(gpus):
         raise UsageError(
             f"Rank {gpus.index('')} runs on the CPU, and others on GPUs. Pass --device=gpu to "
@@ -69,8 +69,8 @@ def _check_devices(gpus: list[str]) -> None:
 
 
 class Collective(Ranks):
-    def __init__(self, team: Team, on_gpu: bool, beat: Callable[[], None]) -> None:
-        rank, self.count = team.rank, team.rank.count
+    def __init__(self, group: RankGroup, on_gpu: bool, beat: Callable[[], None]) -> None:
+        rank, self.count = group.rank, group.rank.count
         self.seconds = 0.0  # spent in collectives, the wait for slower ranks included
         self.bytes = 0  # of the tensors that went into them
         self.meetings = 0
@@ -81,7 +81,7 @@ class Collective(Ranks):
         # lock's holder, and spin for a whole time slice.
         with _blaming_the_network(), starting_patient_threads():
             connection = distributed.TCPStore(rank.address, rank.port, timeout=_TIMEOUT)
-            store = distributed.PrefixStore(team.prefix, connection)
+            store = distributed.PrefixStore(group.prefix, connection)
             store.set(f"gpu{rank.index}", gpu)
             store.add("arrived", 1)
             while store.add("arrived", 0) < rank.count:
@@ -97,7 +97,7 @@ class Collective(Ranks):
             )
 
     def meet(self, go_on: Callable[[], bool]) -> bool:
-        """Wait for every rank to have its batch, for as long as `go_on()`. Always on gloo."""
+        """Wait, on gloo, for every rank to have its batch, for as long as `go_on()`."""
         started, done = time.perf_counter(), threading.Event()
         with _blaming_the_network():
             future = distributed.all_reduce(torch.zeros(1), async_op=True).get_future()

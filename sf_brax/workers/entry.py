@@ -1,4 +1,4 @@
-"""Where worker processes begin. The heavy imports happen inside, so that spawning is quick."""
+"""Worker processes begin here. The heavy imports happen inside, so that spawning is quick."""
 
 import errno
 import logging
@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
@@ -26,10 +26,10 @@ from sf_brax.processes.shared_file import SharedFile
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Phase, busiest
 from sf_brax.workers.job import Job
-from sf_brax.workers.messages import Cause, Failure, Vetted
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.messages import Cause, Failure, PreflightResult
+from sf_brax.workers.topology import ProcessSpec
 
-COMPILER, VETTER = "Compiler", "Vetter"
+COMPILER, PREFLIGHT = "Compiler", "Preflight"
 _CAUSES = {
     UsageError: Cause.USAGE,
     NumbersError: Cause.NUMBERS,
@@ -50,26 +50,20 @@ def compile_env(
     channel.send(prepare(spec, engine, target, channel.send))
 
 
-def vet_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
-    board.heartbeat(VETTER).enter(Phase.COMPILING)
+def try_own_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
+    board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
     chosen(ALGORITHMS, config.loss.algo).try_own_code(config, shape)
-    channel.send(Vetted(Layout.of(config.model, shape).shapes()))
+    channel.send(PreflightResult(Layout.of(config.model, shape).shapes()))
 
 
 def read_preset(channel: Channel, board: Board, spec: EnvSpec) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
-    board.heartbeat(VETTER).enter(Phase.COMPILING)
-    channel.send(Vetted(own_presets.read(spec)))
+    board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
+    channel.send(PreflightResult(own_presets.read(spec)))
 
 
-def train(
-    channel: Channel,
-    board: Board,
-    job: Job,
-    seat: Seat,
-    queues: Mapping[str, Any],
-    file: SharedFile,
-) -> None:
+def train(channel: Channel, board: Board, job: Job, *args: Any) -> None:
+    """Set up the environment that the libraries read as they load, then call `run_process`."""
     for library in ("OMP", "MKL", "OPENBLAS"):  # their pools would hold on to the cores
         os.environ[f"{library}_NUM_THREADS"] = "1"
     os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
@@ -78,13 +72,13 @@ def train(
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif job.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu
-    from sf_brax.workers.wiring import run_seat
+    from sf_brax.workers.wiring import run_process
 
-    run_seat(channel, board, job, seat, queues, file)
+    run_process(channel, board, job, *args)
 
 
 class Arguments:
-    """Pickled into shared memory while a process is spawned, for that process to `load`."""
+    """They are pickled into shared memory while a process is spawned, for it to `load`."""
 
     def __init__(self, args: tuple[Any, ...], file: SharedFile | None = None) -> None:
         self._args, self._file = args, file or SharedFile()
@@ -121,11 +115,11 @@ def _explain(error: BaseException, who: str) -> Failure:
 def main(
     connection: Connection,
     board: Board,
-    seat: Seat,
+    process: ProcessSpec,
     work: Callable[..., None],
     args: Arguments,
 ) -> NoReturn:
-    """Calls `work(channel, board, *args)`, and reports how that fails."""
+    """Call `work(channel, board, *args)`, and report how that fails."""
     channel = Channel(connection)
     logger = logging.getLogger("sf_brax")
     logger.handlers, logger.propagate = [channel.log_handler()], False
@@ -134,7 +128,7 @@ def main(
     try:
         work(channel, board, *args.load())
     except BaseException as error:
-        who = ", ".join(busiest({name: board.pulse(name) for name in seat.components}))
+        who = ", ".join(busiest({name: board.pulse(name) for name in process.components}))
         channel.send(_explain(error, who))
         status = 1
     channel.flush()

@@ -1,4 +1,4 @@
-"""Evaluates the learner's deterministic policy between updates, on agents of its own."""
+"""The evaluator plays the learner's deterministic policy between updates, on agents of its own."""
 
 import logging
 import statistics
@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable
 
 from sf_brax.envs.create import create_envs
-from sf_brax.envs.parameters import Values
-from sf_brax.nn.model import Model
 from sf_brax.policy.player import Player
-from sf_brax.workers.component import Host
+from sf_brax.trainer.context import Context
+from sf_brax.trainer.learner import Learner
 
 log = logging.getLogger(__name__)
 
@@ -17,23 +16,22 @@ log = logging.getLogger(__name__)
 class Evaluator:
     """Every evaluation starts from the same states, so only the policy moves its result."""
 
-    def __init__(self, host: Host, model: Model) -> None:
-        config = self._config = host.job.config
-        self._whose = f" of policy {host.job.policy}" if host.job.policy else ""
-        sizes = config.report.eval_agents, config.env.episode_length
-        envs = self._envs = create_envs(host.job.env, *sizes, model.params.device, host.threads)
-        self._player = Player(envs, model, host.threads)
+    def __init__(self, context: Context, learner: Learner, policy: int) -> None:
+        self._config, self._learner = context.config, learner
+        self._whose = f" of policy {policy}" if policy else ""
+        sizes = self._config.report.eval_agents, self._config.env.episode_length
+        self._envs = create_envs(context.env, *sizes, context.device(), context.threads)
+        self._player = Player(self._envs, learner.algorithm.model, context.threads)
 
-    def is_due(self, before: int, after: int) -> bool:
-        """Whether an update between these frames crossed a mark, or was the last."""
+    def is_due(self, before: int) -> bool:
+        """Say whether the learner has crossed a mark since it had trained on `before` frames."""
         period = self._config.report.eval_every_steps
-        return after // period > before // period or after > self._config.run.train_for_env_steps
+        return self._learner.env_steps // period > before // period
 
-    def evaluate(
-        self, env_steps: int, parameters: Values, go_on: Callable[[], bool]
-    ) -> dict[str, float]:
-        """The summaries; none if it was cut short."""
-        self._envs.set_parameters(parameters)
+    def evaluate(self, go_on: Callable[[], bool]) -> dict[str, float]:
+        """Return the summaries, or none if the evaluation was cut short."""
+        env_steps = self._learner.env_steps
+        self._envs.set_parameters(self._learner.curriculum.values(env_steps))
         episodes, started = self._config.report.eval_agents, time.perf_counter()
         played = self._player.play(episodes, self._config.run.seed or 0, True, lambda _: go_on())
         if len(played.returns) < episodes:

@@ -1,4 +1,4 @@
-"""A GPU's memory and utilisation, for the summaries."""
+"""The summaries get a GPU's memory and utilisation from here."""
 
 import ctypes
 
@@ -17,7 +17,7 @@ def allocator_scalars(device: torch.device, owner: str) -> dict[str, float]:
 
 
 class GpuMonitor:
-    """Whole-card figures. Utilisation comes from the driver's NVML, where that offers it."""
+    """Its figures are the whole card's. Utilisation comes from NVML, where that offers it."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._card = device, ctypes.c_void_p()

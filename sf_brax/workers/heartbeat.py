@@ -1,4 +1,4 @@
-"""The board on which components show that they are alive, and the supervisor gives orders.
+"""On the board, components show that they are alive, and the supervisor gives orders.
 
 It is plain shared words with one writer each. There is no lock for a killed process to hold.
 """
@@ -66,7 +66,7 @@ class Board:
 
 
 class Heartbeat:
-    """One component's row. Only the component's own work may beat, never a thread beside it."""
+    """A heartbeat is one component's row. Only its own work may beat, never a thread beside it."""
 
     def __init__(self, row: memoryview) -> None:
         self._row = row
@@ -88,6 +88,6 @@ class Heartbeat:
 
 
 def busiest(pulses: dict[str, Pulse]) -> list[str]:
-    """Of one process's components, the one in the middle of something, or else all of them."""
+    """Name the one of a process's components that is in the middle of something, or else all."""
     busy = {name: p.entered for name, p in pulses.items() if p.phase != Phase.WAITING and p.entered}
     return [max(busy, key=busy.__getitem__)] if busy else list(pulses)

@@ -1,4 +1,4 @@
-"""What workers and the supervisor tell each other."""
+"""Workers and the supervisor send each other these messages."""
 
 import logging
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Scalars:
 
 @dataclass(frozen=True)
 class Retune:
-    """To a learner: go on with these settings, and with another policy's checkpoint if given."""
+    """A learner is to go on with these settings, and from another policy's checkpoint if given."""
 
     config: Config
     donor: bytes | None
@@ -41,7 +41,7 @@ class Retune:
 
 
 @dataclass(frozen=True)
-class Vetted:
+class PreflightResult:
     """The user's code works. It gives the model these shapes, or it brings this preset."""
 
     findings: dict[str, Any]
@@ -65,7 +65,7 @@ Message = (
     logging.LogRecord
     | EnvShape
     | PreparedEnv
-    | Vetted
+    | PreflightResult
     | Started
     | UpdateReport
     | Scalars

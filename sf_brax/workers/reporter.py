@@ -1,19 +1,16 @@
-"""Reads the learner when a report or a snapshot is due, and at no other time."""
+"""The reporter reads the learner when a report or a snapshot is due, and at no other time."""
 
 import logging
 import math
 import time
 from collections.abc import Callable
 
-from sf_brax.algorithms.checkpoint import capture
-from sf_brax.algorithms.episodes import Episodes
-from sf_brax.algorithms.protocol import Algorithm, Health
 from sf_brax.algorithms.summaries import as_floats
 from sf_brax.errors import NumbersError
 from sf_brax.runs.checkpoint_bytes import is_finite, to_bytes
 from sf_brax.runs.formats import Sample, Snapshot, UpdateReport
+from sf_brax.trainer.learner import Learner
 from sf_brax.workers.component import Host
-from sf_brax.workers.curriculum import Curriculum
 from sf_brax.workers.gpu_stats import GpuMonitor
 from sf_brax.workers.messages import Cause, Failure, Message, Scalars
 
@@ -26,18 +23,14 @@ _BEST_MARGIN = 1e-3
 
 class Reporter:
     def __init__(
-        self,
-        host: Host,
-        algorithm: Algorithm,
-        episodes: Episodes,
-        curriculum: Curriculum,
-        timings: Callable[[], dict[str, float]],
+        self, host: Host, learner: Learner, timings: Callable[[], dict[str, float]]
     ) -> None:
-        self._channel, self._algorithm, self._episodes = host.channel, algorithm, episodes
-        self._job, self._best, self._timings = host.job, host.job.start.best, timings
-        self._captured = int(host.resumed["env_steps"]) if host.resumed else 0
-        self._curriculum = curriculum
-        self._gpu = GpuMonitor(host.device())
+        self._learner = learner
+        self._algorithm, self._episodes = learner.algorithm, learner.episodes
+        self._channel, self._job, self._rank = host.channel, host.job, host.context.rank
+        self._best, self._timings = host.job.start.best, timings
+        self._captured = self._finished = learner.env_steps  # at the last snapshot and final report
+        self._gpu = GpuMonitor(host.context.device())
         config, now = host.job.config, time.monotonic()
         save = config.save
         self._periods = {
@@ -48,8 +41,7 @@ class Reporter:
             "warning": 30.0,
         }
         self._last = dict.fromkeys(self._periods, -math.inf) | {"snapshot": now}
-        self._warned = self._mishaps(algorithm.health())
-        self._updated, self._samplers = now, list(algorithm.batch.intake.samplers)
+        self._warned, self._updated = self._fault_counts(), now
 
     def _due(self, name: str, now: float, final: bool) -> bool:
         due = final or now - self._last[name] >= self._periods[name]
@@ -57,32 +49,31 @@ class Reporter:
             self._last[name] = now
         return due
 
-    def after_update(
-        self, env_steps: int, final: bool = False, results: dict[str, float] | None = None
-    ) -> None:
-        """`results` are an evaluation's."""
+    def after_update(self, final: bool, evaluation: dict[str, float]) -> None:
         self._updated = time.monotonic()
-        self._samplers = list(self._algorithm.batch.intake.samplers)
-        if results:
-            self._progress(env_steps, self._updated)
-            self._channel.send(Scalars(results))
-        self._report(env_steps, final)
+        if evaluation:
+            self._progress(self._learner.env_steps, self._updated)
+            self._channel.send(Scalars(evaluation))
+        self._report(final)
 
-    def finish(self, env_steps: int) -> None:
-        """Report on the last update, whatever the batcher has taken in since."""
-        self._report(env_steps, final=True)
+    def finish(self) -> None:
+        """Report once on the last update, whatever the batcher has taken in since."""
+        if self._learner.env_steps != self._finished:
+            self._report(final=True)
 
-    def _report(self, env_steps: int, final: bool) -> None:
-        now = self._updated
+    def _report(self, final: bool) -> None:
+        env_steps, now = self._learner.env_steps, self._updated
+        if final:
+            self._finished = env_steps
         review = self._review_is_near(env_steps)
         summaries = self._due("summaries", now, final or review)
         if self._due("progress", now, summaries):
             self._progress(env_steps, now)
             self._check_numbers(now, final)
-        if self._job.rank:
+        if self._rank:
             return
         if summaries:
-            scalars = self._scalars() | self._curriculum.scalars(env_steps)
+            scalars = self._scalars() | self._learner.curriculum.scalars(env_steps)
             self._channel.send(Scalars(scalars | self._gpu.scalars() | self._timings()))
         if self._due("snapshot", now, final or review):
             self._snapshot(env_steps, self._due("best", now, final))
@@ -103,15 +94,15 @@ class Reporter:
         lag = self._algorithm.health().lag
         self._channel.send(UpdateReport(now, env_steps, frames, lag, reward, length))
 
-    def _mishaps(self, health: Health) -> dict[str, int]:
+    def _fault_counts(self) -> dict[str, int]:
+        skipped = self._algorithm.health().non_finite_steps
         return {
             "Agents reset because their physics blew up": int(self._episodes.diverged),
-            "SGD steps skipped because their gradient was not finite": health.non_finite_steps,
+            "SGD steps skipped because their gradient was not finite": skipped,
         }
 
     def _check_numbers(self, now: float, final: bool) -> None:
-        health = self._algorithm.health()
-        if health.failed_updates >= _MAX_BAD_UPDATES:
+        if self._algorithm.health().failed_updates >= _MAX_BAD_UPDATES:
             raise NumbersError(
                 f"Every gradient of the last {_MAX_BAD_UPDATES} updates was NaN or infinite. Try a "
                 "lower --learning_rate, --reward_scale or loss coefficient."
@@ -121,7 +112,7 @@ class Reporter:
                 f"The physics blew up in most steps of the last {_MAX_BAD_UPDATES} updates. Check "
                 "--env_kwargs, or try --clamp_actions=True or another --pipeline."
             )
-        for text, count in self._mishaps(health).items():
+        for text, count in self._fault_counts().items():
             if count > self._warned[text] and self._due("warning", now, final):
                 log.warning("%s: %d so far", text, count)
                 self._warned[text] = count
@@ -145,11 +136,7 @@ class Reporter:
 
     def _snapshot(self, env_steps: int, consider_best: bool) -> None:
         new_best = self._new_best(env_steps) if consider_best else None
-        observed = [list(entry) for entry in self._job.env.shape.observed]
-        env = {"samplers": self._samplers, "observed": observed} | self._curriculum.state(env_steps)
-        state = capture(
-            self._job.config, self._algorithm, self._episodes, env_steps, self._best, env
-        )
+        state = self._learner.checkpoint(self._best)
         seen = self._sample() if self._job.config.report.diagnostics else None
         self._captured = env_steps
 

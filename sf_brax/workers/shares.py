@@ -1,4 +1,4 @@
-"""Turns running totals of seconds into shares of the time between two reports."""
+"""A meter turns running totals of seconds into shares of the time between two reports."""
 
 import time
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ class ShareMeter:
         self._last: tuple[float, Mapping[str, float]] | None = None
 
     def since_last(self, totals: Mapping[str, float]) -> dict[str, float]:
-        """Nothing at the first call, so that start-up is left out."""
+        """The first call returns nothing, so that start-up is left out."""
         last, now = self._last, time.perf_counter()
         self._last = now, totals
         if last is None:

@@ -1,4 +1,4 @@
-"""Builds one process's components and connects them to all the others.
+"""The wiring builds one process's components, and connects them to all the others.
 
 Every process runs the same wiring. A component that lives elsewhere is a bare stand-in on a loop
 that has that process's queue, so a signal reaches it wherever the placement puts it.
@@ -9,13 +9,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from signal_slot.signal_slot import EventLoop, EventLoopObject, Timer, configure_logger
 
 from sf_brax.errors import UsageError
-from sf_brax.hardware.threads import Threads
 from sf_brax.processes.shared_file import SharedFile
 from sf_brax.runs import checkpoint_bytes
+from sf_brax.runs.formats import OWN_KEY
+from sf_brax.trainer.context import Context
+from sf_brax.trainer.numerics import thread_pool, training_numerics
+from sf_brax.workers.arena import Arena
 from sf_brax.workers.batcher import Batcher
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.component import Component, Host
@@ -24,23 +26,22 @@ from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.job import Job
 from sf_brax.workers.learner_worker import LearnerWorker
 from sf_brax.workers.messages import Started
-from sf_brax.workers.placement import Roster, Seat
 from sf_brax.workers.rollout_worker import LocalRolloutWorker, RemoteRolloutWorker
-from sf_brax.workers.slots import Arena
+from sf_brax.workers.topology import ProcessSpec, Topology
 
 _TICK_SECONDS = 0.05
 
 
-def connections(roster: Roster) -> list[tuple[str, str, str, str]]:
-    """Every emitter, signal, receiver and slot."""
-    placement, batcher, learner = roster.placement, roster.batcher, roster.learner
+def connections(topology: Topology) -> list[tuple[str, str, str, str]]:
+    """List every emitter, signal, receiver and slot."""
+    placement, batcher, learner = topology.placement, topology.batcher, topology.learner
     wires = [
         (batcher, "batch_ready", learner, "on_batch_ready"),
         (learner, "batch_done", batcher, "on_batch_done"),
     ]
     for worker in range(placement.num_workers):
-        rollout = roster.rollout(worker)
-        inference = roster.inference(roster.inference_index(worker))
+        rollout = topology.rollout(worker)
+        inference = topology.inference(topology.inference_index(worker))
         wires += [
             (batcher, "memory_ready", rollout, "on_memory_ready"),
             (batcher, f"slot_free/{worker}", rollout, "on_slot_free"),
@@ -56,30 +57,30 @@ def connections(roster: Roster) -> list[tuple[str, str, str, str]]:
     return wires
 
 
-def _build(host: Host, seat: Seat) -> dict[str, Component]:
-    placement, roster = host.job.config.placement, host.job.roster
+def _build(host: Host, process: ProcessSpec) -> dict[str, Component]:
+    placement, topology = host.job.config.placement, host.job.topology
     built: dict[str, Any] = {}
 
     def add(component: Component) -> None:
         component.heartbeat.enter(Phase.WAITING)
         built[component.object_id] = component
 
-    if roster.learner in seat.components:
-        add(learner := LearnerWorker(host))
-        add(Batcher(host, learner.algorithm, learner.curriculum))
+    if topology.learner in process.components:
+        add(worker := LearnerWorker(host))
+        add(Batcher(host, worker.learner))
     for index in range(placement.num_workers):
-        if roster.inference(index) in seat.components:
+        if topology.inference(index) in process.components:
             add(InferenceWorker(host, index))
-        if roster.rollout(index) in seat.components:
+        if topology.rollout(index) in process.components:
             if placement.separate_inference:
                 add(RemoteRolloutWorker(host, index))
             else:
-                add(LocalRolloutWorker(host, index, built[roster.inference(index)]))
+                add(LocalRolloutWorker(host, index, built[topology.inference(index)]))
     return built
 
 
 class _Clock(EventLoopObject):  # type: ignore[misc]
-    """Beats for the waiting components from their own loop, and obeys the order to stop."""
+    """The clock beats for waiting components from their own loop, and obeys the order to stop."""
 
     def __init__(self, host: Host, components: Mapping[str, Component]) -> None:
         super().__init__(host.loop, "clock")
@@ -97,40 +98,42 @@ class _Clock(EventLoopObject):  # type: ignore[misc]
             self._host.loop.should_terminate = True
 
 
-def _threads(job: Job, seat: Seat) -> Threads:
-    placement = job.config.placement
-    shared_by = 1 if job.roster.learner in seat.components else placement.num_workers
-    count = placement.num_threads or -(-job.cores // shared_by)
-    steady = placement.serial_mode or not placement.async_rl
-
-    def setup() -> None:
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-
-    return Threads(1 if job.on_gpu else count, steady, setup)
-
-
-def _load_checkpoint(job: Job) -> checkpoint_bytes.Checkpoint | None:
-    if job.start.checkpoint is None:
-        return None
-    loaded = checkpoint_bytes.from_bytes(job.start.checkpoint)
+def _context(job: Job, process: ProcessSpec) -> Context:
+    start, teacher = job.start, None
+    loaded = None if start.checkpoint is None else checkpoint_bytes.from_bytes(start.checkpoint)
     if not checkpoint_bytes.is_finite(loaded):
         raise UsageError("The checkpoint holds NaNs. Move it away, to start from an earlier one.")
-    return loaded
+    if loaded and start.weights_only and start.teacher:
+        sizes = loaded[OWN_KEY]["sizes"]
+        teacher = {"settings": start.teacher, "sizes": sizes, "model": loaded["model"]}
+    sharers = 1 if job.topology.learner in process.components else job.config.placement.num_workers
+    return Context(
+        config=job.config,
+        env=job.env,
+        on_gpu=job.on_gpu,
+        threads=thread_pool(job.config, job.on_gpu, -(-job.cores // sharers)),
+        resumed=None if start.weights_only else loaded,
+        rate_was_typed=start.rate_was_typed,
+        pretrained=loaded if start.weights_only and not teacher else None,
+        teacher=teacher,
+        shaping=job.shaping,
+        replay=job.replay,
+        rank=job.group.rank.index if job.group else 0,
+    )
 
 
-def _loop(seat: Seat, queue: Any) -> EventLoop:
-    loop = EventLoop(seat.name, serial_mode=True)
+def _loop(process: ProcessSpec, queue: Any) -> EventLoop:
+    loop = EventLoop(process.name, serial_mode=True)
     if queue is not None:
         loop.signal_queue = queue
     return loop
 
 
-def run_seat(
+def run_process(
     channel: Channel,
     board: Board,
     job: Job,
-    seat: Seat,
+    process: ProcessSpec,
     queues: Mapping[str, Any],
     file: SharedFile,
 ) -> None:
@@ -138,25 +141,22 @@ def run_seat(
     silent = logging.Logger("signal_slot")  # it would repeat the traceback that the failure has
     silent.addHandler(logging.NullHandler())
     configure_logger(silent)
-    placement = job.config.placement
-    if job.on_gpu:
-        torch.backends.cuda.matmul.allow_tf32 = placement.precision != "fp32"
-    loops = {other: _loop(other, queues.get(other.name)) for other in job.roster.seats()}
-    threads = _threads(job, seat)
-    host = Host(job, _load_checkpoint(job), loops[seat], board, channel, Arena(job, file), threads)
-    components = _build(host, seat)
-    everyone = {
-        name: components.get(name) or EventLoopObject(loop, name)
-        for other, loop in loops.items()
-        for name in other.components
-    }
-    for emitter, signal, receiver, slot in connections(job.roster):
-        everyone[emitter].connect(signal, everyone[receiver], slot)
-    _Clock(host, components)
-    for name in components:
-        channel.send(Started(name))
-    host.loop.exec()
-    for component in components.values():
-        component.stop()
-    while job.on_gpu and job.roster.batcher in components and board.order != Order.EXIT:
+    loops = {other: _loop(other, queues.get(other.name)) for other in job.topology.processes()}
+    with training_numerics(job.config, job.on_gpu):
+        host = Host(job, _context(job, process), loops[process], board, channel, Arena(job, file))
+        components = _build(host, process)
+        everyone = {
+            name: components.get(name) or EventLoopObject(loop, name)
+            for other, loop in loops.items()
+            for name in other.components
+        }
+        for emitter, signal, receiver, slot in connections(job.topology):
+            everyone[emitter].connect(signal, everyone[receiver], slot)
+        _Clock(host, components)
+        for name in components:
+            channel.send(Started(name))
+        host.loop.exec()
+        for component in components.values():
+            component.stop()
+    while job.on_gpu and job.topology.batcher in components and board.order != Order.EXIT:
         time.sleep(0.01)  # the others may still hold this process's GPU memory

@@ -19,8 +19,8 @@ def pretend_in_worker():
 
     from sf_brax.workers import wiring
 
-    run_seat = wiring.run_seat
-    wiring.run_seat = lambda channel, board, job, *rest: run_seat(
+    run_process = wiring.run_process
+    wiring.run_process = lambda channel, board, job, *rest: run_process(
         channel, board, dataclasses.replace(job, on_gpu=False), *rest
     )
     jax.default_backend = lambda: "cpu" if os.environ.get("JAX_PLATFORMS") == "cpu" else "gpu"

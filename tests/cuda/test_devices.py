@@ -15,7 +15,7 @@ from sf_brax.hardware import devices
 from sf_brax.supervisor.plan import planned
 from sf_brax.workers import entry
 from sf_brax.workers.collective import Collective
-from sf_brax.workers.job import Team
+from sf_brax.workers.job import RankGroup
 from sf_brax.workers.messages import Cause
 
 
@@ -129,10 +129,11 @@ def test_learners_that_nccl_cannot_join_all_say_why(monkeypatch, on_gpu, message
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="a1"))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     store = torch.distributed.TCPStore("127.0.0.1", free_port(), is_master=True)
-    teams = [Team(torchrun(rank, 2, store.port), "test") for rank in range(2)]
+    groups = [RankGroup(torchrun(rank, 2, store.port), "test") for rank in range(2)]
     with ThreadPoolExecutor(2) as pool:
         joining = [
-            pool.submit(Collective, *pair, lambda: None) for pair in zip(teams, on_gpu, strict=True)
+            pool.submit(Collective, *pair, lambda: None)
+            for pair in zip(groups, on_gpu, strict=True)
         ]
     for future in joining:
         with pytest.raises(UsageError, match=message):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from sf_brax.errors import UsageError
-from sf_brax.workers.graphs import Graphed
+from sf_brax.trainer.graphs import Graphed
 
 
 class Graphs:

@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import sys, torch
-from sf_brax.workers.graphs import Graphed
+from sf_brax.trainer.graphs import Graphed
 
 fault, total, calls = sys.argv[1], torch.zeros(4, device="cuda"), []
 

@@ -15,13 +15,13 @@ import time
 from pathlib import Path
 
 PLACES = {
-    "env": ("sf_brax.workers.sampler:Sampler", "step"),
+    "env": ("sf_brax.trainer.sampler:Sampler", "step"),
     "inference": ("sf_brax.nn.actor:Actor", "act"),
-    "batcher": ("sf_brax.workers.batcher:Batcher", "_sampler_state"),
+    "batcher": ("sf_brax.trainer.assembler:BatchAssembler", "take"),
     "learner": ("sf_brax.algorithms.ppo.algorithm:PPO", "update"),
     "optimiser": ("sf_brax.nn.optimiser:Adam", "step"),
     "signal": ("sf_brax.workers.batcher:Batcher", "on_slot_filled"),
-    "start": ("sf_brax.workers.sampler:Sampler", "__init__"),
+    "start": ("sf_brax.trainer.sampler:Sampler", "__init__"),
 }
 
 

@@ -13,7 +13,7 @@ from sf_brax.runs.checkpoint_bytes import is_finite
 from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.watchdog import LONG_PHASE_DEADLINE, Watchdog
 from sf_brax.workers.heartbeat import Phase, Pulse
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.topology import ProcessSpec
 from tests.conftest import SMALL
 
 FOREVER = 10**12
@@ -87,7 +87,7 @@ def test_a_stopped_worker_is_replaced_and_summaries_never_run_backwards(train, t
     run.wait_for("Fps is", run.log.count("Fps is") + 1)
     run.process.terminate()
     run.wait()
-    assert "in run_seat" in run.log
+    assert "in run_process" in run.log
     for tag, points in scalars(tmp_path / "walker2d").items():
         steps = [step for step, _ in points]
         assert steps == sorted(set(steps)), tag
@@ -235,10 +235,10 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_reported_as_that(monkeypat
     monkeypatch.setattr(
         "sf_brax.supervisor.worker_process.out_of_memory_kills", lambda: next(counts)
     )
-    seat = Seat("worker", ("Batcher_0",))
-    generation = Generation([seat], 30)
+    process = ProcessSpec("worker", ("Batcher_0",))
+    generation = Generation([process], 30)
     try:
-        generation.spawn(seat, print)
+        generation.spawn(process, print)
         os.kill(generation.children[0].pid, signal.SIGKILL)
         failure = next(message for _ in range(100) for message in generation.poll())
     finally:

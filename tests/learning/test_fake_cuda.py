@@ -20,12 +20,13 @@ from sf_brax.kernel.launch import Kernel
 from sf_brax.kernel.target import host_cpu
 from sf_brax.processes.shared_file import SharedFile
 from sf_brax.runs.resolve import resolve
+from sf_brax.trainer.context import Context
+from sf_brax.workers.arena import Arena
 from sf_brax.workers.component import Host
 from sf_brax.workers.heartbeat import Board
 from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.job import Job, Start
 from sf_brax.workers.rollout_worker import LocalRolloutWorker
-from sf_brax.workers.slots import Arena
 from tests.learning.batches import DISCRETE, MIRRORED, PRIVILEGED, make_learner
 
 GPU = torch.device("cuda:0")
@@ -115,15 +116,14 @@ def test_a_rollout_never_touches_the_host(launches, flags):
         {"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True} | flags
     )
     job = Job(config, prepare(EnvSpec.of(config.env), "fused", host_cpu()), True, Start(), 1)
-    board = Board(job.roster.seats()[0].components)
-    host = Host(
-        job, None, EventLoop("loop", True), board, None, Arena(job, SharedFile()), Threads()
-    )
+    board = Board(job.topology.processes()[0].components)
+    context = Context(config, job.env, True, Threads())
+    host = Host(job, context, EventLoop("loop", True), board, None, Arena(job, SharedFile()))
     with fake_cuda():
-        worker = LocalRolloutWorker(host, 0, InferenceWorker(host, 0))
+        collector = LocalRolloutWorker(host, 0, InferenceWorker(host, 0))._collector
         launches.clear()
         with OnlyOnTheDevice():
-            worker.roll(worker._private)
+            collector.roll(collector._private)
     assert launches == [40] * 8
 
 

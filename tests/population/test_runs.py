@@ -11,7 +11,7 @@ import torch
 from benchmarks.harness import scalars
 from sf_brax.supervisor.generation import Generation
 from sf_brax.workers.heartbeat import Order, Phase
-from sf_brax.workers.placement import Seat
+from sf_brax.workers.topology import ProcessSpec
 from tests.envs.test_curricula import LADDER
 
 PAIR = {"num_policies": 2, "serial_mode": True, "episode_length": 20}
@@ -32,10 +32,10 @@ def wait_with_a_pulse(channel, board):
 
 
 def test_waiting_for_the_other_policies_to_start_is_no_stall():
-    seat = Seat("idle", ("Idle",))
-    generation = Generation([seat], interval=1)
+    process = ProcessSpec("idle", ("Idle",))
+    generation = Generation([process], interval=1)
     try:
-        generation.spawn(seat, wait_with_a_pulse)
+        generation.spawn(process, wait_with_a_pulse)
         while generation.board.pulse("Idle").beats < 100:
             assert not list(generation.poll())
         generation.board.give(Order.RUN)

@@ -12,7 +12,7 @@ from sf_brax.envs.shape import Outcome
 from sf_brax.nn.normaliser import masked_moments
 from sf_brax.nn.ranks import Ranks
 from sf_brax.workers.collective import Collective
-from sf_brax.workers.job import Team
+from sf_brax.workers.job import RankGroup
 from tests.learning.batches import collect, make_learner
 
 AGENTS, MINIBATCHES = 16, 2
@@ -25,8 +25,8 @@ CASES = [
 def train_beside_the_whole(rank, port, results):
     """Each rank also runs the one-rank learner, and takes its half of that one's batches."""
     torch.set_num_threads(1)
-    team = Team(Rank(rank, 2, "127.0.0.1", port, False, False, 0, 1), "test")
-    collective, states = Collective(team, False, lambda: None), []
+    group = RankGroup(Rank(rank, 2, "127.0.0.1", port, False, False, 0, 1), "test")
+    collective, states = Collective(group, False, lambda: None), []
     mine = torch.arange(AGENTS).view(MINIBATCHES, 2, -1)[:, rank].flatten()
     for flags in CASES:
         whole = make_learner(env_agents=AGENTS, **flags)

@@ -1,4 +1,4 @@
-"""A board on which the ranks' supervisors post their state, kept in torch's `TCPStore`.
+"""The ranks' supervisors meet in torch's `TCPStore`, and post their state there.
 
 A thread does the talking, so a store that has frozen looks like silence and blocks nobody. Only
 JSON and checkpoints travel, never a pickle.
@@ -46,7 +46,7 @@ def _keys(rank: Rank) -> list[str]:
     return [f"status/{index}" for index in range(rank.count)]
 
 
-class Bulletin:
+class Rendezvous:
     def __init__(self, rank: Rank, store: Store, session: str, own: Status) -> None:
         self.session, self.own, self._rank, self._store = session, own, rank, store
         self._others = self._read()
@@ -88,7 +88,7 @@ class Bulletin:
         return self._others
 
     def lost(self, patience: float) -> str | None:
-        """Who has been silent for this many seconds, in words."""
+        """Say who has been silent for this many seconds."""
         now, rank = time.monotonic(), self._rank
         self._store_silence += min(now - self._looked, _LONGEST_ROUND)
         self._looked = now
@@ -135,7 +135,7 @@ def _is_listening(rank: Rank) -> bool:
 
 
 def _greet(store: Store, rank: Rank, token: str) -> str | None:
-    """One step towards the session's name, which is rank 0's token.
+    """Take one step towards the session's name, which is rank 0's token.
 
     torchrun's store outlives a restart. A rank trusts only the answer to its own fresh token.
     """
@@ -148,8 +148,8 @@ def _greet(store: Store, rank: Rank, token: str) -> str | None:
     return token
 
 
-def join(rank: Rank, place: str, go_on: Callable[[], bool]) -> Bulletin | None:
-    """Wait for all ranks. `None` if that was called off."""
+def join(rank: Rank, place: str, go_on: Callable[[], bool]) -> Rendezvous | None:
+    """Wait for all ranks, or return `None` if that is called off."""
     where, deadline = f"{rank.address}:{rank.port}", time.monotonic() + JOIN_SECONDS
     log.info("Rank %d of %d is waiting for the others, at %s...", rank.index, rank.count, where)
     store: Store | None = None
@@ -168,7 +168,7 @@ def join(rank: Rank, place: str, go_on: Callable[[], bool]) -> Bulletin | None:
                 shared = PrefixStore(session, store)
                 shared.set(_keys(rank)[rank.index], own.encode())
                 if shared.check(_keys(rank)):
-                    return Bulletin(rank, shared, f"sf_brax/{session}", own)
+                    return Rendezvous(rank, shared, f"sf_brax/{session}", own)
             if time.monotonic() > deadline:
                 raise RuntimeError(f"not all {rank.count} came within {JOIN_SECONDS:.0f} s")
             time.sleep(0.05)

@@ -1,4 +1,4 @@
-"""What one policy's components are called, and which process hosts each."""
+"""A topology says what one policy's components are called, and which process hosts each."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,13 @@ from sf_brax.config.settings import PlacementSettings
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One process."""
-
+class ProcessSpec:
     name: str
     components: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Roster:
+class Topology:
     """Workers count from 0 within their policy. Their names count on across the policies."""
 
     placement: PlacementSettings
@@ -35,21 +33,22 @@ class Roster:
         return f"InferenceWorker_p{self.policy}-w{index}"
 
     def inference_index(self, worker: int) -> int:
-        """The inference worker that serves a rollout worker."""
+        """Return the inference worker that serves a rollout worker."""
         placement = self.placement
         return (
             worker % placement.policy_workers_per_policy if placement.separate_inference else worker
         )
 
-    def seats(self) -> list[Seat]:
+    def processes(self) -> list[ProcessSpec]:
         """The learner's process is first."""
-        placement, result = self.placement, [Seat("learner", (self.learner, self.batcher))]
+        placement, specs = self.placement, [ProcessSpec("learner", (self.learner, self.batcher))]
         for worker in range(placement.num_workers):
             inference = () if placement.separate_inference else (self.inference(worker),)
-            result.append(Seat(f"sampler{worker}", (*inference, self.rollout(worker))))
+            specs.append(ProcessSpec(f"sampler{worker}", (*inference, self.rollout(worker))))
         if placement.separate_inference:
             count = placement.policy_workers_per_policy
-            result += [Seat(f"inference{k}", (self.inference(k),)) for k in range(count)]
+            specs += [ProcessSpec(f"inference{k}", (self.inference(k),)) for k in range(count)]
         if placement.serial_mode:
-            return [Seat("worker", tuple(name for seat in result for name in seat.components))]
-        return result
+            everyone = tuple(name for spec in specs for name in spec.components)
+            return [ProcessSpec("worker", everyone)]
+        return specs

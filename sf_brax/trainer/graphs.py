@@ -1,4 +1,4 @@
-"""Runs a function on fixed buffers as one CUDA graph, once it has matched the plain call."""
+"""A function on fixed buffers runs as one CUDA graph, once it has matched the plain call."""
 
 import contextlib
 import logging

@@ -1,4 +1,4 @@
-"""What changes in the env over a run: its parameters, and what lasts between its episodes."""
+"""The curriculum is what changes over a run: the env's parameters, and its lasting state."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -7,40 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.parameters import Values, in_order
-from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.nn.ranks import Ranks
-from sf_brax.runs.formats import OWN_KEY
-from sf_brax.workers.component import Host
-
-
-def schedule_of(host: Host) -> EnvSchedule:
-    job = host.job
-    return dataclasses.replace(EnvSchedule.of(job.config, job.env.shape), shaping=job.shaping)
-
-
-def restore_lasting(host: Host, envs: EnvBatch, number: int) -> bool:
-    """By name, for the worker with this number among all ranks'. Saved agents are used in turn."""
-    saved = (host.resumed or {}).get(OWN_KEY, {}).get("lasting", {})
-    kinds = {kept.field: kept.is_float for kept in envs.shape.lasting}
-    found = [x for x in kinds if x in saved and saved[x].is_floating_point() == kinds[x]]
-    for name in found:
-        turns = (number * envs.agents + torch.arange(envs.agents)) % len(saved[name])
-        words = saved[name][turns].view(torch.int32)
-        envs.state[envs.shape.state_fields.index(name)] = words.to(envs.device)
-    return bool(found)
+from sf_brax.trainer.context import Context
 
 
 class Curriculum:
-    """The learner's process has one. All ranks have the same."""
+    """Each learner has one, and those of all ranks agree."""
 
-    def __init__(self, host: Host, ranks: Ranks) -> None:
-        job, self._ranks, self._device = host.job, ranks, host.device()
-        self._shape, self._rank, self._schedule = job.env.shape, job.rank, schedule_of(host)
-        self._agents = job.config.env.env_agents
-        saved = (host.resumed or {}).get(OWN_KEY, {})
-        self._lasting: dict[str, Tensor] = saved.get("lasting", {})  # by field, of all agents
+    def __init__(self, context: Context, ranks: Ranks) -> None:
+        self._ranks, self._rank, self._device = ranks, context.rank, context.device()
+        self._shape, self._schedule = context.env.shape, context.schedule()
+        self._agents = context.config.env.env_agents
+        self._lasting = dict(context.saved.get("lasting", {}))  # by field, of all agents
 
     def reshape(self, shaping: Mapping[str, float]) -> None:
         self._schedule = dataclasses.replace(self._schedule, shaping=shaping)
@@ -52,7 +31,7 @@ class Curriculum:
         parameters.copy_(torch.tensor(in_order(self._shape, self.values(frames))))
 
     def gather(self, samplers: Sequence[Mapping[str, Any] | None]) -> None:
-        """Once for each batch, on every rank. A worker that has not delivered yet is left out."""
+        """Every rank calls this for each batch. A sampler that has yet to deliver is left out."""
         if not self._shape.lasting:
             return
         size = self._ranks.count, len(samplers), 1 + len(self._shape.lasting), self._agents
@@ -77,11 +56,8 @@ class Curriculum:
             scalars |= {f"env_parameters/{k}": x for k, x in zip(labels, numbers, strict=True)}
         for kept in (kept for kept in self._shape.lasting if kept.field in self._lasting):
             values = self._lasting[kept.field].double()
-            for suffix, value in (
-                ("", values.mean()),
-                ("_min", values.min()),
-                ("_max", values.max()),
-            ):
+            summary = {"": values.mean(), "_min": values.min(), "_max": values.max()}
+            for suffix, value in summary.items():
                 scalars[f"curriculum/{kept.label}{suffix}"] = float(value)
         return scalars
 

@@ -1,4 +1,4 @@
-"""One policy's training, across the generations of workers that do it."""
+"""A `PolicyRun` is one policy's training, across the generations of workers that do it."""
 
 import dataclasses
 import logging
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _QUEUE_BYTES = 1 << 20  # thousands of signals, and the slots bound how many are in flight
 
 
-class Trainee:
+class PolicyRun:
     def __init__(self, plan: PolicyPlan, record: PolicyRecord) -> None:
         self.policy, self.config, self.record = plan.policy, plan.config, record
         self.start, self.env_steps = plan.start, plan.env_steps  # of the newest snapshot
@@ -59,12 +59,12 @@ class Trainee:
         return self._workers[0]
 
     def launch(self, job: Job) -> None:
-        seats, interval = job.roster.seats(), self.config.report.heartbeat_reporting_interval
-        queues = {s.name: get_mp_queue(_QUEUE_BYTES) for s in seats} if len(seats) > 1 else {}
-        generation, memory = self._workers = Generation(seats, interval), SharedFile()
+        specs, interval = job.topology.processes(), self.config.report.heartbeat_reporting_interval
+        queues = {spec.name: get_mp_queue(_QUEUE_BYTES) for spec in specs if len(specs) > 1}
+        generation, memory = self._workers = Generation(specs, interval), SharedFile()
         self._starting = set(generation.board.components)
-        for seat in seats:
-            generation.spawn(seat, entry.train, job, seat, queues, memory)
+        for spec in specs:
+            generation.spawn(spec, entry.train, job, spec, queues, memory)
 
     def poll(self, sharing: int) -> Failure | None:
         failure = self._handle(self._generation.poll(sharing))

@@ -1,0 +1,54 @@
+"""Both halves of a trainer are made from one `Context`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from sf_brax.config.settings import Config
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.envs.schedule import EnvSchedule
+from sf_brax.hardware.threads import Threads
+from sf_brax.runs.checkpoint_bytes import Checkpoint
+from sf_brax.runs.formats import OWN_KEY
+from sf_brax.runs.replay import Replay
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config  # one policy's own
+    env: PreparedEnv
+    on_gpu: bool
+    threads: Threads
+    resumed: Checkpoint | None = None
+    rate_was_typed: bool = False
+    pretrained: Checkpoint | None = None  # only its weights are wanted
+    teacher: dict[str, Any] | None = None  # a new student's
+    shaping: Mapping[str, float] = field(default_factory=dict)  # a population's env parameters
+    replay: Replay | None = None
+    rank: int = 0
+
+    @property
+    def first_frame(self) -> int:
+        return int(self.resumed["env_steps"]) if self.resumed else 0
+
+    @property
+    def saved(self) -> Mapping[str, Any]:
+        """This is our part of the resumed checkpoint, and is empty for a new run."""
+        return self.resumed.get(OWN_KEY, {}) if self.resumed else {}
+
+    def saved_sampler(self, worker: int) -> dict[str, Any] | None:
+        """A checkpoint holds the agents of rank 0 only."""
+        samplers = self.saved.get("samplers", [])
+        return samplers[worker] if worker < len(samplers) and self.rank == 0 else None
+
+    def schedule(self) -> EnvSchedule:
+        return replace(EnvSchedule.of(self.config, self.env.shape), shaping=self.shaping)
+
+    def device(self, worker: int | None = None) -> torch.device:
+        """Return a sampler's device, or else the learner's."""
+        if not self.on_gpu:
+            return torch.device("cpu")
+        gpus = self.config.placement.actor_worker_gpus
+        return torch.device("cuda", 0 if worker is None else gpus[worker % len(gpus)])

@@ -1,0 +1,42 @@
+"""`make_trainer` builds a `Trainer` from plain settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sf_brax.config.settings import OPTIONS
+from sf_brax.envs import own_presets
+from sf_brax.envs.prepare import fall_back, prepare
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import KernelMismatch, UsageError, suggestion
+from sf_brax.hardware.devices import use_gpu
+from sf_brax.kernel.target import CUDA, host_cpu
+from sf_brax.runs.checkpoint_bytes import Checkpoint
+from sf_brax.runs.replay import Replay
+from sf_brax.runs.resolve import resolve
+from sf_brax.runs.validate import validate
+from sf_brax.trainer.loop import Trainer
+
+_NEED_A_SUPERVISOR = ("init_from", "teacher", "load_from_hub", "num_policies", "with_pbt", "engine")
+
+
+def make_trainer(
+    settings: Mapping[str, Any], checkpoint: Checkpoint | None = None, replay: Replay | None = None
+) -> Trainer:
+    """Take the flags of `sf_brax.train` as a dict, and compile the env in this process."""
+    typed: dict[str, Any] = {"serial_mode": True, "async_rl": False}
+    for name, value in settings.items():
+        if name not in OPTIONS:
+            raise UsageError(f"Unknown setting {name!r}.{suggestion(name, OPTIONS)}")
+        typed[name] = OPTIONS[name].parse(value)
+        if name in _NEED_A_SUPERVISOR and typed[name] != OPTIONS[name].default:
+            raise UsageError(f"A Trainer cannot take {name}. Use sf_brax.train.run.")
+    config = resolve(typed, bring=own_presets.read)
+    validate(config)
+    on_gpu = use_gpu(config.placement.device, config.placement.actor_worker_gpus)
+    spec, engine = EnvSpec.of(config.env), config.env.env_engine
+    target = CUDA if on_gpu else host_cpu()
+    try:
+        return Trainer(config, prepare(spec, engine, target), on_gpu, checkpoint, replay)
+    except KernelMismatch as cause:
+        fall_back(spec, engine, cause)
+    return Trainer(config, prepare(spec, "xla", target), on_gpu, checkpoint, replay)
