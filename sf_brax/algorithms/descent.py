@@ -152,5 +152,5 @@ class Descent(Algorithm, ABC):
                 scalars[f"{name}_running_std"] = statistics.std().mean()
         return scalars
 
-    def glimpse(self) -> DiagnosticsBatch | None:
+    def diagnostics(self) -> DiagnosticsBatch | None:
         return None

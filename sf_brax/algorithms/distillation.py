@@ -76,5 +76,5 @@ class Distillation(PPO):
             "actual_lr": self.optimiser.rate * self.valid_share * self.gradients.annealing,
         }
 
-    def glimpse(self) -> None:
+    def diagnostics(self) -> None:
         return None

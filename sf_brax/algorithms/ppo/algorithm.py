@@ -138,5 +138,5 @@ class PPO(Descent):
             "num_sgd_steps": one * self.config.batch.sgd_steps,
         }
 
-    def glimpse(self) -> DiagnosticsBatch | None:
+    def diagnostics(self) -> DiagnosticsBatch | None:
         return summaries.diagnostics_batch(self.samples, self.model.layout.action_size)

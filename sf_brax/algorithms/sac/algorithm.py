@@ -196,7 +196,7 @@ class SoftActorCritic(Descent):
             "updates_per_frame": steps / self.config.batch.samples,
         }
 
-    def glimpse(self) -> DiagnosticsBatch | None:
+    def diagnostics(self) -> DiagnosticsBatch | None:
         values, targets = self.gradients.stats[Stat.VALUE : Stat.LOG_PROB].unbind()
         scale = self.config.returns.reward_scale
         at, drawn = self._minibatch.columns, self.buffer.rows.index_select(0, self._order).T
