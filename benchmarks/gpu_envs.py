@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.runs.resolve import resolve
+from sf_brax.envs.specify import env_spec
+from sf_brax.settings.resolve import resolve
 
 ROBOTS = {"go1": "Go1JoystickFlatTerrain", "g1": "G1JoystickRoughTerrain"}
 LIST_FILE = "envs.txt"  # beside a bundle's kernels
@@ -13,7 +14,7 @@ LIST_FILE = "envs.txt"  # beside a bundle's kernels
 def spec_of(name: str) -> EnvSpec:
     """`NAME` or `NAME:PIPELINE`, as training with its preset would have it."""
     env, _, pipeline = name.partition(":")
-    return EnvSpec.of(resolve({"env": env} | ({"pipeline": pipeline} if pipeline else {})).env)
+    return env_spec(resolve({"env": env} | ({"pipeline": pipeline} if pipeline else {})).env)
 
 
 def bundled() -> list[str]:

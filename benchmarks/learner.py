@@ -23,7 +23,7 @@ from sf_brax.kernel.target import cpu_has_bf16
 from sf_brax.nn.actor import Actor
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.randomness import draw_noise
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 GO1 = EnvShape(48 + 123, 12, (), privileged_size=123)
 FLAGS = {"env": "Go1JoystickFlatTerrain", "preset": "reference", "seed": 0}

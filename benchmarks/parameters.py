@@ -22,10 +22,11 @@ from sf_brax.envs.loading import load_env
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.target import host_cpu
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 CASES = {
     "walker2d": "ctrl_cost_weight",
@@ -96,7 +97,7 @@ def measure(case: str, folder: str) -> list[str]:
     if code.is_file():
         code.write_text(f"{code.read_text()}# A comment\n")
         cells[-1] = f"{seconds_to_start(env, folder, {}):.1f}"
-    return [case, *cells, f"{slowdown(EnvSpec.of(resolve({'env': env}).env)):+.1%}"]
+    return [case, *cells, f"{slowdown(env_spec(resolve({'env': env}).env)):+.1%}"]
 
 
 def main() -> None:

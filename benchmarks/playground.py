@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 
 from benchmarks.harness import Command, hardware, print_row, table, timed_scalars, train
-from sf_brax.envs.spec import EnvSpec
-from sf_brax.runs.resolve import resolve
+from sf_brax.envs.specify import env_spec
+from sf_brax.settings.resolve import resolve
 
 
 def _per_cpu_second(step: Callable[[], object], agents: int) -> float:
@@ -30,7 +30,7 @@ def step(args: argparse.Namespace) -> None:
     from sf_brax.envs.engines.xla import XlaEnvs
 
     torch.set_num_threads(1)  # as in a rollout worker
-    agent = Agent(EnvSpec.of(resolve({"env": args.env, "domain_randomization": False}).env))
+    agent = Agent(env_spec(resolve({"env": args.env, "domain_randomization": False}).env))
     envs, shape = XlaEnvs(agent, args.agents, 1000, torch.device("cpu")), agent.shape
     sizes = shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows
     action, *results = map(envs.rows, sizes)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Command, hardware, last_scalar, print_row, table
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 HEADER = [
     "Preset",

@@ -14,16 +14,16 @@ from sf_brax.algorithms.episodes import Episodes
 from sf_brax.algorithms.ppo.algorithm import PPO
 from sf_brax.algorithms.protocol import Setup
 from sf_brax.envs.prepare import prepare
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.kernel.target import host_cpu
 from sf_brax.runs import checkpoint_bytes
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.workers.job import Job, Start
 
 
 def measure(env: str) -> list[str]:
     config, cpu = resolve({"env": env, "preset": "reference"}), torch.device("cpu")
-    job = Job(config, prepare(EnvSpec.of(config.env), "fused", host_cpu()), False, Start(), 1)
+    job = Job(config, prepare(env_spec(config.env), "fused", host_cpu()), False, Start(), 1)
     shape, agents = job.env.shape, config.env.env_agents
     learner = PPO(Setup(config, shape, cpu))
     episodes = Episodes(learner.batch.outcomes, config.report.stats_avg, learner.ranks)

@@ -20,10 +20,10 @@ from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.sources.playground.loading import stock_env
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.kernel.target import host_cpu
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 
 class Robots(VecEnv):
@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=8)
     args = parser.parse_args()
     config = resolve({"env": args.env, "device": "cpu"})
-    spec = EnvSpec.of(config.env)
+    spec = env_spec(config.env)
     robots = Robots(stock_env(spec, "jax"), prepare(spec, "fused", host_cpu()).shape, config)
     torch.set_num_threads(usable_cores())
     runner = OnPolicyRunner(robots, settings(config))

@@ -26,7 +26,9 @@ class Setup:
     device: torch.device
     threads: Threads = field(default_factory=Threads)
     ranks: Ranks = field(default_factory=Ranks)
-    teacher: Mapping[str, Any] | None = None  # a student's: its `settings`, `sizes` and `model`
+    # What a resumed checkpoint has under the spec's key, or else the `settings`, `sizes` and
+    # `model` of the run that its flag names.
+    stored: Mapping[str, Any] | None = None
     replay: Replay | None = None  # an off-policy learner's, which outlives its process
 
 

@@ -13,14 +13,17 @@ from sf_brax.envs import own_presets
 from sf_brax.envs.arguments import plain_json
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.names import check_env_name
-from sf_brax.envs.registry import default_pipeline, preset_values, source_of
+from sf_brax.envs.registry import default_pipeline, source_of
 from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import checked, with_task
 from sf_brax.envs.vector import BraxVectorEnv
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
+from sf_brax.settings.merge import DEFAULTS, merge
+from sf_brax.settings.presets import env_layers, own_layers
 
 
 def _checked(argument: str, setting: str, value: Any) -> Any:
@@ -42,7 +45,7 @@ def _brought(name: str, kwargs_json: str, folder: str) -> Brought:
     if not source_of(name).is_users_code:
         return Brought({})
     spec = own_presets.preset_spec(env_names.anchored(name), kwargs_json, folder)
-    return own_presets.cached(spec) or own_presets.read(spec)
+    return own_presets.cached_or_read(spec)
 
 
 def make_env(
@@ -79,10 +82,11 @@ def make_env(
     check_env_name(name)
     pipeline = pipeline or default_pipeline(name)
     folder = os.getcwd() if env_names.names_code(name) or domain_randomizer else ""
-    own, task = _brought(name, kwargs_json, folder)
-    preset = preset_values("tuned", name, pipeline) | own
+    brought = _brought(name, kwargs_json, folder)
+    own = brought.preset
+    preset = merge([DEFAULTS, *env_layers(name, pipeline), *own_layers(brought)]).values
     length, repeat = (
-        _checked(key, key, preset.get(key, OPTIONS[key].default) if value is None else value)
+        _checked(key, key, preset[key] if value is None else value)
         for key, value in (("episode_length", episode_length), ("action_repeat", action_repeat))
     )
     spec = EnvSpec(
@@ -98,9 +102,9 @@ def make_env(
         physics="mjx" if stock_mjx else "sf_brax",
         contact_budget=_checked("contact_budget", "contact_budget", contact_budget),
         accepts_differences=accept_physics_differences,
-    ).with_task(task)
+    )
     envs = open_envs(
-        spec,
+        with_task(checked(spec), brought.task),
         _checked("engine", "env_engine", engine),
         _checked("num_envs", "env_agents", num_envs),
         length,

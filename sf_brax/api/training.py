@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sf_brax.config.settings import OPTIONS, Config
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.processes.signals import StopRequest
 from sf_brax.runs import config_file, env_code
 from sf_brax.runs.listener import Listener, Listeners
 from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.recorder import Recorder
-from sf_brax.runs.resolve import changed_settings
-from sf_brax.runs.validate import warn_of_idle_flags
+from sf_brax.settings.saved import changed_settings
+from sf_brax.settings.validate import warn_of_idle_flags
 from sf_brax.supervisor.ending import Ending, ExitCode
 from sf_brax.supervisor.peers import Peers, RankPeers, joined
 from sf_brax.supervisor.plan import following, planned
@@ -48,7 +49,7 @@ def _announce_changes(config: Config) -> None:
         now = {name: OPTIONS[name].parse(x) for name, x in config.to_json_values().items()}
         if changes := changed_settings(saved.values, now):
             log.info("Settings that differ from the last start: %s", changes)
-        env_code.warn_of_changes(config.folder, EnvSpec.of(config.env))
+        env_code.warn_of_changes(config.folder, env_spec(config.env))
 
 
 def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
@@ -63,7 +64,7 @@ def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
         if stop.signal:
             return Conclusion(Ending(128 + stop.signal))
         config, run = plan.config, plan.config.run
-        warn_of_idle_flags(config, typed)
+        warn_of_idle_flags(config)
         if (frames := min(policy.env_steps for policy in plan.policies)) > run.train_for_env_steps:
             log.info(
                 "%s is finished, at %d frames. Raise --train_for_env_steps to go on.",
@@ -72,15 +73,15 @@ def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
             return Conclusion(Ending(ExitCode.FINISHED), config)
         _announce_changes(config)
         if config.placement.engine == "sample_factory":
-            sample_factory.check(plan, typed, is_watched=request.watcher is not None)
+            sample_factory.check(plan, is_watched=request.watcher is not None)
             return Conclusion(sample_factory.train(plan, claim, stop, request.run_log), config)
         peers.offer_config(config)
         listener = chosen_listeners(config, claim.directory, stop.is_requested)
         if request.watcher:
             listener = Listeners([request.watcher, listener])
         log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)
-        spec = EnvSpec.of(config.env)
-        if advice := spec.source.advice(spec):
+        spec = env_spec(config.env)
+        if advice := source_of(spec.name).advice(spec):
             log.info("%s", advice)
         for path in dict.fromkeys(policy.found.path for policy in plan.policies if policy.found):
             log.info("Loading state from checkpoint %s...", path)

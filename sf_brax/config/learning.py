@@ -1,4 +1,4 @@
-"""The settings of learning: those that a preset decides. Their defaults are the reference's."""
+"""A preset decides these settings of learning. Their defaults are the reference's."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,7 +12,7 @@ from sf_brax.config.registry import (
     BEST_ALGORITHM,
     CORES,
     NORM_LAYERS,
-    SAC,
+    REPLAY,
 )
 
 _LEARNING = {"learning": True, "shareable": True}
@@ -48,15 +48,15 @@ class BatchSettings:
     )
     update_frames: int = option(
         0,
-        "New frames in each of SAC's updates (default: a rollout of all agents)",
+        "New frames in each update with a replay buffer (default: a rollout of all agents)",
         low=0,
-        only_for=SAC,
+        only_for=REPLAY,
         in_sample_factory="refused",
     )
 
     @property
     def samples(self) -> int:
-        """Frames per update."""
+        """An update has this many frames."""
         return self.update_frames or self.batch_size * self.num_batches_per_epoch
 
     @property
@@ -134,25 +134,21 @@ class LossSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SacSettings:
-    """SAC"""
+class ReplaySettings:
+    """Replay buffer"""
 
-    TRAITS: ClassVar[dict[str, Any]] = _LEARNING | {"only_for": SAC, "in_sample_factory": "refused"}
+    TRAITS: ClassVar[dict[str, Any]] = _LEARNING | {
+        "only_for": REPLAY,
+        "in_sample_factory": "refused",
+    }
 
     updates_per_frame: float = option(1.0, "The critics' SGD steps for each frame", above=0)
-    actor_period: int = option(1, "The critics' SGD steps for each of the actor's", low=1, high=64)
     replay_size: int = option(1_000_000, "Frames in the replay buffer", low=1)
     replay_warmup: int = option(1000, "Frames that it must hold before learning starts", low=0)
     return_steps: int = option(1, "Rewards that are summed before the bootstrap", low=1, high=64)
-    num_critics: int = option(2, "Q networks, of which the lowest counts", low=1, high=8)
-    target_tau: float = option(0.005, "Share by which the targets follow", above=0, high=1)
-    initial_temperature: float = option(1.0, "The entropy's weight, at the start", above=0)
-    target_entropy: float = option(
-        -1.0, "That the temperature steers for, in nats for each action", below=0.69
-    )
 
     def sgd_steps(self, frames: int) -> int:
-        """Of an update with that many new frames. It is fixed, so a CUDA graph can hold them."""
+        """Count an update's steps. The number is fixed, so a CUDA graph can hold them."""
         return round(frames * self.updates_per_frame)
 
 
@@ -242,7 +238,7 @@ class ModelSettings:
     )
     tanh_actions: bool = option(
         False,
-        "Put sampled actions through a tanh. --algo=SAC sets it, and no other may",
+        "Put sampled actions through a tanh. Only an algorithm that needs it sets it",
         in_sample_factory="refused",
     )
     symmetry: bool = option(
@@ -274,6 +270,6 @@ class ModelSettings:
         return self.symmetry and not (self.custom_encoder or self.obs_subtract_mean)
 
     def towers(self, privileged_size: int) -> int:
-        """1 if the actor and the critic share their weights, else 2."""
+        """Return 1 if the actor and the critic share their weights, else 2."""
         apart = privileged_size or self.critic_mlp_layers or self.tanh_actions
         return 2 if apart or not self.actor_critic_share_weights else 1

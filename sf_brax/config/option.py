@@ -1,4 +1,4 @@
-"""Declares a setting once. Its flag, its checks and its place in a resume all follow from that."""
+"""A setting is declared once. Its flag, its checks and its place in a resume follow from that."""
 
 import dataclasses
 import json
@@ -18,7 +18,7 @@ _LARGEST_NUMBER = 1e30  # stays finite in 32 bits
 
 
 def option(default: T, help: str, **traits: Any) -> T:
-    """A dataclass field. `traits` are the `Option` attributes after `help`.
+    """Make a dataclass field. `traits` are the `Option` attributes after `help`.
 
     A class of settings may give all its options the same ones, as its attribute `TRAITS`.
     """
@@ -40,6 +40,7 @@ class Option:
     is_name: bool = False  # text that the product only ever looks up among its own names
     needs: str | None = None  # the switch without which it has no effect
     only_for: str | None = None  # the algorithm that it belongs to
+    names_run: bool = False  # its value is another run, from which a new one starts
     once: bool = False  # it says what to do this once, so a resume does not inherit it
     learning: bool = False  # a change of `--preset` sets it anew
     shareable: bool = False  # it says how to learn, and never where: see `is_safe_from_hub`
@@ -60,7 +61,7 @@ class Option:
         return typing.cast(type, (*typing.get_args(self.type), self.type)[0])
 
     def parse(self, value: Any) -> Any:
-        """The checked value of a setting typed as text, or read from JSON."""
+        """Check a value that was typed as text, or read from JSON."""
         if self.is_list:
             items = value if isinstance(value, list | tuple) else [value]
             if self.scalar_type is str:  # may hold spaces
@@ -123,9 +124,9 @@ class Option:
         return number
 
 
-def options_of(group: Any) -> dict[str, Option]:
-    """The options of a dataclass whose fields were declared with `option`."""
-    shared = getattr(group, "TRAITS", {})
+def options_of(group: Any, **traits: Any) -> dict[str, Option]:
+    """Return the options of a dataclass whose fields were declared with `option`."""
+    shared = traits | getattr(group, "TRAITS", {})
     return {
         field.name: Option(field.name, field.type, field.default, **{**shared, **field.metadata})
         for field in dataclasses.fields(group)
@@ -134,5 +135,5 @@ def options_of(group: Any) -> dict[str, Option]:
 
 
 def settings_of(group: type[T], typed: Mapping[str, Any]) -> T:
-    """Checked values by flag name. Those left out take their defaults."""
+    """Fill a group with checked values by flag name. Those left out take their defaults."""
     return group(**{name: typed[name] for name in options_of(group) if name in typed})

@@ -1,4 +1,4 @@
-"""The parts that a flag or a sweep chooses by name. A new one is a file, and a line here.
+"""Flags and sweeps choose these parts by name. A new one is its own code, and a line here.
 
 Each is imported only when it is chosen, since the supervisor lists them and must not load torch.
 """
@@ -7,12 +7,13 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-APPO, SAC, DISTILLATION = "APPO", "SAC", "DISTILL"
+APPO = "APPO"  # the default, for which the envs' presets are tuned
 BEST_ALGORITHM = "auto"  # whichever wins on the env
+REPLAY = "replay"  # as an option's `only_for`: every algorithm that has a replay buffer
 ALGORITHMS = {
-    APPO: "sf_brax.algorithms.ppo.algorithm:PPO",
-    SAC: "sf_brax.algorithms.sac.algorithm:SoftActorCritic",
-    DISTILLATION: "sf_brax.algorithms.distillation:Distillation",
+    APPO: "sf_brax.algorithms.ppo",
+    "SAC": "sf_brax.algorithms.sac",
+    "DISTILL": "sf_brax.algorithms.distillation",
 }
 ACTIVATIONS = {
     "elu": "sf_brax.nn.layers.elu:Elu",

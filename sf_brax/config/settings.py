@@ -1,15 +1,17 @@
-"""Every setting of a training run. Each field is also a flag, and a key of `config.json`.
+"""These are a training run's settings. Each field is also a flag, and a key of `config.json`.
 
 The defaults are the reference settings. Unless `--preset=reference` is given, the env's tuned
 preset replaces some of them.
 """
 
 import dataclasses
+import importlib.util
 import json
+import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.learning import (
@@ -17,12 +19,15 @@ from sf_brax.config.learning import (
     LossSettings,
     ModelSettings,
     OptimiserSettings,
+    ReplaySettings,
     ReturnSettings,
-    SacSettings,
 )
 from sf_brax.config.option import Option, option, options_of, settings_of
-from sf_brax.config.registry import APPO
+from sf_brax.config.registry import ALGORITHMS, APPO
 from sf_brax.config.task_record import TaskRecord
+
+T = TypeVar("T")
+TYPED = "the command"  # the origin of a flag that the user typed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,12 +58,9 @@ class RunSettings:
         once=True,
     )
     init_from: str | None = option(
-        None, "Start a new experiment from the weights of an experiment, folder or checkpoint"
-    )
-    teacher: str | None = option(
         None,
-        "Train a new student to act as this experiment, folder or checkpoint does",
-        in_sample_factory="refused",
+        "Start a new experiment from the weights of an experiment, folder or checkpoint",
+        names_run=True,
     )
     train_for_env_steps: int = option(
         100_000_000, "Stop once past this many frames", low=0, shareable=True
@@ -267,7 +269,7 @@ class Config:
     batch: BatchSettings
     returns: ReturnSettings
     loss: LossSettings
-    sac: SacSettings
+    replay: ReplaySettings
     optimiser: OptimiserSettings
     model: ModelSettings
     save: SaveSettings
@@ -275,29 +277,44 @@ class Config:
     population: PopulationSettings
     wandb: WandbSettings
     hub: HubSettings
+    algorithms: tuple[Any, ...]  # each algorithm's own `Flags`
+    origins: Mapping[str, str] = dataclasses.field(compare=False, repr=False)  # by flag name
 
     @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> "Config":
-        """From checked values by flag name. Those left out take their defaults."""
-        return cls(**{name: settings_of(group, values) for name, group in GROUPS.items()})
+    def from_values(
+        cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None
+    ) -> "Config":
+        """Take checked values by flag name. Those left out take their defaults."""
+        groups = {name: settings_of(group, values) for name, group in _COMMON.items()}
+        algorithms = tuple(settings_of(group, values) for group in _ALGORITHMS.values())
+        return cls(**groups, algorithms=algorithms, origins=origins or {})
+
+    def flags(self, group: type[T]) -> T:
+        """Return an algorithm's own settings."""
+        return next(each for each in self.algorithms if type(each) is group)
+
+    @property
+    def typed(self) -> list[str]:
+        """These are the flags that this command gave."""
+        return [name for name, origin in self.origins.items() if origin == TYPED]
 
     def values(self) -> dict[str, Any]:
-        """Every setting, by flag name."""
-        groups = vars(self).values()
+        """Return every setting, by flag name."""
+        groups = [*(getattr(self, name) for name in _COMMON), *self.algorithms]
         return {name: x for group in groups for name, x in vars(group).items() if name in OPTIONS}
 
     def to_json_values(self) -> dict[str, Any]:
         return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in self.values().items()}
 
     def with_values(self, values: Mapping[str, Any]) -> "Config":
-        """A copy, with these checked values by flag name."""
-        return self.from_values(self.values() | dict(values)).with_task(self.env.task)
+        """Return a copy with these checked values, by flag name."""
+        return self.from_values(self.values() | dict(values), self.origins).with_task(self.env.task)
 
     def with_task(self, task: TaskRecord | None) -> "Config":
         return dataclasses.replace(self, env=dataclasses.replace(self.env, task=task))
 
     def for_policy(self, policy: int) -> "Config":
-        """One policy's settings, as if it were alone: its share of the workers, and its seed."""
+        """Return one policy's settings as if it were alone, with its own workers and seed."""
         workers = workers_per_policy(self.placement.num_workers, self.population.num_policies)
         seed = (self.run.seed or 0) + (policy << 32)
         return self.with_values({"num_policies": 1, "num_workers": workers, "seed": seed})
@@ -308,20 +325,20 @@ class Config:
 
     @property
     def own_code(self) -> list[str]:
-        """The flags that put the user's code into the model or the loss."""
+        """These flags put the user's code into the model or the loss."""
         named = {"custom_encoder": self.model.custom_encoder, "extra_loss": self.loss.extra_loss}
         return [f"--{name}={value}" for name, value in named.items() if value]
 
     @property
     def sequence_length(self) -> int:
-        """The steps that stay together in a minibatch."""
+        """This many steps stay together in a minibatch."""
         if not self.model.use_rnn:
             return 1
         return self.batch.recurrence if self.batch.recurrence > 0 else self.batch.rollout
 
     @property
     def samples_per_rollout(self) -> int:
-        """Frames in one rollout of all workers."""
+        """One rollout of all workers has this many frames."""
         return self.placement.num_workers * self.env.env_agents * self.batch.rollout
 
 
@@ -329,7 +346,24 @@ def workers_per_policy(workers: int, policies: int) -> int:
     return max(workers // policies, 1)
 
 
-GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}
-OPTIONS: dict[str, Option] = {
-    k: v for group in GROUPS.values() for k, v in options_of(group).items()
+def _options() -> dict[str, Option]:
+    options = {k: x for group in _COMMON.values() for k, x in options_of(group).items()}
+    for name, group in _ALGORITHMS.items():
+        own = options_of(group, only_for=name, in_sample_factory="refused")
+        if taken := sorted(own.keys() & options.keys()):
+            raise TypeError(f"{name} declares --{taken[0]}, which exists. Give it another name.")
+        options |= own
+    return options
+
+
+_COMMON: dict[str, Any] = {
+    field.name: field.type
+    for field in dataclasses.fields(Config)
+    if dataclasses.is_dataclass(field.type)
 }
+_ALGORITHMS = {
+    name: pkgutil.resolve_name(f"{package}.flags:Flags")
+    for name, package in ALGORITHMS.items()
+    if importlib.util.find_spec(f"{package}.flags")
+}
+GROUPS, OPTIONS = _COMMON | _ALGORITHMS, _options()

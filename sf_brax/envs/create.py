@@ -6,6 +6,7 @@ from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.engines.fused import FusedEnvs
 from sf_brax.envs.prepare import PreparedEnv, fall_back, prepare
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import PythonSource
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch
@@ -19,8 +20,8 @@ def create_envs(
     """Raises `KernelMismatch` if there is a kernel and it fails its check."""
     if env.kernel:
         return FusedEnvs(env.shape, env.kernel, agents, episode_length, device, threads)
-    if isinstance(env.spec.source, PythonSource):
-        return env.spec.source.open(env.spec, agents, episode_length, device)
+    if isinstance(source := source_of(env.spec.name), PythonSource):
+        return source.open(env.spec, agents, episode_length, device)
     from sf_brax.envs.engines.xla import open_xla
 
     return open_xla(env.spec, agents, episode_length, device)

@@ -14,6 +14,7 @@ from typing import Any
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import Compiled, leaves
 from sf_brax.envs.parameters import check_limits
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
@@ -41,7 +42,7 @@ def _brax_sources() -> list[Path]:
 
 def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
     """Its variants differ in the env's numbers, and in the user's files."""
-    source = spec.source
+    source = source_of(spec.name)
     assert isinstance(source, JaxSource)
     spec = source.placeless(spec)
     identity = spec.without_numbers(), watched_files.package_place(spec)

@@ -5,6 +5,7 @@ from typing import Any
 from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
 
@@ -32,11 +33,12 @@ class SeamedEnv:
 
 
 def load_env(spec: EnvSpec, inputs: Constants | None = None) -> SeamedEnv:
-    assert isinstance(spec.source, JaxSource)
+    source = source_of(spec.name)
+    assert isinstance(source, JaxSource)
     import_brax_envs()
     from sf_brax.physics.seam import NativeSeam, Seam
 
     is_stock = spec.physics == "mjx" or spec.pipeline == "warp"
     seam = (NativeSeam if spec.physics == IN_MUJOCO else Seam)(is_stock, spec.contact_budget)
     with quiet(), quiet_mujoco(), seam.active():
-        return SeamedEnv(spec.source.load(spec, inputs or Constants()), seam)
+        return SeamedEnv(source.load(spec, inputs or Constants()), seam)

@@ -1,4 +1,4 @@
-"""What `--env` can name: a built-in env, `velocity:ROBOT`, `file.py:Class` or `gymnasium:ID`."""
+"""`--env` names a built-in env, `velocity:ROBOT`, `file.py:Class` or `gymnasium:ID`."""
 
 import os
 import re
@@ -6,7 +6,8 @@ import re
 from sf_brax.envs.registry import built_in_names, source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
-from sf_brax.envs.sources.tasks.source import ROBOT_SUFFIXES, Velocity
+from sf_brax.envs.sources.tasks.source import Velocity
+from sf_brax.envs.spec import ROBOT_SUFFIXES
 from sf_brax.errors import UsageError, suggestion
 
 KNOWN_ENVS = (
@@ -17,7 +18,7 @@ KNOWN_ENVS = (
 
 
 def check_env_name(name: str) -> None:
-    """Imports nothing, so a name from outside is checked only for its form."""
+    """This imports nothing, so a name from outside is checked only for its form."""
     if match := re.fullmatch(r"(?i:gym|gymnasium):(.*-v\d+)|([^:]*-v\d+)", name):
         meant = f"{Gymnasium.prefix}{match[1] or match[2]}"
         if name != meant:
@@ -33,7 +34,7 @@ def check_env_name(name: str) -> None:
 
 
 def parts(name: str) -> tuple[str, str]:
-    """The module or file to import, or "" if there is none, and the env's name in it."""
+    """Return the module or file to import, or "" if there is none, and the env's name in it."""
     return source_of(name).parts(name)
 
 
@@ -42,13 +43,8 @@ def file_of(name: str) -> str:
 
 
 def names_code(name: str) -> bool:
-    """Whether loading the env runs a module or a file that its name chooses."""
+    """Tell whether loading the env runs a module or a file that its name chooses."""
     return bool(parts(name)[0])
-
-
-def short_name(name: str) -> str:
-    """Fit for a folder's or a file's name."""
-    return parts(name)[1].replace("/", "_")
 
 
 def anchored(name: str) -> str:
@@ -56,13 +52,13 @@ def anchored(name: str) -> str:
 
 
 def may_be_same(one: str, other: str) -> bool:
-    """Whether two names differ at most in where the code lies, as they do between machines."""
+    """Tell whether two names differ at most in where the code lies, as between machines."""
     kinds = [(source_of(name), source_of(name).identity(name)) for name in (one, other)]
     return kinds[0] == kinds[1]
 
 
 def continues(saved: str, typed: str) -> bool:
-    """Whether `typed` is the env of a run on this machine, whose file may have moved since."""
+    """Tell whether `typed` is the env of a run on this machine, whose file may have moved."""
     if not may_be_same(saved, typed):
         return False
     old, new = (parts(anchored(name))[0] for name in (saved, typed))

@@ -1,4 +1,4 @@
-"""The preset and the task that a user's env brings. The cache keeps them until its files change."""
+"""A user's env brings a preset and a task. The cache keeps them until its files change."""
 
 import contextlib
 import json
@@ -13,8 +13,10 @@ from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.libraries import import_brax_envs, quiet
-from sf_brax.envs.source import Brought, Preset
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import checked
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.kernel.cache import cache_folder, digest
@@ -29,11 +31,11 @@ _ALLOWED -= {"preset", "pipeline"}
 def preset_spec(
     name: str, kwargs_json: str, folder: str, earlier: TaskRecord | None = None
 ) -> EnvSpec:
-    """All that what an env brings can depend on. `earlier` is the task of a run that goes on."""
-    return EnvSpec(name, OWN_PIPELINE, kwargs_json=kwargs_json, folder=folder, task=earlier)
+    """What an env brings depends only on this spec. `earlier` is a resumed run's task."""
+    return checked(EnvSpec(name, OWN_PIPELINE, 1, kwargs_json, folder=folder, task=earlier))
 
 
-def _checked(spec: EnvSpec, values: dict[str, Any]) -> Preset:
+def _checked(spec: EnvSpec, values: dict[str, Any]) -> dict[str, Any]:
     whose = f"The preset of {spec.short_name}"
     for name in map(str, values.keys() - _ALLOWED):
         if name in OPTIONS:
@@ -71,7 +73,8 @@ def cached(spec: EnvSpec) -> Brought | None:
             task = TaskRecord.from_plain(task, _scene_path(task["digest"]).read_bytes())
             task = task.with_changes(kwargs=dotted(spec.kwargs))
             is_current &= scene_digest(task.scene) == task.digest
-        return Brought(_checked(spec, stored["preset"]), task) if is_current else None
+        brought = Brought(_checked(spec, stored["preset"]), task, tuple(stored["tables"]))
+        return brought if is_current else None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return None
 
@@ -80,17 +83,21 @@ def read(spec: EnvSpec) -> Brought:
     """It imports the env's module and reads a task's robot, but builds no env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
-        values, task = spec.source.brought(spec)
+        values, task, tables = source_of(spec.name).brought(spec)
         preset = _checked(spec, values)
     files = dict(watched_files.fingerprint(watch.files))
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
         task = task.with_changes(files=gone | files)
-    stored = {"files": files, "preset": preset, "task": task and task.as_plain()}
+    stored = {"files": files, "preset": preset, "tables": tables, "task": task and task.as_plain()}
     if watch.files and not watch.edited and not (task and len(task.files) > len(files)):
         with contextlib.suppress(OSError):
             (path := watched_files.note_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
             if task:
                 write_atomically(_scene_path(task.digest), task.scene)
             write_atomically(path, json.dumps(stored | {"structure": _structure(spec)}).encode())
-    return Brought(preset, task)
+    return Brought(preset, task, tables)
+
+
+def cached_or_read(spec: EnvSpec) -> Brought:
+    return cached(spec) or read(spec)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from sf_brax.envs import kept_kernels, watched_files
 from sf_brax.envs.kept_kernels import kernel_key
 from sf_brax.envs.libraries import import_brax_envs
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.envs.source import JaxSource, PythonSource
 from sf_brax.envs.spec import EnvSpec
@@ -40,11 +41,11 @@ def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
-    if engine == "xla" or not isinstance(spec.source, JaxSource):
+    if engine == "xla" or not isinstance(source_of(spec.name), JaxSource):
         return None
     if not (entry := kept_kernels.find(spec, target)):
         return None
-    if spec.reads_users_files:
+    if watched_files.reads_users_files(spec):
         watched_files.remember(spec, entry.notes.get("files", []))
     env = _fused(spec, entry)
     _judge_physics(spec, env.shape)
@@ -57,14 +58,9 @@ def _judge_physics(spec: EnvSpec, shape: EnvShape) -> None:
         return
     text = f"{spec} differs from C MuJoCo in {first_few(found, '; ')}"
     text += ". A policy may behave differently there, and on a robot."
-    if spec.source.is_users_code and not (spec.task or spec.accepts_differences):
+    if source_of(spec.name).is_users_code and not (spec.task or spec.accepts_differences):
         raise UsageError(f"{text} Change the model, or pass --accept_physics_differences.")
     log.warning("%s", text)
-
-
-def announce(text: str) -> None:
-    """Explain a long wait, also to a program that has not set up logging."""
-    log.log(logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING, "%s", text)
 
 
 def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
@@ -92,6 +88,7 @@ def _build(
 def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
     """Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.fuse import Step, build_entries
+    from sf_brax.envs.engines.slowness import announce
 
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
     if same := kept_kernels.await_program(step.digest, target, turn):
@@ -118,12 +115,12 @@ def _trace(
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.engines.audit import audit_models
     from sf_brax.envs.engines.fuse import rare_collections
-    from sf_brax.envs.engines.slowness import slow_forecast, why_not_fused
+    from sf_brax.envs.engines.slowness import announce, slow_forecast, why_not_fused
 
     with rare_collections():
         agent = Agent(spec)
     on_shape(agent.shape)
-    if spec.pipeline != "warp" and (engine != "xla" or spec.source.is_users_code):
+    if spec.pipeline != "warp" and (engine != "xla" or source_of(spec.name).is_users_code):
         with rare_collections():
             agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
         _judge_physics(spec, agent.shape)
@@ -156,7 +153,7 @@ def prepare(
     on_shape: Callable[[EnvShape], None] = lambda shape: None,
 ) -> PreparedEnv:
     """Compile if need be. `on_shape` hears the sizes before the slow part starts."""
-    source = spec.source
+    source = source_of(spec.name)
     if isinstance(source, PythonSource):
         if engine != "auto":
             raise UsageError(f"Gymnasium steps {spec} itself, so the engine cannot be {engine!r}.")
@@ -168,7 +165,7 @@ def prepare(
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
     key, watch = kernel_key(spec, target), watched_files.Watch()
     with ExitStack() as turn:
-        if spec.reads_users_files:
+        if watched_files.reads_users_files(spec):
             import_brax_envs()  # what that reads is not the env's
             with watched_files.watching(spec) as watch:
                 env = _build(spec, engine, target, on_shape, turn)

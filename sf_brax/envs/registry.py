@@ -1,6 +1,6 @@
-"""The sources of envs. A new one is a file in `sources/`, and a line here."""
+"""These are the sources of envs. A new one is a file in `sources/`, and a line here."""
 
-from sf_brax.envs.source import Preset, Source
+from sf_brax.envs.source import Source
 from sf_brax.envs.sources.brax.source import Brax
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
 from sf_brax.envs.sources.own.source import Own
@@ -17,7 +17,7 @@ SOURCES: tuple[Source, ...] = (
 
 
 def source_of(name: str) -> Source:
-    """The last that claims it. `check_env_name` refuses a name that none does."""
+    """Return the last source that claims a name. `check_env_name` refuses a name that none does."""
     return next((source for source in reversed(SOURCES) if source.claims(name)), SOURCES[0])
 
 
@@ -27,7 +27,3 @@ def built_in_names() -> list[str]:
 
 def default_pipeline(name: str) -> str:
     return source_of(name).default_pipeline(name)
-
-
-def preset_values(preset: str, name: str, pipeline: str) -> Preset:
-    return source_of(name).preset(preset, name, pipeline)

@@ -1,4 +1,4 @@
-"""What the rest of the product asks of a family of envs.
+"""A source answers what the rest of the product asks of a family of envs.
 
 A source is light: it imports JAX, MuJoCo or Gymnasium only in the methods that build an env.
 """
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
-from sf_brax.config.registry import APPO
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.shape import ActionMap, EnvShape
@@ -24,16 +23,15 @@ if TYPE_CHECKING:
     from sf_brax.envs.batch import EnvBatch
     from sf_brax.tasks.env import TaskEnv
 
-Preset = dict[str, Any]  # changes to the reference settings, by flag name
-
 
 class Brought(NamedTuple):
-    preset: Preset
+    preset: dict[str, Any]  # by flag name
     task: TaskRecord | None = None
+    tables: tuple[str, ...] = ()  # those of `settings/presets` that apply before `preset`
 
 
 class JaxEnv(Protocol):
-    """One agent, as in Brax. A state has `obs`, `reward`, `done` and `metrics`."""
+    """An env steps one agent, as in Brax. A state has `obs`, `reward`, `done` and `metrics`."""
 
     action_size: int
 
@@ -44,6 +42,7 @@ class JaxEnv(Protocol):
 
 class Source(ABC):
     origin: str  # completes "A policy for ... walker2d"
+    family = ""  # the key of the preset for its envs that have none under their own names
     library = "brax"  # a tag on the Hub
     names: tuple[str, ...] = ()  # of the envs that it has built in
     prefix = ""  # with which all its names start
@@ -51,25 +50,25 @@ class Source(ABC):
     is_users_code = False  # and traced: its files are watched, and it may bring a preset
 
     def claims(self, name: str) -> bool:
-        """Whether the name is its to accept or refuse."""
+        """Tell whether the name is this source's to accept or refuse."""
         return name in self.names
 
     def parts(self, name: str) -> tuple[str, str]:
-        """The user's module or file that a name leads to, or "", and the env's name in that."""
+        """Return the user's module or file that a name leads to, or "", and the name in that."""
         return "", name
 
     def file_of(self, name: str) -> str:
-        """The first of those, if it is a file."""
+        """Return the first of the parts, if it is a file."""
         return place if (place := self.parts(name)[0]).endswith(".py") else ""
 
     def anchored(self, name: str) -> str:
-        """With a file's path made absolute, so that it means the same from any folder."""
+        """Make a file's path absolute, so that it means the same from any folder."""
         if not (file := self.file_of(name)):
             return name
         return f"{self.prefix}{os.path.abspath(os.path.expanduser(file))}:{self.parts(name)[1]}"
 
     def identity(self, name: str) -> str:
-        """What stays of a name when its files move."""
+        """Return what stays of a name when its files move."""
         return name.rpartition(":")[2]
 
     def pipelines(self, name: str) -> tuple[str, ...]:
@@ -79,30 +78,15 @@ class Source(ABC):
         return self.pipelines(name)[0]
 
     def unstated_pipeline(self, name: str) -> str:
-        """That of a stored run that names none, such as one of Sample Factory's."""
+        """Return the pipeline of a stored run that names none, such as one of Sample Factory's."""
         return self.default_pipeline(name)
 
-    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
-        return {}
-
-    def best_algorithm(self, name: str) -> str:
-        """The one that gets a good policy in less wall time."""
-        return APPO
-
-    def sac_changes(self, name: str) -> Preset:
-        """To SAC's tuned preset."""
-        return {}
-
-    def gpu_changes(self, name: str) -> Preset:
-        """To the tuned preset, for a run on a GPU."""
-        return {}
-
     def brought(self, spec: EnvSpec) -> Brought:
-        """What the user's files ask for. This imports and reads them."""
+        """Return what the user's files ask for. This imports and reads them."""
         return Brought({})
 
     def arguments(self, settings: EnvSettings) -> str:
-        """The env's own, as JSON."""
+        """Return the env's own arguments, as JSON."""
         return settings.env_kwargs
 
     def check(self, spec: EnvSpec) -> None:
@@ -114,38 +98,38 @@ class Source(ABC):
             )
 
     def placeless(self, spec: EnvSpec) -> EnvSpec:
-        """The spec without any path that its kernel does not depend on."""
+        """Return the spec without any path that its kernel does not depend on."""
         return spec
 
     def check_exists(self, spec: EnvSpec) -> None:  # noqa: B027
         """Refuse an env that cannot be found, without running any of the user's code."""
 
     def advice(self, spec: EnvSpec) -> str | None:
-        """What the log should say when training starts."""
+        """Return what the log should say when training starts."""
         return None
 
     def action_map(self, spec: EnvSpec) -> ActionMap | None:
-        """From the policy's actions to the env's, where those differ."""
+        """Return the map from the policy's actions to the env's, where those differ."""
         return None
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv | None:
-        """The env, not yet traced, if it is a `Task`'s."""
+        """Return the env, not yet traced, if it is a `Task`'s."""
         return None
 
     def listing(self) -> str:
-        """Its part of `sf-brax envs`."""
+        """Return this source's part of `sf-brax envs`."""
         return f"{self.origin} {', '.join(self.names)}"
 
 
 class JaxSource(Source):
-    """Its envs are traced, and stepped by a fused kernel or by XLA."""
+    """This source's envs are traced, and stepped by a fused kernel or by XLA."""
 
     @abstractmethod
     def load(self, spec: EnvSpec, inputs: Constants) -> JaxEnv:
         """The floats that pass through `inputs.arguments` can change without a new kernel."""
 
     def files(self, spec: EnvSpec) -> list[Path]:
-        """Those of a library that shape the env's kernel. Brax's and ours need not be named."""
+        """Return a library's files that shape the kernel. Brax's and ours need not be named."""
         return []
 
     def check(self, spec: EnvSpec) -> None:
@@ -154,7 +138,7 @@ class JaxSource(Source):
 
 
 class PythonSource(Source):
-    """Its envs step themselves, may run out of time at any step, and draw their own pictures."""
+    """This source's envs step and draw themselves, and may run out of time at any step."""
 
     def check(self, spec: EnvSpec) -> None:
         super().check(spec)
@@ -165,7 +149,7 @@ class PythonSource(Source):
 
     @abstractmethod
     def shape(self, spec: EnvSpec) -> EnvShape:
-        """From a trial, which refuses an env that does not work."""
+        """Find the shape by a trial, which refuses an env that does not work."""
 
     @abstractmethod
     def open(

@@ -20,6 +20,7 @@ from typing import Any
 
 from sf_brax.envs import names as env_names
 from sf_brax.envs.model_files import noting_models
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.files import write_atomically
 from sf_brax.hardware.system import PSEUDO_FILES
@@ -30,6 +31,10 @@ _LIBRARIES = ("sf_brax", "brax", "flax", "jax", "jaxlib", "mujoco", "numpy", "to
 _MAIN = ("__main__", "__mp_main__")
 _NOT_DATA = (".py", ".pyc", ".so", "-info/METADATA", "-info/PKG-INFO", "-info/entry_points.txt")
 _SYSTEM = (*PSEUDO_FILES, "/etc/")
+
+
+def reads_users_files(spec: EnvSpec) -> bool:
+    return bool(spec.randomiser) or source_of(spec.name).is_users_code
 
 
 def _package(spec: EnvSpec) -> str:

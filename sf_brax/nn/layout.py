@@ -69,7 +69,7 @@ class Layout(ParameterLayout):
             actor = Tower(model, "actor_", widths, seen, 0, slice(0, n), start)
             rows = slice(seen.stop, obs_size) if privileged_size else seen
             column = padded(seen.stop + 1) if privileged_size else 0
-            # SAC's critics are its own, so there the value is a bare layer that nothing trains.
+            # Squashed actions go with Q networks, and then the value is a bare, untrained layer.
             widths = () if model.tanh_actions else model.critic_mlp_layers or widths
             critic = Tower(model, "critic_", widths, rows, column, slice(n, n + 1), actor)
             self.towers = [actor, critic]

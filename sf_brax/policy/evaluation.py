@@ -4,7 +4,7 @@ import torch
 
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.threads import Threads
 from sf_brax.policy.measuring import Measured, Meter
 from sf_brax.policy.player import Player
@@ -14,7 +14,7 @@ from sf_brax.policy.trained import Trained
 def envs_for(trained: Trained, on_gpu: bool, agents: int) -> EnvBatch:
     device, settings = torch.device("cuda:0" if on_gpu else "cpu"), trained.config.env
     sizes = agents, settings.episode_length
-    return open_envs(EnvSpec.of(settings), settings.env_engine, *sizes, device, Threads())
+    return open_envs(env_spec(settings), settings.env_engine, *sizes, device, Threads())
 
 
 def player_of(trained: Trained, envs: EnvBatch) -> Player:

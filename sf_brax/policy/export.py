@@ -6,7 +6,8 @@ import warnings
 import onnx
 import torch
 
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.nn.model import Model
 from sf_brax.policy.deployed import Deployed
@@ -59,8 +60,8 @@ def as_onnx(trained: Trained) -> bytes:
     model, env = trained.model(torch.device("cpu")), trained.config.env
     if model.params.nbytes > _MAX_BYTES:
         raise UsageError(f"This model is larger than the {_MAX_BYTES / 1e9:g} GB of an ONNX file.")
-    spec = EnvSpec.of(env)
-    document = _oldest(Deployed(model, env, spec.source.action_map(spec)), model)
+    spec = env_spec(env)
+    document = _oldest(Deployed(model, env, source_of(spec.name).action_map(spec)), model)
     document.producer_name, document.producer_version = "sf_brax", ""
     document.graph.name = "policy"
     about = {name: str(getattr(env, name)) for name in ("env", "pipeline", "action_repeat")}

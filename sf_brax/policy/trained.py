@@ -15,13 +15,14 @@ from sf_brax.envs import names as env_names
 from sf_brax.envs.arguments import dotted, merged
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.layout import LOG_STD, Layout
 from sf_brax.runs import checkpoint_files, config_file, env_code, task_files
 from sf_brax.runs.checkpoint_files import Found
-from sf_brax.runs.resolve import resolve, run_location
+from sf_brax.settings.places import run_folder
+from sf_brax.settings.resolve import resolve
 
 if TYPE_CHECKING:
     import torch
@@ -49,7 +50,7 @@ class Trained:
             first = next(name for name, size in probe.items() if len(size) == 2)
             return EnvShape((probe | matrices)[first][1], contents.shapes[LOG_STD][0], ())
         # In Sample Factory's checkpoints, logits look like means and deviations.
-        return prepare(EnvSpec.of(self.config.env), self.config.env.env_engine, host_cpu()).shape
+        return prepare(env_spec(self.config.env), self.config.env.env_engine, host_cpu()).shape
 
     def model(self, device: torch.device, shape: EnvShape | None = None) -> Model:
         from sf_brax.nn.model import Model
@@ -89,8 +90,7 @@ def _policy_folders(run: Path) -> list[Path]:
 
 def find_trained(typed: Mapping[str, Any]) -> Trained:
     """Typed settings replace the run's own, and typed kwargs only those of their names."""
-    location, policy = run_location(typed), typed.get("policy_index", 0)
-    folder = Path(location["train_dir"], location["experiment"])
+    folder, policy = run_folder(typed), typed.get("policy_index", 0)
     found = checkpoint_files.newest(folder, typed.get("load_checkpoint_kind", "latest"), policy)
     if not found:
         raise _no_checkpoint(folder, policy)
@@ -111,7 +111,7 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     changes["env_kwargs"] = json.dumps(merged(kwargs, given), sort_keys=True)
     config = config.with_values(changes).with_task(task)
     if env_names.names_code(config.env.env):
-        env_code.warn_of_changes(folder, EnvSpec.of(config.env))
+        env_code.warn_of_changes(folder, env_spec(config.env))
     log.info("Loading state from checkpoint %s...", found.path)
     return Trained(
         config, found.without_parameters(dotted(given)), policy, typed.get("command", ())

@@ -1,4 +1,4 @@
-"""`config.json`: flat, with Sample Factory's keys, so that either trainer can read the other's."""
+"""`config.json` is flat and has Sample Factory's keys, so either trainer can read the other's."""
 
 import json
 import os
@@ -11,11 +11,13 @@ from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
 from sf_brax.config.option import options_of
 from sf_brax.config.settings import OPTIONS, Config, PlacementSettings, workers_per_policy
-from sf_brax.envs.registry import preset_values, source_of
+from sf_brax.envs.registry import source_of
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.files import write_atomically
 from sf_brax.runs.formats import CONFIG_VERSION, VERSION_KEY, WORLD_MODEL_KEY
-from sf_brax.runs.resolve import SavedConfig
+from sf_brax.settings.merge import merge
+from sf_brax.settings.presets import env_layers
+from sf_brax.settings.saved import SavedConfig
 
 NAME = "config.json"
 _RECORDS = (VERSION_KEY, "command_line", "cli_args", "git_hash", "git_repo_name", "help")
@@ -56,7 +58,7 @@ def document(config: Config, command_line: str, typed: Iterable[str]) -> dict[st
 
 
 def write(folder: Path, values: dict[str, Any]) -> None:
-    """Also records the state of the git repository that the run was started in, if any."""
+    """Write the file, and the state of the git repository that the run was started in, if any."""
     commit, top = _git("rev-parse", "HEAD").strip(), _git("rev-parse", "--show-toplevel").strip()
     git = {
         "git_hash": commit or "unknown",
@@ -76,7 +78,7 @@ def _no_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_object(path: Path) -> dict[str, Any] | None:
-    """`None` if there is no such file. Any other trouble is a `ValueError` with a full sentence."""
+    """Return `None` if there is no such file. Other trouble is a `ValueError`, in a sentence."""
     try:
         if not path.exists():
             return None
@@ -145,8 +147,7 @@ def _interpret(stored: dict[str, Any]) -> SavedConfig:
 
 def _env_settings(theirs: dict[str, Any]) -> dict[str, Any]:
     """Sample Factory need not store how many agents an env has, or its time limit."""
-    env = theirs["env"]
-    preset = preset_values("tuned", env, theirs["pipeline"])
+    preset = merge(env_layers(theirs["env"], theirs["pipeline"])).values
     return {name: preset[name] for name in options_of(EnvSettings) if name in preset}
 
 

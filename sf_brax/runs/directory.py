@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
-from sf_brax.runs import bystanders, checkpoint_files, config_file, lock, own_files, recognise
+from sf_brax.runs import checkpoint_files, config_file, lock, own_files, preexisting, recognise
 from sf_brax.runs.lock import Lock
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class RunDirectory:
 
     def _check_run(self, behavior: str) -> None:
         if behavior == "overwrite":
-            bystanders.read(self.path)  # refuses a list that is damaged
+            preexisting.read(self.path)  # refuses a list that is damaged
             if recognise.has_foreign_config(self.path):
                 raise UsageError(
                     f"{self.path / config_file.NAME} is not a run's, and would be replaced. Move "
@@ -119,7 +119,7 @@ class RunDirectory:
             if not recognise.is_run(self.path):
                 self._check_other_folder(behavior)
                 if self._entries() and not self._flag:
-                    bystanders.write(self.path, [path.name for path in self._entries()])
+                    preexisting.write(self.path, [path.name for path in self._entries()])
             elif behavior == "restart":
                 held = self._set_aside()
             elif behavior == "overwrite":
@@ -148,7 +148,7 @@ class RunDirectory:
             moved = link.rename(_unused(link, "old"))
             log.info("%s was a link. It is now %s, and its files are untouched.", link, moved.name)
         own_files.delete(self.path)
-        if kept := {path.name for path in self._entries()} - bystanders.read(self.path):
+        if kept := {path.name for path in self._entries()} - preexisting.read(self.path):
             log.info("Kept what is not the run's, in: %s", ", ".join(sorted(kept)))
             (self.path / _LOG).touch()  # a sweep's job comes later, and must find a run here
 

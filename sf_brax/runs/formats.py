@@ -7,9 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 OWN_KEY = "sf_brax"  # holds what Sample Factory's formats lack
-TEACHER_KEY = "teacher"  # under that, in a student's checkpoint
-SAC_KEY = "sac"  # likewise, in SAC's
-TASK_KEY = "task"  # likewise: a `TaskRecord`, or None for an env that is no task
+TASK_KEY = "task"  # under that: a `TaskRecord`, or None for an env that is no task
 VERSION_KEY = f"{OWN_KEY}_version"  # of a `config.json`
 CHECKPOINT_VERSION = 1
 CONFIG_VERSION = 5

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sf_brax.config.settings import Config
 from sf_brax.envs import watched_files
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
-from sf_brax.runs import bystanders, config_file, env_record, recognise
+from sf_brax.runs import config_file, env_record, preexisting, recognise
 
 PLOTS = (
     *("returns.png", "value_vs_return.png", "action_saturation.png"),
@@ -52,7 +52,7 @@ def _layout_key(run: Path, path: Path) -> str | None:
 
 def _entries(run: Path, folder: Path) -> Iterator[Path]:
     """It goes only into the folders that a run makes, and gives each after its content."""
-    kept = bystanders.read(run) if folder == run else set()
+    kept = preexisting.read(run) if folder == run else set()
     for path in sorted(folder.iterdir()):
         if path.name not in kept:
             if _is_folder(path) and _layout_key(run, path):
@@ -126,7 +126,7 @@ def check_inputs_survive(config: Config) -> None:
     """It refuses an overwrite that would delete the code or the robot that the command names."""
     if config.run.restart_behavior != "overwrite" or not recognise.is_run(config.folder):
         return
-    spec, values = EnvSpec.of(config.env), config.to_json_values()
+    spec, values = env_spec(config.env), config.to_json_values()
     named = {"env": watched_files.entry_file(spec)}
     for flag in ("domain_randomizer", "custom_encoder", "extra_loss"):
         named[flag] = os.path.expanduser((values[flag] or "").rpartition(":")[0])

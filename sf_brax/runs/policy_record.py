@@ -1,4 +1,4 @@
-"""One policy's progress, checkpoints, replay buffer and summaries."""
+"""A record keeps one policy's progress, checkpoints, replay buffer and summaries."""
 
 import contextlib
 import math
@@ -6,17 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.runs import env_code, replay_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.checkpoint_writer import CheckpointWriter
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.progress import ProgressMeter
-from sf_brax.runs.replay import Replay
+from sf_brax.runs.replay import Replay, replay_bytes
 
 if TYPE_CHECKING:
     from sf_brax.runs.summaries import SummaryWriter
@@ -52,8 +51,8 @@ class PolicyRecord:
         self._summaries = SummaryWriter(self.folder, self._policy)
 
     def replay(self, shape: EnvShape) -> Replay | None:
-        """SAC's buffer. Every generation of workers gets the same one."""
-        if self._replay is None and self._config.loss.algo == SAC:
+        """Return the buffer, if the algorithm has one. Every generation gets the same one."""
+        if self._replay is None and replay_bytes(self._config, shape):
             self._replay = Replay(self._config, shape)
             if self._resumed:
                 place = self.folder, self._policy
@@ -61,14 +60,14 @@ class PolicyRecord:
         return self._replay
 
     def _is_edited(self) -> bool:
-        """Whether any of the env's files has changed since the last start."""
+        """Tell whether any of the env's files has changed since the last start."""
         with contextlib.suppress(ValueError):
-            spec = EnvSpec.of(self._config.with_task(None).env)
+            spec = env_spec(self._config.with_task(None).env)
             return bool(env_code.changed_files(Path(self.folder), spec))
         return False
 
     def close_replay(self) -> None:
-        """After the last generation."""
+        """Save and free the buffer, after the last generation."""
         if self._replay:
             if self._summaries:  # the folder is this run's
                 replay_file.save(self._replay, self.folder, self._policy)

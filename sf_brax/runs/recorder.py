@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sf_brax.config.settings import Config
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file, env_code, progress_lines, task_files
 from sf_brax.runs.checkpoint_files import Found
@@ -64,7 +64,7 @@ class Recorder:
             claim.directory.go_live()
             frames = min(meter.last.env_steps for meter in self._meters)
             task_files.keep(path, self._config.env.task)
-            env_code.keep(path, EnvSpec.of(self._config.env), frames)
+            env_code.keep(path, env_spec(self._config.env), frames)
             for policy in self.policies:
                 policy.open()
         except OSError as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from sf_brax.envs.prepare import PreparedEnv, find_prepared
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.kernel.target import CUDA, host_cpu
 from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.plan import Plan
@@ -26,7 +26,7 @@ def prepared_env(
     plan: Plan, engine: str, go_on: Callable[[], bool]
 ) -> PreparedEnv | Failure | None:
     """`None` if it was called off. Sizes that do not fit are refused as soon as they are known."""
-    spec, target = EnvSpec.of(plan.config.env), CUDA if plan.on_gpu else host_cpu()
+    spec, target = env_spec(plan.config.env), CUDA if plan.on_gpu else host_cpu()
     if env := find_prepared(spec, engine, target):
         _introduce(env.shape)
         plan.check_sizes(env.shape, go_on)

@@ -1,4 +1,4 @@
-"""Which task a run trains on: that of its files, of its checkpoint or of its teacher."""
+"""A run trains on the task of its files, of its checkpoint or of its source run."""
 
 import json
 import logging
@@ -14,6 +14,7 @@ from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.tasks import records
 
@@ -38,7 +39,7 @@ def task_for(config: Config, earlier: TaskRecord | None, read: Read) -> TaskReco
     else:
         task = read(preset_spec(env.env, env.env_kwargs, env.env_folder, earlier)).task
     if earlier and earlier.wiring and task:
-        EnvSpec.of(config.with_task(task).env)  # it refuses kwargs of the wrong kind
+        env_spec(config.with_task(task).env)  # it refuses kwargs of the wrong kind
         records.refuse_rewiring(earlier, task)
         for edit in records.edits(earlier, task):
             log.info("The task has changed: %s", edit)

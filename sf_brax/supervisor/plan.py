@@ -1,43 +1,52 @@
-"""Checks a request to train against the disk and the machine. It changes nothing on disk."""
+"""A plan checks a request to train against the disk and the machine, and writes nothing."""
 
 import contextlib
 import functools
 import json
 import logging
+import pkgutil
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from sf_brax.config.learning import ModelSettings
-from sf_brax.config.option import options_of
 from sf_brax.config.rank import Rank
-from sf_brax.config.registry import APPO, BEST_ALGORITHM, DISTILLATION, SAC
+from sf_brax.config.registry import APPO
 from sf_brax.config.settings import OPTIONS, Config
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import gpu_count, nth_gpu, use_gpu
 from sf_brax.hardware.limits import usable_cores, usable_memory
 from sf_brax.nn.layers.layer import Shapes
 from sf_brax.nn.widening import Widening
-from sf_brax.runs import checkpoint_files, config_file, policy_files, task_files
-from sf_brax.runs.algorithm_choice import changes_policy
+from sf_brax.runs import (
+    checkpoint_files,
+    config_file,
+    own_files,
+    policy_files,
+    source_run,
+    task_files,
+)
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.formats import SAC_KEY, TEACHER_KEY
 from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
-from sf_brax.runs.resolve import SavedConfig, resolve, run_location
-from sf_brax.runs.validate import validate
+from sf_brax.runs.source_run import RUN_FLAGS, SourceRun
+from sf_brax.settings.algorithm import algorithm_spec, all_specs
+from sf_brax.settings.merge import Layer, Values, with_origins
+from sf_brax.settings.places import run_folder, run_location
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.saved import SavedConfig
+from sf_brax.settings.validate import validate
 from sf_brax.supervisor import continuing, gpu_sharing, shaping
 from sf_brax.supervisor.evolution import genes_of, mutated
-from sf_brax.supervisor.teaching import Teacher
-from sf_brax.supervisor.vetting import brought, model_shapes
+from sf_brax.supervisor.preflight import brought, model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
@@ -52,11 +61,11 @@ class PolicyPlan:
     found: Found | None
     start: Start
     shaping: Genes = field(default_factory=dict)  # its own values of the env's parameters
-    teacher: Teacher | None = None  # of a student that has no checkpoint yet
+    source: SourceRun | None = None  # of a run that has no checkpoint yet
 
     @property
     def resumed(self) -> Found | None:
-        """The checkpoint, unless only its weights are wanted."""
+        """This is the checkpoint, unless only its weights are wanted."""
         return None if self.start.weights_only else self.found
 
     @property
@@ -70,14 +79,15 @@ class Plan:
     on_gpu: bool
     rank: Rank | None
     policies: tuple[PolicyPlan, ...]
-    _shapes: dict[EnvShape, Shapes] = field(default_factory=dict, compare=False)  # once vetted
+    _shapes: dict[EnvShape, Shapes] = field(default_factory=dict, compare=False)  # after preflight
 
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
-        """The checks that need the env's sizes."""
-        if shape.choices and self.config.loss.algo == SAC:
+        """Make the checks that need the env's sizes."""
+        spec = algorithm_spec(self.config.loss.algo)
+        if shape.choices and spec.needs_continuous_actions:
             raise UsageError(
-                f"--algo={SAC} needs continuous actions, and those of {self.config.env.env} are "
-                f"discrete. Use --algo={APPO}."
+                f"--algo={spec.name} needs continuous actions, and those of {self.config.env.env} "
+                f"are discrete. Use --algo={APPO}."
             )
         self.check_memory(shape)
         self._check_symmetry(shape)
@@ -89,8 +99,8 @@ class Plan:
                 return
             self._shapes[sizes] = shapes
         for policy in self.policies:
-            if policy.teacher:
-                policy.teacher.check(policy.config, shape)
+            if policy.source:
+                policy.source.check(policy.config, shape)
             if found := policy.found:
                 is_source, model = policy.start.weights_only, policy.config.model
                 wider = Widening.of(model, found.contents.own, shape) if is_source else None
@@ -102,10 +112,11 @@ class Plan:
         if not self.config.model.is_tied:
             return
         if not shape.mirror:
-            raise UsageError(
+            text = (
                 f"--symmetry needs the env's mirror map, and {self.config.env.env} has none: "
                 f"{shape.no_mirror}. Pass --symmetry=False, or see docs/models.md."
             )
+            raise UsageError(with_origins(text, self.config))
         for found in filter(None, (policy.found for policy in self.policies)):
             if not found.contents.own.get("symmetry"):
                 raise UsageError(
@@ -117,7 +128,7 @@ class Plan:
         needed = sum(host_memory_needed(p.config, shape, self.on_gpu) for p in self.policies)
         if needed > (available := usable_memory()):
             more = "--num_policies, " if len(self.policies) > 1 else ""
-            more += "--replay_size, " if self.config.loss.algo == SAC else ""
+            more += "--replay_size, " if algorithm_spec(self.config.loss.algo).has_replay else ""
             raise UsageError(
                 f"These settings need at least {needed / 1e9:,.1f} GB of memory, and "
                 f"{available / 1e9:,.1f} GB is available. Lower {more}--env_agents, --num_workers, "
@@ -125,7 +136,7 @@ class Plan:
             )
 
     def share(self, policy: int) -> tuple[int, str | None]:
-        """A policy's cores, and its GPU if the machine's are shared out among ranks or policies."""
+        """Return a policy's cores, and its GPU if those are shared among ranks or policies."""
         cores = self.rank.cores(usable_cores()) if self.rank else usable_cores()
         index = self._own_gpu(policy)
         return -(-cores // len(self.policies)), None if index is None else nth_gpu(index)
@@ -144,48 +155,26 @@ class Plan:
         )
 
 
-def _find_source(flag: str, name: str, train_dir: str) -> tuple[Found, SavedConfig | None]:
-    """The checkpoint that a flag names, and its run's settings if they are there."""
-    places = [Path(train_dir, name), Path(name).expanduser()]
-    for place in places:
-        found = checkpoint_files.load(place) if place.is_file() else checkpoint_files.newest(place)
-        if found:
-            folders = (config_file.read(folder) for folder in found.path.absolute().parents[1:3])
-            return found, next(filter(None, folders), None)
-    raise UsageError(f"--{flag}={name}: there is no checkpoint in {places[0]} or {places[1]}.")
+def _named_runs(typed: Values, saved: SavedConfig | None, has_checkpoints: bool) -> dict[str, str]:
+    """Return the other runs that this one starts from, by flag."""
+    earlier = saved.values if saved else {}
+    named = {flag: typed.get(flag, earlier.get(flag)) for flag in RUN_FLAGS}
+    for flag in RUN_FLAGS:
+        if has_checkpoints and named[flag] != earlier.get(flag):
+            raise UsageError(
+                f"--{flag} starts a new experiment, but {run_folder(typed)} already has "
+                "checkpoints. Choose another --experiment, or pass --restart_behavior=restart."
+            )
+    return {flag: name for flag, name in named.items() if name}
 
 
-def _source_settings(saved: SavedConfig | None, typed: Mapping[str, Any]) -> dict[str, Any]:
-    """The model and the algorithm of the run that `--init_from` names, under the typed flags."""
-    if not saved:
-        return dict(typed)
-    was_sac, algo = saved.values.get("algo") == SAC, typed.get("algo", BEST_ALGORITHM)
-    if changes_policy(saved.values, typed):
-        raise UsageError(
-            f"--init_from names a policy of {saved.values.get('algo', APPO)}'s, whose actions are "
-            f"not those of {algo}'s. Leave out --algo."
-        )
-    options = [x for x in options_of(ModelSettings).values() if not (was_sac and x.only_for)]
-    values = {x.name: saved.values.get(x.name, x.default) for x in options} | dict(typed)
-    return values | ({"algo": SAC if was_sac else APPO} if algo == BEST_ALGORITHM else {})
-
-
-def _teacher(typed: Mapping[str, Any], saved: SavedConfig | None) -> Teacher | None:
-    """Of an experiment that has yet to start."""
-    location, earlier = run_location(typed), saved.values if saved else {}
-    has_started = saved and checkpoint_files.every(Path(*location.values()))
-    if has_started or not (name := typed.get("teacher", earlier.get("teacher"))):
-        return None
-    return Teacher.of(*_find_source("teacher", name, location["train_dir"]))
-
-
-def _check_student(config: Config, own: list[Found | None], teacher: Teacher | None) -> None:
-    if config.loss.algo != DISTILLATION:
-        return
-    if teacher and config.folder in teacher.found.path.absolute().parents:
-        raise UsageError("The student would replace its teacher. Choose another --experiment.")
-    if not (teacher or all(found and TEACHER_KEY in found.contents.own for found in own)):
-        raise UsageError(f"--algo={DISTILLATION} needs a new --experiment, and a --teacher.")
+def _source_run(named: Mapping[str, str], train_dir: Path) -> SourceRun | None:
+    """Return the run that an algorithm's own flag names."""
+    for flag, name in named.items():
+        if algo := OPTIONS[flag].only_for:
+            kind: type[SourceRun] = pkgutil.resolve_name(algorithm_spec(algo).source_run)
+            return kind(algo, *source_run.find(flag, name, train_dir))
+    return None
 
 
 def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
@@ -211,18 +200,16 @@ def _shaping(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
     return {name: value for name, value in stored.items() if before.get(name) == now.get(name)}
 
 
-def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str, Any]) -> Start:
+def _resumed_start(found: Found, config: Config, policy: int) -> Start:
     found.check_env(config.env.env, config.env.pipeline)
-    if (SAC_KEY in found.contents.own) != (config.loss.algo == SAC):
+    own, spec = found.contents.own, algorithm_spec(config.loss.algo)
+    others = [other.checkpoint_key for other in all_specs() if other.policy != spec.policy]
+    if (spec.checkpoint_key and spec.checkpoint_key not in own) or own.keys() & others:
         raise UsageError(
             f"{found.path} is not a checkpoint of {config.loss.algo}'s. Pass the --algo that it "
             "was trained with, or choose another --experiment."
         )
-    if (
-        found.contents.own.get("extra_loss")
-        and not config.loss.extra_loss
-        and "extra_loss" not in typed
-    ):
+    if own.get("extra_loss") and not (config.loss.extra_loss or "extra_loss" in config.typed):
         log.warning(
             "%s was trained with an --extra_loss, and goes on without one. A download never names "
             "or brings code: to keep the term, pass the flag.",
@@ -230,65 +217,71 @@ def _resumed_start(found: Found, config: Config, policy: int, typed: Mapping[str
         )
     best = checkpoint_files.best_metric(config.folder, config.save.save_best_metric, policy)
     return Start(
-        found.data, False, "learning_rate" in typed, Start().best if best is None else best
+        found.data, False, "learning_rate" in config.typed, Start().best if best is None else best
     )
 
 
-def _policies(
-    typed: Mapping[str, Any], saved: SavedConfig | None, read: continuing.Read
-) -> tuple[Config, list[PolicyPlan]]:
-    folder, teacher = Path(*run_location(typed).values()), _teacher(typed, saved)
+def _checkpoints(typed: Values, policies: int) -> list[Found | None]:
+    if typed.get("restart_behavior", "resume") != "resume":
+        return [None] * policies
+    folder, kind = run_folder(typed), typed.get("load_checkpoint_kind", "latest")
+    return [checkpoint_files.newest(folder, kind, policy) for policy in range(policies)]
 
-    @functools.cache
-    def newest(policy: int) -> Found | None:
-        is_resume = typed.get("restart_behavior", "resume") == "resume"
-        kind = typed.get("load_checkpoint_kind", "latest")
-        return checkpoint_files.newest(folder, kind, policy) if is_resume else None
+
+def _policies(
+    typed: Values, saved: SavedConfig | None, read: continuing.Read
+) -> tuple[Config, list[PolicyPlan]]:
+    train_dir, earlier = Path(run_location(typed)["train_dir"]), saved.values if saved else {}
+    own = _checkpoints(typed, typed.get("num_policies", earlier.get("num_policies", 1)))
+    named, other_runs = _named_runs(typed, saved, any(own)), list[Layer]()
+    if not saved and own[0] and "pipeline" in own[0].contents.own:  # it has lost its config
+        other_runs.append(Layer("the checkpoint", {"pipeline": own[0].contents.own["pipeline"]}))
+    source = None if saved and own[0] else _source_run(named, train_dir)
+    if source and not saved:
+        layer, typed = source.settings(typed)
+        other_runs.append(layer)
+    pretrained = None
+    if "init_from" in named and not all(own):
+        pretrained, theirs = source_run.find("init_from", named["init_from"], train_dir)
+        if theirs:
+            layer, typed = source_run.init_from_layer(theirs.values, typed)
+            other_runs.append(layer)
 
     def earlier_task(env: str) -> TaskRecord | None:
-        if teacher:
-            return teacher.task
-        return task_files.recorded(found, env) if (found := newest(0)) else None
+        if source:
+            return source.task
+        return task_files.recorded(own[0], env) if own[0] else None
 
-    def bring(spec: EnvSpec) -> Mapping[str, Any]:
-        return read(replace(spec, task=earlier_task(spec.name))).preset
+    def bring(spec: EnvSpec) -> Brought:
+        return read(replace(spec, task=earlier_task(spec.name)))
 
-    asked = teacher.student_settings(typed) if teacher and not saved else typed
-    if not saved and (bare := newest(0)):  # a run that has lost its config keeps its physics
-        asked = {k: x for k, x in bare.contents.own.items() if k == "pipeline"} | dict(asked)
-    config = resolve(asked, saved, bring)
-    own = [newest(policy) for policy in range(config.population.num_policies)]
-    for flag in ("init_from", "teacher"):
-        earlier = saved and saved.values.get(flag)
-        if any(own) and typed.get(flag, earlier) != earlier:
-            raise UsageError(
-                f"--{flag} starts a new experiment, but {folder} already has checkpoints. Choose "
-                "another --experiment, or pass --restart_behavior=restart."
-            )
-    _check_student(config, own, teacher)
-    source = None
-    if config.run.init_from and not all(own):
-        source, theirs = _find_source("init_from", config.run.init_from, config.run.train_dir)
-        config = resolve(_source_settings(theirs, typed) | {"seed": config.run.seed}, saved, bring)
+    config = resolve(typed, saved, bring, other_runs)
+    if len(own) != config.population.num_policies:  # the env's own preset has set it
+        own = _checkpoints(typed, config.population.num_policies)
+    states = [found.contents.own if found else {} for found in own]
+    spec = algorithm_spec(config.loss.algo)
+    spec.check_start(config, states, source.found.path if source else None)
     validate(config)
+    own_files.check_inputs_survive(config)
     config = config.with_task(continuing.task_for(config, earlier_task(config.env.env), read))
-    EnvSpec.of(config.env)  # with the task's settings known, it refuses a name that is none of them
-    if source:
-        continuing.check_source(task_files.recorded(source, config.env.env), config.env.task)
+    env_spec(config.env)  # with the task's settings known, it refuses a name that is none of them
+    if pretrained:
+        continuing.check_source(task_files.recorded(pretrained, config.env.env), config.env.task)
     plans = []
     for policy, found in enumerate(own):
-        start = Start(source.data, weights_only=True) if source else Start()
+        start = Start(pretrained.data, weights_only=True) if pretrained else Start()
         if found:
-            start = _resumed_start(found, config, policy, typed)
-        elif teacher:
-            start = Start(teacher.found.data, weights_only=True, teacher=teacher.model_settings)
-        elif saved and not source:
+            start = _resumed_start(found, config, policy)
+        elif source:
+            start = Start(source.found.data, True, source_settings=source.model_settings)
+        elif saved and not pretrained:
+            folder = config.folder
             whose = checkpoint_files.policy_folder(folder, policy) if any(own) else folder
             log.warning("%s has no checkpoint yet, so training starts from scratch.", whose)
         genes = _genes(config, policy, saved) if config.population.with_pbt else {}
         its = config.for_policy(policy).with_values(genes)
         weights = _shaping(config, policy, saved)
-        plans.append(PolicyPlan(policy, its, found or source, start, weights, teacher))
+        plans.append(PolicyPlan(policy, its, found or pretrained, start, weights, source))
     return config, plans
 
 
@@ -306,26 +299,25 @@ def _on_this_machine(config: Config, rank: Rank | None, policies: list[PolicyPla
 
 
 def following(config: Config, rank: Rank) -> Plan:
-    """The plan of a rank other than 0, which is told where to start and reads no file."""
+    """Return the plan of a rank other than 0, which is told where to start and reads no file."""
     return _on_this_machine(config, rank, [PolicyPlan(0, config.for_policy(0), None, Start())])
 
 
 @contextlib.contextmanager
 def planned(
-    typed: Mapping[str, Any],
+    typed: Values,
     command_line: str,
     rank: Rank | None,
     go_on: Callable[[], bool] = lambda: True,
 ) -> Iterator[tuple[Plan, Claim]]:
-    """The plan, during which no other run can take an experiment that exists."""
-    location, behavior = run_location(typed), typed.get("restart_behavior", "resume")
-    directory = RunDirectory(Path(location["train_dir"], location["experiment"]))
+    """Yield the plan, during which no other run can take an experiment that exists."""
+    directory, behavior = RunDirectory(run_folder(typed)), typed.get("restart_behavior", "resume")
     with contextlib.closing(directory):
         directory.inspect(behavior)
         saved = config_file.read(directory.path) if behavior == "resume" else None
         patience = typed.get(_PATIENCE, OPTIONS[_PATIENCE].default)
         read = functools.partial(brought, patience=patience, go_on=go_on)
         config, policies = _policies(typed, saved, read)
-        ever_typed = {*typed, *(saved.typed if saved else ())}
+        ever_typed = {*config.typed, *(saved.typed if saved else ())}
         document = config_file.document(config, command_line, ever_typed)
         yield _on_this_machine(config, rank, policies), Claim(directory, document)

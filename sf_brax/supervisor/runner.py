@@ -4,7 +4,7 @@ import logging
 import time
 
 from sf_brax.envs.prepare import PreparedEnv, fall_back
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.processes.signals import StopRequest
 from sf_brax.runs.profile import Profile
@@ -142,7 +142,7 @@ class Runner:
     def _recover(self, run: PolicyRun, failure: Failure) -> None:
         """Prepare for the next generation of workers, or end the run."""
         if failure.cause is Cause.KERNEL:
-            fall_back(EnvSpec.of(self._config.env), self._engine, failure.text)
+            fall_back(env_spec(self._config.env), self._engine, failure.text)
             self._engine, self._env = "xla", None
             for other in self._runs:  # their kernel is the same
                 other.kill()

@@ -24,7 +24,7 @@ class Context:
     resumed: Checkpoint | None = None
     rate_was_typed: bool = False
     pretrained: Checkpoint | None = None  # only its weights are wanted
-    teacher: dict[str, Any] | None = None  # a new student's
+    source_model: dict[str, Any] | None = None  # of the run that the algorithm's flag names
     shaping: Mapping[str, float] = field(default_factory=dict)  # a population's env parameters
     replay: Replay | None = None
     rank: int = 0

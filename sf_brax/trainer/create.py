@@ -6,17 +6,18 @@ from typing import Any
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs import own_presets
 from sf_brax.envs.prepare import fall_back, prepare
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import KernelMismatch, UsageError, suggestion
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.kernel.target import CUDA, host_cpu
 from sf_brax.runs.checkpoint_bytes import Checkpoint
 from sf_brax.runs.replay import Replay
-from sf_brax.runs.resolve import resolve
-from sf_brax.runs.validate import validate
+from sf_brax.runs.source_run import RUN_FLAGS
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.validate import validate
 from sf_brax.trainer.loop import Trainer
 
-_NEED_A_SUPERVISOR = ("init_from", "teacher", "load_from_hub", "num_policies", "with_pbt", "engine")
+_NEED_A_SUPERVISOR = (*RUN_FLAGS, "load_from_hub", "num_policies", "with_pbt", "engine")
 
 
 def make_trainer(
@@ -30,10 +31,10 @@ def make_trainer(
         typed[name] = OPTIONS[name].parse(value)
         if name in _NEED_A_SUPERVISOR and typed[name] != OPTIONS[name].default:
             raise UsageError(f"A Trainer cannot take {name}. Use sf_brax.train.run.")
-    config = resolve(typed, bring=own_presets.read)
+    config = resolve(typed, bring=own_presets.cached_or_read)
     validate(config)
     on_gpu = use_gpu(config.placement.device, config.placement.actor_worker_gpus)
-    spec, engine = EnvSpec.of(config.env), config.env.env_engine
+    spec, engine = env_spec(config.env), config.env.env_engine
     target = CUDA if on_gpu else host_cpu()
     try:
         return Trainer(config, prepare(spec, engine, target), on_gpu, checkpoint, replay)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from sf_brax.algorithms.checkpoint import capture
 from sf_brax.algorithms.episodes import Episodes
 from sf_brax.algorithms.protocol import Algorithm, Setup
-from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.config.settings import Config
 from sf_brax.nn.ranks import Ranks
 from sf_brax.nn.widening import Widening
 from sf_brax.runs.checkpoint_bytes import Checkpoint
-from sf_brax.runs.formats import OWN_KEY, TEACHER_KEY
+from sf_brax.runs.formats import OWN_KEY
+from sf_brax.settings.algorithm import algorithm_spec, learner_class
 from sf_brax.trainer.context import Context
 from sf_brax.trainer.curriculum import Curriculum
 from sf_brax.trainer.graphs import Graphed
@@ -24,12 +24,12 @@ class Learner:
     def __init__(self, context: Context, ranks: Ranks | None = None) -> None:
         config, shape = context.config, context.env.shape
         self._context, self.ranks = context, ranks or Ranks()
-        # A student's checkpoint holds its teacher, so that it needs no other run.
-        teacher = context.teacher or context.saved.get(TEACHER_KEY) or None
+        key = algorithm_spec(config.loss.algo).checkpoint_key
+        stored = context.source_model or context.saved.get(key)
         setup = Setup(
-            config, shape, context.device(), context.threads, self.ranks, teacher, context.replay
+            config, shape, context.device(), context.threads, self.ranks, stored, context.replay
         )
-        self.algorithm: Algorithm = chosen(ALGORITHMS, config.loss.algo)(setup)
+        self.algorithm: Algorithm = learner_class(config)(setup)
         batch = self.algorithm.batch
         self.episodes = Episodes(batch.outcomes, config.report.stats_avg, self.ranks)
         self.curriculum = Curriculum(context, self.ranks)

@@ -11,7 +11,6 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
-from sf_brax.config.registry import ALGORITHMS, chosen
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
 from sf_brax.envs.prepare import prepare
@@ -23,6 +22,7 @@ from sf_brax.hardware.system import keep_freed_memory
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layout import Layout
 from sf_brax.processes.shared_file import SharedFile
+from sf_brax.settings.algorithm import learner_class
 from sf_brax.workers.channel import Channel
 from sf_brax.workers.heartbeat import Board, Phase, busiest
 from sf_brax.workers.job import Job
@@ -52,7 +52,7 @@ def compile_env(
 
 def try_own_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
     board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
-    chosen(ALGORITHMS, config.loss.algo).try_own_code(config, shape)
+    learner_class(config).try_own_code(config, shape)
     channel.send(PreflightResult(Layout.of(config.model, shape).shapes()))
 
 

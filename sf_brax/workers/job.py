@@ -6,12 +6,12 @@ from typing import Any
 
 from sf_brax.algorithms.trajectories import trajectory_table
 from sf_brax.config.rank import Rank
-from sf_brax.config.registry import SAC
 from sf_brax.config.settings import Config
 from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.shape import EnvShape
 from sf_brax.nn.layout import Layout
 from sf_brax.runs.replay import Replay, replay_bytes
+from sf_brax.settings.algorithm import algorithm_spec
 from sf_brax.trainer.slot_table import byte_ranges, slot_table
 from sf_brax.workers.topology import Topology
 
@@ -26,7 +26,8 @@ class Start:
     weights_only: bool = False
     rate_was_typed: bool = False
     best: float = -1e9
-    teacher: dict[str, Any] | None = None  # with `weights_only`: they are a teacher's, set up so
+    # With these model settings, the weights are a `SourceRun`'s, and go to the algorithm.
+    source_settings: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,4 @@ def host_memory_needed(config: Config, shape: EnvShape, on_gpu: bool) -> int:
         return needed
     slots = byte_ranges(slot_table(config, shape))[1] * slots_per_worker(config) * workers
     batch = byte_ranges(trajectory_table(config, shape, config.batch.trajectories))[1]
-    if config.loss.algo == SAC:  # an update's draws, and one minibatch
-        drawn = config.sac.sgd_steps(config.batch.samples) * (shape.action_size + 2)
-        return needed + slots + batch + 4 * config.batch.batch_size * (drawn + 4 * shape.obs_size)
-    per_sample = layout.input_size + shape.obs_size + 5 * layout.policy_size + 16
-    if config.batch.shuffle_minibatches:  # a second table, and each epoch's order
-        per_sample += 2 * layout.policy_size + 8 + 2 * config.batch.num_epochs
-    return needed + slots + batch + 4 * per_sample * config.batch.samples
+    return needed + slots + batch + algorithm_spec(config.loss.algo).learner_bytes(config, shape)

@@ -99,13 +99,13 @@ class _Clock(EventLoopObject):  # type: ignore[misc]
 
 
 def _context(job: Job, process: ProcessSpec) -> Context:
-    start, teacher = job.start, None
+    start, source_model = job.start, None
     loaded = None if start.checkpoint is None else checkpoint_bytes.from_bytes(start.checkpoint)
     if not checkpoint_bytes.is_finite(loaded):
         raise UsageError("The checkpoint holds NaNs. Move it away, to start from an earlier one.")
-    if loaded and start.weights_only and start.teacher:
+    if loaded and start.weights_only and start.source_settings:
         sizes = loaded[OWN_KEY]["sizes"]
-        teacher = {"settings": start.teacher, "sizes": sizes, "model": loaded["model"]}
+        source_model = {"settings": start.source_settings, "sizes": sizes, "model": loaded["model"]}
     sharers = 1 if job.topology.learner in process.components else job.config.placement.num_workers
     return Context(
         config=job.config,
@@ -114,8 +114,8 @@ def _context(job: Job, process: ProcessSpec) -> Context:
         threads=thread_pool(job.config, job.on_gpu, -(-job.cores // sharers)),
         resumed=None if start.weights_only else loaded,
         rate_was_typed=start.rate_was_typed,
-        pretrained=loaded if start.weights_only and not teacher else None,
-        teacher=teacher,
+        pretrained=loaded if start.weights_only and not source_model else None,
+        source_model=source_model,
         shaping=job.shaping,
         replay=job.replay,
         rank=job.group.rank.index if job.group else 0,

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.shape import ENDINGS, Outcome
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
@@ -54,7 +54,7 @@ class World:
 
     def __init__(self, manifest: DatasetManifest, agents: int, device: torch.device) -> None:
         env, threads = manifest.config.env, Threads(usable_cores() if agents >= 512 else 1, False)
-        self._envs = open_envs(EnvSpec.of(env), "auto", agents, env.episode_length, device, threads)
+        self._envs = open_envs(env_spec(env), "auto", agents, env.episode_length, device, threads)
         self._strength, shape = manifest.recording["motor_strength"], self._envs.shape
         self.agents, self.max_steps = agents, -(-env.episode_length // env.action_repeat)
         self.obs, self.outcome = map(self._envs.rows, (shape.obs_size, shape.outcome_rows))

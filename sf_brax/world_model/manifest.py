@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sf_brax.config.settings import OPTIONS, Config
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
 from sf_brax.runs.config_file import read_object
@@ -113,7 +113,7 @@ def _interpret(stored: dict[str, Any]) -> DatasetManifest:
         raise ValueError(f"the keys of its recording are wrong, at {name!r}.")
     recording = {k: RECORDING_OPTIONS[k].parse(v) for k, v in manifest.recording.items()}
     manifest = dataclasses.replace(manifest, recording=recording)
-    _ = EnvSpec.of(manifest.config.env), manifest.row_type
+    _ = env_spec(manifest.config.env), manifest.row_type
     return manifest
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
+from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.policy.trained import find_trained
 from sf_brax.runs import checkpoint_files
 from sf_brax.runs.checkpoint_files import Found
-from sf_brax.runs.resolve import env_place
+from sf_brax.settings.algorithm import ACTOR_CRITIC, algorithm_spec
+from sf_brax.settings.places import env_place
 from sf_brax.world_model.manifest import DatasetManifest
 from sf_brax.world_model.settings import RECORDING_OPTIONS
 
@@ -51,10 +53,12 @@ def _early_to_late(run: Path, policy: int) -> list[Found]:
     return _loadable([paths[index] for index in chosen])
 
 
-def _check_recordable(model: ModelSettings, shape: EnvShape) -> None:
+def _check_recordable(config: Config, shape: EnvShape) -> None:
+    model, algo = config.model, config.loss.algo
+    has_value = algorithm_spec(algo).policy == ACTOR_CRITIC
     for applies, reason in [
         (model.use_rnn, "was trained with --use_rnn, and a dataset's labels have no memory"),
-        (model.tanh_actions, "was trained by SAC, and a dataset's labels need APPO's critic"),
+        (not has_value, f"was trained by {algo}, and a dataset's labels need APPO's critic"),
         (shape.choices, "has discrete actions, and the planner's are continuous"),
         (shape.privileged_size, "has privileged observations, which a dataset does not keep apart"),
     ]:
@@ -85,11 +89,11 @@ def describe(typed: Mapping[str, Any]) -> tuple[DatasetManifest, list[Found]]:
     players = _early_to_late(run, policy) or [trained.found]
     recording = {name: typed.get(name, x.default) for name, x in RECORDING_OPTIONS.items()}
     values, shape = trained.config.to_json_values(), trained.own_shape()
-    _check_recordable(trained.config.model, shape)
+    _check_recordable(trained.config, shape)
     source = {name: values[name] for name in _SOURCE_SETTINGS}
     names = [found.path.name for found in players]
     manifest = DatasetManifest(
         shape.obs_size, shape.action_size, source, recording, names, best.path.name, []
     )
-    EnvSpec.of(manifest.config.env)
+    env_spec(manifest.config.env)
     return manifest, [*players, best]

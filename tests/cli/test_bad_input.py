@@ -13,7 +13,7 @@ from sf_brax.config.flags import parse_flags
 from sf_brax.config.settings import GROUPS, OPTIONS
 from sf_brax.hardware import cuda
 from sf_brax.runs import config_file
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 STORED = Path(__file__).parent.parent / "data" / "format_1"
 

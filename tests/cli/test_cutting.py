@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.harness import scalars
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.trainer.sampler import agents_to_cut
 
 SIZES = {"env": "walker2d", "env_agents": 64, "rollout": 10, "episode_length": 160}

@@ -13,8 +13,8 @@ from benchmarks.harness import free_port, scalars
 from sf_brax import enjoy, export
 from sf_brax.runs import config_file
 from sf_brax.runs.formats import Sample
-from sf_brax.runs.resolve import resolve
-from sf_brax.runs.validate import warn_of_idle_flags
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.validate import warn_of_idle_flags
 from sf_brax.tools.hub.safe_config import safe_config
 from sf_brax.tools.listeners.diagnostics_plots import saturation_figure
 from sf_brax.world_model import command as world_model
@@ -172,8 +172,8 @@ def test_a_recurrence_that_was_not_typed_follows_the_rollout(tmp_path):
 )
 def test_a_flag_that_does_nothing_is_pointed_out(idle, others):
     typed = {"env": "walker2d", **idle, **others}
-    with mock.patch("sf_brax.runs.validate.log") as log:
-        warn_of_idle_flags(resolve(typed), typed)
+    with mock.patch("sf_brax.settings.validate.log") as log:
+        warn_of_idle_flags(resolve(typed))
     assert [call.args[1] for call in log.warning.call_args_list] == list(idle)
 
 

@@ -13,7 +13,7 @@ from benchmarks.harness import scalars
 from sf_brax.envs import own_presets
 from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.envs.shape import EnvShape, Parameter
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.supervisor.shaping import initial_shaping, objective_tag
 from tests.conftest import SMALL
 from tests.envs import tunable

@@ -15,7 +15,8 @@ import torch
 import sf_brax
 from sf_brax.envs import watched_files as files
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.runs.resolve import SavedConfig, resolve
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.saved import SavedConfig
 from tests.envs import toys
 from tests.envs.test_make_env import start_keys
 

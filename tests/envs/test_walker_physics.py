@@ -13,11 +13,12 @@ from benchmarks.mujoco_play import mujoco_return
 from benchmarks.stock_play import NumpyPolicy
 from sf_brax import evaluate
 from sf_brax.envs.loading import load_env
-from sf_brax.envs.registry import default_pipeline
+from sf_brax.envs.registry import default_pipeline, source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.policy.trained import find_trained
-from sf_brax.runs.resolve import SavedConfig, resolve
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.saved import SavedConfig
 from sf_brax.supervisor.plan import planned
 from sf_brax.tools.cluster import manifest
 from tests.runs.conftest import DATA
@@ -75,7 +76,7 @@ def test_that_check_sees_the_flaw():
 @pytest.mark.parametrize("name", ["hopper", "walker2d", "ant"])
 def test_the_envs_that_are_said_to_gain_speed_are_those_that_do(name):
     spec = EnvSpec(name, "positional")
-    advice = spec.source.advice
+    advice = source_of(spec.name).advice
     assert bool(advice(spec)) == (load_env(spec).sys.vel_damping > 0)
     assert not advice(EnvSpec(name, default_pipeline(name)))
     assert not advice(EnvSpec(name, "spring", kwargs_json='{"vel_damping": 0}'))

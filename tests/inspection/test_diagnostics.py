@@ -13,7 +13,7 @@ from matplotlib.image import imread
 
 from sf_brax.runs.formats import Sample, Snapshot
 from sf_brax.runs.listener import SavedCheckpoint
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.tools.listeners import diagnostics, diagnostics_plots
 from sf_brax.tools.listeners.diagnostics import Diagnostics
 from tests.inspection.made_runs import write_checkpoint

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.harness import scalars
 from sf_brax.errors import UsageError
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.tools.listeners import wandb_mirror
 from sf_brax.tools.listeners.wandb_mirror import WandbMirror
 

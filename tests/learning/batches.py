@@ -14,7 +14,7 @@ from sf_brax.nn.backend.choice import backend_for
 from sf_brax.nn.backend.torch_backend import TorchBackend
 from sf_brax.nn.randomness import draw_noise
 from sf_brax.nn.ranks import Ranks
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 SHAPE = EnvShape(5, 3, ())
 CPU = torch.device("cpu")

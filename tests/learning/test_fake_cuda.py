@@ -14,12 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from sf_brax.envs.prepare import prepare
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.launch import Kernel
 from sf_brax.kernel.target import host_cpu
 from sf_brax.processes.shared_file import SharedFile
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.trainer.context import Context
 from sf_brax.workers.arena import Arena
 from sf_brax.workers.component import Host
@@ -115,7 +115,7 @@ def test_a_rollout_never_touches_the_host(launches, flags):
     config = resolve(
         {"env": "walker2d", "env_agents": 40, "rollout": 8, "serial_mode": True} | flags
     )
-    job = Job(config, prepare(EnvSpec.of(config.env), "fused", host_cpu()), True, Start(), 1)
+    job = Job(config, prepare(env_spec(config.env), "fused", host_cpu()), True, Start(), 1)
     board = Board(job.topology.processes()[0].components)
     context = Context(config, job.env, True, Threads())
     host = Host(job, context, EventLoop("loop", True), board, None, Arena(job, SharedFile()))

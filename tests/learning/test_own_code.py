@@ -9,7 +9,7 @@ from sf_brax.algorithms.ppo.trial import try_own_code
 from sf_brax.algorithms.summaries import as_floats
 from sf_brax.errors import UsageError
 from sf_brax.nn.layout import Layout
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.learning.batches import FLAGS, SHAPE, collect, make_learner
 
 OWN = "tests.learning.own_code:"

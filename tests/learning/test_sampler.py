@@ -4,12 +4,12 @@ import torch
 
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.shape import Outcome
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.threads import Threads
 from sf_brax.nn.actor import Actor
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.trainer.sampler import Sampler
 from sf_brax.trainer.slots import Slot
 from tests.learning.batches import CPU, FLAGS, RNN
@@ -17,7 +17,7 @@ from tests.learning.batches import CPU, FLAGS, RNN
 
 def test_state_crosses_rollouts_is_noted_for_sequences_and_time_outs_and_ends_with_the_episode():
     config = resolve(FLAGS | RNN | {"recurrence": 2, "episode_length": 4, "rnn_type": "lstm"})
-    envs = open_envs(EnvSpec.of(config.env), "auto", 12, 4, CPU, Threads())
+    envs = open_envs(env_spec(config.env), "auto", 12, 4, CPU, Threads())
     model = Model(Layout.of(config.model, envs.shape), CPU)
     slot, sampler = Slot.zeros(config, envs.shape, CPU), Sampler(config, envs, 0, 0)
     actor, data, by_hand = Actor(model.layout, 12, CPU, Threads()), slot.trajectories, envs.rows(14)

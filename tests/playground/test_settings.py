@@ -17,10 +17,12 @@ from sf_brax.envs.schedule import points_of
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.playground.source import Playground
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file
-from sf_brax.runs.resolve import SavedConfig, resolve
-from sf_brax.runs.validate import validate
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.saved import SavedConfig
+from sf_brax.settings.validate import validate
 
 G1 = "G1JoystickFlatTerrain"
 PARAMS = {
@@ -97,7 +99,7 @@ def test_a_robots_preset_suits_the_device_and_its_curriculum_ends_at_the_task(na
     assert sum(gpu.model.encoder_mlp_layers) > 2 * sum(cpu.model.encoder_mlp_layers)
     for has_gpu, config in ((False, cpu), (True, gpu)):
         validate(config)
-        monkeypatch.setattr("sf_brax.runs.resolve.has_gpu", lambda has_gpu=has_gpu: has_gpu)
+        monkeypatch.setattr("sf_brax.settings.resolve.has_gpu", lambda has_gpu=has_gpu: has_gpu)
         assert resolve({"env": name}).batch == config.batch
         assert config.batch.samples == config.samples_per_rollout
         for term, points in points_of(config).items():
@@ -127,10 +129,10 @@ def test_spots_critic_reads_what_its_published_one_does_and_older_runs_keep_thei
 
 def test_resolving_a_preset_imports_neither_jax_nor_torch():
     code = (
-        "import sys, sf_brax.train; from sf_brax.runs.resolve import resolve;"
+        "import sys, sf_brax.train; from sf_brax.settings.resolve import resolve;"
         "from sf_brax.envs.spec import EnvSpec;"
-        "spec = EnvSpec.of(resolve({'env': 'G1JoystickRoughTerrain'}).env);"
-        "assert spec.source.files(spec);"
+        "spec = env_spec(resolve({'env': 'G1JoystickRoughTerrain'}).env);"
+        "assert source_of(spec.name).files(spec);"
         "assert not {'jax', 'torch', 'mujoco'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -208,7 +210,7 @@ def test_flags_that_would_do_nothing_are_refused(typed, message):
 
 
 def test_the_episode_length_reaches_the_envs_that_count_their_own_steps():
-    assert EnvSpec.of(resolve({"env": "AlohaHandOver", "episode_length": 9}).env).kwargs == {
+    assert env_spec(resolve({"env": "AlohaHandOver", "episode_length": 9}).env).kwargs == {
         "episode_length": 9
     }
 

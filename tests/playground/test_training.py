@@ -8,9 +8,9 @@ import torch
 
 from benchmarks.harness import REWARD
 from sf_brax.envs.prepare import prepare
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.kernel.target import host_cpu
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 G1 = "G1JoystickRoughTerrain"
 
@@ -49,7 +49,7 @@ def test_g1_trains_resumes_and_exports(train, latest, command, tmp_path):
     obs = np.random.default_rng(0).normal(size=(5, 103)).astype(np.float32)  # `state` alone
     (actions,) = policy.run(["actions"], {"obs": obs})
     assert actions.shape == (5, 29) and np.abs(actions).max() <= 1 and actions.std(0).min() > 0
-    shape = prepare(EnvSpec.of(resolve({"env": G1}).env), "fused", host_cpu()).shape
+    shape = prepare(env_spec(resolve({"env": G1}).env), "fused", host_cpu()).shape
     rows, signs = abs(np.array(shape.mirror)) - 1, np.sign(shape.mirror).astype(np.float32)
     (images,) = policy.run(["actions"], {"obs": obs[:, rows[:103]] * signs[:103]})
     np.testing.assert_allclose(images, actions[:, rows[-29:] - 319] * signs[-29:], atol=1e-5)

@@ -10,7 +10,7 @@ from sf_brax.algorithms.descent import Counter
 from sf_brax.config.settings import OPTIONS, PopulationSettings
 from sf_brax.errors import UsageError
 from sf_brax.runs import policy_files
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.supervisor.evolution import genes_of, mutated, parent_of
 from tests.learning.batches import captured, collect, make_learner
 

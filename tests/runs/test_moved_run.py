@@ -14,7 +14,7 @@ from sf_brax.runs.formats import Snapshot, UpdateReport
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.log import logging_to_console
 from sf_brax.runs.recorder import Claim, Recorder
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.runs.conftest import DATA
 
 

@@ -8,9 +8,11 @@ import pytest
 
 from sf_brax import extras
 from sf_brax.config.settings import OPTIONS
-from sf_brax.envs.registry import default_pipeline, preset_values
+from sf_brax.envs.registry import default_pipeline
 from sf_brax.runs import config_file
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.merge import merge
+from sf_brax.settings.presets import env_layers
+from sf_brax.settings.resolve import resolve
 from sf_brax.tools.hub.safe_config import safe_config
 from sf_brax.tools.sample_factory import launch
 
@@ -29,7 +31,7 @@ def resumed(folder, document, **typed):
 
 @pytest.mark.parametrize("env", ENVS)
 def test_a_setting_that_the_file_lacks_takes_its_default(tmp_path, env):
-    document, preset = stored(env), preset_values("tuned", env, default_pipeline(env))
+    document, preset = stored(env), merge(env_layers(env, default_pipeline(env))).values
     changed = [name for name in preset.keys() - DERIVED if preset[name] != OPTIONS[name].default]
     assert changed
     for name in changed:
@@ -74,5 +76,5 @@ def test_sample_factorys_engine_says_that_it_has_no_bound(typed, warns, monkeypa
     typed = typed | {"engine": "sample_factory"}
     plan = SimpleNamespace(config=resolve(typed), policies=(), rank=None)
     with caplog.at_level(logging.WARNING):
-        launch.check(plan, typed, is_watched=False)
+        launch.check(plan, is_watched=False)
     assert ("--max_stddev" in caplog.text) == warns

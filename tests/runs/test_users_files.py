@@ -12,7 +12,7 @@ from sf_brax import train, world_model
 from sf_brax.errors import UsageError
 from sf_brax.runs import checkpoint_files, config_file, env_record, own_files
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.tools.listeners.diagnostics import Diagnostics
 from tests.robots.models import PUP
 from tests.runs.conftest import DATA

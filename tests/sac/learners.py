@@ -7,7 +7,7 @@ from sf_brax.algorithms.sac.algorithm import SoftActorCritic
 from sf_brax.envs.shape import Outcome
 from sf_brax.hardware.threads import Threads
 from sf_brax.runs.replay import Replay
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.learning.batches import CPU, SHAPE
 
 FLAGS = {"env": "walker2d", "algo": "SAC", "preset": "reference", "seed": 0, "async_rl": False}

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from sf_brax.algorithms.checking import worst_error
+from sf_brax.algorithms.replay import replay_rows
 from sf_brax.algorithms.sac.fused import FusedSoftGradients
 from sf_brax.algorithms.sac.minibatch import Minibatch
-from sf_brax.algorithms.sac.transitions import replay_rows
 from sf_brax.algorithms.sac.trial import against_autograd, results
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.kernel.native import chain
 from sf_brax.runs.checkpoint_bytes import from_bytes, on_host, to_bytes
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.learning.batches import PRIVILEGED, SHAPE, backend, use_torchs_backend
 from tests.learning.test_fake_cuda import (  # noqa: F401
     GPU,

@@ -9,11 +9,12 @@ import pytest
 
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.registry import built_in_names
+from sf_brax.envs.source import Brought
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file, replay_file
 from sf_brax.runs.replay import Replay
-from sf_brax.runs.resolve import resolve
-from sf_brax.runs.validate import validate, warn_of_idle_flags
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.validate import validate, warn_of_idle_flags
 from sf_brax.supervisor.plan import planned
 from tests.learning.batches import DISCRETE, SHAPE
 
@@ -47,11 +48,11 @@ def test_auto_chooses_once_and_the_default_stays(tmp_path):
 def test_an_envs_own_preset_is_for_the_algorithm_that_it_names():
     env = f"{Path(__file__).parents[2]}/examples/inchworm.py:Inchworm"
     for_sac, for_ppo = {"algo": "SAC", "gamma": 0.5}, {"use_rnn": True, "episode_length": 77}
-    config = resolve({"env": env}, bring=lambda spec: for_sac)
+    config = resolve({"env": env}, bring=lambda spec: Brought(for_sac))
     assert (config.loss.algo, config.returns.gamma, config.model.tanh_actions) == ("SAC", 0.5, True)
-    config = resolve({"env": env, "algo": "APPO"}, bring=lambda spec: for_sac)
+    config = resolve({"env": env, "algo": "APPO"}, bring=lambda spec: Brought(for_sac))
     assert config.returns.gamma != 0.5
-    config = resolve({"env": env, "algo": "SAC"}, bring=lambda spec: for_ppo)
+    config = resolve({"env": env, "algo": "SAC"}, bring=lambda spec: Brought(for_ppo))
     assert (config.model.use_rnn, config.env.episode_length) == (False, 77)
 
 
@@ -66,9 +67,9 @@ def test_each_flag_of_ppos_is_refused_by_name():
 
 
 def test_a_flag_of_sacs_is_not_ignored_in_silence(caplog):
-    warn_of_idle_flags(resolve(SAC), ["replay_size"])
+    warn_of_idle_flags(resolve(SAC | {"replay_size": 9000}))
     assert not caplog.text
-    warn_of_idle_flags(resolve({"env": "ant"}), ["replay_size"])
+    warn_of_idle_flags(resolve({"env": "ant", "replay_size": 9000}))
     assert "--replay_size has no effect: it belongs to --algo=SAC" in caplog.text
 
 

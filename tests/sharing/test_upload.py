@@ -15,7 +15,7 @@ import yaml
 
 from sf_brax import enjoy
 from sf_brax.runs import config_file
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from sf_brax.tools.hub import repository, training
 from sf_brax.tools.hub.place import Place
 from sf_brax.tools.hub.training import uploader

@@ -200,7 +200,7 @@ def untrained(folder, env):
     from sf_brax.nn.layout import Layout
     from sf_brax.nn.model import Model
     from sf_brax.runs import config_file
-    from sf_brax.runs.resolve import resolve
+    from sf_brax.settings.resolve import resolve
 
     sizes = {"Go": (48, 12, 123), "G1": (103, 29, 216), "T1": (85, 23, 180)}[env[:2]]
     sizes = {"obs_size": sizes[0] + sizes[2], "action_size": sizes[1], "privileged_size": sizes[2]}

@@ -9,6 +9,7 @@ import pytest
 
 from sf_brax import evaluate
 from sf_brax.envs.arguments import Constants
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.sources.tasks.building import env_of, preset_of, record_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -28,7 +29,7 @@ tall = velocity(PUP).plus(
 
 def from_file(path, **settings):
     spec = EnvSpec(str(path), "own", kwargs_json=json.dumps(settings))
-    return spec.source.task_env(spec, Constants())
+    return source_of(spec.name).task_env(spec, Constants())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

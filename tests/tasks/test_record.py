@@ -12,7 +12,8 @@ import torch
 from benchmarks.harness import Command
 from sf_brax import enjoy, evaluate, export, train
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.registry import source_of
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.nn.widening import recorded_shape
 from sf_brax.policy.trained import find_trained
@@ -51,8 +52,8 @@ def project(first, tmp_path):
 
 def task_env(folder, **typed):
     trained = find_trained({"train_dir": str(folder.parent), "experiment": folder.name, **typed})
-    spec = EnvSpec.of(trained.config.env)
-    return spec.source.task_env(spec, Constants(for_drawing=True))
+    spec = env_spec(trained.config.env)
+    return source_of(spec.name).task_env(spec, Constants(for_drawing=True))
 
 
 def result(call, flags=""):

@@ -12,7 +12,7 @@ from sf_brax import evaluate, train
 from sf_brax.envs.arguments import merged
 from sf_brax.envs.schedule import EnvSchedule
 from sf_brax.robots import stored
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.robots.models import BIPED, PUP, loaded, written
 from tests.tasks.conftest import ENV
 from tests.tasks.test_velocity import QUIET, Agents

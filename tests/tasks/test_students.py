@@ -11,13 +11,13 @@ import torch
 import sf_brax
 from benchmarks.harness import scalars
 from sf_brax import export, train
-from sf_brax.algorithms.distillation import Distillation
+from sf_brax.algorithms.distillation.algorithm import Distillation
 from sf_brax.algorithms.protocol import Setup
 from sf_brax.config.learning import ModelSettings
 from sf_brax.envs.shape import EnvShape
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 from tests.tasks.conftest import ENV
 
 CPU = torch.device("cpu")
@@ -45,7 +45,7 @@ def test_the_gradient_is_that_of_the_squared_distance_to_the_teachers_action(eng
     more = {"initial_stddev": 0.5, "learner_engine": engine, "precision": "fp32"}
     config = resolve({"env": "ant", **settings, **sizes, **more, "shuffle_minibatches": True})
     student = Distillation(
-        Setup(config, EnvShape(12, 3, (), privileged_size=7), CPU, teacher=stored)
+        Setup(config, EnvShape(12, 3, (), privileged_size=7), CPU, stored=stored)
     )
     for tensor in (student.batch.obs, student.batch.actions, student.batch.outcomes[:, 0]):
         tensor.normal_(generator=torch.Generator().manual_seed(0))

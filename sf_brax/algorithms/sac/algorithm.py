@@ -13,13 +13,14 @@ from torch import Tensor
 from sf_brax.algorithms.checking import checked
 from sf_brax.algorithms.descent import Counter, Descent
 from sf_brax.algorithms.protocol import DiagnosticsBatch, Setup
+from sf_brax.algorithms.replay import ReplayBuffer, replay_rows
 from sf_brax.algorithms.sac.autograd import SoftGradients, Stat
-from sf_brax.algorithms.sac.buffer import ReplayBuffer
 from sf_brax.algorithms.sac.critics import Critics
+from sf_brax.algorithms.sac.flags import Flags
 from sf_brax.algorithms.sac.fused import FusedSoftGradients
 from sf_brax.algorithms.sac.minibatch import Minibatch
+from sf_brax.algorithms.sac.spec import Spec
 from sf_brax.algorithms.sac.temperature import Temperature
-from sf_brax.algorithms.sac.transitions import replay_rows
 from sf_brax.algorithms.sac.trial import against_autograd
 from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
@@ -28,7 +29,7 @@ from sf_brax.nn.optimiser import Adam, annealed
 from sf_brax.nn.precision import matmul_dtype
 from sf_brax.nn.randomness import seeded
 from sf_brax.runs.checkpoint_bytes import Checkpoint
-from sf_brax.runs.formats import OWN_KEY, SAC_KEY
+from sf_brax.runs.formats import OWN_KEY
 
 
 class SoftActorCritic(Descent):
@@ -36,7 +37,7 @@ class SoftActorCritic(Descent):
         super().__init__(setup)
         assert setup.replay is not None
         config, layout, device = self.config, self.model.layout, setup.device
-        sac, size = config.sac, config.batch.batch_size
+        sac, size = config.flags(Flags), config.batch.batch_size
         self._seed, self.buffer = config.run.seed or 0, ReplayBuffer(setup.replay, device)
         rng = seeded(torch.device("cpu"), self._seed, 3)
         self.critics = critics = Critics(layout, sac.num_critics, device, rng)
@@ -48,7 +49,7 @@ class SoftActorCritic(Descent):
         self._critic_optimiser = self.new_optimiser(
             critics, critics.params, gradients.critic_sums[0]
         )
-        steps = sac.sgd_steps(config.batch.samples)
+        steps = config.replay.sgd_steps(config.batch.samples)
         self.picks = torch.zeros(steps, size, dtype=torch.int64, device=device)
         self.noise = torch.zeros(steps, layout.action_size, size, device=device)
         self._order, self._transform = self.picks[0].clone(), self.model.input_transform()
@@ -71,7 +72,11 @@ class SoftActorCritic(Descent):
 
     def _bind_steps(self) -> list[Step]:
         """With the native backend, one rank and plain Adam, each SGD step is one native call."""
-        sac, steps, optimiser = self.config.sac, self.gradients.steps, self._critic_optimiser
+        sac, steps, optimiser = (
+            self.config.flags(Flags),
+            self.gradients.steps,
+            self._critic_optimiser,
+        )
         backend, critics, copy = self.backend, self.critics, self.backend.copy
         self._refresh = chain([steps.refresh_critics, steps.refresh_actor])
         improve_critics = chain(
@@ -114,13 +119,13 @@ class SoftActorCritic(Descent):
         super().prepare(env_steps)
         self._critic_optimiser.prepare()
         config, generator = self.config, seeded(self.noise.device, self._seed, 1, env_steps)
-        sac, half_life = config.sac, config.optimiser.anneal_half_life
+        replay, half_life = config.replay, config.optimiser.anneal_half_life
         window = timeout_window(config)
-        self.buffer.add(replay_rows(self.batch, config.returns, sac.return_steps, window))
+        self.buffer.add(replay_rows(self.batch, config.returns, replay.return_steps, window))
         self.picks.random_(max(self.buffer.frames, 1), generator=generator)
         self.noise.normal_(generator=generator)
         self._frames.fill_(self.buffer.frames)
-        cold_ranks = (self._frames < max(sac.replay_warmup, 1)).float()
+        cold_ranks = (self._frames < max(replay.replay_warmup, 1)).float()
         self.ranks.add_up(cold_ranks)
         torch.eq(cold_ranks, 0, out=self._is_warm)
         factor = annealed(env_steps, half_life) if half_life else 1
@@ -163,11 +168,11 @@ class SoftActorCritic(Descent):
         for name, optimiser in self._own_optimisers().items():
             own[name] = {"optimizer": optimiser.state_dict(), **optimiser.own_state()}
         state = super().state()
-        return state | {OWN_KEY: state[OWN_KEY] | {SAC_KEY: own}}
+        return state | {OWN_KEY: state[OWN_KEY] | {Spec.checkpoint_key: own}}
 
     def restore(self, saved: Mapping[str, Any], rate_was_typed: bool) -> None:
         super().restore(saved, rate_was_typed)
-        own, views = saved[OWN_KEY][SAC_KEY], self._own_weights()
+        own, views = saved[OWN_KEY][Spec.checkpoint_key], self._own_weights()
         then, now = (
             {name: x.shape for name, x in each.items()} for each in (own["weights"], views)
         )

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sf_brax.algorithms.sac.transitions import RowLayout
+from sf_brax.algorithms.replay import RowLayout
 from sf_brax.envs.shape import EnvShape
 from sf_brax.kernel.native import Step
 from sf_brax.nn.backend.interface import Backend, Move

@@ -1,5 +1,7 @@
 """Says how slow XLA will be on an env that has no kernel, and what would make it fit one."""
 
+import logging
+
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.fuse import traced
 from sf_brax.kernel.graph import TooLarge, Unsupported
@@ -8,6 +10,13 @@ from sf_brax.physics.refusals import what_costs_most
 
 _ELEMENTS_PER_SECOND = 1.4e9  # on one core. Three MJX envs of all sizes gave 1.1e9 to 1.6e9
 _SLOW = 1000  # steps a second
+
+log = logging.getLogger(__name__)
+
+
+def announce(text: str) -> None:
+    """Explain a long wait, also to a program that has not set up logging."""
+    log.log(logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING, "%s", text)
 
 
 def _steps_per_second(agent: Agent) -> float:

@@ -16,9 +16,9 @@ from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.engines import jax_device
+from sf_brax.envs.engines.slowness import announce
 from sf_brax.envs.engines.xla_options import lower
 from sf_brax.envs.libraries import import_brax_envs, quiet
-from sf_brax.envs.prepare import announce
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import jax_advice

@@ -7,7 +7,7 @@ from sf_brax import extras
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.registry import source_of
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, first_few
 from sf_brax.policy.trained import Trained
 from sf_brax.runs import config_file, env_code, env_record, task_files
@@ -41,7 +41,7 @@ def _check_kwargs(trained: Trained) -> None:
 
 def _check_files(trained: Trained) -> None:
     """Whatever the run has no record of comes from the user's files, which must be as they were."""
-    run, spec = trained.config.folder, EnvSpec.of(trained.config.env)
+    run, spec = trained.config.folder, env_spec(trained.config.env)
     is_code = (watched_files.entry_file(spec) or "").endswith(".py")
     if not is_code and spec.task and spec.task.wiring:
         return

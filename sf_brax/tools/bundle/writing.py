@@ -12,9 +12,11 @@ import torch
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.groups import STATE
 from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import PROGRESS, Observed
 from sf_brax.envs.sources.playground.loading import stock_env
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.nn.widening import recorded_shape, sides
 from sf_brax.policy.export import as_onnx
@@ -31,7 +33,7 @@ _ITERATIONS, _LINE_SEARCH = 100, 50  # MuJoCo's own, in place of the few that tr
 
 def _spec(trained: Trained) -> EnvSpec:
     """With the env's parameters as training had left them."""
-    spec, stored = EnvSpec.of(trained.config.env), trained.found.contents.own.get("parameters", {})
+    spec, stored = env_spec(trained.config.env), trained.found.contents.own.get("parameters", {})
     values = {k: x if x[1:] else x[0] for k, x in stored.items() if k not in PROGRESS}
     kwargs = json.dumps(dotted(spec.kwargs) | values, sort_keys=True)
     pipeline = "mjx" if spec.pipeline == "warp" else spec.pipeline
@@ -41,11 +43,11 @@ def _spec(trained: Trained) -> EnvSpec:
 def _wiring(spec: EnvSpec, seen: list[Observed]) -> Wiring:
     import_brax_envs()
     with quiet(), quiet_mujoco():
-        if spec.name.startswith(WIRED) and not spec.source.is_users_code:
+        if spec.name.startswith(WIRED) and not source_of(spec.name).is_users_code:
             if {entry.group for entry in seen} != {STATE}:
                 raise UsageError(f"run.py builds only {STATE!r}. Train a student with --teacher.")
             return of_playground.wiring_of(spec.name, stock_env(spec, "jax"))
-        env = spec.source.task_env(spec, Constants(for_drawing=True))
+        env = source_of(spec.name).task_env(spec, Constants(for_drawing=True))
         if env is None or not env.robot.floats:
             raise Undescribed(spec.short_name)
         return of_tasks.wiring_of(env, seen)

@@ -15,12 +15,15 @@ from sf_brax.config.settings import GROUPS, PlacementSettings
 from sf_brax.envs import names as env_names
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.extras import require
-from sf_brax.runs import config_file
+from sf_brax.runs import config_file, own_files
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.resolve import resolve, run_location
-from sf_brax.runs.validate import validate
+from sf_brax.runs.source_run import RUN_FLAGS
+from sf_brax.settings.places import run_location
+from sf_brax.settings.resolve import resolve
+from sf_brax.settings.validate import validate
 from sf_brax.tools.cluster.manifest import Manifest
 from sf_brax.tools.hub.place import upload_place
 
@@ -52,7 +55,7 @@ def _source(flag: str, name: str, manifest: Manifest, index: int) -> str:
 
 def _settled_env(spec: EnvSpec) -> dict[str, str]:
     """Where a user's env is, which must exist. The launcher runs none of its code."""
-    spec.source.check_exists(spec)
+    source_of(spec.name).check_exists(spec)
     settled = {"env": spec.name} if env_names.names_code(spec.name) else {}
     if spec.randomiser:
         flag = "--domain_randomizer"
@@ -69,13 +72,14 @@ def _policy(typed: Mapping[str, Any], folder: Path, behavior: str) -> Checked:
         raise UsageError("--env is needed. Give it in the sweep's flags or grid.")
     config = resolve(typed, saved)
     validate(config)
+    own_files.check_inputs_survive(config)
     if config.wandb.with_wandb:
         require("wandb", "--with_wandb")
     if config.hub.load_from_hub and (behavior != "resume" or typed.get("init_from")):
         raise UsageError("--load_from_hub resumes a run: drop --init_from and --restart_behavior.")
     if upload_place(config.hub) or config.hub.load_from_hub:
         require("hub", "The Hugging Face Hub")
-    settled = {"seed": str(config.run.seed), **_settled_env(EnvSpec.of(config.env))}
+    settled = {"seed": str(config.run.seed), **_settled_env(env_spec(config.env))}
     env = config.env
     if env.pipeline != source_of(env.env).unstated_pipeline(env.env):
         settled["pipeline"] = env.pipeline
@@ -108,7 +112,7 @@ def check_run(manifest: Manifest, index: int) -> Checked:
         directory.inspect(behavior)
     source = {}
     is_new = behavior != "resume" or not (folder / config_file.NAME).exists()
-    for flag in ("init_from", "teacher") if is_new else ():
+    for flag in RUN_FLAGS if is_new else ():
         if typed.get(flag):
             source[flag] = _source(flag, typed[flag], manifest, index)
     checked = trainer.check(typed | source, folder, behavior)

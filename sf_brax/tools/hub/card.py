@@ -11,7 +11,9 @@ from sf_brax.config.env_settings import OWN_TIME_LIMIT
 from sf_brax.config.option import option
 from sf_brax.config.settings import Config
 from sf_brax.envs import names as env_names
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.tools.hub.place import Place
 
@@ -49,7 +51,7 @@ def can_film() -> bool:
 
 
 def _metadata(spec: EnvSpec, algo: str, score: str | None) -> str:
-    env, library = spec.short_name, spec.source.library
+    env, library = spec.short_name, source_of(spec.name).library
     text = f"""\
 library_name: sf_brax
 pipeline_tag: reinforcement-learning
@@ -79,10 +81,11 @@ def model_card(
     """`video` and `bundle` are their names on the Hub."""
     env, score = config.env, None
     source = policy = shlex.quote(f"--load_from_hub={place}")
-    spec = EnvSpec.of(env)
+    spec = env_spec(env)
+    origin = source_of(spec.name).origin
     paragraphs = [
         f"# {config.loss.algo} on {spec.short_name}",
-        f"A policy for {spec.source.origin} {spec}, trained with sf_brax for {frames:,} frames. "
+        f"A policy for {origin} {spec}, trained with sf_brax for {frames:,} frames. "
         "Its settings are in `config.json`, and its checkpoints have Sample Factory's format.",
     ]
     if code := env_names.parts(env.env)[0]:

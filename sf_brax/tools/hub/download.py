@@ -17,7 +17,7 @@ from sf_brax.files import write_atomically
 from sf_brax.processes.service import never
 from sf_brax.runs import checkpoint_files, config_file, policy_files
 from sf_brax.runs.directory import RunDirectory
-from sf_brax.runs.resolve import run_location
+from sf_brax.settings.places import run_folder
 from sf_brax.tools.hub.place import (
     MAX_CONFIG_BYTES,
     Place,
@@ -161,8 +161,7 @@ def _fetch(repository: Repository, typed: Mapping[str, Any], run: Path, staging:
 
 def fetch(typed: Mapping[str, Any], stopping: Callable[[], bool] = never) -> None:
     """Fills the experiment's folder from `--load_from_hub`, unless it is as far on already."""
-    place, location = _source(typed), run_location(typed)
-    run = Path(location["train_dir"], location["experiment"])
+    place, run = _source(typed), run_folder(typed)
     if typed.get("restart_behavior", "resume") != "resume" or typed.get("init_from"):
         raise UsageError(
             "--load_from_hub goes on with a run, so it excludes --init_from and a "

@@ -1,4 +1,4 @@
-"""The part of a downloaded `config.json` that may be used: how to learn, and never where."""
+"""A downloaded `config.json` may say how to learn, and never where."""
 
 import json
 import os
@@ -9,9 +9,10 @@ from sf_brax.config.foreign import FIXED
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs import names as env_names
 from sf_brax.envs.names import check_env_name
-from sf_brax.envs.registry import preset_values
 from sf_brax.errors import UsageError
 from sf_brax.runs.formats import OWN_KEY
+from sf_brax.settings.merge import merge
+from sf_brax.settings.presets import env_layers
 
 
 def _is_numbers(value: Any) -> bool:
@@ -59,7 +60,7 @@ def safe_config(data: bytes, typed: Mapping[str, Any]) -> dict[str, Any]:
     names = {name for name, option in OPTIONS.items() if option.is_safe_from_hub}
     kept = {k: v for k, v in stored.items() if k in {*names, *FIXED, f"{OWN_KEY}_version"}}
     kept |= env
-    preset = preset_values(str(kept.get("preset")), env["env"], str(kept.get("pipeline")))
+    preset = merge(env_layers(env["env"], str(kept.get("pipeline")))).values
     kept = {name: value for name, value in preset.items() if name in stored} | kept  # for the rest
     given = stored["cli_args"] if isinstance(stored.get("cli_args"), dict) else {}
     return kept | {"cli_args": {name: kept[name] for name in kept if name in given}}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sf_brax.config.registry import SAC
 from sf_brax.config.settings import workers_per_policy
+from sf_brax.settings.algorithm import stored_spec
 from sf_brax.tools.inspection import trainers
 from sf_brax.tools.inspection.run import Run
 
@@ -23,7 +23,7 @@ def _typical(run: Run, *tags: str) -> float | None:
 
 def _verdict(run: Run, culprit: str, evidence: str) -> str:
     fix = f" {_FIXES[culprit]}" if run.trainer is trainers.SF_BRAX else ""
-    if run.config.get("algo") == SAC:
+    if stored_spec({"algo": str(run.config.get("algo"))}).has_replay:
         fix = fix.replace("--num_epochs", "--updates_per_frame")
     return f"The {culprit} limits FPS: {evidence}.{fix}"
 

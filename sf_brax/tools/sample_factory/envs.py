@@ -16,13 +16,13 @@ from sf_brax.config.option import Option, options_of
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.names import check_env_name
 from sf_brax.envs.registry import built_in_names, source_of
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.envs.vector import BraxVectorEnv
 from sf_brax.errors import UsageError
 from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.runs.checkpoint_bytes import numpy_scalars
-from sf_brax.runs.resolve import resolve
+from sf_brax.settings.resolve import resolve
 
 # One env holds all of a worker's agents.
 BATCHED = {"batched_sampling": True, "num_envs_per_worker": 1, "worker_num_splits": 1}
@@ -44,7 +44,7 @@ class SampleFactoryEnv(gymnasium.Env[Any, Any]):
         threads = Threads(-(-usable_cores() // getattr(cfg, "num_workers", 1)), steady=False)
         envs = open_envs(
             *(
-                EnvSpec.of(settings),
+                env_spec(settings),
                 settings.env_engine,
                 settings.env_agents,
                 settings.episode_length,

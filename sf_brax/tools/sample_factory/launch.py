@@ -1,18 +1,18 @@
 """`--engine=sample_factory`: our command line and our checks, then Sample Factory's own runner."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from sf_brax import extras
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.prepare import PreparedEnv
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.processes.signals import StopRequest
 from sf_brax.runs import config_file, env_code
 from sf_brax.runs.log import RunLog
 from sf_brax.runs.recorder import Claim
+from sf_brax.settings.merge import with_origins
 from sf_brax.supervisor.compiling import prepared_env
 from sf_brax.supervisor.ending import Ending, ExitCode
 from sf_brax.supervisor.plan import Plan
@@ -45,14 +45,15 @@ def _lacks(plan: Plan, is_watched: bool) -> Iterator[str]:
         yield "progress callback"
 
 
-def check(plan: Plan, typed: Mapping[str, Any], is_watched: bool) -> None:
+def check(plan: Plan, is_watched: bool) -> None:
     extras.require("sample-factory", _FLAG)
     if lacks := list(_lacks(plan, is_watched)):
-        raise UsageError(
+        text = (
             f"Sample Factory has no {', and no '.join(lacks)}. Leave that out, also where it "
             "comes from the env's preset, or use --engine=sf_brax."
         )
-    for name in typed:
+        raise UsageError(with_origins(text, plan.config))
+    for name in plan.config.typed:
         if OPTIONS[name].in_sample_factory == "ignored":
             log.warning("--%s has no effect with %s.", name, _FLAG)
     if bound := plan.config.optimiser.max_stddev:  # Playground's presets set it
@@ -81,7 +82,7 @@ def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Endin
 
     claim.directory.claim(config.run.restart_behavior)
     config_file.write(config.folder, claim.document)
-    env_code.keep(config.folder, EnvSpec.of(config.env), min(x.env_steps for x in plan.policies))
+    env_code.keep(config.folder, env_spec(config.env), min(x.env_steps for x in plan.policies))
     for policy in plan.policies:
         if policy.resumed:
             policy.resumed.set_aside_passed_over()

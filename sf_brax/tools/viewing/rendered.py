@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from sf_brax.envs.engines.python import GymnasiumEnvs
 from sf_brax.envs.sources.gymnasium import making
+from sf_brax.envs.sources.gymnasium.batch import GymnasiumEnvs
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.tools.viewing.footage import Footage, Picture
 from sf_brax.tools.viewing.recording import Length, Take
@@ -55,9 +56,7 @@ class Rendered:
         from PIL import Image
 
         settings, cpu = take.trained.config.env, torch.device("cpu")
-        envs = GymnasiumEnvs(
-            EnvSpec.of(settings), 1, settings.episode_length, cpu, render_mode=_MODE
-        )
+        envs = GymnasiumEnvs(env_spec(settings), 1, settings.episode_length, cpu, render_mode=_MODE)
         frames: list[bytes] = []  # packed, since minutes of them would not fit in memory
         size = (0, 0)
 
@@ -65,7 +64,7 @@ class Rendered:
             nonlocal size
             due = math.ceil(min((steps + 1) * self.step_seconds, length.seconds) * fps - 1e-3)
             if due > len(frames) or not frames:
-                image = Image.fromarray(_picture(EnvSpec.of(settings), envs.envs[0]))
+                image = Image.fromarray(_picture(env_spec(settings), envs.envs[0]))
                 if not frames:
                     scale = (width or image.width) / image.width
                     size = round(image.width * scale), max(round(image.height * scale), 1)

@@ -4,8 +4,9 @@ import functools
 import math
 from collections.abc import Callable
 
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import PythonSource
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.tools.viewing.clip import Episode, make_clip
 from sf_brax.tools.viewing.footage import Footage
 from sf_brax.tools.viewing.page import as_page, video_page
@@ -21,8 +22,10 @@ class Studio:
     """Raises `NothingToDraw` at once if that is so. The policy plays only when it is needed."""
 
     def __init__(self, take: Take, length: Length) -> None:
-        self._take, self._length, spec = take, length, EnvSpec.of(take.trained.config.env)
-        self._stage = Rendered(spec) if isinstance(spec.source, PythonSource) else Scene(spec)
+        self._take, self._length, spec = take, length, env_spec(take.trained.config.env)
+        self._stage = (
+            Rendered(spec) if isinstance(source_of(spec.name), PythonSource) else Scene(spec)
+        )
         self._played: Callable[[Scene], list[Episode]] = functools.cache(
             lambda scene: record(take, scene, length)
         )
@@ -36,7 +39,7 @@ class Studio:
 
     def page(self) -> bytes:
         config, frames = self._take.trained.config, self._take.trained.found.contents.env_steps
-        headings = config.run.experiment, f"{EnvSpec.of(config.env)}, after {frames:,} frames"
+        headings = config.run.experiment, f"{env_spec(config.env)}, after {frames:,} frames"
         if isinstance(stage := self._stage, Rendered):
             from sf_brax.tools.viewing.video import as_mp4
 

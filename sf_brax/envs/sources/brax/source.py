@@ -1,4 +1,4 @@
-"""Brax's envs, with their arguments checked."""
+"""This source loads Brax's envs, and checks their arguments."""
 
 import inspect
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from sf_brax.config.env_settings import BRAX_PIPELINES
 from sf_brax.envs.arguments import Constants, float_defaults
 from sf_brax.envs.libraries import import_brax_envs
-from sf_brax.envs.source import JaxSource, Preset
-from sf_brax.envs.sources.brax import presets
+from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
 
@@ -41,9 +40,6 @@ class Brax(JaxSource):
 
     def unstated_pipeline(self, name: str) -> str:
         return "generalized" if name == "swimmer" else "positional"
-
-    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
-        return presets.reference(name) if preset == "reference" else presets.tuned(name, pipeline)
 
     def advice(self, spec: EnvSpec) -> str | None:
         is_flawed = spec.name in _SELF_PROPELLED and spec.pipeline in ("spring", "positional")

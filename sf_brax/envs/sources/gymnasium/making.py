@@ -1,6 +1,7 @@
 """Makes a Gymnasium env, and tries it out before any training depends on it."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -30,9 +31,17 @@ def explaining(what: str) -> Iterator[None]:
         raise UsageError(f"{what} failed with {reference.described(error)}.") from error
 
 
+def _parts(spec: EnvSpec) -> tuple[str, str]:
+    """Split a checked `gymnasium:[module:]ID` into the module or file, or "", and the ID."""
+    place, _, name = spec.name.partition(":")[2].rpartition(":")
+    return place, name
+
+
 def registered(spec: EnvSpec) -> str:
     """The env's ID, once its module, if it names one, has been imported."""
-    place, name = spec.source.parts(spec.source.anchored(spec.name))
+    place, name = _parts(spec)
+    if place.endswith(".py"):
+        place = os.path.abspath(os.path.expanduser(place))
     if place:
         reference.import_place("--env", place)
     known = gymnasium.registry
@@ -52,7 +61,7 @@ def make(spec: EnvSpec, episode_length: int = OWN_TIME_LIMIT, **more: Any) -> En
     arguments = {"disable_env_checker": True, **spec.kwargs, **more}
     if episode_length != OWN_TIME_LIMIT:
         arguments["max_episode_steps"] = episode_length
-    is_users = bool(spec.source.parts(spec.name)[0])
+    is_users = bool(_parts(spec)[0])
     with (
         reference.working_in(spec.folder) if is_users else contextlib.nullcontext(),
         explaining(f"Making {spec}"),

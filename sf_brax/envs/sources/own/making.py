@@ -8,9 +8,8 @@ from typing import Any
 from sf_brax.config import reference
 from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.envs import arguments
-from sf_brax.envs.source import Preset
+from sf_brax.envs.source import Brought
 from sf_brax.envs.sources import configs
-from sf_brax.envs.sources.playground.presets import ACTION_RANGE
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.tasks import Task
@@ -56,14 +55,14 @@ def _config(make: Make) -> Any:
     return copy.deepcopy(config) if type(config) is ConfigDict else None
 
 
-def preset(spec: EnvSpec) -> Preset:
-    make, values = _maker(spec), dict[str, Any]()
-    if (config := _config(make)) is not None:
-        values |= {key: config[key] for key in ("episode_length", "action_repeat") if key in config}
-        is_playgrounds = any(kind.__name__ == "MjxEnv" for kind in getattr(make, "__mro__", ()))
-        values |= ACTION_RANGE if is_playgrounds else {}
+def brought(spec: EnvSpec) -> Brought:
+    config = _config(make := _maker(spec))
+    sizes = () if config is None else ("episode_length", "action_repeat")
+    values = {key: config[key] for key in sizes if key in config}
+    is_mjx_env = any(kind.__name__ == "MjxEnv" for kind in getattr(make, "__mro__", ()))
+    tables = ("action_range",) if is_mjx_env and config is not None else ()
     own = getattr(make, "preset", {})
-    return values | (dict(own) if isinstance(own, Mapping) else {})
+    return Brought(values | (dict(own) if isinstance(own, Mapping) else {}), tables=tables)
 
 
 def _check_names(spec: EnvSpec, make: Make, given: Mapping[str, Any]) -> None:

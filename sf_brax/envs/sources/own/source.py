@@ -1,20 +1,18 @@
-"""A user's JAX env, named as `module:Class` or `file.py:Class`, with its arguments checked."""
+"""This source loads a user's JAX env, which is named as `module:Class` or `file.py:Class`."""
 
 from typing import Any
 
 from sf_brax.config import reference
 from sf_brax.config.env_settings import BRAX_PIPELINES, OWN_PIPELINE
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.source import Brought, JaxSource, Preset
-from sf_brax.envs.sources.brax import presets
+from sf_brax.envs.source import Brought, JaxSource
 from sf_brax.envs.sources.own import making
-from sf_brax.envs.sources.tasks import presets as task_presets
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 
 
 class Own(JaxSource):
-    origin = "the JAX env"
+    origin, family = "the JAX env", "own"
     takes_any_arguments = is_users_code = True
 
     def claims(self, name: str) -> bool:
@@ -25,9 +23,6 @@ class Own(JaxSource):
 
     def pipelines(self, name: str) -> tuple[str, ...]:
         return (OWN_PIPELINE, *BRAX_PIPELINES)
-
-    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
-        return {} if preset == "reference" else dict(presets.SHORT)
 
     def check_exists(self, spec: EnvSpec) -> None:
         reference.check_exists("--env", self.parts(spec.name)[0], spec.folder)
@@ -40,11 +35,11 @@ class Own(JaxSource):
     def brought(self, spec: EnvSpec) -> Brought:
         with reference.working_in(spec.folder):
             if not (task := making.task_of(spec)):
-                return Brought(making.preset(spec))
+                return making.brought(spec)
             from sf_brax.envs.sources.tasks.building import preset_of, record_of
 
-            record = record_of(task, spec)
-        return Brought(task_presets.TASK | task_presets.TUNED | preset_of(task, record), record)
+            brought = preset_of(task, record_of(task, spec))
+        return brought._replace(tables=("task", "robot", "task_tuned", *brought.tables))
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> Any:
         with reference.working_in(spec.folder):

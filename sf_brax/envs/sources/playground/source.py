@@ -1,4 +1,4 @@
-"""MuJoCo Playground's envs, known without importing JAX."""
+"""This source knows MuJoCo Playground's envs without importing JAX."""
 
 import json
 import textwrap
@@ -9,8 +9,8 @@ from typing import Any
 from sf_brax import extras
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.source import JaxSource, Preset, refuse_backend
-from sf_brax.envs.sources.playground import assets, loading, presets
+from sf_brax.envs.source import JaxSource, refuse_backend
+from sf_brax.envs.sources.playground import assets, loading
 from sf_brax.envs.sources.playground.table import PUBLISHED
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -33,18 +33,6 @@ class Playground(JaxSource):
 
     def pipelines(self, name: str) -> tuple[str, ...]:
         return "mjx", "warp"
-
-    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
-        return presets.for_env(preset, name)
-
-    def best_algorithm(self, name: str) -> str:
-        return presets.best_algorithm(name)
-
-    def sac_changes(self, name: str) -> Preset:
-        return presets.for_sac(name)
-
-    def gpu_changes(self, name: str) -> Preset:
-        return presets.for_a_gpu(name)
 
     def arguments(self, settings: EnvSettings) -> str:
         kwargs = json.loads(settings.env_kwargs)

@@ -9,9 +9,8 @@ import numpy as np
 
 from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs.arguments import Constants, dotted
-from sf_brax.envs.source import Preset
+from sf_brax.envs.source import Brought
 from sf_brax.envs.sources import configs
-from sf_brax.envs.sources.tasks import presets
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.robots import stored
@@ -113,16 +112,16 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     )
 
 
-def preset_of(task: Task, record: TaskRecord) -> Preset:
+def preset_of(task: Task, record: TaskRecord) -> Brought:
     """What the robot and the ground add to the tuned preset."""
     robot, height_map = stored.from_bytes(record.scene)
     kind = records.settings_of(record).get("terrain.kind", "flat")
     is_rough = height_map is not None or kind != "flat"
-    values: Preset = {"symmetry": Observer(task, robot, is_rough).is_symmetric}
+    values: dict[str, Any] = {"symmetry": Observer(task, robot, is_rough).is_symmetric}
     if np.any(robot.action_gains != 1):
         values["action_gain"] = robot.action_gains.round(6).tolist()
-    values |= presets.BIPED if len(robot.legs) == 2 else {}
-    return values | (presets.ROUGH if is_rough else {}) | dict(task.preset)
+    applies = {"task_biped": len(robot.legs) == 2, "task_rough": is_rough}
+    return Brought(values | dict(task.preset), record, tuple(k for k in applies if applies[k]))
 
 
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:

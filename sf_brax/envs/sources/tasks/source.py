@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from sf_brax.config import reference
 from sf_brax.envs.arguments import Constants, dotted
-from sf_brax.envs.source import Brought, JaxSource, Preset
-from sf_brax.envs.sources.tasks import presets
+from sf_brax.envs.source import Brought, JaxSource
 from sf_brax.envs.sources.tasks.task_file import read_task_file
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.spec import ROBOT_SUFFIXES, EnvSpec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.tasks import records
 from sf_brax.tasks.settings import check_bounds
@@ -22,15 +21,13 @@ if TYPE_CHECKING:
     from sf_brax.tasks import Task
     from sf_brax.tasks.env import TaskEnv
 
-ROBOT_SUFFIXES = (".urdf", ".xml", ".mjcf", ".xacro")
-
 
 def _is_task_file(name: str) -> bool:
     return name.lower().endswith(".toml")
 
 
 class Velocity(JaxSource):
-    origin, prefix = "the robot", "velocity:"
+    origin, family, prefix = "the robot", "task", "velocity:"
     is_users_code = True
 
     def claims(self, name: str) -> bool:
@@ -57,12 +54,6 @@ class Velocity(JaxSource):
     def identity(self, name: str) -> str:
         """A run's copy of a file has a digest before its name."""
         return re.sub(r"^[0-9a-f]{12}-", "", os.path.basename(name.removeprefix(self.prefix)))
-
-    def preset(self, preset: str, name: str, pipeline: str) -> Preset:
-        return presets.TASK | (presets.TUNED if preset == "tuned" else {})
-
-    def gpu_changes(self, name: str) -> Preset:
-        return dict(presets.ON_A_GPU)
 
     def check(self, spec: EnvSpec) -> None:
         if spec.domain_randomization or spec.randomiser:
@@ -110,7 +101,7 @@ class Velocity(JaxSource):
 
         with reference.working_in(spec.folder):
             record = record_of(task := self._task(spec), spec)
-        return Brought(preset_of(task, record), record)
+        return preset_of(task, record)
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv:
         from sf_brax.envs.sources.tasks.building import env_of

@@ -11,7 +11,7 @@ from typing import Any
 from sf_brax.config.env_settings import OWN_TIME_LIMIT
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import PythonSource
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.policy.trained import Trained
 
@@ -57,7 +57,7 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
     os.nice(_NICENESS)
     torch.set_num_threads(1)
     trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
-    scene = Scene(EnvSpec.of(trained.config.env), in_detail=True)
+    scene = Scene(env_spec(trained.config.env), in_detail=True)
     if scene.has_command:
         endless = trained.config.with_values({"episode_length": OWN_TIME_LIMIT})
         trained = dataclasses.replace(trained, config=endless)

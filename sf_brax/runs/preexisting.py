@@ -1,4 +1,4 @@
-"""What a folder held before a run was started in it. That is never the run's to delete."""
+"""The files that were in a folder before a run started there are never the run's to delete."""
 
 import json
 from collections.abc import Collection
@@ -17,7 +17,7 @@ def write(run: Path, names: Collection[str]) -> None:
 
 
 def read(run: Path) -> set[str]:
-    """Their names, and that of the file that lists them."""
+    """Return their names, and that of the file that lists them."""
     try:
         if (stored := read_object(run / NAME)) is None:
             return set()

@@ -1,4 +1,4 @@
-"""Runs the user's code in a watched process: the supervisor has neither torch nor JAX."""
+"""A watched process tries the user's code, since the supervisor has neither torch nor JAX."""
 
 import logging
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
+from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
@@ -21,8 +22,8 @@ log = logging.getLogger(__name__)
 
 
 def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
-    """`None` if called off. Bad code raises a `UsageError`."""
-    process = ProcessSpec("vetter", (entry.PREFLIGHT,))
+    """Return `None` if called off. Bad code raises a `UsageError`."""
+    process = ProcessSpec("preflight", (entry.PREFLIGHT,))
     generation = Generation([process], patience)
     try:
         generation.spawn(process, *work)
@@ -39,7 +40,7 @@ def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool])
 
 
 def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> Shapes | None:
-    """Those of a checkpoint's `model`, or `None` if called off."""
+    """Return the shapes of a checkpoint's `model`, or `None` if called off."""
     if not config.own_code:
         return Layout.of(config.model, shape).shapes()
     log.info("Trying %s...", " and ".join(config.own_code))
@@ -49,8 +50,8 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
 
 
 def brought(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Brought:
-    """The preset and the task of a user's env. It is empty if called off."""
+    """Return the preset and the task of a user's env, which are empty if called off."""
     if found := own_presets.cached(spec):
         return found
-    spec.source.check_exists(spec)
+    source_of(spec.name).check_exists(spec)
     return _findings((entry.read_preset, spec), patience, go_on) or Brought({})

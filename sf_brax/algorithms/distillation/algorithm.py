@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.algorithms.descent import Descent
+from sf_brax.algorithms.distillation.spec import Spec
 from sf_brax.algorithms.ppo.algorithm import PPO
 from sf_brax.algorithms.ppo.loss import Terms, split
 from sf_brax.algorithms.protocol import Setup
@@ -25,7 +26,7 @@ from sf_brax.nn.distributions import squashed
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.model import Model
 from sf_brax.runs.checkpoint_bytes import Checkpoint
-from sf_brax.runs.formats import OWN_KEY, TEACHER_KEY
+from sf_brax.runs.formats import OWN_KEY
 
 _KL_ALONE = {"kl_loss_coeff": 1.0, "value_loss_coeff": 0.0, "exploration_loss_coeff": 0.0}
 
@@ -43,8 +44,8 @@ def _teacher(stored: Mapping[str, Any], device: torch.device) -> Model:
 class Distillation(PPO):
     def __init__(self, setup: Setup) -> None:
         super().__init__(dataclasses.replace(setup, config=setup.config.with_values(_KL_ALONE)))
-        assert setup.teacher is not None
-        self._stored, teacher = setup.teacher, _teacher(setup.teacher, setup.device)
+        assert setup.stored is not None
+        self._stored, teacher = setup.stored, _teacher(setup.stored, setup.device)
         agents, shape = self.config.batch.trajectories, setup.shape
         self._teacher = Actor(teacher.layout, agents, setup.device, setup.threads, critic=False)
         self._teacher.load(teacher.params, teacher.input_transform())
@@ -65,7 +66,7 @@ class Distillation(PPO):
 
     def state(self) -> Checkpoint:
         state = super().state()
-        return state | {OWN_KEY: state[OWN_KEY] | {TEACHER_KEY: self._stored}}
+        return state | {OWN_KEY: state[OWN_KEY] | {Spec.checkpoint_key: self._stored}}
 
     def scalars(self) -> dict[str, Tensor]:
         layout, head = self.model.layout, self.gradients.head

@@ -1,4 +1,4 @@
-"""This module turns a batch of rollouts into the replay buffer's rows."""
+"""An off-policy learner turns its batches into rows, and keeps those in the replay buffer."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from torch import Tensor
 from sf_brax.algorithms.trajectories import Trajectories
 from sf_brax.config.learning import ReturnSettings
 from sf_brax.envs.shape import ENDINGS, EnvShape, Outcome
+from sf_brax.runs.replay import Replay
 
 
 class RowLayout(NamedTuple):
@@ -44,3 +45,25 @@ def replay_rows(batch: Trajectories, settings: ReturnSettings, steps: int, windo
         discount[:-1] = gamma[:-1] * torch.where(goes_on, discount[1:], 1)
     rows = torch.cat([batch.obs[:-1], later_obs, batch.actions, total, discount], 1)
     return rows.transpose(1, 2)[is_sound[:, 0]]
+
+
+class ReplayBuffer:
+    """On a GPU, `rows` is a copy, and new frames also go to the supervisor's memory."""
+
+    def __init__(self, replay: Replay, device: torch.device) -> None:
+        self._count, shared = replay.map()
+        self._shared = torch.from_numpy(shared)
+        self.rows = self._shared.to(device)
+
+    @property
+    def frames(self) -> int:
+        return min(int(self._count[0]), len(self.rows))
+
+    def add(self, rows: Tensor) -> None:
+        """The count moves last, so the next learner writes over what a kill has left half done."""
+        start = int(self._count[0]) % len(self.rows)
+        fitting = min(len(rows), len(self.rows) - start)
+        for ring in [self.rows] if self.rows is self._shared else [self.rows, self._shared]:
+            ring[start : start + fitting].copy_(rows[:fitting])
+            ring[: len(rows) - fitting].copy_(rows[fitting:])
+        self._count += len(rows)

@@ -1,67 +1,34 @@
-"""Checks that settings fit each other."""
+"""Resolved settings must fit each other. A flag that does nothing draws a warning."""
 
-import itertools
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from sf_brax.config.registry import SAC
 from sf_brax.config.settings import OPTIONS, Config
-from sf_brax.envs import sac_presets, schedule
-from sf_brax.envs.spec import EnvSpec
+from sf_brax.envs import schedule
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, suggestion
-from sf_brax.runs import own_files
+from sf_brax.settings.algorithm import algorithm_spec, all_specs, owners
+from sf_brax.settings.merge import with_origins
 
 log = logging.getLogger(__name__)
-MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all
 MAX_ROLLOUTS_PER_UPDATE = 1024
 
 
-def _ppo_problems(config: Config) -> Iterator[str]:
-    batch, placement = config.batch, config.placement
-    if batch.sgd_steps > MAX_SGD_STEPS:
-        yield (
-            f"--num_epochs x --num_batches_per_epoch is {batch.sgd_steps:,}, and may be at most "
-            f"{MAX_SGD_STEPS:,}."
-        )
-    if placement.async_rl:
-        updates = (placement.num_batches_to_accumulate - 1) * -(
-            -config.samples_per_rollout // batch.samples
-        )
-        if placement.max_policy_lag <= (lag := updates * batch.sgd_steps):
-            yield (
-                f"Samples are up to {lag:,} SGD steps old with these batches, so "
-                f"--max_policy_lag={placement.max_policy_lag} would discard them. Raise it, or "
-                "pass --async_rl=False."
-            )
-    if config.model.tanh_actions:
-        yield f"--tanh_actions needs --algo={SAC}."
-
-
-def _sac_problems(config: Config) -> Iterator[str]:
-    sac, frames, values = config.sac, config.batch.samples, config.to_json_values()
-    if not sac.actor_period <= (steps := sac.sgd_steps(frames)) <= MAX_SGD_STEPS:
-        yield (
-            f"--updates_per_frame={sac.updates_per_frame:g} gives the {frames:,} frames of an "
-            f"update {steps:,} SGD steps. They must be from --actor_period ({sac.actor_period}) to "
-            f"{MAX_SGD_STEPS:,}. Change it, --env_agents or --rollout."
-        )
-    if sac.replay_size < max(frames, sac.replay_warmup):
-        yield (
-            f"--replay_size ({sac.replay_size:,}) must be at least --replay_warmup "
-            f"({sac.replay_warmup:,}), and the {frames:,} frames of an update."
-        )
-    if sac.return_steps > config.batch.rollout:
-        yield f"--return_steps may not exceed --rollout ({config.batch.rollout})."
-    for name, needed in sac_presets.REQUIRED.items():
+def _algorithm_problems(config: Config) -> Iterator[str]:
+    spec, values = algorithm_spec(config.loss.algo), config.values()
+    yield from spec.problems(config)
+    for name, needed in spec.required.items():
         if values[name] != needed:
-            yield f"--algo={SAC} needs --{name}={needed}."
+            yield f"--algo={spec.name} needs --{name}={needed}."
+    if config.model.tanh_actions and "tanh_actions" not in spec.required:
+        names = [other.name for other in all_specs() if other.required.get("tanh_actions")]
+        yield f"--tanh_actions needs --algo={' or '.join(names)}."
 
 
 def _problems(config: Config) -> Iterator[str]:
     batch, placement, optimiser = config.batch, config.placement, config.optimiser
-    is_sac = config.loss.algo == SAC
-    sizes = "--update_frames" if is_sac else "--batch_size x --num_batches_per_epoch"
+    sizes = "--update_frames" if batch.update_frames else "--batch_size x --num_batches_per_epoch"
     sizes += f" is {batch.samples:,}"
     rollout = f"--num_workers x --env_agents x --rollout ({config.samples_per_rollout:,})"
     if batch.samples % batch.rollout:
@@ -70,7 +37,7 @@ def _problems(config: Config) -> Iterator[str]:
         yield f"{sizes}. With --async_rl=False it must be a multiple of {rollout}."
     if batch.samples > MAX_ROLLOUTS_PER_UPDATE * config.samples_per_rollout:
         yield f"{sizes}, and may be at most {MAX_ROLLOUTS_PER_UPDATE} times {rollout}."
-    yield from _sac_problems(config) if is_sac else _ppo_problems(config)
+    yield from _algorithm_problems(config)
     if placement.separate_inference and placement.serial_mode:
         yield "--separate_inference needs its own process, so it excludes --serial_mode=True."
     if not placement.actor_worker_gpus:
@@ -127,13 +94,15 @@ def _population_problems(config: Config) -> Iterator[str]:
 
 
 def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
-    """The flags that do nothing with these settings, and why."""
-    model, placement, values = config.model, config.placement, config.to_json_values()
+    """Yield the flags that do nothing with these settings, and why."""
+    model, placement, values = config.model, config.placement, config.values()
+    spec = algorithm_spec(config.loss.algo)
     for name, option in OPTIONS.items():
         if option.needs and not values[option.needs]:
             yield name, f"it belongs to --{option.needs}"
-        if option.only_for == SAC != config.loss.algo:
-            yield name, f"it belongs to --algo={SAC}"
+        if not spec.takes(option):
+            yield name, f"it belongs to --algo={owners(option)}"
+    yield from spec.idle_flags(config)
     if config.batch.recurrence > 1 and not model.use_rnn:
         yield "recurrence", "it belongs to --use_rnn"
     if config.returns.with_vtrace:
@@ -142,9 +111,6 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
     if placement.precision == "bf16" and (config.own_code or model.use_rnn):
         yield "precision", "RNNs and your own code learn in 32 bits"
-    is_by_torch = placement.device == "gpu" or placement.learner_engine != "fused"
-    if placement.precision == "bf16" and config.loss.algo == SAC and is_by_torch:
-        yield "precision", f"{SAC} has bf16 only in a CPU's fused learner"
     if model.adaptive_stddev:
         yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:
@@ -155,17 +121,17 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "actor_critic_share_weights", "--critic_mlp_layers gives the critic its own"
 
 
-def warn_of_idle_flags(config: Config, typed: Iterable[str]) -> None:
-    for name, (idle, reason) in itertools.product(typed, _idle_flags(config)):
-        if name == idle:
-            log.warning("--%s has no effect: %s.", name, reason)
+def warn_of_idle_flags(config: Config) -> None:
+    typed = config.typed
+    for name, reason in _idle_flags(config):
+        if name in typed:
+            log.warning("%s", with_origins(f"--{name} has no effect: {reason}.", config))
 
 
 def validate(config: Config) -> None:
     """Raise one `UsageError` that lists every problem."""
-    EnvSpec.of(config.env)
+    env_spec(config.env)
     schedule.points_of(config)
-    own_files.check_inputs_survive(config)
     own = config.for_policy(0)
     if problems := [*_population_problems(config), *_problems(own), *_sequence_problems(own)]:
-        raise UsageError(" ".join(problems))
+        raise UsageError(with_origins(" ".join(problems), config))

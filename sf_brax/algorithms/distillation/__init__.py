@@ -1,0 +1,1 @@
+"""Distillation trains a student to act as the run that `--teacher` names."""

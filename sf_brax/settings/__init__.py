@@ -1,0 +1,1 @@
+"""This package decides a run's settings. `resolve.py` has the order in which its layers apply."""

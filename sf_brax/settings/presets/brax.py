@@ -1,0 +1,137 @@
+"""These are the presets of Brax's envs."""
+
+from sf_brax.settings.presets.preset import Preset, Table
+
+PRESETS = {
+    "ant": Preset(("short_horizon", "ant")),
+    "halfcheetah": Preset(("short_horizon", "halfcheetah")),
+    "hopper": Preset(("long_horizon", "hopper")),
+    "hopper on mjx": Preset(("hopper_mjx",)),
+    "humanoid": Preset(("short_horizon",), reference=("humanoid_reference",)),
+    "humanoidstandup": Preset(("long_horizon",)),
+    "inverted_double_pendulum": Preset(("small_body", "pole")),
+    "inverted_pendulum": Preset(("small_body", "pole")),
+    "pusher": Preset(("small_body", "arm", "pusher")),
+    "reacher": Preset(("small_body", "arm", "reacher")),
+    "swimmer": Preset(("small_body", "swimmer")),
+    "walker2d": Preset(("long_horizon",)),
+    "walker2d on mjx": Preset(("walker2d_mjx",)),
+}
+TABLES: dict[str, Table] = {
+    # A small network gets through more frames in the same time. With a short horizon walker2d
+    # settles for a lunge and a fall, hence the long rollouts and the high discount.
+    "long_horizon": {
+        "rollout": 64,
+        "num_epochs": 3,
+        "num_batches_per_epoch": 32,
+        "batch_size": 4096,
+        "gamma": 0.997,
+        "gae_lambda": 0.97,
+        "exploration_loss_coeff": 0.001,
+        "lr_schedule_kl_threshold": 0.016,
+        "encoder_mlp_layers": (128, 64),
+    },
+    # As for the robots: SOAP, a critic of its own, and a rate that decays. Both networks have the
+    # same layers, so that Sample Factory can load them.
+    "walker2d_mjx": {
+        "env_agents": 256,
+        "rollout": 64,
+        "num_epochs": 2,
+        "num_batches_per_epoch": 4,
+        "batch_size": 4096,
+        "shuffle_minibatches": True,
+        "stagger_episodes": True,
+        "encoder_mlp_layers": (128, 64),
+        "actor_critic_share_weights": False,
+        "initial_stddev": 0.5,
+        "value_loss_coeff": 1.0,
+        "exploration_loss_coeff": 0.003,
+        "with_soap": True,
+        "adam_beta2": 0.99,
+        "adam_eps": 1e-8,
+        "lr_schedule": "constant",
+        "learning_rate": 1e-3,
+        "anneal_half_life": 20_000_000,
+    },
+    "hopper_mjx": {
+        "env_agents": 256,
+        "rollout": 64,
+        "num_epochs": 2,
+        "num_batches_per_epoch": 4,
+        "batch_size": 4096,
+        "shuffle_minibatches": True,
+        "stagger_episodes": True,
+        "encoder_mlp_layers": (128, 64),
+        "actor_critic_share_weights": False,
+        "initial_stddev": 0.5,
+        "value_loss_coeff": 1.0,
+        "exploration_loss_coeff": 0.003,
+        "with_soap": True,
+        "adam_beta2": 0.99,
+        "adam_eps": 1e-8,
+        "lr_schedule": "constant",
+        "learning_rate": 1e-3,
+        "anneal_half_life": 20_000_000,
+    },
+    # With a long horizon, hopper prefers standing still.
+    "hopper": {
+        "rollout": 32,
+        "batch_size": 2048,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "exploration_loss_coeff": 0.005,
+        "lr_adaptive_max": 0.004,
+    },
+    # Wide noise costs ant more than staying alive earns, and it then learns to end its episodes.
+    "ant": {
+        "initial_stddev": 0.4,
+        "num_epochs": 3,
+        "lr_schedule_kl_threshold": 0.016,
+        "num_batches_per_epoch": 8,
+        "batch_size": 4096,
+    },
+    # Without a bonus, halfcheetah's noise dies out on a slow gait.
+    "halfcheetah": {"num_epochs": 5, "initial_stddev": 0.7, "exploration_loss_coeff": 0.01},
+    "humanoid_reference": {"encoder_mlp_layers": (512, 256, 128)},
+    # A pole that stays up teaches nothing more. Without a large bonus the noise then dies out, and
+    # the policy drifts until it falls.
+    "pole": {
+        "gamma": 0.99,
+        "initial_stddev": 0.5,
+        "exploration_loss_coeff": 0.05,
+        "learning_rate": 1e-3,
+        "anneal_half_life": 2_000_000,
+    },
+    # Effort costs an arm as much as distance does. Without a large bonus its noise dies out too
+    # soon, and pusher's hand learns to hover beside the puck.
+    "arm": {
+        "gamma": 0.99,
+        "reward_scale": 1.0,
+        "continuous_tanh_scale": 1.2,
+        "exploration_loss_coeff": 0.02,
+    },
+    "pusher": {
+        "rollout": 32,
+        "num_epochs": 4,
+        "num_batches_per_epoch": 4,
+        "practice_frames": 96,
+        "encoder_mlp_layers": (128, 64),
+        "critic_mlp_layers": (128, 128),
+        "gae_lambda": 0.95,
+        "initial_stddev": 0.4,
+        "anneal_half_life": 4_000_000,
+    },
+    "reacher": {"gae_lambda": 0.98, "initial_stddev": 0.3, "anneal_half_life": 8_000_000},
+    # A stroke pays off only seconds later.
+    "swimmer": {
+        "env_agents": 64,
+        "rollout": 256,
+        "practice_frames": 0,
+        "initial_stddev": 0.7,
+        "continuous_tanh_scale": 1.2,
+        "gamma": 0.9995,
+        "gae_lambda": 0.995,
+        "exploration_loss_coeff": 0.005,
+        "anneal_half_life": 4_000_000,
+    },
+}

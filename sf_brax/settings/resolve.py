@@ -1,0 +1,138 @@
+"""`resolve` lists the layers of a run's settings, and merges them once. Later layers win."""
+
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from sf_brax.config.registry import APPO
+from sf_brax.config.settings import OPTIONS, TYPED, Config, workers_per_policy
+from sf_brax.envs.names import check_env_name
+from sf_brax.envs.own_presets import preset_spec
+from sf_brax.envs.registry import default_pipeline, source_of
+from sf_brax.envs.source import Brought
+from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import UsageError
+from sf_brax.hardware.devices import has_gpu
+from sf_brax.settings import presets
+from sf_brax.settings.algorithm import (
+    AlgorithmSpec,
+    choose_algorithm,
+    refuse_other_flags,
+    stored_spec,
+)
+from sf_brax.settings.merge import DEFAULTS, Layer, Merged, Values, merge
+from sf_brax.settings.places import env_place, run_location
+from sf_brax.settings.saved import LEARNING, SavedConfig
+
+Bring = Callable[[EnvSpec], Brought]  # reads the preset of a user's env
+
+
+def resolve(
+    typed: Values,
+    saved: SavedConfig | None = None,
+    bring: Bring = lambda spec: Brought({}),
+    other_runs: Sequence[Layer] = (),
+) -> Config:
+    """`typed` holds checked flags. `other_runs` come from the runs that those name."""
+    commanded = [*other_runs, Layer(TYPED, typed)]
+    given = merge(commanded).values
+    inherited = [saved.inherited(given)] if saved else []
+    # These layers also choose the presets that lie below them.
+    location, asked = run_location(typed), merge([*inherited, *commanded]).values
+    if "env" not in asked:
+        raise UsageError("--env is needed, since there is no such experiment to resume.")
+    check_env_name(env := asked["env"])
+    place = env_place(given, asked)
+    asked = {"preset": "tuned", "pipeline": default_pipeline(env), **asked, **place}
+    # A run that lacks a setting is older than it, and was trained as the default has it.
+    has_presets = not saved or saved.changes_preset(given)
+    own = _own_layers(asked, bring) if has_presets else []
+    brought = merge(own).values
+    spec = choose_algorithm(asked, saved.values.get("algo", APPO) if saved else brought.get("algo"))
+    refuse_other_flags(spec, typed)
+
+    preset_layers = [
+        *_for(spec, APPO, _env_layers(asked)),
+        *_for(spec, APPO, _device_layers(asked)),
+        *_algorithm_layers(spec, asked),
+        *_for(spec, stored_spec(brought).name, own),
+    ]
+    merged = merge([DEFAULTS, *(preset_layers if has_presets else []), *inherited, *commanded])
+    merged.derive({**location, **place, "algo": spec.name, "pipeline": asked["pipeline"]})
+    merged.derive(_identity(merged.values, is_new=not saved))
+    merged.derive(_batch_sizes(spec, merged, saved, brought))
+    return Config.from_values(*merged)
+
+
+def _for(spec: AlgorithmSpec, tuned_for: str, layers: list[Layer]) -> list[Layer]:
+    """Of a preset that was tuned for another algorithm, only what defines the task carries over."""
+    is_kin = tuned_for in (spec.name, *spec.borrows)
+    return layers if is_kin else [layer.without(LEARNING) for layer in layers]
+
+
+def _adapted(layer: Layer, asked: Values) -> Layer:
+    """A built-in preset gives way to an engine that lacks a setting, and to a wider deviation."""
+    if asked.get("engine") == "sample_factory":
+        layer = layer.without(k for k in LEARNING if OPTIONS[k].in_sample_factory == "refused")
+    if 0 < layer.values.get("max_stddev", 0) < asked.get("initial_stddev", 0):
+        return Layer(layer.origin, {**layer.values, "max_stddev": asked["initial_stddev"]})
+    return layer
+
+
+def _env_layers(asked: Values) -> list[Layer]:
+    layers = presets.env_layers(asked["env"], asked["pipeline"], asked["preset"])
+    return [_adapted(layer, asked) for layer in layers]
+
+
+def _device_layers(asked: Values) -> list[Layer]:
+    names = presets.preset_of(asked["env"], asked["pipeline"]).gpu
+    if not names or asked["preset"] != "tuned":
+        return []
+    device = asked.get("device", "auto")
+    on_gpu = device == "gpu" or (device == "auto" and has_gpu())
+    return [_adapted(layer, asked) for layer in presets.table_layers(names)] if on_gpu else []
+
+
+def _algorithm_layers(spec: AlgorithmSpec, asked: Values) -> list[Layer]:
+    names = ["reference"]
+    if asked["preset"] == "tuned":
+        names += ["tuned", presets.preset_of(asked["env"], asked["pipeline"]).kind, asked["env"]]
+    tables = [Layer(f"{spec.name}'s preset {x!r}", spec.presets.get(x, {})) for x in names]
+    return [Layer(spec.name, spec.required), *tables]
+
+
+def _own_layers(asked: Values, bring: Bring) -> list[Layer]:
+    """Under another preset, a user's env still says what its task is."""
+    if not source_of(asked["env"]).is_users_code:
+        return []
+    spec = preset_spec(asked["env"], asked.get("env_kwargs", "{}"), asked.get("env_folder", ""))
+    layers = presets.own_layers(bring(spec))
+    return layers if asked["preset"] == "tuned" else [layer.without(LEARNING) for layer in layers]
+
+
+def _identity(values: Values, is_new: bool) -> Values:
+    """Draw the seed and the ids that the run lacks."""
+    drawn: dict[str, int | str] = {}
+    if values["seed"] is None:
+        drawn["seed"] = secrets.randbelow(2**31)
+    if is_new and not values["run_id"]:
+        drawn["run_id"] = secrets.token_hex(8)
+    if values["with_wandb"] and not values["wandb_unique_id"]:
+        # This is Sample Factory's form, within the characters and the length that wandb allows.
+        name = re.sub(r"[^\w.-]", "_", values["experiment"], flags=re.ASCII)[-40:]
+        drawn["wandb_unique_id"] = f"{name}_{datetime.now():%Y%m%d_%H%M%S_%f}"
+    return drawn
+
+
+def _batch_sizes(
+    spec: AlgorithmSpec, merged: Merged, saved: SavedConfig | None, brought: Values
+) -> Values:
+    """The sizes that the user did not choose follow the agents."""
+    values, origins = merged
+    chosen = {name for name in origins if origins[name] == TYPED}
+    if "batch_size" in brought and "num_batches_per_epoch" not in {*brought, *chosen}:
+        chosen.add("batch_size")
+    workers = workers_per_policy(values["num_workers"], values["num_policies"])
+    samples = workers * values["env_agents"] * values["rollout"]
+    return spec.batch_sizes(values, samples, chosen.union(saved.typed if saved else ()))
