@@ -1,4 +1,4 @@
-"""One training job, from checked settings to its ending. The command and `train.run` share it."""
+"""`train` takes a job from checked settings to its ending, for the command and for `train.run`."""
 
 import logging
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ class Conclusion:
 
 
 def _announce_changes(config: Config) -> None:
-    """What a resume does differently from the run's last start."""
+    """Log what a resume does differently from the run's last start."""
     if config.run.restart_behavior == "resume" and (saved := config_file.read(config.folder)):
         now = {name: OPTIONS[name].parse(x) for name, x in config.to_json_values().items()}
         if changes := changed_settings(saved.values, now):
@@ -53,7 +53,7 @@ def _announce_changes(config: Config) -> None:
 
 
 def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
-    """The part of rank 0, and of a run's only rank."""
+    """Play the part of rank 0, and of a run's only rank."""
     typed, stop = request.typed, request.stop
     if typed.get("load_from_hub"):
         typed = with_experiment(typed)

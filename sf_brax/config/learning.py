@@ -1,7 +1,7 @@
 """A preset decides these settings of learning. Their defaults are the reference's."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from sf_brax.config.option import option
 from sf_brax.config.reference import anchored
@@ -15,7 +15,13 @@ from sf_brax.config.registry import (
     REPLAY,
 )
 
+T = TypeVar("T")
 _LEARNING = {"learning": True, "shareable": True}
+
+
+def _appo(default: T, help: str, **traits: Any) -> T:
+    """Make an option that only APPO has."""
+    return option(default, help, only_for=APPO, **traits)
 
 
 def _anchor(settings: object, name: str) -> None:
@@ -32,19 +38,11 @@ class BatchSettings:
 
     rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
     batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
-    num_batches_per_epoch: int = option(
-        2, "Minibatches per update", low=1, high=4096, only_for=APPO
-    )
-    num_epochs: int = option(5, "Passes over each batch", low=1, high=1000, only_for=APPO)
-    shuffle_minibatches: bool = option(
-        False, "Shuffle the samples before each epoch", only_for=APPO
-    )
-    recurrence: int = option(
-        -1,
-        "Steps that --use_rnn backpropagates through (-1: the rollout)",
-        low=-1,
-        high=4096,
-        only_for=APPO,
+    num_batches_per_epoch: int = _appo(2, "Minibatches per update", low=1, high=4096)
+    num_epochs: int = _appo(5, "Passes over each batch", low=1, high=1000)
+    shuffle_minibatches: bool = _appo(False, "Shuffle the samples before each epoch")
+    recurrence: int = _appo(
+        -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
     )
     update_frames: int = option(
         0,
@@ -75,28 +73,16 @@ class ReturnSettings:
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
     gamma: float = option(0.99, "Discount", low=0, high=1)
-    gae_lambda: float = option(
-        0.95, "Decay of generalised advantage estimation", low=0, high=1, only_for=APPO
-    )
+    gae_lambda: float = _appo(0.95, "Decay of generalised advantage estimation", low=0, high=1)
     reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
     reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
     value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
-    with_vtrace: bool = option(
-        False, "Correct returns for policy lag by V-trace, in place of GAE", only_for=APPO
+    with_vtrace: bool = _appo(False, "Correct returns for policy lag by V-trace, in place of GAE")
+    vtrace_rho: float = _appo(
+        1.0, "V-trace's bound on the ratios that weight errors", above=0, needs="with_vtrace"
     )
-    vtrace_rho: float = option(
-        1.0,
-        "V-trace's bound on the ratios that weight errors",
-        above=0,
-        needs="with_vtrace",
-        only_for=APPO,
-    )
-    vtrace_c: float = option(
-        1.0,
-        "V-trace's bound on the ratios that pass errors back",
-        low=0,
-        needs="with_vtrace",
-        only_for=APPO,
+    vtrace_c: float = _appo(
+        1.0, "V-trace's bound on the ratios that pass errors back", low=0, needs="with_vtrace"
     )
 
 
@@ -113,20 +99,13 @@ class LossSettings:
         learning=False,
         in_sample_factory="refused",
     )
-    ppo_clip_ratio: float = option(
-        0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0, only_for=APPO
-    )
-    ppo_clip_value: float = option(
-        1.0, "Bound on a value's change in one update", above=0, only_for=APPO
-    )
-    value_loss_coeff: float = option(2.0, "Weight of the value loss", low=0, only_for=APPO)
-    exploration_loss_coeff: float = option(0.0, "Weight of the entropy bonus", low=0, only_for=APPO)
-    kl_loss_coeff: float = option(0.0, "Weight of the KL penalty", low=0, only_for=APPO)
-    extra_loss: str | None = option(
-        None,
-        "Your own term: file.py:function or module:function",
-        in_sample_factory="refused",
-        only_for=APPO,
+    ppo_clip_ratio: float = _appo(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
+    ppo_clip_value: float = _appo(1.0, "Bound on a value's change in one update", above=0)
+    value_loss_coeff: float = _appo(2.0, "Weight of the value loss", low=0)
+    exploration_loss_coeff: float = _appo(0.0, "Weight of the entropy bonus", low=0)
+    kl_loss_coeff: float = _appo(0.0, "Weight of the KL penalty", low=0)
+    extra_loss: str | None = _appo(
+        None, "Your own term: file.py:function or module:function", in_sample_factory="refused"
     )
 
     def __post_init__(self) -> None:
@@ -159,17 +138,14 @@ class OptimiserSettings:
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
     learning_rate: float = option(3e-4, "Adam's rate, or its first value", low=0, high=10)
-    lr_schedule: str = option(
+    lr_schedule: str = _appo(
         "kl_adaptive_epoch",
         "When the rate adapts to the KL divergence",
         choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
-        only_for=APPO,
     )
-    lr_schedule_kl_threshold: float = option(
-        0.008, "The KL divergence to aim for", above=0, only_for=APPO
-    )
-    lr_adaptive_min: float = option(1e-6, "Lowest adaptive rate", above=0, high=10, only_for=APPO)
-    lr_adaptive_max: float = option(2e-3, "Highest adaptive rate", above=0, high=10, only_for=APPO)
+    lr_schedule_kl_threshold: float = _appo(0.008, "The KL divergence to aim for", above=0)
+    lr_adaptive_min: float = _appo(1e-6, "Lowest adaptive rate", above=0, high=10)
+    lr_adaptive_max: float = _appo(2e-3, "Highest adaptive rate", above=0, high=10)
     anneal_half_life: int = option(
         0,
         "Frames in which the rate and the entropy bonus halve, down to a tenth (0: never)",
@@ -185,9 +161,7 @@ class OptimiserSettings:
     adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
     max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
-    max_stddev: float = option(
-        0.0, "Bound on the actions' learned deviations (0: none)", low=0, only_for=APPO
-    )
+    max_stddev: float = _appo(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,9 +179,7 @@ class ModelSettings:
         choices=("none", *NORM_LAYERS),
         in_sample_factory="refused",
     )
-    actor_critic_share_weights: bool = option(
-        True, "One network, unless the critic sees more", only_for=APPO
-    )
+    actor_critic_share_weights: bool = _appo(True, "One network, unless the critic sees more")
     critic_mlp_layers: tuple[int, ...] = option(
         (),
         "Widths of an encoder of the critic's own (default: the actor's)",
@@ -215,48 +187,30 @@ class ModelSettings:
         high=16384,
         in_sample_factory="refused",
     )
-    custom_encoder: str | None = option(
-        None,
-        "Your own encoder: file.py:Class or module:Class",
-        in_sample_factory="refused",
-        only_for=APPO,
+    custom_encoder: str | None = _appo(
+        None, "Your own encoder: file.py:Class or module:Class", in_sample_factory="refused"
     )
-    use_rnn: bool = option(
-        False, "Put a recurrent core between the encoder and the decoder", only_for=APPO
-    )
-    rnn_type: str = option(
-        "gru", "Of the core", choices=tuple(CORES), needs="use_rnn", only_for=APPO
-    )
-    rnn_size: int = option(
-        512, "Width of the core", low=1, high=16384, needs="use_rnn", only_for=APPO
-    )
-    rnn_num_layers: int = option(
-        1, "Layers of the core", low=1, high=16, needs="use_rnn", only_for=APPO
-    )
-    adaptive_stddev: bool = option(
-        False, "Let the actions' deviations depend on the observation", only_for=APPO
-    )
+    use_rnn: bool = _appo(False, "Put a recurrent core between the encoder and the decoder")
+    rnn_type: str = _appo("gru", "Of the core", choices=tuple(CORES), needs="use_rnn")
+    rnn_size: int = _appo(512, "Width of the core", low=1, high=16384, needs="use_rnn")
+    rnn_num_layers: int = _appo(1, "Layers of the core", low=1, high=16, needs="use_rnn")
+    adaptive_stddev: bool = _appo(False, "Let the actions' deviations depend on the observation")
     tanh_actions: bool = option(
         False,
         "Put sampled actions through a tanh. Only an algorithm that needs it sets it",
         in_sample_factory="refused",
     )
-    symmetry: bool = option(
+    symmetry: bool = _appo(
         False,
         "Tie the weights, so that the policy treats the robot's left and right alike",
         in_sample_factory="refused",
-        only_for=APPO,
     )
     normalize_input: bool = option(True, "Standardise observations by running statistics")
-    normalize_returns: bool = option(
-        True, "Standardise returns by running statistics", only_for=APPO
-    )
+    normalize_returns: bool = _appo(True, "Standardise returns by running statistics")
     obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
     obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
     initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
-    continuous_tanh_scale: float = option(
-        0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0, only_for=APPO
-    )
+    continuous_tanh_scale: float = _appo(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
     policy_initialization: str = option(
         "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
     )

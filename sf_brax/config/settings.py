@@ -27,6 +27,7 @@ from sf_brax.config.registry import ALGORITHMS, APPO
 from sf_brax.config.task_record import TaskRecord
 
 T = TypeVar("T")
+Values = Mapping[str, Any]  # checked, by flag name
 TYPED = "the command"  # the origin of a flag that the user typed
 
 
@@ -239,25 +240,18 @@ class WandbSettings:
 class HubSettings:
     """Hugging Face Hub"""
 
-    hf_repository: str | None = option(
-        None, "OWNER/NAME to upload to (default: $HF_REPO)", in_sample_factory="refused"
-    )
-    hf_folder: str | None = option(
-        None, "This run's folder in the repository (default: its top)", in_sample_factory="refused"
-    )
+    TRAITS: ClassVar[dict[str, Any]] = {"in_sample_factory": "refused"}
+
+    hf_repository: str | None = option(None, "OWNER/NAME to upload to (default: $HF_REPO)")
+    hf_folder: str | None = option(None, "This run's folder in the repository (default: its top)")
     hf_bundle: bool = option(
-        False,
-        "Upload the bundle too, which holds the robot's model and meshes",
-        in_sample_factory="refused",
+        False, "Upload the bundle too, which holds the robot's model and meshes"
     )
     hf_upload_every_sec: float = option(
-        120.0,
-        "Least seconds between uploads (the Hub limits commits)",
-        above=0,
-        in_sample_factory="refused",
+        120.0, "Least seconds between uploads (the Hub limits commits)", above=0
     )
     load_from_hub: str | None = option(
-        None, "OWNER/NAME[/FOLDER] of a run to go on with", once=True
+        None, "OWNER/NAME[/FOLDER] of a run to go on with", once=True, in_sample_factory="works"
     )
 
 
@@ -281,10 +275,8 @@ class Config:
     origins: Mapping[str, str] = dataclasses.field(compare=False, repr=False)  # by flag name
 
     @classmethod
-    def from_values(
-        cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None
-    ) -> "Config":
-        """Take checked values by flag name. Those left out take their defaults."""
+    def from_values(cls, values: Values, origins: Mapping[str, str] | None = None) -> "Config":
+        """The settings that are left out take their defaults."""
         groups = {name: settings_of(group, values) for name, group in _COMMON.items()}
         algorithms = tuple(settings_of(group, values) for group in _ALGORITHMS.values())
         return cls(**groups, algorithms=algorithms, origins=origins or {})
@@ -306,8 +298,8 @@ class Config:
     def to_json_values(self) -> dict[str, Any]:
         return {k: json.loads(v) if OPTIONS[k].is_json else v for k, v in self.values().items()}
 
-    def with_values(self, values: Mapping[str, Any]) -> "Config":
-        """Return a copy with these checked values, by flag name."""
+    def with_values(self, values: Values) -> "Config":
+        """Return a copy with these values."""
         return self.from_values(self.values() | dict(values), self.origins).with_task(self.env.task)
 
     def with_task(self, task: TaskRecord | None) -> "Config":

@@ -38,10 +38,6 @@ def parts(name: str) -> tuple[str, str]:
     return source_of(name).parts(name)
 
 
-def file_of(name: str) -> str:
-    return source_of(name).file_of(name)
-
-
 def names_code(name: str) -> bool:
     """Tell whether loading the env runs a module or a file that its name chooses."""
     return bool(parts(name)[0])
@@ -62,6 +58,6 @@ def continues(saved: str, typed: str) -> bool:
     if not may_be_same(saved, typed):
         return False
     old, new = (parts(anchored(name))[0] for name in (saved, typed))
-    if file_of(saved):
+    if source_of(saved).file_of(saved):
         return not os.path.exists(old) or os.path.realpath(old) == os.path.realpath(new)
     return old == new

@@ -64,7 +64,7 @@ def _scene_path(name: str) -> Path:
 
 
 def cached(spec: EnvSpec) -> Brought | None:
-    """It runs none of the user's code."""
+    """A look into the cache runs none of the user's code."""
     try:
         stored = json.loads(watched_files.note_path(spec, _KIND).read_bytes())
         is_current = dict(watched_files.fingerprint(stored["files"])) == stored["files"]
@@ -80,7 +80,7 @@ def cached(spec: EnvSpec) -> Brought | None:
 
 
 def read(spec: EnvSpec) -> Brought:
-    """It imports the env's module and reads a task's robot, but builds no env."""
+    """This imports the env's module and reads a task's robot, but builds no env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
         values, task, tables = source_of(spec.name).brought(spec)

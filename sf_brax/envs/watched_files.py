@@ -39,13 +39,13 @@ def reads_users_files(spec: EnvSpec) -> bool:
 
 def _package(spec: EnvSpec) -> str:
     place = env_names.parts(spec.name)[0]
-    return "" if env_names.file_of(spec.name) else place.partition(".")[0]
+    return "" if source_of(spec.name).file_of(spec.name) else place.partition(".")[0]
 
 
 def entry_file(spec: EnvSpec) -> str | None:
     """The file that the env's name leads to, if it names code that is there. It imports nothing."""
     place = env_names.parts(spec.name)[0]
-    if env_names.file_of(spec.name):
+    if source_of(spec.name).file_of(spec.name):
         return os.path.abspath(os.path.join(spec.folder, os.path.expanduser(place)))
     for top in [spec.folder or os.getcwd(), *sys.path] if place else ():
         stem = os.path.join(top, *place.split("."))

@@ -1,4 +1,4 @@
-"""Finds the trained policy that a command line names. Torch is imported only to load it."""
+"""This module finds the trained policy that a command names. It imports torch only to load it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Trained:
     command: tuple[float, ...] = ()  # a velocity that it is to be held to
 
     def own_shape(self) -> EnvShape:
-        """The env's sizes: as the checkpoint records them, or as its weights have them."""
+        """Return the env's sizes as the checkpoint records them, or as its weights have them."""
         contents = self.found.contents
         if recorded := contents.own.get("sizes"):
             return EnvShape(state_fields=(), **recorded)
@@ -103,10 +103,8 @@ def find_trained(typed: Mapping[str, Any]) -> Trained:
     if not saved and "pipeline" in found.contents.own:
         changes.setdefault("pipeline", OPTIONS["pipeline"].parse(found.contents.own["pipeline"]))
     config = resolve({k: v for k, v in typed.items() if k in OPTIONS and k not in changes}, saved)
-    task, given = (
-        task_files.recorded(found, config.env.env),
-        json.loads(typed.get("env_kwargs", "{}")),
-    )
+    task = task_files.recorded(found, config.env.env)
+    given = json.loads(typed.get("env_kwargs", "{}"))
     kwargs = task_files.kwargs_of(task, saved.values.get("env_kwargs", "{}") if saved else "{}")
     changes["env_kwargs"] = json.dumps(merged(kwargs, given), sort_keys=True)
     config = config.with_values(changes).with_task(task)

@@ -1,4 +1,4 @@
-"""The versions of the stored formats, and the records that are written to a run directory."""
+"""These are the stored formats' versions, and the records that go to a run directory."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of
 
 @dataclass(frozen=True)
 class Sample:
-    """A little of what the learner last trained on, for plots. Rewards are in the env's units."""
+    """Plots show this much of what the learner last trained on. Rewards are in the env's units."""
 
     episode_returns: npt.NDArray[np.float32]  # of the latest episodes; may be empty
     episode_lengths: npt.NDArray[np.float32]
@@ -30,7 +30,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A whole checkpoint, as the bytes of its file."""
+    """A snapshot is a whole checkpoint, as the bytes of its file."""
 
     data: bytes
     train_step: int

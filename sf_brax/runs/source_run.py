@@ -7,14 +7,14 @@ from typing import Any
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.registry import ALGORITHMS, APPO
-from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.config.settings import OPTIONS, Config, Values
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.runs import checkpoint_files, config_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.settings.algorithm import ACTOR_CRITIC, changes_policy, stored_spec
-from sf_brax.settings.merge import Layer, Values
+from sf_brax.settings.merge import Layer
 from sf_brax.settings.saved import SavedConfig
 
 RUN_FLAGS = tuple(name for name, option in OPTIONS.items() if option.names_run)

@@ -12,10 +12,9 @@ from typing import Any
 
 from sf_brax.config.option import Option
 from sf_brax.config.registry import ALGORITHMS, APPO, BEST_ALGORITHM, REPLAY
-from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.config.settings import OPTIONS, Config, Values
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
-from sf_brax.settings.merge import Values
 
 ACTOR_CRITIC = "actor-critic"  # a policy that comes with a trained value
 MAX_SGD_STEPS = 10_000  # per update; a CUDA graph holds them all

@@ -1,12 +1,10 @@
 """The merge applies named layers in order, and remembers which one each value came from."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sf_brax.config.settings import OPTIONS, TYPED, Config
-
-Values = Mapping[str, Any]  # checked, by flag name
+from sf_brax.config.settings import OPTIONS, TYPED, Config, Values
 
 
 class Layer(NamedTuple):

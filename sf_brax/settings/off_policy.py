@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from sf_brax.config.settings import Config
+from sf_brax.config.settings import Config, Values
 from sf_brax.settings.algorithm import MAX_SGD_STEPS, AlgorithmSpec
-from sf_brax.settings.merge import Values
 
 # The buffer holds single steps, and no value is trained beside the policy.
 REQUIRED: Values = {

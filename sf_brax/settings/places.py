@@ -5,12 +5,11 @@ from pathlib import Path
 
 from sf_brax.config import reference
 from sf_brax.config.registry import ALGORITHMS
-from sf_brax.config.settings import OPTIONS
+from sf_brax.config.settings import OPTIONS, Values
 from sf_brax.envs import names as env_names
 from sf_brax.envs.spec import short_name
 from sf_brax.errors import UsageError
 from sf_brax.settings.algorithm import algorithm_spec
-from sf_brax.settings.merge import Values
 
 _MAX_NAME_BYTES = 240  # leaves room for the suffix of a restart
 

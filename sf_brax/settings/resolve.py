@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from sf_brax.config.registry import APPO
-from sf_brax.config.settings import OPTIONS, TYPED, Config, workers_per_policy
+from sf_brax.config.settings import OPTIONS, TYPED, Config, Values, workers_per_policy
 from sf_brax.envs.names import check_env_name
 from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import default_pipeline, source_of
@@ -21,7 +21,7 @@ from sf_brax.settings.algorithm import (
     refuse_other_flags,
     stored_spec,
 )
-from sf_brax.settings.merge import DEFAULTS, Layer, Merged, Values, merge
+from sf_brax.settings.merge import DEFAULTS, Layer, Merged, merge
 from sf_brax.settings.places import env_place, run_location
 from sf_brax.settings.saved import LEARNING, SavedConfig
 

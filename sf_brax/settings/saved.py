@@ -3,11 +3,11 @@
 import operator
 from dataclasses import dataclass
 
-from sf_brax.config.settings import OPTIONS
+from sf_brax.config.settings import OPTIONS, Values
 from sf_brax.envs import names as env_names
 from sf_brax.errors import UsageError
 from sf_brax.settings.algorithm import changes_policy, stored_spec
-from sf_brax.settings.merge import Layer, Values
+from sf_brax.settings.merge import Layer
 
 LEARNING = frozenset(name for name, option in OPTIONS.items() if option.learning)
 _NEVER_INHERITED = frozenset(name for name, option in OPTIONS.items() if option.once)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sf_brax.config.rank import Rank
 from sf_brax.config.registry import APPO
-from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.config.settings import OPTIONS, Config, Values
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.schedule import EnvSchedule
@@ -39,7 +39,7 @@ from sf_brax.runs.policy_files import Genes
 from sf_brax.runs.recorder import Claim
 from sf_brax.runs.source_run import RUN_FLAGS, SourceRun
 from sf_brax.settings.algorithm import algorithm_spec, all_specs
-from sf_brax.settings.merge import Layer, Values, with_origins
+from sf_brax.settings.merge import Layer, with_origins
 from sf_brax.settings.places import run_folder, run_location
 from sf_brax.settings.resolve import resolve
 from sf_brax.settings.saved import SavedConfig

@@ -13,7 +13,7 @@ from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs import checkpoint_files, config_file
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.formats import WORLD_MODEL_KEY, WORLD_MODEL_VERSION
-from sf_brax.settings.places import run_location
+from sf_brax.settings.places import run_folder, run_location
 from sf_brax.settings.saved import changed_settings
 from sf_brax.world_model.dataset import Dataset
 from sf_brax.world_model.settings import TRAIN_OPTIONS, TrainConfig
@@ -84,7 +84,7 @@ def trained(*folders: Path) -> SavedModel:
 def folder_of(typed: Mapping[str, Any]) -> Path:
     if "experiment" not in typed:
         raise UsageError("--experiment is needed. See --help.")
-    return Path(*run_location(typed).values())
+    return run_folder(typed)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from sf_brax.algorithms.ppo import spec as ppo
 from sf_brax.config.registry import APPO
-from sf_brax.config.settings import Config
+from sf_brax.config.settings import Config, Values
 from sf_brax.errors import UsageError
-from sf_brax.settings.merge import Values
 
 
 class Spec(ppo.Spec):

@@ -7,7 +7,7 @@ from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.learning import ModelSettings
 from sf_brax.config.option import options_of
 from sf_brax.config.registry import APPO
-from sf_brax.config.settings import Config
+from sf_brax.config.settings import Config, Values
 from sf_brax.envs import names as env_names
 from sf_brax.envs.arguments import dotted, merged
 from sf_brax.envs.groups import PRIVILEGED, STATE
@@ -19,7 +19,7 @@ from sf_brax.runs import task_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.source_run import SourceRun
 from sf_brax.settings.algorithm import ACTOR_CRITIC, stored_spec
-from sf_brax.settings.merge import Layer, Values
+from sf_brax.settings.merge import Layer
 from sf_brax.settings.saved import SavedConfig
 
 _OWN = ("env_agents", "env_schedule", "actor_obs", "critic_obs")

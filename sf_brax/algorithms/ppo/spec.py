@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from sf_brax.config.settings import OPTIONS, Config
+from sf_brax.config.settings import OPTIONS, Config, Values
 from sf_brax.envs.shape import EnvShape
 from sf_brax.errors import UsageError
 from sf_brax.nn.layout import Layout
 from sf_brax.settings.algorithm import MAX_SGD_STEPS, AlgorithmSpec
-from sf_brax.settings.merge import Values
 
 
 def _minibatches(values: Values, samples: int, is_chosen: bool) -> int:

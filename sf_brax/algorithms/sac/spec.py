@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from sf_brax.algorithms.sac.flags import Flags
-from sf_brax.config.settings import Config
+from sf_brax.config.settings import Config, Values
 from sf_brax.envs.shape import EnvShape
-from sf_brax.settings.merge import Values
 from sf_brax.settings.off_policy import REQUIRED, OffPolicySpec
 
 _PRESETS: Mapping[str, Values] = {

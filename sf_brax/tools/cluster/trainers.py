@@ -1,4 +1,4 @@
-"""The trainers that a sweep can run, and the check that each would make of a run's flags."""
+"""A sweep can run these trainers, and checks a run's flags as each of them would."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ from sf_brax.tools.hub.place import upload_place
 
 @dataclass(frozen=True)
 class Checked:
-    """What the launcher needs to know of a run."""
+    """The launcher needs to know this much of a run."""
 
     folder: Path
     restart_behavior: str
@@ -45,7 +45,7 @@ class Launchable:
 
 
 def _source(flag: str, name: str, manifest: Manifest, index: int) -> str:
-    """Another run as an absolute path, since each has a `--train_dir` of its own."""
+    """Give another run an absolute path, since each has a `--train_dir` of its own."""
     group = manifest.train_dir / manifest.sweep.name / manifest.sweep.runs[index].group
     for place in (group / name, manifest.train_dir / name, Path(os.path.expanduser(name))):
         if os.path.exists(place):
@@ -54,7 +54,7 @@ def _source(flag: str, name: str, manifest: Manifest, index: int) -> str:
 
 
 def _settled_env(spec: EnvSpec) -> dict[str, str]:
-    """Where a user's env is, which must exist. The launcher runs none of its code."""
+    """Return where a user's env is, which must exist. The launcher runs none of its code."""
     source_of(spec.name).check_exists(spec)
     settled = {"env": spec.name} if env_names.names_code(spec.name) else {}
     if spec.randomiser:
@@ -97,7 +97,7 @@ def trainer_of(module: str) -> Launchable:
 
 
 def trainers_options() -> dict[str, Option]:
-    """The flags of them all. Where two share one, it is read as the first does."""
+    """Return the flags of all trainers. Where two share one, it is read as the first does."""
     groups = [group for module in reversed(TRAINERS) for group in trainer_of(module).groups]
     return {name: option for group in groups for name, option in options_of(group).items()}
 

@@ -1,4 +1,4 @@
-"""Brings a run back from the Hub. Everything in the download is a stranger's until checked."""
+"""A download brings a run back from the Hub. Everything in it is a stranger's until checked."""
 
 import contextlib
 import json

@@ -42,15 +42,9 @@ class SampleFactoryEnv(gymnasium.Env[Any, Any]):
         ).env
         on_gpu = getattr(cfg, "env_gpu_actions", False) and torch.cuda.is_available()
         threads = Threads(-(-usable_cores() // getattr(cfg, "num_workers", 1)), steady=False)
-        envs = open_envs(
-            *(
-                env_spec(settings),
-                settings.env_engine,
-                settings.env_agents,
-                settings.episode_length,
-            ),
-            *(torch.device("cuda", 0) if on_gpu else torch.device("cpu"), threads),
-        )
+        device = torch.device("cuda", 0) if on_gpu else torch.device("cpu")
+        sizes = settings.env_agents, settings.episode_length
+        envs = open_envs(env_spec(settings), settings.env_engine, *sizes, device, threads)
         self._envs, self._size = BraxVectorEnv(envs), envs.shape.actor_obs_size
         self._seed = getattr(cfg, "seed", None)
         # Without `env_config`, Sample Factory is only taking its measure, or playing.

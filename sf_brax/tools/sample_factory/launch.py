@@ -1,4 +1,4 @@
-"""`--engine=sample_factory`: our command line and our checks, then Sample Factory's own runner."""
+"""`--engine=sample_factory` makes our checks, and then starts Sample Factory's own runner."""
 
 import logging
 from collections.abc import Iterator

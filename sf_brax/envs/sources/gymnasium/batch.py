@@ -1,4 +1,4 @@
-"""A batch of Gymnasium envs, stepped one after the other."""
+"""A batch steps its Gymnasium envs one after the other."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Calls a user's class or function with checked arguments, and reads the preset that it brings."""
+"""This module calls a user's class or function with checked arguments, and reads its preset."""
 
 import copy
 import inspect
@@ -36,14 +36,14 @@ def _maker(spec: EnvSpec) -> Make:
 
 
 def _signature(make: Make) -> tuple[dict[str, inspect.Parameter], bool]:
-    """The arguments that it names, and whether it takes any other."""
+    """Return the arguments that it names, and whether it takes any other."""
     parameters = inspect.signature(make).parameters.values()
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _config(make: Make) -> Any:
-    """A copy of its default config, if it has one in Playground's style."""
+    """Return a copy of its default config, if it has one in Playground's style."""
     from ml_collections import ConfigDict
 
     if not (parameter := _signature(make)[0].get("config")):
