@@ -20,6 +20,8 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file
+from sf_brax.settings.merge import merge
+from sf_brax.settings.presets import env_layers
 from sf_brax.settings.resolve import resolve
 from sf_brax.settings.saved import SavedConfig
 from sf_brax.settings.validate import validate
@@ -56,7 +58,7 @@ def test_the_names_are_the_registrys():
 def test_presets_follow_the_published_settings(name, preset):
     theirs, config = published(name), resolve({"env": name, "preset": preset})
     validate(config)
-    assert Playground().preset(preset, name, "mjx").keys() <= OPTIONS.keys()
+    assert merge(env_layers(name, "mjx", preset)).values.keys() <= OPTIONS.keys()
     expected = {
         "train_for_env_steps": theirs["num_timesteps"],
         "episode_length": theirs["episode_length"],
@@ -130,7 +132,7 @@ def test_spots_critic_reads_what_its_published_one_does_and_older_runs_keep_thei
 def test_resolving_a_preset_imports_neither_jax_nor_torch():
     code = (
         "import sys, sf_brax.train; from sf_brax.settings.resolve import resolve;"
-        "from sf_brax.envs.spec import EnvSpec;"
+        "from sf_brax.envs.specify import env_spec; from sf_brax.envs.registry import source_of;"
         "spec = env_spec(resolve({'env': 'G1JoystickRoughTerrain'}).env);"
         "assert source_of(spec.name).files(spec);"
         "assert not {'jax', 'torch', 'mujoco'} & sys.modules.keys()"
