@@ -35,7 +35,9 @@ def merge(layers: Iterable[Layer]) -> Merged:
     merged = Merged({}, {})
     for origin, values in layers:
         merged.values.update(values)
-        merged.origins.update(dict.fromkeys(values, origin))
+        for name in values:
+            merged.origins.pop(name, None)  # so that a layer's names keep their order
+            merged.origins[name] = origin
     return merged
 
 

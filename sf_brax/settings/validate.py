@@ -1,5 +1,6 @@
 """Resolved settings must fit each other. A flag that does nothing draws a warning."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator
@@ -122,10 +123,9 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def warn_of_idle_flags(config: Config) -> None:
-    typed = config.typed
-    for name, reason in _idle_flags(config):
-        if name in typed:
-            log.warning("%s", with_origins(f"--{name} has no effect: {reason}.", config))
+    for name, (idle, reason) in itertools.product(config.typed, _idle_flags(config)):
+        if name == idle:
+            log.warning("--%s has no effect: %s", name, with_origins(f"{reason}.", config))
 
 
 def validate(config: Config) -> None:
