@@ -21,7 +21,7 @@ from benchmarks.harness import Command, hardware, scalars, table, train
 from sf_brax.runs import checkpoint_files
 
 HANG_SECONDS = 3
-FLAGS = {"env": "walker2d", "device": "cpu", "seed": 0, "env_agents": 256}
+FLAGS = {"env": "walker2d", "pipeline": "positional", "device": "cpu", "seed": 0, "env_agents": 256}
 FLAGS |= {"train_for_env_steps": 10**12, "heartbeat_reporting_interval": HANG_SECONDS}
 FLAGS |= {"max_restarts": 10, "save_every_sec": 1, "flush_summaries_interval": 1}
 FAULTS = [

@@ -20,16 +20,16 @@ from benchmarks.harness import Command, hardware, print_row, table
 SERIAL = {"device": "cpu", "seed": 1, "serial_mode": True, "async_rl": False, "num_threads": 2}
 SERIAL |= {"precision": "fp32", "diagnostics": False, "experiment": "run"}
 SMALL = {"env_agents": 256, "rollout": 16, "num_batches_per_epoch": 4, "batch_size": 1024}
-WALKER = {"env": "walker2d", **SMALL}
+WALKER = {"env": "walker2d", "pipeline": "positional", **SMALL}
 CASES: dict[str, dict[str, Any]] = {
     "pendulum": {"env": "inverted_pendulum", "preset": "reference", **SMALL},
-    "reference": {"env": "walker2d", "preset": "reference"},
+    "reference": {"env": "walker2d", "pipeline": "positional", "preset": "reference"},
     "bf16": WALKER | {"precision": "bf16", "shuffle_minibatches": True},
     "two_towers": WALKER | {"actor_critic_share_weights": False, "nonlinearity": "tanh"},
     "vtrace": WALKER | {"with_vtrace": True, "adaptive_stddev": True, "normalize_returns": False},
     "gru": WALKER | {"use_rnn": True, "rnn_size": 32},
     "discrete": {"env": "gymnasium:CartPole-v1"},
-    "mjx": WALKER | {"pipeline": "mjx"},
+    "mjx": {"env": "walker2d", **SMALL},
     "go1": {"env": "Go1JoystickFlatTerrain", "preset": "reference", **SMALL},
 }
 FRAMES = 50_000

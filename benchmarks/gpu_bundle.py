@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import gpu_wheels
-from benchmarks.gpu_envs import LIST_FILE, ROBOTS, spec_of
+from benchmarks.gpu_envs import LIST_FILE, ROBOTS, WALKERS, spec_of
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient
 from sf_brax.algorithms.sac.kernels import CriticSlopes, DrawActions, LowestValue, PolicySlopes
 from sf_brax.config.registry import ACTIVATIONS, chosen
@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("--envs", nargs="+", default=ENVS, help="NAME or NAME:PIPELINE")
     parser.add_argument("--python", default="3.12", help="the node's, for MuJoCo's wheel")
     args = parser.parse_args()
-    names = list(dict.fromkeys(["walker2d", *args.envs]))  # most parts train it
+    names = list(dict.fromkeys([*WALKERS, *args.envs]))  # most parts train one
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "gpu-bundle")
         write_kernels(folder / "kernels", list(map(spec_of, names)))

@@ -7,6 +7,7 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.runs.resolve import resolve
 
 ROBOTS = {"go1": "Go1JoystickFlatTerrain", "g1": "G1JoystickRoughTerrain"}
+WALKERS = ["walker2d", "walker2d:positional"]  # the default, and that of the reference settings
 LIST_FILE = "envs.txt"  # beside a bundle's kernels
 
 
@@ -17,6 +18,6 @@ def spec_of(name: str) -> EnvSpec:
 
 
 def bundled() -> list[str]:
-    """The envs with a ready kernel. Outside a bundle, the one that compiles in a moment."""
+    """The envs with a ready kernel. Outside a bundle, those that compile in a moment."""
     folder = os.environ.get("SF_BRAX_BUNDLE")
-    return Path(folder, LIST_FILE).read_text().split() if folder else ["walker2d"]
+    return Path(folder, LIST_FILE).read_text().split() if folder else WALKERS

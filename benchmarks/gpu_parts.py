@@ -68,6 +68,8 @@ def _finish(run: Command) -> None:
 def training(device: str, seconds: float, module: str = "sf_brax.train", **flags: Any) -> None:
     """For 100M frames or `seconds`, whichever comes first. A rehearsal is for 100,000 frames."""
     flags = {"env": "walker2d", **flags}
+    if flags["env"] == "walker2d" and flags.get("preset") == "reference":
+        flags["pipeline"] = "positional"  # as in the peers' figures
     print(f"`{' '.join(as_flags(flags))}`\n")
     flags |= {"device": device, "seed": 101, "train_for_env_steps": 100_000}
     if device == "gpu":

@@ -25,7 +25,7 @@ def main() -> None:
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 flags = {"env": args.env, "seed": seed, "async_rl": is_async, "diagnostics": False}
-                flags["env_kwargs"] = args.env_kwargs
+                flags |= {"env_kwargs": args.env_kwargs, "pipeline": "positional"}
                 limits = {"train_for_env_steps": _MARKS * period, "eval_every_steps": period}
                 train(train_dir=folder, **flags, **limits).succeed()
                 evaluations = scalars(Path(folder, args.env))["eval/episode_reward"]

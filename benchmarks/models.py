@@ -43,7 +43,16 @@ def main() -> None:
         print(table(["Model", "FPS"], []))
         for name, flags in KINDS.items():
             print_row(
-                [name, run(env="walker2d", seed=0, train_for_seconds=args.seconds, **flags).fps]
+                [
+                    name,
+                    run(
+                        env="walker2d",
+                        pipeline="positional",
+                        seed=0,
+                        train_for_seconds=args.seconds,
+                        **flags,
+                    ).fps,
+                ]
             )
         return
     print(table(["Model", "Seed 0", "Seed 1", "Seed 2"], []))

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.harness import last_scalar, print_row, table, train
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 
-_UNRACED = sorted(set(ENV_NAMES) - {"ant", "walker2d", "pusher", "reacher", "swimmer"})
+_UNRACED = sorted(set(ENV_NAMES) - {"ant", "hopper", "walker2d", "pusher", "reacher", "swimmer"})
 
 
 def main() -> None:

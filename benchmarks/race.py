@@ -42,7 +42,7 @@ def race(
 ) -> tuple[float | str, float]:
     """When the log first showed the goal, and when the run was stopped."""
     place = {"train_dir": folder.parent, "experiment": folder.name, "restart_behavior": "overwrite"}
-    run = train(env=env, seed=seed, experiment_summaries_interval=1, **place)
+    run = train(env=env, pipeline="positional", seed=seed, experiment_summaries_interval=1, **place)
     passed: list[float] = []
     while (spent := time.monotonic() - run.started) < PEER_SECONDS / 5:
         if run.process.poll() is not None:

@@ -52,7 +52,13 @@ def measure(hosts: list[str], row: str, seconds: float) -> tuple[float, float]:
     """The total FPS, and the bytes that each rank puts into collectives per update."""
     cores, runs = sorted(os.sched_getaffinity(0)), []
     with tempfile.TemporaryDirectory() as folder:
-        flags = {"env": "walker2d", "seed": 0, "device": "cpu", **ROWS[row]}
+        flags = {
+            "env": "walker2d",
+            "pipeline": "positional",
+            "seed": 0,
+            "device": "cpu",
+            **ROWS[row],
+        }
         flags |= {"train_dir": folder, "train_for_seconds": seconds}
         for rank, host in enumerate(hosts):
             place = {"RANK": str(rank), "WORLD_SIZE": str(len(hosts))}
@@ -76,7 +82,7 @@ def main() -> None:
     with namespaces() as hosts:
         for row in args.rows:
             (one, _), (two, sent) = (measure(hosts[:n], row, args.seconds) for n in (1, 2))
-            batch = resolve({"env": "walker2d", **ROWS[row]}).batch
+            batch = resolve({"env": "walker2d", "pipeline": "positional", **ROWS[row]}).batch
             count = batch.sgd_steps + _OTHER_COLLECTIVES
             print_row([row, one, two, f"{two / one / 2:.0%}", sent, count])
 

@@ -14,7 +14,13 @@ import psutil
 
 from benchmarks.harness import FRAMES, hardware, table, train
 
-FLAGS = {"env": "walker2d", "device": "cpu", "env_agents": 64, "num_batches_per_epoch": 2}
+FLAGS = {
+    "env": "walker2d",
+    "pipeline": "positional",
+    "device": "cpu",
+    "env_agents": 64,
+    "num_batches_per_epoch": 2,
+}
 FLAGS |= {"train_for_env_steps": 10**12, "save_every_sec": 2, "max_restarts": 0}
 ROWS = 6
 

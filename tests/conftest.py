@@ -27,6 +27,7 @@ SMALL = {
 def pytest_configure(config):
     # A shell starts its background jobs with Ctrl-C ignored, and their children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.pop("HF_REPO", None)  # or every run of a test would upload to it
     os.environ.setdefault("SF_BRAX_CACHE", str(config.rootpath / ".kernel_cache"))
 
