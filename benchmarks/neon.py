@@ -44,7 +44,9 @@ def counts(listing: str) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=["walker2d:positional", "Go1JoystickFlatTerrain"])
+    parser.add_argument(
+        "--envs", nargs="+", default=["walker2d:positional", "Go1JoystickFlatTerrain"]
+    )
     envs = parser.parse_args().envs
     torch.set_num_threads(1)
     listening(listings := [])

@@ -37,8 +37,12 @@ class NumpyPolicy:
         x = (obs - model[f"{_STATISTICS}mean"]) / np.sqrt(model[f"{_STATISTICS}var"] + 1e-5)
         x = np.clip(x, -5, 5)
         for layer in hidden:
-            x = x @ model[f"{layer}weight"].T + model[f"{layer}bias"]
-            x = _ACTIVATIONS[self.config["nonlinearity"]](x)
+            weight, bias = model[f"{layer}weight"], model[f"{layer}bias"]
+            if weight.ndim == 1:  # a layer norm, which comes before its activation
+                x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+            x = x @ weight.T + bias if weight.ndim == 2 else x * weight + bias
+            if weight.ndim == 1 or self.config.get("norm_layer", "none") == "none":
+                x = _ACTIVATIONS[self.config["nonlinearity"]](x)
         return x @ model[f"{head}.weight"].T + model[f"{head}.bias"]
 
     def mean(self, obs: np.ndarray) -> np.ndarray:

@@ -23,6 +23,8 @@ SMALL = {
     "diagnostics": False,
 }
 
+PLAIN = SMALL | {"pipeline": "positional"}  # whose preset has one network, and plain Adam
+
 
 def pytest_configure(config):
     # A shell starts its background jobs with Ctrl-C ignored, and their children would inherit that.
@@ -63,9 +65,8 @@ def train(command, tmp_path):
     """Starts a small training run in `tmp_path`. A flag set to None is left out."""
 
     def start(environment=None, small=True, **flags):
-        flags = {**(SMALL if small else {}), "train_dir": tmp_path, **flags}
-        if small and flags["env"] == "walker2d":  # its preset there is plain APPO
-            flags.setdefault("pipeline", "positional")
+        usual = PLAIN if flags.get("env", "walker2d") == "walker2d" else SMALL
+        flags = {**(usual if small else {}), "train_dir": tmp_path, **flags}
         typed = {name: value for name, value in flags.items() if value is not None}
         return command("sf_brax.train", typed, environment)
 

@@ -24,7 +24,7 @@ class Policy:
     """Deterministic, and on the CPU. A recurrent one keeps a state for each row of the batch."""
 
     def __init__(self, model: Model, env: EnvSettings) -> None:
-        self._model, self._layout, self._env = model, model.layout, env
+        self._model, self._layout, self._env_actions = model, model.layout, env_actions(env)
         self._actor: Actor | None = None
         self._state = torch.zeros(self._layout.state_size, 0)
         self.obs_size = self._layout.actor_obs_size
@@ -64,7 +64,7 @@ class Policy:
         if choices := self._layout.choices:
             actions = actions.long().squeeze(1) if len(choices) == 1 else actions.long()
         else:
-            actions = env_actions(self._env, actions)
+            actions = self._env_actions(actions)
         actions = actions if given.ndim == 2 else actions[0]
         return actions.to(obs.device) if isinstance(obs, Tensor) else actions.numpy()[()]
 

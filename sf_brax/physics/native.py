@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
+from mujoco import mjx
 
 _INPUTS = (
     *("time", "qpos", "qvel", "act", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"),
@@ -30,10 +31,12 @@ def _holder(model: Any, path: str) -> tuple[Any, str]:
 def _arrays(m: Any, source: mujoco.MjModel) -> dict[str, Any]:
     """By dotted name, those of MJX's model that C's has too."""
     leaves = {jax.tree_util.keystr(path)[1:]: x for path, x in jax.tree.leaves_with_path(m)}
+    known = {field.name for field in dataclasses.fields(mjx.Model)} - {"_impl"}  # Brax adds others
     return {
         path: x
         for path, x in leaves.items()
-        if "_impl" not in path and np.size(getattr(*_holder(source, path), ())) == x.size > 0
+        if path.partition(".")[0] in known and "_impl" not in path
+        if np.size(getattr(*_holder(source, path), ())) == x.size > 0
     }
 
 
@@ -54,6 +57,13 @@ def _changed(source: mujoco.MjModel, values: dict[str, Any]) -> mujoco.MjModel:
     return model
 
 
+def _stamps(model: mujoco.MjModel) -> list[int]:
+    """Where `history` has the times of delayed samples. Two other numbers come before them."""
+    firsts = np.r_[model.actuator_historyadr, model.sensor_historyadr]
+    counts = np.r_[model.actuator_history[:, 0], model.sensor_history[:, 0]]
+    return [first + 2 + k for first, n in zip(firsts, counts, strict=True) for k in range(n)]
+
+
 class _Engine:
     """Takes and gives a row of numbers for each agent. An agent's row ends with its model's."""
 
@@ -67,6 +77,7 @@ class _Engine:
         spans = zip(self._inputs, map(slice, ends, ends[1:]), strict=True)
         self._spans, self._end = [(view, span) for view, span in spans if view.size], ends[-1]
         self.size = 1 + sum(x.size for x in self._outputs)
+        self._stamps = _stamps(source)
         self._model = functools.lru_cache(_MODELS_KEPT)(self._model_of)
 
     def _model_of(self, numbers: bytes) -> mujoco.MjModel:
@@ -81,7 +92,12 @@ class _Engine:
                 data.time = row[0]
                 for view, span in self._spans:
                     view[:] = row[span]
-                stage(self._model(row[self._end :].tobytes()), data)
+                model = self._model(row[self._end :].tobytes())
+                if self._stamps:  # in float32, a delay of whole steps would be one step longer
+                    step = model.opt.timestep
+                    data.time = round(data.time / step) * step
+                    data.history[self._stamps] = (data.history[self._stamps] / step).round() * step
+                stage(model, data)
                 result[0] = data.time
                 np.concatenate(self._outputs, out=result[1:], casting="same_kind")
         return results.reshape(*given.shape[:-1], self.size)

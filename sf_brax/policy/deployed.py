@@ -1,5 +1,7 @@
 """The deterministic policy as one torch module, from the env's observations to its actions."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,10 +15,15 @@ from sf_brax.nn.normaliser import CLIP
 from sf_brax.nn.recurrence import Memory
 
 
-def env_actions(env: EnvSettings, outputs: Tensor) -> Tensor:
-    """A policy's continuous outputs, `[batch, action]`, as the env's own step gets them."""
-    actions = outputs.clamp(-1, 1) if env.clamp_actions else outputs
-    return actions * torch.tensor(env.action_gain) if env.action_gain else actions
+def env_actions(env: EnvSettings) -> Callable[[Tensor], Tensor]:
+    """From a policy's continuous outputs, `[batch, action]`, to what the env's own step gets."""
+    gains = torch.tensor(env.action_gain)
+
+    def mapped(outputs: Tensor) -> Tensor:
+        actions = outputs.clamp(-1, 1) if env.clamp_actions else outputs
+        return actions * gains if env.action_gain else actions
+
+    return mapped
 
 
 class Deployed(nn.Module):
@@ -24,7 +31,7 @@ class Deployed(nn.Module):
 
     def __init__(self, model: Model, env: EnvSettings, action_map: ActionMap | None) -> None:
         super().__init__()
-        self._layout, self._env = model.layout, env
+        self._layout, self._env, self._env_actions = model.layout, env, env_actions(env)
         self._map = {k: torch.tensor(x) for k, x in vars(action_map).items()} if action_map else {}
         self._tower, self._forward = model.layout.towers[0], Forward(model.layout, model.params)
         self._shift, self._scale = model.input_transform()[:, self._tower.rows]
@@ -43,7 +50,7 @@ class Deployed(nn.Module):
     def _means(self, outputs: Tensor) -> Tensor:
         x = outputs[:, : self._layout.action_size]
         x = x.tanh() if self._layout.model.tanh_actions else x
-        x = env_actions(self._env, x)
+        x = self._env_actions(x)
         if not self._map:
             return x
         scale, shift, low, high = (self._map[k].float() for k in ("scale", "shift", "low", "high"))

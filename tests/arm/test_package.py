@@ -11,7 +11,7 @@ from benchmarks.harness import as_flags
 from sf_brax.envs.kept_kernels import kernel_key
 from sf_brax.envs.prepare import prepare
 from tests.arm.conftest import PYTHON, ROOT
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
 pytestmark = [pytest.mark.arm, pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -32,7 +32,7 @@ def test_the_learners_kernels():
 
 def test_a_run_goes_from_x86_to_arm_and_back(arm, train, latest, tmp_path):
     """The env's kernel is compiled here, for there: JAX would take the emulator many minutes."""
-    site, kernels, spec = tmp_path / "site", tmp_path / "kernels", spec_of("walker2d")
+    site, kernels, spec = tmp_path / "site", tmp_path / "kernels", spec_of("walker2d:positional")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", site, ROOT]
     subprocess.run(pip, check=True)
     kernels.mkdir()
@@ -41,7 +41,7 @@ def test_a_run_goes_from_x86_to_arm_and_back(arm, train, latest, tmp_path):
 
     train(train_for_env_steps=20_000).succeed()
     before = latest()
-    flags = SMALL | {"train_dir": tmp_path, "train_for_env_steps": 30_000}
+    flags = PLAIN | {"train_dir": tmp_path, "train_for_env_steps": 30_000}
     flags |= {"heartbeat_reporting_interval": 300}
     log = on_arm(
         ["sf_brax.train", *as_flags(flags)], tmp_path, PYTHONPATH=site, SF_BRAX_BUNDLE=kernels

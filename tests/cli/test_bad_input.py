@@ -62,7 +62,7 @@ def refused(tmp_path, capfd):
             "--env walker2d --batch_size 1001 --num_batches_per_epoch 3",
             "multiple of --rollout (64)",
         ),
-        ("--env walker2d --batch_size 1024 --num_batches_per_epoch 3 --async_rl 0", "(131,072)"),
+        ("--env walker2d --batch_size 1024 --num_batches_per_epoch 3 --async_rl 0", "(16,384)"),
         ("--env ant --num_batches_per_epoch 3", "do not split into 3"),
         ("--env ant --max_policy_lag 3", "would discard them"),
         ("--env ant --serial_mode --separate_inference", "excludes --serial_mode"),

@@ -58,7 +58,7 @@ def test_envs_names_each_env_once_without_loading_jax_or_torch():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     words = done.stdout.split()
     assert {words.count(name) for name in (*ENV_NAMES, *Playground.names)} == {1}
-    assert re.search(r"walker2d +positional, spring, generalized, mjx\n", done.stdout)
+    assert re.search(r"walker2d +mjx, spring, positional, generalized\n", done.stdout)
     assert re.search(r"swimmer +generalized\n", done.stdout)
     without_files, _, with_files = done.stdout.partition("SF_BRAX_MENAGERIE")
     assert "Go1Getup" in without_files and "PandaPickCube" in with_files

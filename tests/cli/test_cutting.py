@@ -6,7 +6,7 @@ from benchmarks.harness import scalars
 from sf_brax.runs.resolve import resolve
 from sf_brax.workers.cutting import agents_to_cut
 
-SIZES = {"env": "walker2d", "env_agents": 64, "rollout": 10, "episode_length": 160}
+SIZES = {"env": "ant", "env_agents": 64, "rollout": 10, "episode_length": 160}
 
 
 def cuts(rollouts, **flags):

@@ -20,15 +20,15 @@ from sf_brax.runs.formats import UpdateReport
 from sf_brax.runs.listener import Listener, Listeners
 from sf_brax.runs.progress import ProgressMeter
 from sf_brax.runs.progress_lines import bar
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
-UPDATE = SMALL["env_agents"] * SMALL["rollout"]
+UPDATE = PLAIN["env_agents"] * PLAIN["rollout"]
 
 
 def test_a_terminal_gets_a_bar_under_the_log(tmp_path):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 90, 0, 0))
-    flags = SMALL | {"train_dir": tmp_path, "serial_mode": True, "train_for_seconds": 2}
+    flags = PLAIN | {"train_dir": tmp_path, "serial_mode": True, "train_for_seconds": 2}
     command = [sys.executable, "-m", "sf_brax.train", *as_flags(flags | {"save_every_sec": 0.5})]
     process = subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
@@ -74,7 +74,7 @@ def test_evaluations_and_summaries(train_alone, command, tmp_path, latest, diffe
         logged = {int(line[0]): float(line[column]) for line in lines}
         assert dict(tags[tag]) == pytest.approx(logged, abs=0.06)
 
-    playing = {"env": "walker2d", "train_dir": tmp_path, "no_render": True, "seed": SMALL["seed"]}
+    playing = {"env": "walker2d", "train_dir": tmp_path, "no_render": True, "seed": PLAIN["seed"]}
     playing |= {"eval_deterministic": True, "max_num_episodes": 16}
     enjoyed = command("sf_brax.enjoy", playing).succeed()
     assert f"Avg episode reward: {lines[-1][1]}," in enjoyed.log

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sf_brax import extras
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
 needs_playground = pytest.mark.skipif(bool(extras.missing("playground")), reason="no Playground")
 WARP = {"env": "CartpoleBalance", "pipeline": "warp", "env_agents": 4, "serial_mode": True}
@@ -16,7 +16,7 @@ def pretend(command, tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
 
     def start(machine, **flags):
-        flags = {**SMALL, "device": "auto", "train_dir": tmp_path, **flags}
+        flags = {**PLAIN, "device": "auto", "train_dir": tmp_path, **flags}
         return command("tests.cuda.pretend", flags, {"DRIVER": json.dumps(machine)})
 
     return start

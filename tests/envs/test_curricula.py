@@ -64,7 +64,9 @@ def test_an_envs_faults_are_named(name, message):
 
 def test_flags_beat_the_envs_preset_which_beats_ours():
     def settings(**typed):
-        config = resolve({"env": f"{tunable.__file__}:Flat", **typed}, None, own_presets.read)
+        config = resolve(
+            {"env": f"{tunable.__file__}:Flat", **typed}, None, lambda x: own_presets.read(x).preset
+        )
         return config.returns.gamma, config.env.episode_length, config.batch.batch_size
 
     assert settings(env_agents=48) == (0.9, 30, 96)

@@ -30,7 +30,7 @@ def start_keys(seed, agents, episode):
 
 
 def test_walker2d_follows_stock_brax_through_contacts_and_joint_limits():
-    agents, env = 33, sf_brax.make_env("walker2d", 33, device="cpu")
+    agents, env = 33, sf_brax.make_env("walker2d", 33, "positional", device="cpu")
     stock = import_brax_envs().get_environment("walker2d", backend="positional")
     state = oracle(jax.vmap(stock.reset))(start_keys(5, agents, 0))
     step, random = oracle(jax.vmap(stock.step)), np.random.default_rng(0)

@@ -118,9 +118,9 @@ def with_constants(spec, agents):
 
 def test_a_brax_env_gives_the_results_of_a_kernel_compiled_with_its_values(caplog):
     kwargs = {"ctrl_cost_weight": 0.3, "healthy_z_range": [1.25, 2], "reset_noise_scale": 0.05}
-    sf_brax.make_env("hopper", 1, device="cpu")
+    sf_brax.make_env("hopper", 1, "positional", device="cpu")
     caplog.clear()
-    ours = sf_brax.make_env("hopper", 64, device="cpu", **kwargs)
+    ours = sf_brax.make_env("hopper", 64, "positional", device="cpu", **kwargs)
     assert "Compiling" not in caplog.text
     theirs = with_constants(EnvSpec("hopper", "positional", 1, json.dumps(kwargs)), 64)
     torch.testing.assert_close(ours.reset(seed=1)[0], theirs.reset(seed=1)[0])

@@ -68,6 +68,7 @@ def test_no_default_gains_energy_or_speed_from_nowhere(name):
     assert found.energy < 1.01 and (found.speed or 0) < 1.01
 
 
+@pytest.mark.slow
 def test_that_check_sees_the_flaw():
     assert gains("walker2d", "positional").speed == pytest.approx(np.e**2, rel=0.01)
 

@@ -15,7 +15,7 @@ from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
 from sf_brax.runs import checkpoint_files
 from sf_brax.runs.summaries import SummaryWriter
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
 
 def flip_a_bit(data):
@@ -117,7 +117,7 @@ def with_small_mount(folder, size, script):
 
 
 def train_command(**flags):
-    return shlex.join([sys.executable, "-m", "sf_brax.train", *as_flags(SMALL | flags)])
+    return shlex.join([sys.executable, "-m", "sf_brax.train", *as_flags(PLAIN | flags)])
 
 
 def test_a_tiny_dev_shm_is_enough(tmp_path):

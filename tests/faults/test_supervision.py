@@ -14,7 +14,7 @@ from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.watchdog import LONG_PHASE_DEADLINE, Watchdog
 from sf_brax.workers.heartbeat import Phase, Pulse
 from sf_brax.workers.placement import Seat
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
 FOREVER = 10**12
 
@@ -24,7 +24,7 @@ def faulty(command, tmp_path):
     def start(place, action, call=5, once=True, **flags):
         fault = {"place": place, "action": action, "call": call}
         fault["marker"] = str(tmp_path / "struck") if once else None
-        flags = {**SMALL, "train_dir": tmp_path, "train_for_env_steps": 10_000, **flags}
+        flags = {**PLAIN, "train_dir": tmp_path, "train_for_env_steps": 10_000, **flags}
         return command("tests.faults.faulty", flags, {"FAULT": json.dumps(fault)})
 
     return start

@@ -35,15 +35,17 @@ def first_step(**arguments):
 
 @pytest.mark.parametrize(("budget", "dropped"), [(1, 3), (4, 0)])
 def test_contacts_past_the_budget_are_counted(budget, dropped):
-    moved, info = first_step(world=ROW, contact_budget=budget)
+    moved, info = first_step(
+        world=ROW, contact_budget=budget, accept_physics_differences=bool(dropped)
+    )
     assert info["final_info"]["dropped_contacts"].tolist() == [dropped] * 3
     assert (moved[0] < 0 < moved[4]) == (not dropped)
 
 
-def test_a_model_that_is_not_mujocos_costs_one_warning(caplog):
+def test_a_model_that_is_accepted_though_not_mujocos_costs_one_warning(caplog):
     world = f'<body>{SLIDE.format("rail")}<geom size="0.1"/></body>'
     late = '<actuator><motor name="drive" joint="rail" delay="0.01" nsample="8"/></actuator>'
-    first_step(world=world, rest=late)
+    first_step(world=world, rest=late, accept_physics_differences=True)
     (warning,) = [x for x in caplog.messages if "C MuJoCo" in x]
     assert "the actuator 'drive' (its delay)" in warning
 

@@ -15,7 +15,7 @@ import torch
 
 import sf_brax
 from sf_brax.train import run
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 from tests.python.snippets import snippet
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def config(tmp_path):
-    return {**SMALL, "train_dir": tmp_path, "experiment_summaries_interval": 0.05}
+    return {**PLAIN, "train_dir": tmp_path, "experiment_summaries_interval": 0.05}
 
 
 def script(folder, text):

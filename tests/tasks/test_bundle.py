@@ -79,12 +79,12 @@ def test_policy_json_describes_the_robot(bundle):
 
 def test_kd_is_all_the_damping_that_training_had(tmp_path):
     limit = re.search(r"<limit [^>]*>", PUP.read_text())[0]
-    robot = loaded(pup_with(tmp_path, limit, f'{limit}<dynamics damping="0.25"/>'), kd=0.125)
+    robot = loaded(pup_with(tmp_path, limit, f'{limit}<dynamics damping="0.25"/>'), kd=0.375)
     spec = robot.original_spec(None, 0.005)
     wiring = description.Wiring(spec, {}, robot.home(), IMU, 0.02, [], {}, [[-1, 1]] * 3)
     about = description.document(wiring, spec.compile(), {})
     gains = [(joint["kd"], joint["passive_kd"]) for joint in about["joints"]]
-    assert gains == [(0.375, 0.25)] + [(0.125, 0)] * 11
+    assert gains == [(0.375, 0.25)] + [(0.375, 0)] * 11
 
     (tmp_path / "model.xml").write_text(spec.to_xml())
     simulation, kd = run.Simulation(about, tmp_path), np.array(gains)[:, 0]

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.harness import Command, as_flags, train
 from sf_brax import world_model
-from tests.conftest import SMALL
+from tests.conftest import PLAIN
 
 RECORDING = {"experiment": "walker2d", "steps": 6000, "episode_length": 180, "device": "cpu"}
 TINY = {"latent_size": 8, "hidden_size": 32, "batch_size": 64, "seed": 3, "device": "cpu"}
@@ -15,7 +15,7 @@ TINY |= {"num_threads": 1, "diagnostics": False}
 def made(tmp_path_factory):
     """A folder with a run that has checkpoints of three ages, and its recording in `data`."""
     folder = tmp_path_factory.mktemp("made")
-    flags = SMALL | {"serial_mode": True, "keep_checkpoints": 3, "train_dir": folder}
+    flags = PLAIN | {"serial_mode": True, "keep_checkpoints": 3, "train_dir": folder}
     # Only a run's last checkpoint is certain: a busy writer skips to the newest snapshot.
     for frames in (300, 700, 1100):  # one update of 384 frames each
         train(**flags, train_for_env_steps=frames).succeed()

@@ -32,6 +32,7 @@ def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
     spec = dataclasses.replace(
         spec, kwargs_json=kwargs, physics=IN_MUJOCO, domain_randomization=False, randomiser=""
     )
+    spec = dataclasses.replace(spec, clamp_actions=False, action_gain=())  # policy.onnx has these
     return open_envs(spec, "xla", 1, _MOST_STEPS, torch.device("cpu"), Threads())
 
 
