@@ -74,7 +74,7 @@ def gains(name: str, pipeline: str) -> Gains:
     rng = np.random.default_rng(0)
     kicks = rng.uniform(-1, 1, (_AGENTS, sys.qd_size()))
     strokes = rng.uniform(-1, 1, (_AGENTS, steps, env.action_size)).repeat(hold, 1)[:, :steps]
-    with env.seam.active():
+    with env.physics.standing_in():
         both = jax.jit(jax.vmap(play))(np.r_[kicks, 0 * kicks], np.r_[0 * strokes, strokes])
     before, after = np.reshape(both, (2, 3, 2, _AGENTS))
     energy, speed = np.median(after[:2, 0] / before[:2, 0], 1)

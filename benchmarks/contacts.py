@@ -19,7 +19,7 @@ from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.sources.playground.loading import stock_env
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.physics import audit
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 
 ROBOTS = ["Go1JoystickFlatTerrain", "Go1Getup", "Go1JoystickRoughTerrain", "G1JoystickFlatTerrain"]
 ROBOTS += ["G1JoystickRoughTerrain", "BerkeleyHumanoidJoystickRoughTerrain", "LeapCubeReorient"]
@@ -60,9 +60,9 @@ def visited(model: mujoco.MjModel, episodes: int) -> Iterator[tuple[dict[str, An
 
 def robot_errors(model: mujoco.MjModel, stock: bool, episodes: int = 24) -> np.ndarray:
     states, after = zip(*visited(model, episodes), strict=True)
-    seam = Seam(stock)
-    step = functools.partial(seam.step, seam.put_model(model, impl="jax"))
-    probe = jax.jit(lambda x: audit.probe(step, seam.make_data(model), x)["qvel"])
+    physics = Physics(stock)
+    step = functools.partial(physics.step, physics.put_model(model, impl="jax"))
+    probe = jax.jit(lambda x: audit.probe(step, physics.make_data(model), x)["qvel"])
     return np.array([abs(probe(x) - qvel).max() for x, qvel in zip(states, after, strict=True)])
 
 
@@ -90,13 +90,13 @@ def foot_ends(kind: str, stock: bool | None) -> np.ndarray:
             mujoco.mj_step(model, data, FOOT_STEPS)
             ends.append(data.qpos.copy())
         return 1000 * np.array(ends)
-    seam, first = Seam(stock), copy.copy(scenes[0][0])
-    m, blank = seam.put_model(first), seam.make_data(first)
+    physics, first = Physics(stock), copy.copy(scenes[0][0])
+    m, blank = physics.put_model(first), physics.make_data(first)
 
     def end(heights: Any, friction: Any, qvel: Any) -> Any:
         own = m.replace(hfield_data=heights, geom_friction=friction)
         start = blank.replace(qvel=qvel)
-        return jax.lax.fori_loop(0, FOOT_STEPS, lambda _, d: seam.step(own, d), start).qpos
+        return jax.lax.fori_loop(0, FOOT_STEPS, lambda _, d: physics.step(own, d), start).qpos
 
     inputs = [(x.hfield_data, np.float32(x.geom_friction), qvel) for x, qvel in scenes]
     run = jax.jit(end)

@@ -23,7 +23,7 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.engines.fuse import Step, rare_collections
 from sf_brax.envs.libraries import import_brax_envs
-from sf_brax.envs.loading import SeamedEnv, load_env
+from sf_brax.envs.loading import MjxCaller, load_env
 from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.thinned import ThinnedEnv
@@ -32,7 +32,7 @@ from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.interpret import Interpreter
 from sf_brax.kernel.launch import load
 from sf_brax.kernel.target import host_cpu
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 
 AGENTS, WARM_UP, STEPS, PROFILED_STEPS = 256, 100, 40, 3
 CASES = {
@@ -46,13 +46,13 @@ CASES = {
 HEADER = ["Case", "C MuJoCo, µs", "Fused, µs", "Ratio", "Operations", "Compile, CPU s", "GB"]
 
 
-def _elliptic(spec: EnvSpec, inputs: Constants) -> SeamedEnv:
+def _elliptic(spec: EnvSpec, inputs: Constants) -> MjxCaller:
     import_brax_envs()
-    with (seam := Seam()).active():
+    with (physics := Physics()).standing_in():
         stock = loading.stock_env(spec, "jax", inputs)
         stock.mj_model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-        stock._mjx_model = seam.put_model(stock.mj_model, impl="jax")
-        return SeamedEnv(ThinnedEnv(stock, loading.randomiser_of(spec.name)), seam)
+        stock._mjx_model = physics.put_model(stock.mj_model, impl="jax")
+        return MjxCaller(ThinnedEnv(stock, loading.randomiser_of(spec.name)), physics)
 
 
 def agent_of(case: str) -> Agent:

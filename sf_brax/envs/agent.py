@@ -4,6 +4,7 @@ The fused engine and XLA both run these. An agent's whole state is packed into 3
 """
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from sf_brax.envs import lasting, observation, packing
 from sf_brax.envs.arguments import Compiled, Constants
 from sf_brax.envs.libraries import quiet
-from sf_brax.envs.loading import SeamedEnv, load_env
+from sf_brax.envs.loading import load_env
 from sf_brax.envs.mirroring import mirror_of
 from sf_brax.envs.parameters import check_limits
 from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
@@ -30,6 +31,7 @@ _FREE_JOINT = 0
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
+Keywords = dict[str, Any]  # for each call of the env: its `parameters`, if it takes them
 Seed = tuple[jax.Array, lasting.Lasting]  # a key, and what lasts
 
 
@@ -60,15 +62,13 @@ class Agent:
 
     shape: EnvShape
 
-    def __init__(
-        self, spec: EnvSpec, load: Callable[[EnvSpec, Constants], SeamedEnv] = load_env
-    ) -> None:
+    def __init__(self, spec: EnvSpec, load: Callable[[EnvSpec, Constants], Any] = load_env) -> None:
         self.spec, symbols = spec, Symbols()
         try:
             self._trace(load, symbols)
             cause = None
         except Exception as error:
-            if not symbols.floats:
+            if not (symbols.floats or symbols.passed):
                 raise
             cause = str(error).partition("\n")[0]
         if cause is not None:
@@ -76,7 +76,7 @@ class Agent:
             log.warning("%s cannot take its floats at run time, so all are fixed: %s", spec, cause)
         check_limits(self.shape, dict(self.shape.parameters), "The setting")
 
-    def _trace(self, load: Callable[[EnvSpec, Constants], SeamedEnv], symbols: Symbols) -> None:
+    def _trace(self, load: Callable[[EnvSpec, Constants], Any], symbols: Symbols) -> None:
         self._symbols = symbols
         with symbols.pins.noting():
             self.env = load(self.spec, symbols)
@@ -91,10 +91,13 @@ class Agent:
         self.compiled = Compiled(symbols.defaults, self.spec.kwargs, free)
 
     def _measure(self) -> None:
+        given = self._symbols.usual()
         # Tracing dominates a cold start, and `jit` remembers traces.
         self._start, self._advance = jax.jit(self._first_state), jax.jit(self._next_state)
         with quiet():
-            self._template = jax.eval_shape(self._start, np.zeros(2, np.uint32), self._lasting)
+            self._template = jax.eval_shape(
+                self._start, given, np.zeros(2, np.uint32), self._lasting
+            )
         actor, critic = observation.described(self._template.env.obs, self.spec)
         fields = packing.fields(self._template)
         self.is_float = list(fields.values())
@@ -102,8 +105,8 @@ class Agent:
         metrics = tuple(sorted(k for k, x in first.metrics.items() if getattr(x, "ndim", 1) == 0))
         self._own_metrics, action = metrics, np.zeros(self.env.action_size, np.float32)
         with quiet():
-            self._counts_drops = self.env.seam.may_drop_contacts(
-                lambda: jax.eval_shape(self.env.step, first, action)
+            self._counts_drops = self.env.physics.may_drop_contacts(
+                lambda: jax.eval_shape(self.env.step, first, action, **given)
             )
         if len(gains := self.spec.action_gain) not in (0, 1, len(action)):
             raise UsageError(
@@ -126,10 +129,11 @@ class Agent:
         )
 
     def _step_seconds(self) -> float:
-        """0 unless the model starts with a free joint."""
+        """This is 0 unless the model starts with a free joint, or if a task asks for no velocity."""
         model = getattr(getattr(self.env, "sys", self.env), "mj_model", None)
         is_free = model is not None and model.njnt and model.jnt_type[0] == _FREE_JOINT
-        return float(getattr(self.env, "dt", 0)) * self.spec.action_repeat if is_free else 0.0
+        follows = is_free and getattr(self.env, "follows_velocity", True)
+        return float(getattr(self.env, "dt", 0)) * self.spec.action_repeat if follows else 0.0
 
     def _clamp(self, x: jax.Array) -> jax.Array:
         return jnp.clip(x, -CLAMP, CLAMP) if self.spec.clamp_rew_obs else x
@@ -137,12 +141,14 @@ class Agent:
     def _observation(self, state: AgentState) -> jax.Array:
         return observation.flat(state.env.obs, self.shape.observed)
 
-    def _first_state(self, key: jax.Array, kept: lasting.Lasting) -> AgentState:
+    def _first_state(self, given: Keywords, key: jax.Array, kept: lasting.Lasting) -> AgentState:
         key, start = jax.random.split(key)
-        first = self.env.reset(start, kept) if kept else self.env.reset(start)
+        first = self.env.reset(start, *[kept] * bool(kept), **given)
         return AgentState(key, jnp.int32(0), jnp.float32(0), first, kept)
 
-    def _next_state(self, state: AgentState, action: jax.Array) -> tuple[AgentState, jax.Array]:
+    def _next_state(
+        self, given: Keywords, state: AgentState, action: jax.Array
+    ) -> tuple[AgentState, jax.Array]:
         """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
         action = (
@@ -152,7 +158,7 @@ class Agent:
         )
 
         def repeat(carry: tuple[Any, jax.Array], _: None) -> tuple[tuple[Any, jax.Array], None]:
-            stepped = self.env.step(carry[0], action)
+            stepped = self.env.step(carry[0], action, **given)
             typed = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), stepped, self._template.env)
             metrics = [typed.metrics[k] / self.spec.action_repeat for k in self._own_metrics]
             if self._counts_drops:
@@ -163,11 +169,13 @@ class Agent:
         (env, earned), _ = jax.lax.scan(repeat, start, None, self.spec.action_repeat)
         return state._replace(env=env, steps=state.steps + self.spec.action_repeat), earned
 
-    def _passed_on(self, state: AgentState, is_over: jax.Array, restart: jax.Array) -> Seed:
+    def _passed_on(
+        self, given: Keywords, state: AgentState, is_over: jax.Array, restart: jax.Array
+    ) -> Seed:
         """An episode that blew up, or was cut short from outside, teaches nothing."""
         if not state.lasting:
             return state.key, {}
-        new = self.env.after_episode(state.env, state.lasting)
+        new = self.env.after_episode(state.env, state.lasting, **given)
         new = lasting.conformed(new, state.lasting, self.spec.short_name)
 
         def chosen(first: jax.Array, old: jax.Array, new: jax.Array) -> jax.Array:
@@ -176,16 +184,16 @@ class Agent:
 
         return state.key, jax.tree.map(chosen, self._lasting, state.lasting, new)
 
-    def _begin(self, seed: Seed) -> tuple[jax.Array, jax.Array]:
+    def _begin(self, given: Keywords, seed: Seed) -> tuple[jax.Array, jax.Array]:
         """The packed state and the observation at the start of a fresh episode."""
-        state = self._start(*seed)
+        state = self._start(given, *seed)
         return packing.pack(state), self._clamp(self._observation(state))
 
-    def transition(
-        self, controls: jax.Array, words: jax.Array, action: jax.Array
+    def _transition(
+        self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Transition, jax.Array, Seed]:
         """A step without the reset, whether the episode ended, and what the next starts from."""
-        state, earned = self._advance(packing.unpack(words, self._template), action)
+        state, earned = self._advance(given, packing.unpack(words, self._template), action)
         obs, reward, metrics = self._observation(state), earned[0], earned[1:]
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
@@ -197,7 +205,7 @@ class Agent:
         outcome = jnp.stack([jnp.asarray(row, jnp.float32) for row in rows])
         outcome = jnp.concatenate([outcome, jnp.where(sane, metrics, 0)])
         ended = terminated | truncated | ~sane | (controls[1] != 0)
-        seed = self._passed_on(state, terminated | truncated, controls[1])
+        seed = self._passed_on(given, state, terminated | truncated, controls[1])
         return Transition(packing.pack(state), obs, obs, outcome), ended, seed
 
     def _with_parameters(
@@ -215,23 +223,34 @@ class Agent:
         step: Transition = self._with_parameters(self._step_batch, controls, words, actions)
         return step
 
+    def transition(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Any:
+        """This is `step` without the reset."""
+        return self._with_parameters(self._transition, controls, words, action)
+
     def restart(self, controls: jax.Array, words: jax.Array) -> jax.Array:
         """The words at the start of an episode that follows these."""
 
-        def begin(_: jax.Array, words: jax.Array) -> jax.Array:
+        def begin(given: Keywords, _: jax.Array, words: jax.Array) -> jax.Array:
             state = packing.unpack(words, self._template)
-            return self._begin((state.key, state.lasting))[0]
+            return self._begin(given, (state.key, state.lasting))[0]
 
         fresh: jax.Array = self._with_parameters(begin, controls, words)
         return fresh
 
-    def _step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
-        step, ended, seed = self.transition(controls, words, action)
-        words, obs = jax.lax.cond(ended, lambda: self._begin(seed), lambda: (step.words, step.obs))
+    def _step(
+        self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array
+    ) -> Transition:
+        step, ended, seed = self._transition(given, controls, words, action)
+        words, obs = jax.lax.cond(
+            ended, lambda: self._begin(given, seed), lambda: (step.words, step.obs)
+        )
         return step._replace(words=words, obs=obs)
 
-    def _step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
-        step, ended, seeds = jax.vmap(self.transition, (None, 1, 1))(controls, words, actions)
+    def _step_batch(
+        self, given: Keywords, controls: jax.Array, words: jax.Array, actions: jax.Array
+    ) -> Transition:
+        each = jax.vmap(self._transition, (None, None, 1, 1))
+        step, ended, seeds = each(given, controls, words, actions)
 
         agents = len(ended)
         group = max(-(-agents // _RESET_GROUPS), min(agents, _RESET_GROUPS))
@@ -239,7 +258,9 @@ class Agent:
 
         def renew(turn: jax.Array, old: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             chosen = jax.lax.dynamic_slice_in_dim(waiting, turn * group, group)
-            starts = jax.vmap(self._begin)(jax.tree.map(lambda x: x[chosen], seeds))
+            starts = jax.vmap(functools.partial(self._begin, given))(
+                jax.tree.map(lambda x: x[chosen], seeds)
+            )
             pairs = zip(old, starts, strict=True)
             return tuple(rows.at[chosen].set(fresh, mode="drop") for rows, fresh in pairs)
 

@@ -116,6 +116,21 @@ class Constants:
 
     def __init__(self, for_drawing: bool = False) -> None:
         self.for_drawing = for_drawing  # whether the env's looks are wanted too
+        self.defaults: Mapping[str, Any] = {}
+        self.passed: dict[str, Any] | None = None
+
+    def will_pass(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """An env that takes `parameters` in each call gets its arguments by this, as they are."""
+        self.defaults, values = defaults, combined(defaults, given)
+        numbers = {
+            k: x for k, x in values.items() if is_numeric(x) and has_floats([x, defaults.get(k)])
+        }
+        self.passed = numbers
+        return values
+
+    def usual(self) -> dict[str, Any]:
+        """These are the keywords for the env's calls. It needs none to use its own values."""
+        return {}
 
     def arguments(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         return combined(defaults, given)

@@ -9,13 +9,13 @@ from torch import Tensor
 from sf_brax.envs.parameters import Values, in_order
 from sf_brax.envs.shape import (
     CUT_SHORT,
-    DROPS_FIELD,
     FIRST_PARAMETER,
     KEY_FIELDS,
     STEPS_FIELD,
     EnvShape,
     Restart,
 )
+from sf_brax.envs.stored_state import rows_in_stored
 
 
 class EnvBatch:
@@ -82,8 +82,8 @@ class EnvBatch:
 
     def restore(self, fields: Sequence[str], state: Tensor) -> bool:
         """Take over a saved state by field name, if it has every field and as many agents."""
-        rows = {DROPS_FIELD: 0} | {name: row for row, name in enumerate(fields)}
-        if state.shape[1] != self.agents or not rows.keys() >= set(self.shape.state_fields):
+        rows = rows_in_stored(self.shape.state_fields, fields)
+        if state.shape[1] != self.agents or rows is None:
             return False
-        self.state.copy_(state[[rows[name] for name in self.shape.state_fields]])
+        self.state.copy_(torch.cat([state, torch.zeros_like(state[:1])])[rows])
         return True

@@ -9,34 +9,43 @@ from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
 
 
-class SeamedEnv:
-    """An env whose calls of MJX go through its `seam`. Its other attributes show through."""
+class MjxCaller:
+    """An env whose calls of MJX are answered by its `physics`. Its other attributes show through."""
 
-    def __init__(self, env: Any, seam: Any) -> None:
-        self._env, self.seam = env, seam
+    def __init__(self, env: Any, physics: Any) -> None:
+        self._env, self.physics = env, physics
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)
 
     def reset(self, key: Any, *lasting: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.reset(key, *lasting)
 
     def after_episode(self, state: Any, lasting: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.after_episode(state, lasting)
 
     def step(self, state: Any, action: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.step(state, action)
 
 
-def load_env(spec: EnvSpec, inputs: Constants | None = None) -> SeamedEnv:
-    assert isinstance(spec.source, JaxSource)
+def physics_of(spec: EnvSpec) -> Any:
     import_brax_envs()
-    from sf_brax.physics.seam import NativeSeam, Seam
+    from sf_brax.physics.seam import NativePhysics, Physics
 
     is_stock = spec.physics == "mjx" or spec.pipeline == "warp"
-    seam = (NativeSeam if spec.physics == IN_MUJOCO else Seam)(is_stock, spec.contact_budget)
-    with quiet(), quiet_mujoco(), seam.active():
-        return SeamedEnv(spec.source.load(spec, inputs or Constants()), seam)
+    return (NativePhysics if spec.physics == IN_MUJOCO else Physics)(is_stock, spec.contact_budget)
+
+
+def load_env(spec: EnvSpec, inputs: Constants | None = None) -> Any:
+    """A task calls our physics itself. For any other env, that stands in for MJX."""
+    assert isinstance(spec.source, JaxSource)
+    physics, inputs = physics_of(spec), inputs or Constants()
+    with quiet(), quiet_mujoco():
+        if spec.task and spec.task.wiring:
+            return spec.source.load(spec, inputs)
+        with physics.standing_in():  # until a user's file is imported, it may hold either
+            env = spec.source.load(spec, inputs)
+    return env if inputs.passed is not None else MjxCaller(env, physics)

@@ -17,7 +17,6 @@ KEY_FIELDS = ("key[0]", "key[1]")
 PROGRESS = ("training_progress", "training_frames")  # parameters that the trainer sets
 STEPS_FIELD = "steps"  # of the episode so far
 CUT_SHORT = 2**25  # as those steps, it is past any time limit, and marks an episode as not whole
-DROPS_FIELD = "env.data._impl.solver_niter"  # only its changes matter, so it may start anywhere
 
 
 class Restart(IntEnum):

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from sf_brax.envs import arguments
 from sf_brax.envs.shape import PROGRESS, Parameter
@@ -14,12 +15,14 @@ from sf_brax.errors import UsageError
 
 
 class Symbols(arguments.Constants):
-    """Without `stand_in`, only training's progress is an input."""
+    """Without `stand_in`, only training's progress is an input.
+
+    An env that takes `parameters` gets no symbols. It is passed the inputs themselves.
+    """
 
     def __init__(self, stand_in: bool = True) -> None:
         super().__init__()
         self.pins, self._stand_in = Pins(), stand_in
-        self.defaults: Mapping[str, Any] = {}
         self.floats: dict[str, list[Symbol]] = {}  # by dotted name
         self._free: tuple[Parameter, ...] = ()
 
@@ -51,9 +54,31 @@ class Symbols(arguments.Constants):
             if hasattr(env, name) and name not in self.floats:
                 setattr(env, name, self._symbol(name, 0.0))
 
+    def usual(self) -> dict[str, Any]:
+        """These are the keywords for the env's calls, with the values that it was made with."""
+        return {"parameters": jax.tree.map(float, self.passed)} if self._passes else {}
+
+    @property
+    def _passes(self) -> bool:
+        return self._stand_in and bool(self.passed)
+
+    def _settle_passed(self, function: Callable[..., Any], *examples: Any) -> None:
+        traced = jax.make_jaxpr(function)(usual := self.usual(), *examples).jaxpr
+        _, used = dce_jaxpr(traced, [True] * len(traced.outvars))
+        is_used = jax.tree.unflatten(jax.tree.structure((usual, *examples)), used)[0]
+        self._free = tuple(
+            Parameter(name, tuple(arguments.leaves(value)))
+            for name, value in sorted(usual["parameters"].items())
+            if any(arguments.leaves(is_used["parameters"][name]))
+        )
+
     def settle(self, function: Callable[..., Any], *examples: Any) -> tuple[Parameter, ...]:
-        """The parameters that `function` computes with, less those that Python has read."""
-        consts = jax.make_jaxpr(function)(*examples).consts
+        """This finds what `function(keywords, *examples)` computes with, and Python never read."""
+        if self._passes:
+            self._settle_passed(function, *examples)
+            return self._free
+        self.pins.names.update(self.passed or ())
+        consts = jax.make_jaxpr(function)({}, *examples).consts
         if read := sorted(self.pins.names & set(PROGRESS)):
             raise UsageError(
                 f"The env reads the value of {read[0]} in Python, which happens only once. Compute "
@@ -70,11 +95,16 @@ class Symbols(arguments.Constants):
         return tuple(sorted(self.pins.names))
 
     def call(self, function: Callable[..., Any], numbers: jax.Array, *args: Any) -> Any:
-        """`function(*args)`, where the settled parameters have these numbers, in their order."""
-        closed, result = jax.make_jaxpr(function, return_shape=True)(*args)
-        inputs = [symbol for parameter in self._free for symbol in self.floats[parameter.name]]
-        # Weakly typed, as Python's floats are.
-        staged = {id(x): jax.lax.full_like(0.0, numbers[k]) for k, x in enumerate(inputs)}
+        """This calls `function(keywords, *args)` with these numbers for the settled parameters."""
+        weak = (jax.lax.full_like(0.0, numbers[k]) for k in range(len(numbers)))  # as floats are
+        if self._passes:
+            values = self.usual()["parameters"]
+            values |= {
+                x.name: jax.tree.map(lambda _: next(weak), values[x.name]) for x in self._free
+            }
+            return function({"parameters": values}, *args)
+        closed, result = jax.make_jaxpr(functools.partial(function, {}), return_shape=True)(*args)
+        staged = {id(x): next(weak) for each in self._free for x in self.floats[each.name]}
         free = {parameter.name for parameter in self._free}
         consts = [_staged(x, free, staged) for x in closed.consts]
         outputs = jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, consts))(*jax.tree.leaves(args))

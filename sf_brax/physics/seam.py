@@ -1,4 +1,4 @@
-"""Stands in for MJX's public functions while an env is loaded or traced."""
+"""One env's physics. Tasks call it, and for other envs it stands in for MJX's functions."""
 
 import contextlib
 import contextvars
@@ -17,17 +17,17 @@ from sf_brax.physics.native import in_mujoco
 from sf_brax.physics.pairs import has_budget, pairs_of
 from sf_brax.physics.step import COUNTER, Stepper, takes
 
-_current: contextvars.ContextVar["Seam | None"] = contextvars.ContextVar("seam", default=None)
+_current: contextvars.ContextVar["Physics | None"] = contextvars.ContextVar("seam", default=None)
 _STOCK = {name: getattr(mjx, name) for name in ("put_model", "make_data", "forward", "step", "ray")}
 
 
 def _stand_in(name: str) -> Callable[..., Any]:
-    """A user's module may keep it, so outside any seam it is MJX's own."""
+    """A user's module may keep it, so outside any env it is MJX's own."""
 
     @functools.wraps(_STOCK[name])
     def call(*args: Any, **named: Any) -> Any:
-        seam = _current.get()
-        return (getattr(seam, name) if seam else _STOCK[name])(*args, **named)
+        physics = _current.get()
+        return (getattr(physics, name) if physics else _STOCK[name])(*args, **named)
 
     return call
 
@@ -36,24 +36,14 @@ def _signature(model: Any) -> tuple[Any, ...]:
     return bytes(model.names), model.nq, model.nv, model.nbody, model.ngeom, model.nsensor
 
 
-def put_for_mujoco(model: mujoco.MjModel) -> Any:
-    """`mjx.put_model`, for an env on a `NativeSeam` that reads no contacts. Any shape will do."""
-    seam, bare = _current.get(), copy.copy(model)
-    assert isinstance(seam, NativeSeam)
-    bare.geom_contype[:] = bare.geom_conaffinity[:] = 0
-    put = seam.put_model(bare)
-    seam._steppers[_signature(bare)].source = model
-    return put
-
-
 def dropped_contacts(state: Any) -> Any:
     """So far, by each `mjx.Data` in a tree."""
     leaves = jax.tree.leaves_with_path(state)
     return sum(x.sum() for path, x in leaves if jax.tree_util.keystr(path).endswith(COUNTER))
 
 
-class Seam:
-    """One env's. With `stock` it only takes note, and explains refusals."""
+class Physics:
+    """Its methods are as MJX's. With `stock` it only takes note, and explains refusals."""
 
     def __init__(self, stock: bool = False, budget: int = 0) -> None:
         self.stock, self.budget = stock, budget
@@ -61,7 +51,7 @@ class Seam:
         self.stepped: list[Stepper] = []
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def standing_in(self) -> Iterator[None]:
         before = {name: getattr(mjx, name) for name in _STOCK}
         token = _current.set(self)
         vars(mjx).update({name: _stand_in(name) for name in _STOCK})
@@ -120,11 +110,19 @@ class Seam:
         return (rays.ray if is_ours else _STOCK["ray"])(m, *args, **named)
 
 
-class NativeSeam(Seam):
+class NativePhysics(Physics):
     """C MuJoCo steps. What it lays out differently, such as the list of contacts, stays ours."""
 
     def may_drop_contacts(self, trace_step: Callable[[], object]) -> bool:
         return False
+
+    def put_model_without_contacts(self, model: mujoco.MjModel) -> Any:
+        """An env that reads no contacts may have any shapes, also those that MJX refuses."""
+        bare = copy.copy(model)
+        bare.geom_contype[:] = bare.geom_conaffinity[:] = 0
+        put = self.put_model(bare)
+        self._steppers[_signature(bare)].source = model
+        return put
 
     def _source(self, m: Any) -> mujoco.MjModel:
         if not (stepper := self._steppers.get(_signature(m))):

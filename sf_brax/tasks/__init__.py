@@ -6,14 +6,18 @@ The names in `__all__` are public. Nothing else in this package is.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sf_brax.tasks.task import Observation, Reward, Task
+from sf_brax.tasks.task import Observation, Prop, Reward, Sensor, Task
+from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 
 if TYPE_CHECKING:
+    from sf_brax.tasks.commands import Goal
+    from sf_brax.tasks.events import OnReset
     from sf_brax.tasks.moment import Moment
     from sf_brax.tasks.walking import velocity
 
-__all__ = ["Moment", "Observation", "Reward", "Task", "velocity"]
-_HOMES = {"Moment": "moment", "velocity": "walking"}
+__all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Moment", "Observation"]
+__all__ += ["OnReset", "Prop", "Reward", "Sensor", "Task", "velocity"]
+_HOMES = {"Goal": "commands", "Moment": "moment", "OnReset": "events", "velocity": "walking"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """What a term can ask about one agent, at the end of a control step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,17 @@ import numpy as np
 from jax import Array
 
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.physics.terrain import Terrain
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.shapes import Ball
+from sf_brax.tasks.events import Clock, FeetBefore, Randomisation
+from sf_brax.tasks.scene import Scene
 from sf_brax.tasks.settings import Settings
+from sf_brax.tasks.terms import Command, Term
+from sf_brax.tasks.terrain_terms import WrapAround
 
 _TOUCHES_WITHIN = 0.012  # of a leg's length
+_NEEDED = object()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,15 +27,67 @@ class Moment:
     """Arrays are JAX's. Joints are the driven ones, and the base's frame has x ahead and z up."""
 
     data: Any  # MJX's, with its bodies' places up to date
+    model: Any  # MJX's, before any event has changed it
     settings: Settings  # by dotted name
-    command: Array
+    scene: Scene
+    terms: Mapping[str, Term]
+    info: Mapping[str, Any]  # with the terms' states, under their names
     action: Array  # that led here
-    previous_action: Array
-    phase: Array  # of the gait's clock, from 0 to 1
-    ground: Callable[[Array], Array]  # the height of the ground under points `[..., 3]`
-    robot: Robot
-    drawn: dict[str, Array]  # this episode's friction, masses, gains and delay
-    feet_before: Array
+
+    def _name_of(self, term: Term | type[Term]) -> str | None:
+        kind = term if isinstance(term, type) else ()
+        return next((k for k, x in self.terms.items() if x is term or isinstance(x, kind)), None)
+
+    def state(self, term: Term | type[Term], default: Any = _NEEDED) -> Any:
+        """This is the state of a term of the task's, or of the first of a class."""
+        if (name := self._name_of(term)) in self.info:
+            return self.info[name]
+        if default is _NEEDED:
+            raise UsageError(f"the task has no {term!r}, or resets it only later")
+        return default
+
+    def lasting(self, term: Term | type[Term], default: Any = _NEEDED) -> Any:
+        """This is what a curriculum has kept from earlier episodes."""
+        name = self._name_of(term)
+        return self.info["lasting"][name.partition(".")[2]] if name else self.state(term, default)
+
+    @property
+    def robot(self) -> Robot:
+        return self.scene.robot
+
+    @property
+    def seconds(self) -> float:
+        """A control step takes this long."""
+        return float(self.settings["control.seconds"])
+
+    @property
+    def previous_action(self) -> Array:
+        return jnp.asarray(self.info["action"])
+
+    @property
+    def command(self) -> Array:
+        return jnp.asarray(self.state(Command, jnp.zeros(0)))
+
+    @property
+    def phase(self) -> Array:
+        """The gait's clock runs from 0 to 1."""
+        return jnp.asarray(self.state(Clock))
+
+    @property
+    def drawn(self) -> dict[str, Array]:
+        """These are the episode's friction, masses, gains and delay."""
+        return dict(self.state(Randomisation, {}))
+
+    def ground(self, points: Array) -> Array:
+        """This is the height of the ground under points `[..., 3]`."""
+        if not self.scene.course:
+            return jnp.zeros(points.shape[:-1])
+        return Terrain.of(self.model, 0).surface(points)[0]
+
+    def placed(self, name: str, position: Any) -> Any:
+        """This is the data with a free object moved, for an event to return."""
+        row = self.scene.first_qpos(name)
+        return self.data.replace(qpos=self.data.qpos.at[row : row + 3].set(jnp.asarray(position)))
 
     def _driven(self, values: Array, base_rows: int) -> Array:
         return values[np.array(self.robot.driven) + base_rows * self.robot.floats]
@@ -52,15 +110,18 @@ class Moment:
         )
 
     def position(self, name: str) -> Array:
-        """Of any link or site of the robot's file, in the world."""
+        """This is where an object, or a link or site of the robot's file, is in the world."""
+        if name in self.scene.objects:
+            return jnp.asarray(self.data.xpos[self.scene.body(name)])
         known = {k: n for n, link in enumerate(self.robot.links) for k in link.points}
         if name not in known:
-            raise UsageError(f"The robot has no link or site {name!r}.{suggestion(name, known)}")
+            hint = suggestion(name, [*known, *self.scene.objects])
+            raise UsageError(f"The scene has no link, site or object {name!r}.{hint}")
         return self._in_world(np.array(known[name]), self.robot.links[known[name]].points[name])
 
     @property
     def joint_positions(self) -> Array:
-        """From the standing pose."""
+        """The angles count from the standing pose."""
         pose = self.robot.column("pose")[list(self.robot.driven)]
         return self._driven(self.data.qpos, 7) - np.array(pose, np.float32)
 
@@ -74,38 +135,39 @@ class Moment:
 
     @property
     def rotation(self) -> Array:
-        """The base's axes, as columns."""
+        """Its columns are the base's axes."""
         return jnp.asarray(self.data.xmat[1])
 
     @property
     def gravity(self) -> Array:
-        """Its direction, in the base's frame."""
+        """This is gravity's direction in the base's frame."""
         return -self.rotation[2]
 
     @property
     def angular_velocity(self) -> Array:
-        """In the base's frame."""
+        """The base turns at this rate in its own frame."""
         return jnp.asarray(self.data.qvel[3:6] if self.robot.floats else np.zeros(3))
 
     @property
     def linear_velocity(self) -> Array:
-        """In the base's frame."""
+        """The base moves at this speed in its own frame."""
         return jnp.asarray(self.data.qvel[:3] if self.robot.floats else np.zeros(3)) @ self.rotation
 
     @property
     def feet(self) -> Array:
-        """`[foot, 3]`, in the world."""
+        """The feet's places in the world are `[foot, 3]`."""
         centres = np.array([foot.centre for foot in self.robot.feet]).reshape(-1, 3)
         return self._in_world(np.array([leg.foot for leg in self.robot.legs], int), centres)
 
     @property
     def foot_velocities(self) -> Array:
-        """`[foot, 3]`, in the world, over the step."""
-        return (self.feet - self.feet_before) / float(self.settings["control.seconds"])
+        """The feet's mean velocities over the step are `[foot, 3]`, in the world."""
+        before = self.state(FeetBefore) + self.state(WrapAround, jnp.zeros(3))
+        return jnp.asarray((self.feet - before) / self.seconds)
 
     @property
     def foot_heights(self) -> Array:
-        """Of each foot's lowest point, above the ground."""
+        """Each foot's lowest point is this far above the ground."""
         return self._clearances(self.robot.soles).reshape(len(self.robot.legs), -1).min(1)
 
     @property
@@ -114,7 +176,7 @@ class Moment:
 
     @property
     def height(self) -> Array:
-        """Of the base, above the ground under its feet."""
+        """The base is this far above the ground under its feet."""
         return jnp.asarray(self.data.qpos[2] - self.ground(self.feet).mean())
 
     @property

@@ -1,6 +1,7 @@
 """A task's terms as groups of observations, with noise and history, and their mirror image."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,17 +15,18 @@ from sf_brax.physics import mirror
 from sf_brax.physics.mirror import Swap
 from sf_brax.robots.robot import Robot
 from sf_brax.tasks.moment import Moment
-from sf_brax.tasks.sensing import HEIGHT_SCAN, SCAN_SHAPE
-from sf_brax.tasks.task import Observation, Task
+from sf_brax.tasks.sensing import SCAN_SHAPE
+from sf_brax.tasks.task import Task
 
-STATE, SCAN, PRIVILEGED = "state", "scan", "privileged_state"
+PRIVILEGED = "privileged_state"
 Groups = dict[str, dict[str, Array]]
 
 
-def value_of(kind: str, name: str, term: Callable[..., Any], *arguments: Any) -> Array:
-    """A term's result as floats. Whatever it does wrong becomes a `UsageError`."""
+@contextlib.contextmanager
+def blaming(kind: str, name: str) -> Iterator[None]:
+    """Whatever a term does wrong becomes a `UsageError` that names it."""
     try:
-        return jnp.asarray(term(*arguments), jnp.float32)
+        yield
     except Exception as error:
         is_tracing = type(error).__module__ == "jax.errors"
         error.args = (str(error).partition("\n")[0].rstrip("."),)
@@ -34,8 +36,13 @@ def value_of(kind: str, name: str, term: Callable[..., Any], *arguments: Any) ->
         ) from error
 
 
+def _value_of(kind: str, name: str, term: Callable[..., Any], moment: Moment) -> Array:
+    with blaming(kind, name):
+        return jnp.asarray(term(moment), jnp.float32)
+
+
 def number_of(kind: str, name: str, term: Callable[..., Any], moment: Moment) -> Array:
-    if (value := value_of(kind, name, term, moment)).shape:
+    if (value := _value_of(kind, name, term, moment)).shape:
         raise UsageError(
             f"The {kind} {name!r} must give one number, not an array of shape {value.shape}."
         )
@@ -60,11 +67,9 @@ def _swaps(robot: Robot) -> dict[str, Swap | None]:
 class Observer:
     """The critic sees the newest of all that the actor does, without noise, and its own entries."""
 
-    def __init__(self, task: Task, robot: Robot, has_scan: bool) -> None:
-        self._robot, self.entries = robot, {STATE: dict(task.observations)}
-        self.entries |= {SCAN: HEIGHT_SCAN} if has_scan else {}
-        self._seen = {k: x for group in self.entries.values() for k, x in group.items()}
-        self._all: Mapping[str, Observation] = self._seen | dict(task.privileged)
+    def __init__(self, task: Task, robot: Robot) -> None:
+        self._robot, self._seen = robot, task.observations
+        self._all = {**task.observations, **task.privileged}
 
     @property
     def is_symmetric(self) -> bool:
@@ -72,18 +77,19 @@ class Observer:
 
     def observe(self, moment: Moment, key: Array, before: Groups | None) -> Groups:
         """At an episode's start, the history is the first reading over again."""
-        true = {k: value_of("observation", k, x.term, moment).ravel() for k, x in self._all.items()}
+        true = {
+            k: _value_of("observation", k, x.term, moment).ravel() for k, x in self._all.items()
+        }
         sizes = [len(true[name]) * bool(x.noise) for name, x in self._seen.items()]
         draws = moment.settings["noise.level"] * jax.random.uniform(key, (sum(sizes),), minval=-1)
         noises = dict(zip(self._seen, jnp.split(draws, np.cumsum(sizes)[:-1]), strict=True))
         groups: Groups = {PRIVILEGED: true}
-        for group, entries in self.entries.items():
-            for name, entry in entries.items():
-                value, length = true[name], moment.settings["history"] if entry.history else 1
-                if entry.noise:
-                    value += moment.settings.get(f"noise.{name}", entry.noise) * noises[name]
-                older = before[group][name] if before else jnp.tile(value, length)
-                groups.setdefault(group, {})[name] = jnp.append(value, older[: -len(value)])
+        for name, entry in self._seen.items():
+            value, length = true[name], moment.settings["history"] if entry.history else 1
+            if entry.noise:
+                value += moment.settings.get(f"noise.{name}", entry.noise) * noises[name]
+            older = before[entry.group][name] if before else jnp.tile(value, length)
+            groups.setdefault(entry.group, {})[name] = jnp.append(value, older[: -len(value)])
         return groups
 
     def mirrored(self, groups: Groups) -> Groups:

@@ -1,5 +1,7 @@
 """What a walking robot can measure, and what only its critic is told."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -7,7 +9,7 @@ from jax import Array
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks.moment import Moment
-from sf_brax.tasks.task import Observation
+from sf_brax.tasks.task import Mirror, Observation, Sensor
 
 SCAN_SHAPE = 9, 5  # points ahead, and across
 _SCAN_FROM, _SCAN_STEP = -3, 0.25  # the first row, and the spacing in lengths of a leg
@@ -36,22 +38,31 @@ def clock(m: Moment) -> Array:
     return jnp.stack([jnp.cos(2 * np.pi * m.phase), jnp.sin(2 * np.pi * m.phase)])
 
 
+def _measured(sensor: Sensor, term: Any, noise: float, mirror: Mirror) -> Observation:
+    return Observation(term, noise=noise, history=True, mirror=mirror, sensor=sensor)
+
+
 MEASURED = {
-    "angular_velocity": Observation(
-        lambda m: m.angular_velocity, noise=0.2, history=True, mirror="spin"
+    "angular_velocity": _measured(
+        Sensor.ANGULAR_VELOCITY, lambda m: m.angular_velocity, 0.2, "spin"
     ),
-    "gravity": Observation(lambda m: m.gravity, noise=0.05, history=True, mirror="vector"),
-    "joint_positions": Observation(
-        lambda m: m.joint_positions, noise=0.02, history=True, mirror="joints"
+    "gravity": _measured(Sensor.GRAVITY, lambda m: m.gravity, 0.05, "vector"),
+    "joint_positions": _measured(
+        Sensor.JOINT_POSITIONS, lambda m: m.joint_positions, 0.02, "joints"
     ),
-    "joint_velocities": Observation(
-        lambda m: m.joint_velocities, noise=1.0, history=True, mirror="joints"
+    "joint_velocities": _measured(
+        Sensor.JOINT_VELOCITIES, lambda m: m.joint_velocities, 1, "joints"
     ),
-    "last_action": Observation(lambda m: m.action, history=True, mirror="joints"),
-    "command": Observation(lambda m: m.command, mirror="command"),
-    "clock": Observation(clock, mirror="negated"),  # the sides are half a cycle apart
+    "last_action": _measured(Sensor.LAST_ACTION, lambda m: m.action, 0, "joints"),
+    "command": Observation(lambda m: m.command, mirror="command", sensor=Sensor.COMMAND),
+    # The sides are half a cycle apart.
+    "clock": Observation(clock, mirror="negated", sensor=Sensor.CLOCK),
 }
-HEIGHT_SCAN = {"height_scan": Observation(height_scan, noise=0.01, mirror="scan")}
+HEIGHT_SCAN = {
+    "height_scan": Observation(
+        height_scan, noise=0.01, mirror="scan", sensor=Sensor.HEIGHT_SCAN, group="scan"
+    )
+}
 PRIVILEGED = {
     "linear_velocity": Observation(lambda m: m.linear_velocity, mirror="vector"),
     "height": Observation(lambda m: m.height, mirror="same"),

@@ -1,28 +1,52 @@
-"""A task is data: a robot, and named terms, each a pure function of one agent's moment."""
+"""A task is data: a scene, and named terms, each a pure function of one agent's moment."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
+
+from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 
 if TYPE_CHECKING:
     from jax import Array
 
     from sf_brax.tasks.moment import Moment
 
-    Term = Callable[[Moment], Any]
+    Function = Callable[[Moment], Any]
 
 Mirror = Literal["same", "negated", "vector", "spin", "command", "joints", "feet", "scan"]
+
+
+class Sensor(Enum):
+    """What a controller on hardware can read. Its name in lower case is a bundle's `source`."""
+
+    ANGULAR_VELOCITY = "imu", "rad/s", "The gyroscope"
+    GRAVITY = "imu", "1", "The unit vector that points down"
+    JOINT_POSITIONS = "joints", "rad", "Of the driven joints, less their defaults"
+    JOINT_VELOCITIES = "joints", "rad/s", "Of the driven joints"
+    LAST_ACTION = "joints", "1", "The policy's last output, and zeros at first"
+    COMMAND = "base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"
+    CLOCK = "none", "1", "The cosine of each of the clock's phases, and then the sines"
+    LINEAR_VELOCITY = "imu", "m/s", "Of the IMU", "a state estimator"
+    HEIGHT_SCAN = (
+        *("heading", "m", "The ground's height at each point, less the base's, plus base_height"),
+        "an elevation map from a depth camera or a lidar",
+    )
+
+    def __init__(self, frame: str, unit: str, meaning: str, needs: str = "") -> None:
+        """`needs` is what hardware must add, if no usual sensor gives it."""
+        self.frame, self.unit, self.meaning, self.needs = frame, unit, meaning, needs
 
 
 @dataclass(frozen=True)
 class Reward:
     """`term` gives one number. The reward is the weighted sum of all, times the step's seconds."""
 
-    term: Term
+    term: Function
     weight: float
 
 
@@ -30,11 +54,24 @@ class Reward:
 class Observation:
     """`term` gives a number or an array. `mirror` says how left and right change it."""
 
-    term: Term
+    term: Function
     _: KW_ONLY
     noise: float = 0.0  # up to this much either way
     history: bool = False  # whether its last values are shown too, newest first
     mirror: Mirror | None = None
+    sensor: Sensor | None = None  # how hardware measures it
+    group: str = "state"
+
+
+@dataclass(frozen=True)
+class Prop:
+    """An object in the scene. Its shape and size are as those of MuJoCo's geoms."""
+
+    shape: Literal["box", "sphere", "capsule"]
+    size: Sequence[float]
+    position: Sequence[float]
+    mass: float | None = 0.1  # an object without one is fixed
+    friction: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -43,11 +80,16 @@ class Task:
 
     robot: str | os.PathLike[str]  # an MJCF or URDF file, or a name in MuJoCo Menagerie
     _: KW_ONLY
+    objects: Mapping[str, Prop] = field(default_factory=dict)
     observations: Mapping[str, Observation] = field(default_factory=dict)
     privileged: Mapping[str, Observation] = field(default_factory=dict)  # only the critic's
     rewards: Mapping[str, Reward] = field(default_factory=dict)
-    terminations: Mapping[str, Term] = field(default_factory=dict)
-    command: Callable[[Moment, Array], Any] | None = None  # draws a goal from a key
+    terminations: Mapping[str, Function] = field(default_factory=dict)
+    action: Action | None = None  # the usual one sets the joints' targets
+    command: Command | Callable[[Moment, Array], Any] | None = None  # or it draws one from a key
+    # These two add to the usual ones, of which a name replaces its entry, and None drops it.
+    events: Mapping[str, Event | None] = field(default_factory=dict)
+    curricula: Mapping[str, Curriculum | None] = field(default_factory=dict)
     walks: bool = False  # otherwise its base is fixed
     settings: Mapping[str, Any] = field(default_factory=dict)  # as `--env_kwargs`
     preset: Mapping[str, Any] = field(default_factory=dict)  # as flags
@@ -58,5 +100,6 @@ class Task:
         for kind, table in tables.items():
             if not isinstance(old := getattr(self, kind, None), Mapping):
                 raise TypeError(f"a Task has no table {kind!r}")
-            merged[kind] = {name: x for name, x in {**old, **table}.items() if x is not None}
+            has_usual = old is self.events or old is self.curricula
+            merged[kind] = {k: x for k, x in {**old, **table}.items() if x is not None or has_usual}
         return dataclasses.replace(self, **merged)

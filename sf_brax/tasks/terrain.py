@@ -5,12 +5,14 @@ Every tile is level in its middle, where episodes start, and at height 0 along i
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from sf_brax.errors import UsageError
 from sf_brax.robots.assembly import Heights
+from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks.settings import Settings
 
@@ -27,6 +29,13 @@ class Course:
     heights: Heights
     starts: Floats  # [level, column, 2]: the tiles' middles
     extent: Floats  # half the tiles' width and length. A robot that leaves returns opposite
+
+
+def settings_for(robot: Robot) -> dict[str, Any]:
+    length = robot.leg_length
+    values = {"kind": "flat", "levels": 6, "cell": length / 9, "map": ""}
+    values["height"] = (0.12 if len(robot.legs) == 2 else 0.27) * length
+    return {f"terrain.{name}": value for name, value in values.items()}
 
 
 def _tile(kind: str, rng: np.random.Generator) -> Floats:

@@ -11,16 +11,14 @@ from jax import Array
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks import sensing
+from sf_brax.tasks.commands import Goal
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.task import Reward, Task
+from sf_brax.tasks.terrain_terms import TerrainLevels
 
 _SWING = 0.45  # of a cycle
-_AHEAD_SECONDS = np.array(
-    [0.15, 0.35], np.float32
-)  # a swinging foot has to clear the ground that far on
-_AROUND = (
-    np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]], np.float32) * 0.1
-)  # in lengths of a leg
+_AHEAD_SECONDS = np.array([0.15, 0.35], np.float32)  # a swinging foot must clear the ground there
+_AROUND = 0.1 * np.array([[1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]], np.float32)  # in legs
 _TRACKED_SHARE = 0.3  # of the commands, which ask for only one of the three velocities
 _SAG = 0.95  # of its pose's height, at which a robot should walk
 _FALLEN_COSINE, _FALLEN_HEIGHT = 0.5, 0.45
@@ -141,7 +139,8 @@ def velocity(robot: str | os.PathLike[str], **settings: Any) -> Task:
         privileged=sensing.PRIVILEGED,
         rewards=REWARDS,
         terminations={"fell": fell},
-        command=draw_command,
+        command=Goal(draw_command, is_velocity=True),
+        curricula={"level": TerrainLevels(score=speed)},
         walks=True,
         settings=settings,
     )

@@ -4,10 +4,10 @@ import functools
 
 from sf_brax.kernel.interpret import interpreted
 from sf_brax.physics import audit
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 
 
 def stepped(model, trial, stock=False, change=lambda m: m):
-    seam = Seam(stock)
-    step = functools.partial(seam.step, change(seam.put_model(model)))
-    return interpreted(functools.partial(audit.probe, step, seam.make_data(model)), trial.before)
+    physics = Physics(stock)
+    step = functools.partial(physics.step, change(physics.put_model(model)))
+    return interpreted(functools.partial(audit.probe, step, physics.make_data(model)), trial.before)

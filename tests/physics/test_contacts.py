@@ -11,7 +11,7 @@ from benchmarks.contacts import FEET, foot_ends
 from sf_brax.physics import rays
 from sf_brax.physics.colliders.table import COLLIDERS, GROUNDS, HFIELD, least_distance
 from sf_brax.physics.geometry import Geom
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 
 NAMES = {int(k): name[7:].lower() for name, k in mujoco.mjtGeom.__members__.items()}
 
@@ -59,7 +59,7 @@ def test_rays_meet_height_fields_and_cylinders_where_mujocos_do():
       <worldbody><geom type="hfield" hfield="land" pos="0.1 0 0" euler="5 0 30"/>
         <geom type="cylinder" size="0.2 0.1" pos="0 0 0.5" euler="40 0 0"/>
         <geom size="0.2" pos="0.6 0 0.5"/></worldbody></mujoco>""")
-    random, data, seam = np.random.default_rng(0), mujoco.MjData(model), Seam()
+    random, data, physics = np.random.default_rng(0), mujoco.MjData(model), Physics()
     model.hfield_data[:] = random.uniform(0, 1, 108)
     mujoco.mj_forward(model, data)
     starts, ends = (
@@ -70,10 +70,10 @@ def test_rays_meet_height_fields_and_cylinders_where_mujocos_do():
     hit, wanted = np.zeros(1, np.int32), []
     for start, way in zip(starts, ways, strict=True):
         wanted.append((mujoco.mj_ray(model, data, start, way, None, 1, -1, hit), hit[0]))
-    d = seam.make_data(model).replace(
+    d = physics.make_data(model).replace(
         geom_xpos=data.geom_xpos, geom_xmat=data.geom_xmat.reshape(-1, 3, 3)
     )
     d = jax.tree.map(jax.numpy.asarray, d)
-    got = jax.jit(jax.vmap(functools.partial(rays.ray, seam.put_model(model), d)))(starts, ways)
+    got = jax.jit(jax.vmap(functools.partial(rays.ray, physics.put_model(model), d)))(starts, ways)
     assert {geom for _, geom in wanted} == {-1, 0, 1, 2}
     np.testing.assert_allclose(np.transpose(got), wanted, atol=1e-4)

@@ -10,7 +10,7 @@ from mujoco import mjx
 
 from sf_brax.physics import audit
 from sf_brax.physics.rays import with_a_material
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 from tests.envs import puck
 from tests.kernel.compare import oracle
 from tests.physics.generated import generated_model
@@ -139,7 +139,7 @@ def test_without_damping_a_solver_that_is_cut_short_stays_as_stable_as_mujocos()
 
         return jax.lax.scan(step, mjx.make_data(source), controls)[1].max()
 
-    with Seam().active():
+    with Physics().standing_in():
         model = mjx.put_model(source)
         assert (
             oracle(jax.vmap(fastest))(controls) < 8

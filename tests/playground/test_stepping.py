@@ -14,12 +14,12 @@ from mujoco_playground._src.dm_control_suite import cartpole
 
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.xla import XlaEnvs
-from sf_brax.envs.loading import SeamedEnv
+from sf_brax.envs.loading import MjxCaller
 from sf_brax.envs.shape import KEY_FIELDS, Outcome
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.thinned import ThinnedEnv
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 from tests.kernel.compare import oracle
 
 CPU, AGENTS, LENGTH, REPEAT = torch.device("cpu"), 20, 12, 3
@@ -104,8 +104,8 @@ def check_an_episode(ours, env, randomiser, length, repeat, tolerance):
 
 @pytest.fixture(scope="module")
 def tired():
-    with (seam := Seam()).active():
-        env = SeamedEnv(ThinnedEnv(Tired(), heavier_cart), seam)
+    with (physics := Physics()).standing_in():
+        env = MjxCaller(ThinnedEnv(Tired(), heavier_cart), physics)
     return Stepper(Agent(EnvSpec("CartpoleBalance", "mjx", REPEAT), lambda *_: env))
 
 
@@ -163,7 +163,7 @@ def test_a_robot_steps_as_in_playground_under_its_own_randomiser():
 def test_warp_steps_as_in_playground():
     """On Warp's CPU device where there is no GPU."""
     spec = EnvSpec("HopperHop", "warp", kwargs_json='{"naconmax": 256}')
-    ours = Stepper(Agent(spec, lambda *_: SeamedEnv(loading.adapted(spec), Seam(stock=True))), 4)
+    ours = Stepper(Agent(spec, lambda *_: MjxCaller(loading.adapted(spec), Physics(stock=True))), 4)
     check_an_episode(ours, loading.stock_env(spec, "warp"), None, LENGTH, 1, 1e-3)
     # The reward needs this sensor, whose kind is past the 32nd.
     env = loading.stock_env(spec, "warp")

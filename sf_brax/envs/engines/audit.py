@@ -9,16 +9,16 @@ from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.interpret import interpreted
 from sf_brax.physics import audit
-from sf_brax.physics.seam import Seam
+from sf_brax.physics.seam import Physics
 
 
-def differences(seam: Seam, source: Any, model: Any) -> list[str]:
+def differences(physics: Physics, source: Any, model: Any) -> list[str]:
     """Of MJX's `model`, which was made of `source`. Interpreting costs far less than compiling."""
     with quiet(), quiet_mujoco():
-        trial, blank = audit.trial_of(source), seam.make_data(source)
+        trial, blank = audit.trial_of(source), physics.make_data(source)
         if not len(trial.tolerance):
             return []
-        probe = functools.partial(audit.probe, functools.partial(seam.step, model), blank)
+        probe = functools.partial(audit.probe, functools.partial(physics.step, model), blank)
         return audit.differences(source, trial, interpreted(probe, trial.before))
 
 
@@ -28,8 +28,8 @@ def audit_models(agent: Agent) -> tuple[str, ...]:
     Delays are known without a trial, which is all that a model gets that cannot be compiled.
     """
     found: list[str] = []
-    for stepper in list(agent.env.seam.stepped):
+    for stepper in list(agent.env.physics.stepped):
         found += audit.delays(stepper.source)
         with contextlib.suppress(Unsupported):
-            found += differences(agent.env.seam, stepper.source, stepper.model)
+            found += differences(agent.env.physics, stepper.source, stepper.model)
     return tuple(dict.fromkeys(found))

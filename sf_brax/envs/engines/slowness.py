@@ -21,13 +21,13 @@ def _forecast(rate: float) -> str:
 
 def slow_forecast(agent: Agent) -> str | None:
     rate = _steps_per_second(agent)
-    return _forecast(rate) if rate < _SLOW and agent.env.seam.stepped else None
+    return _forecast(rate) if rate < _SLOW and agent.env.physics.stepped else None
 
 
 def why_not_fused(agent: Agent, cause: Unsupported) -> str:
     if not isinstance(cause, TooLarge):
         return ". ".join(filter(None, [str(cause), slow_forecast(agent)]))
-    advice = [what_costs_most(stepper.source) for stepper in agent.env.seam.stepped]
-    if advice and agent.env.seam.stock:
+    advice = [what_costs_most(stepper.source) for stepper in agent.env.physics.stepped]
+    if advice and agent.env.physics.stock:
         advice = ["Leave out --physics=mjx, whose contacts cost far more"]
     return ". ".join([str(cause), _forecast(_steps_per_second(agent)), *advice])

@@ -94,7 +94,7 @@ def open_xla(spec: EnvSpec, agents: int, episode_length: int, device: torch.devi
     gpu = jax_device.gpu(device.index) if device.type == "cuda" else None
     with jax_device.physics_on(gpu or jax_device.cpu()):
         agent = Agent(spec)
-        if spec.physics == IN_MUJOCO and not agent.env.seam.stepped:
+        if spec.physics == IN_MUJOCO and not agent.env.physics.stepped:
             raise UsageError(
                 f"--physics={IN_MUJOCO} needs an env on MJX, and {spec} never calls mjx.step. For "
                 "one of Brax's, add --pipeline=mjx."

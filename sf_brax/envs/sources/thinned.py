@@ -18,15 +18,20 @@ class ThinnedEnv:
     `unwrapped` holds the model, if that is not `env`, whose other attributes show through.
     """
 
-    def __init__(self, env: Any, randomiser: Randomiser | None, unwrapped: Any = None) -> None:
-        self._env, self._randomiser = env, randomiser
+    def __init__(
+        self, env: Any, randomiser: Randomiser | None, unwrapped: Any = None, **usual: Any
+    ) -> None:
+        """`usual` are keywords such as its calls will get, which are passed on to the env."""
+        self._env, self._randomiser, self._usual = env, randomiser, usual
         self.unwrapped = env if unwrapped is None else unwrapped
         self.action_size = int(env.action_size)
         # Tracing takes up to a minute, and `jit` remembers traces.
         self._reset, self._step = jax.jit(self._whole_reset), jax.jit(self._whole_step)
         first = lasting.initial(env, type(self.unwrapped).__name__)
         self._lasting = [first] if first else []
-        self._template = jax.eval_shape(self._reset, np.zeros(2, np.uint32), *self._lasting)
+        self._template = jax.eval_shape(
+            self._reset, np.zeros(2, np.uint32), *self._lasting, **usual
+        )
         self.dropped = self._unread()
 
     def __getattr__(self, name: str) -> Any:
@@ -34,8 +39,8 @@ class ThinnedEnv:
 
     def _unread(self) -> carried.Paths:
         def step(state: Any) -> tuple[Any, Any]:
-            later = [self.after_episode(state, each) for each in self._lasting]
-            return self._step(state, np.zeros(self.action_size, np.float32)), later
+            later = [self.after_episode(state, each, **self._usual) for each in self._lasting]
+            return self._step(state, np.zeros(self.action_size, np.float32), **self._usual), later
 
         candidates = carried.data_arrays(self._template)
         candidates |= {MODEL_KEY} if self._randomiser else set()
@@ -47,34 +52,36 @@ class ThinnedEnv:
             )
         return dropped
 
-    def reset(self, key: jax.Array, *kept: Any) -> Any:
-        return carried.thin(self._reset(key, *(kept or self._lasting)), self.dropped)
+    def reset(self, key: jax.Array, *kept: Any, **given: Any) -> Any:
+        return carried.thin(self._reset(key, *(kept or self._lasting), **given), self.dropped)
 
-    def step(self, state: Any, action: jax.Array) -> Any:
-        return carried.thin(self._step(carried.fill(state, self._blank()), action), self.dropped)
+    def step(self, state: Any, action: jax.Array, **given: Any) -> Any:
+        return carried.thin(
+            self._step(carried.fill(state, self._blank()), action, **given), self.dropped
+        )
 
-    def after_episode(self, state: Any, kept: Any) -> Any:
+    def after_episode(self, state: Any, kept: Any, **given: Any) -> Any:
         whole = carried.fill(state, self._blank())
         if not self._randomiser:
-            return self._env.after_episode(whole, kept)
+            return self._env.after_episode(whole, kept, **given)
         with drawn_model(self.unwrapped, self._randomiser, whole.model_key):
-            return self._env.after_episode(whole.inner, kept)
+            return self._env.after_episode(whole.inner, kept, **given)
 
     def _blank(self) -> Any:
         return jax.tree.map(jnp.zeros_like, self._template)
 
-    def _whole_reset(self, key: jax.Array, *kept: Any) -> Any:
+    def _whole_reset(self, key: jax.Array, *kept: Any, **given: Any) -> Any:
         if not self._randomiser:
-            return _typed(self._env.reset(key, *kept))
+            return _typed(self._env.reset(key, *kept, **given))
         key, model_key = jax.random.split(key)
         with drawn_model(self.unwrapped, self._randomiser, model_key):
-            return WithModel(_typed(self._env.reset(key, *kept)), model_key)
+            return WithModel(_typed(self._env.reset(key, *kept, **given)), model_key)
 
-    def _whole_step(self, state: Any, action: jax.Array) -> Any:
+    def _whole_step(self, state: Any, action: jax.Array, **given: Any) -> Any:
         if not self._randomiser:
-            return _typed(self._env.step(state, action))
+            return _typed(self._env.step(state, action, **given))
         with drawn_model(self.unwrapped, self._randomiser, state.model_key):
-            return WithModel(_typed(self._env.step(state.inner, action)), state.model_key)
+            return WithModel(_typed(self._env.step(state.inner, action, **given)), state.model_key)
 
 
 def _typed(state: Any) -> Any:

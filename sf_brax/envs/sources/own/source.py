@@ -60,7 +60,7 @@ class Own(JaxSource):
         from sf_brax.envs.sources.thinned import ThinnedEnv
 
         if of_a_task := self.task_env(spec, inputs):
-            return ThinnedEnv(of_a_task, named_randomiser(spec))
+            return ThinnedEnv(of_a_task, named_randomiser(spec), **inputs.usual())
         with reference.working_in(spec.folder):
             env = making.build(spec, inputs)
         inputs.tell_progress(unwrapped := getattr(env, "unwrapped", env))

@@ -9,6 +9,7 @@ import numpy as np
 
 from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs.arguments import Constants, dotted
+from sf_brax.envs.loading import physics_of
 from sf_brax.envs.source import Preset
 from sf_brax.envs.sources import configs
 from sf_brax.envs.sources.tasks import presets
@@ -23,29 +24,15 @@ from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import GROUP, robot_settings
 from sf_brax.robots.skeleton import Floats
 from sf_brax.robots.standing import stand
-from sf_brax.tasks import Observation, Reward, Task, records, terrain
+from sf_brax.tasks import Task, records, terrain
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.observing import Observer
 from sf_brax.tasks.records import MAP
-from sf_brax.tasks.settings import STRUCTURAL, check_bounds, defaults_for
+from sf_brax.tasks.scene import Scene
+from sf_brax.tasks.settings import STRUCTURAL, check_bounds
+from sf_brax.tasks.usual import check, completed, defaults_for
 
 _WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
-
-
-def _check_tables(task: Task, name: str) -> None:
-    kinds = {"observations": Observation, "privileged": Observation, "rewards": Reward}
-    for table, kind in kinds.items():
-        for key, entry in getattr(task, table).items():
-            if not isinstance(entry, kind):
-                raise UsageError(
-                    f"{name}: {table}[{key!r}] must be a {kind.__name__}(function, ...)."
-                )
-    if not (task.observations and task.rewards):
-        raise UsageError(f"{name} needs at least one of `observations` and one of `rewards`.")
-    if both := task.observations.keys() & task.privileged.keys():
-        raise UsageError(
-            f"{name}: the critic sees {min(both)!r} anyway. Drop it from `privileged`."
-        )
 
 
 def _others(given: dict[str, Any], name: str, defaults: dict[str, Any]) -> dict[str, Any]:
@@ -81,7 +68,7 @@ def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
 
 def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     """Reads the robot and the ground, and refuses a robot that does not stand."""
-    _check_tables(task, name := spec.short_name)
+    check(task, name := spec.short_name)
     own, kwargs, earlier = dotted(task.settings), dotted(spec.kwargs), spec.task or TaskRecord()
     check_bounds(own | kwargs)
     if records.is_fixed(earlier, kwargs):
@@ -118,7 +105,7 @@ def preset_of(task: Task, record: TaskRecord) -> Preset:
     robot, height_map = stored.from_bytes(record.scene)
     kind = records.settings_of(record).get("terrain.kind", "flat")
     is_rough = height_map is not None or kind != "flat"
-    values: Preset = {"symmetry": Observer(task, robot, is_rough).is_symmetric}
+    values: Preset = {"symmetry": Observer(completed(task, is_rough), robot).is_symmetric}
     if np.any(robot.action_gains != 1):
         values["action_gain"] = robot.action_gains.round(6).tolist()
     values |= presets.BIPED if len(robot.legs) == 2 else {}
@@ -128,7 +115,7 @@ def preset_of(task: Task, record: TaskRecord) -> Preset:
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
     """The spec's record, or else one from the files. Also the kwargs that it has yet to take."""
     if spec.task and spec.task.scene:
-        _check_tables(task, spec.short_name)
+        check(task, spec.short_name)
         return spec.task, spec.kwargs
     record = record_of(task, spec)
     if spec.task:
@@ -150,8 +137,8 @@ def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
     usual = defaults_for(task, robot) | dict(record.settings)
     fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
     free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
-    course = terrain.course_of(fixed, height_map)
-    shapes = spec.physics if spec.physics == "mujoco" else choices.shapes
-    env = TaskEnv(task, robot, course, inputs.arguments(*free) | fixed, shapes)
+    scene = Scene(robot, terrain.course_of(fixed, height_map), task.objects)
+    task, settings = completed(task, bool(scene.course)), inputs.will_pass(*free) | fixed
+    env = TaskEnv(task, scene, settings, physics_of(spec), choices.shapes == "simple")
     env.report = record.report
     return env

@@ -123,4 +123,4 @@ class Velocity(JaxSource):
     def load(self, spec: EnvSpec, inputs: Constants) -> Any:
         from sf_brax.envs.sources.thinned import ThinnedEnv
 
-        return ThinnedEnv(self.task_env(spec, inputs), None)
+        return ThinnedEnv(self.task_env(spec, inputs), None, **inputs.usual())

@@ -1,0 +1,24 @@
+"""Finds an env's words of state among those that a checkpoint holds, of this or another release."""
+
+from collections.abc import Sequence
+
+# Tasks kept their state under the second names before their terms owned it.
+_EARLIER = {
+    "['events.randomisation']": "['drawn']",
+    "['events.clock']": "['phase']",
+    "['events.feet_before']": "['feet']",
+    "['curricula.level']": "",
+}
+# Only the changes of a count of dropped contacts matter, and no action is under way at a start.
+_MAY_BE_ZERO = ("env.data._impl.solver_niter", "env.info['motors']")
+
+
+def rows_in_stored(wanted: Sequence[str], stored: Sequence[str]) -> list[int] | None:
+    """A word that starts at zero gets the row -1. If any other is missing, there is no result."""
+    rows, found = {name: row for row, name in enumerate(stored)}, []
+    for name in wanted:
+        names = [name, *(name.replace(new, old) for new, old in _EARLIER.items())]
+        found.append(next((rows[x] for x in names if x in rows), -1))
+        if found[-1] < 0 and not name.startswith(_MAY_BE_ZERO):
+            return None
+    return found
