@@ -129,7 +129,7 @@ class Agent:
         )
 
     def _step_seconds(self) -> float:
-        """This is 0 unless the model starts with a free joint, or if a task asks for no velocity."""
+        """This is 0 unless the model starts with a free joint, and the command is a velocity."""
         model = getattr(getattr(self.env, "sys", self.env), "mj_model", None)
         is_free = model is not None and model.njnt and model.jnt_type[0] == _FREE_JOINT
         follows = is_free and getattr(self.env, "follows_velocity", True)

@@ -10,7 +10,7 @@ from sf_brax.envs.spec import EnvSpec
 
 
 class MjxCaller:
-    """An env whose calls of MJX are answered by its `physics`. Its other attributes show through."""
+    """Its `physics` answers an env's calls of MJX. The env's other attributes show through."""
 
     def __init__(self, env: Any, physics: Any) -> None:
         self._env, self.physics = env, physics

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,9 +21,7 @@ class Goal(Command):
     success: Callable[[Moment], Any] | None = None
     is_velocity: bool = False
 
-    @property
-    def calm(self) -> dict[str, Any]:  # type: ignore[override]
-        return {"commands.seconds": 1e9}
+    calm: ClassVar = {"commands.seconds": 1e9}
 
     def settings(self, robot: Robot) -> dict[str, Any]:
         return {"commands.seconds": 5.0}

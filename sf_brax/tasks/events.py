@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,7 @@ class Start(Event):
 class Randomisation(Event):
     """Its state is this episode's masses, gains and delay, and a walker's friction and payload."""
 
-    calm = {f"random.{name}": [1.0, 1.0] for name in ("mass", "gains", "friction")} | {
+    calm: ClassVar = {f"random.{name}": [1.0, 1.0] for name in ("mass", "gains", "friction")} | {
         "random.payload": [0.0, 0.0],
         "random.delay": [0.0, 0.0],
         "random.centre": 0.0,
@@ -117,7 +117,7 @@ class Randomisation(Event):
 class Push(Event):
     """Now and then the base's speed along the ground jumps."""
 
-    calm = {"random.push": 0.0}
+    calm: ClassVar = {"random.push": 0.0}
 
     def settings(self, robot: Robot) -> dict[str, Any]:
         speed = (0.4 if len(robot.legs) == 2 else 0.7) * pace_of(robot)

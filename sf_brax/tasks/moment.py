@@ -40,7 +40,7 @@ class Moment:
 
     def state(self, term: Term | type[Term], default: Any = _NEEDED) -> Any:
         """This is the state of a term of the task's, or of the first of a class."""
-        if (name := self._name_of(term)) in self.info:
+        if (name := self._name_of(term)) and name in self.info:
             return self.info[name]
         if default is _NEEDED:
             raise UsageError(f"the task has no {term!r}, or resets it only later")

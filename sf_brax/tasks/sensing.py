@@ -64,7 +64,9 @@ HEIGHT_SCAN = {
     )
 }
 PRIVILEGED = {
-    "linear_velocity": Observation(lambda m: m.linear_velocity, mirror="vector"),
+    "linear_velocity": Observation(
+        lambda m: m.linear_velocity, mirror="vector", sensor=Sensor.LINEAR_VELOCITY
+    ),
     "height": Observation(lambda m: m.height, mirror="same"),
     "foot_heights": Observation(lambda m: m.foot_heights, mirror="feet"),
     "foot_contacts": Observation(lambda m: m.foot_contacts, mirror="feet"),

@@ -7,7 +7,7 @@ random key takes `next(keys)`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from jax import Array
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Term:
-    calm: Mapping[str, Any] = {}  # the settings under which it draws nothing, for a bundle's check
+    calm: ClassVar[Mapping[str, Any]] = {}  # under these it draws nothing, for a bundle's check
 
     def settings(self, robot: Robot) -> dict[str, Any]:
         """The term adds these to the task's settings. Their floats can be scheduled."""

@@ -56,7 +56,7 @@ def completed(task: Task, has_terrain: bool) -> Task:
 
 def terms_of(task: Task) -> dict[str, Term]:
     """Those of a completed task that own state, by the name under which an agent holds it."""
-    named = [("motors", task.action), ("command", task.command)]
+    named: list[tuple[str, Any]] = [("motors", task.action), ("command", task.command)]
     named += [(f"events.{name}", x) for name, x in task.events.items()]
     named += [(f"curricula.{name}", x) for name, x in task.curricula.items()]
     return {name: term for name, term in named if isinstance(term, Term)}

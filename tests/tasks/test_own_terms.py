@@ -35,9 +35,9 @@ def from_file(path, **settings):
 def test_a_toml_file_sets_what_env_kwargs_can_and_gives_way_to_them(encoding, tmp_path):
     (path := tmp_path / "Pup.TOML").write_text(TOML, encoding, newline="\r\n")
     env = from_file(path, commands={"forward": [0, 1]})
-    assert env.robot.column("kp").tolist() == [6, 6, 8] * 4
+    assert env.scene.robot.column("kp").tolist() == [6, 6, 8] * 4
     assert env.settings["rewards.slip"] == -4 and env.settings["commands.forward"] == [0, 1]
-    assert from_file(EXAMPLES / "pup.toml").robot.file_name == "pup.urdf"
+    assert from_file(EXAMPLES / "pup.toml").scene.robot.file_name == "pup.urdf"
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def result(call, flags=""):
 
 
 def test_edits_and_moves_change_neither_play_nor_the_bundle(project, call, tmp_path):
-    before, usual = result(call), task_env(tmp_path / "pup").robot
+    before, usual = result(call), task_env(tmp_path / "pup").scene.robot
     written(project / "pup.urdf", hind_first(PUP.read_text()), *HEAVIER)
     written(project / "pup.toml", TOML, "[rewards]", "kp = 60\n[rewards]", "-4.0", "-40.0")
     assert result(call) == before
@@ -85,7 +85,7 @@ def test_a_bundle_lists_the_joints_in_the_actions_order(project, train_alone, ca
 def test_typed_kwargs_join_the_runs_own(project, call, tmp_path):
     assert result(call, """--env_kwargs '{"random": {"push_seconds": 6}}'""") == result(call)
     env = task_env(tmp_path / "pup", env_kwargs='{"robot.kp": 7, "random.push": 0}')
-    assert (env.robot.column("kp") == 7).all() and env.settings["gait.frequency"] == 1.5
+    assert (env.scene.robot.column("kp") == 7).all() and env.settings["gait.frequency"] == 1.5
     for module, flags, message in [
         (evaluate, """--env_kwargs '{"robot.crouch": 0.5}'""", "would make another one"),
         (evaluate, """--env_kwargs '{"rewards.slipp": 0}'""", "Did you mean rewards.slip?"),
@@ -187,7 +187,7 @@ def test_an_older_run_keeps_its_rules_and_has_no_bundle_once_a_file_changes(
 ):
     without_record(tmp_path / "pup")
     written(project / "pup.toml", TOML, "[rewards]", 'driven = ["hind_*", "front_*"]\n[rewards]')
-    assert task_env(tmp_path / "pup").robot.driven == tuple(range(12))
+    assert task_env(tmp_path / "pup").scene.robot.driven == tuple(range(12))
     assert f"did: {project}/pup.toml. Put back" in call(export, "--experiment pup --bundle b", 2)
     shutil.rmtree(tmp_path / "pup/env_code")
     assert "has no record of its env's files" in call(export, "--experiment pup --bundle b", 2)
@@ -205,6 +205,8 @@ def test_a_task_in_python_has_no_bundle_once_its_code_changes(project, train_alo
 def test_the_stored_sample_plays_without_any_file(call, tmp_path):
     shutil.copytree(DATA / "task_1", tmp_path / "pup")
     env, masses = task_env(tmp_path / "pup"), re.findall(r'<mass value="(.*?)"', PUP.read_text())
-    assert env.robot.column("kp").tolist() == [5.59] * 12 and env.settings["rewards.slip"] == -4
-    assert env.robot.mass == pytest.approx(sum(map(float, masses)))
+    assert (
+        env.scene.robot.column("kp").tolist() == [5.59] * 12 and env.settings["rewards.slip"] == -4
+    )
+    assert env.scene.robot.mass == pytest.approx(sum(map(float, masses)))
     assert result(call) > 0

@@ -136,7 +136,7 @@ def test_a_mirrored_robot_observes_and_earns_the_mirror_image(first_steps):
     fields, swap = agents.shape.state_fields, robot.joint_swap
     command = [fields.index(f"env.info['command'][{k}]") for k in range(3)]
     agents.state[command] = torch.tensor([[0.4, 0.4], [0.2, -0.2], [0.5, -0.5]])
-    agents.state[fields.index("env.info['phase']"), 1] = 0.5
+    agents.state[fields.index("env.info['events.clock']"), 1] = 0.5
     qpos = agents.joints()[0][0]
     image = np.append(qpos[:7] * [1, -1, 1, 1, -1, 1, -1], swap(qpos[7:]))
     agents.state[agents.qpos, 1] = torch.tensor(image, dtype=torch.float32)

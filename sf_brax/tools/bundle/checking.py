@@ -87,7 +87,7 @@ def _compare(about: dict[str, run.Array], built: run.Array, seen: run.Array, ste
             raise Failed(
                 f"run.py's {entry['name']!r} is not the env's: after {step} steps it is "
                 f"{ours.round(3).tolist()}, and the env's {theirs.round(3).tolist()}. No bundle "
-                "was written. An entry that you replace needs a name of its own."
+                "was written. Its term must give what its `sensor` does."
             )
 
 

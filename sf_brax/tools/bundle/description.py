@@ -9,6 +9,7 @@ import numpy as np
 
 from sf_brax.policy.commands import AXES
 from sf_brax.robots.skeleton import Floats
+from sf_brax.tasks import Sensor
 from sf_brax.tools.bundle.rest_pose import rest_pose
 
 VERSION = 2
@@ -22,38 +23,14 @@ _SAFETY = {
 }
 
 
-class Signal(NamedTuple):
-    frame: str
-    unit: str
-    meaning: str
-    unmeasured: str = ""  # what hardware needs, if no usual sensor gives it
-
-
-SIGNALS = {
-    "angular_velocity": Signal("imu", "rad/s", "The gyroscope"),
-    "gravity": Signal("imu", "1", "The unit vector that points down"),
-    "joint_positions": Signal("joints", "rad", "Of the driven joints, less their defaults"),
-    "joint_velocities": Signal("joints", "rad/s", "Of the driven joints"),
-    "last_action": Signal("joints", "1", "The policy's last output, and zeros at first"),
-    "command": Signal("base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"),
-    "clock": Signal("none", "1", "The cosine of each of the clock's phases, and then the sines"),
-    "linear_velocity": Signal("imu", "m/s", "Of the IMU", "a state estimator"),
-    "height_scan": Signal(
-        "heading",
-        "m",
-        "The ground's height at each point, less the base's, plus base_height",
-        "an elevation map from a depth camera or a lidar",
-    ),
-}
-
-
 class Feature(NamedTuple):
     """One entry of the actor's observation."""
 
-    source: str
+    sensor: Sensor
     size: int  # of one step of its history
     history: int = 1
     delay_steps: int = 0
+    name: str = ""  # if that is not its sensor's
 
 
 @dataclass(frozen=True)
@@ -102,16 +79,19 @@ def _servos(wiring: Wiring, model: mujoco.MjModel) -> list[int]:
 
 
 def _entry(reading: Feature) -> dict[str, Any]:
-    signal = SIGNALS[reading.source]
+    sensor = reading.sensor
     return {
-        "name": reading.source,
-        **reading._asdict(),
+        "name": reading.name or sensor.name.lower(),
+        "source": sensor.name.lower(),
+        "size": reading.size,
+        "history": reading.history,
+        "delay_steps": reading.delay_steps,
         "history_order": "newest_first",
-        "frame": signal.frame,
-        "unit": signal.unit,
+        "frame": sensor.frame,
+        "unit": sensor.unit,
         "scale": 1.0,
-        "meaning": signal.meaning,
-        "is_measurable": not signal.unmeasured,
+        "meaning": sensor.meaning,
+        "is_measurable": not sensor.needs,
     }
 
 

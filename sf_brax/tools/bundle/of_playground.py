@@ -13,10 +13,11 @@ import mujoco
 from sf_brax.envs.sources import configs
 from sf_brax.envs.sources.playground import assets
 from sf_brax.policy.commands import trained_ranges
+from sf_brax.tasks import Sensor
 from sf_brax.tools.bundle.description import Feature, Wiring
 
 _FREQUENCIES = {"G1": 1.375, "T1": 1.5}  # the middle of what each episode draws from
-_BASE = [Feature(name, 3) for name in ("linear_velocity", "angular_velocity", "gravity")]
+_BASE = [Feature(x, 3) for x in (Sensor.LINEAR_VELOCITY, Sensor.ANGULAR_VELOCITY, Sensor.GRAVITY)]
 
 
 def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
@@ -43,12 +44,17 @@ def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
 
 def wiring_of(name: str, env: Any) -> Wiring:
     model, config, frequency = env.mj_model, env._config, _FREQUENCIES.get(name[:2])
-    joints = [Feature(x, model.nu) for x in ("joint_positions", "joint_velocities")]
-    joints.append(Feature("last_action", model.nu, delay_steps=1))
-    readings, quiet = [*_BASE, *joints, Feature("command", 3)], {"pert_config.enable": False}
+    joints = [Feature(x, model.nu) for x in (Sensor.JOINT_POSITIONS, Sensor.JOINT_VELOCITIES)]
+    joints.append(Feature(Sensor.LAST_ACTION, model.nu, delay_steps=1))
+    readings, quiet = [*_BASE, *joints, Feature(Sensor.COMMAND, 3)], {"pert_config.enable": False}
     clock, words = None, {}
     if frequency:
-        readings = [*_BASE, Feature("command", 3), *joints, Feature("clock", 4, delay_steps=1)]
+        readings = [
+            *_BASE,
+            Feature(Sensor.COMMAND, 3),
+            *joints,
+            Feature(Sensor.CLOCK, 4, delay_steps=1),
+        ]
         still = 0.5 if name.startswith("T1") else None
         clock = {"frequency": frequency, "phases": [0.0, 0.5], "phase_when_still": still}
         words = {"env.info['phase_dt'][0]": 2 * math.pi * env.dt * frequency}

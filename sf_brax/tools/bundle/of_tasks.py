@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -12,17 +11,13 @@ from sf_brax.envs.shape import Observed
 from sf_brax.errors import UsageError
 from sf_brax.policy.commands import AXES
 from sf_brax.robots.assembly import IMU
+from sf_brax.tasks import Sensor
+from sf_brax.tasks.actions import JointTargets
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.sensing import scan_points
-from sf_brax.tools.bundle.description import SIGNALS, Feature, Wiring
+from sf_brax.tools.bundle.description import Feature, Wiring
 
 _DIGITS = 12  # decimals, with which a vertex comes back as the same float32
-_QUIET: dict[str, Any] = {
-    **dict.fromkeys(("noise.level", "random.centre", "random.push"), 0.0),
-    **{f"random.{name}": [1.0, 1.0] for name in ("mass", "gains", "friction")},
-    **{f"random.{name}": [0.0, 0.0] for name in ("payload", "delay")},
-    "commands.seconds": 1e9,
-}
 
 
 def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
@@ -43,26 +38,30 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
 
 
 def _reading(env: TaskEnv, entry: Observed) -> Feature:
-    if entry.name not in SIGNALS:
+    term = {**env.task.observations, **env.task.privileged}[entry.name]
+    if not term.sensor:
         raise UsageError(
-            f"The actor observes {str(entry)!r}, which run.py cannot build. It knows "
-            f"{', '.join(SIGNALS)}. Move the entry to `privileged`, or train a student without "
-            "it (--teacher), or export the policy alone, without --bundle."
+            f"The actor observes {str(entry)!r}, which has no `sensor`, so run.py cannot build it. "
+            f"Give it one of Sensor.{', '.join(Sensor.__members__)}, move it to `privileged`, "
+            "train a student without it (--teacher), or export the policy without --bundle."
         )
-    term = env.observer.entries.get(entry.group, {}).get(entry.name)
-    history = env.settings["history"] if term and term.history else 1
-    return Feature(entry.name, entry.size // history, history)
+    history = env.settings["history"] if term.history and term.group == entry.group else 1
+    return Feature(term.sensor, entry.size // history, history, name=entry.name)
 
 
 def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
-    robot, settings, start = env.robot, env.settings, env.robot.home()
-    readings, spec = [_reading(env, entry) for entry in seen], env.original_spec()
-    if env.course:
-        start[:2] = env.course.starts[len(env.course.starts) // 2, 0]
-        row, column = (np.array(env.course.heights.values.shape) - 1) // 2 + np.round(
-            start[1::-1] / env.course.heights.spacing
-        ).astype(int)
-        start[2] += env.course.heights.values[row, column]
+    robot, course, settings = env.scene.robot, env.scene.course, env.settings
+    if env.scene.objects or type(env.task.action) is not JointTargets:
+        raise UsageError("run.py knows no objects, and no action but the joints' targets.")
+    readings, spec, start = (
+        [_reading(env, x) for x in seen],
+        env.scene.spec(env.timestep),
+        robot.home(),
+    )
+    if course:
+        start[:2], heights = course.starts[len(course.starts) // 2, 0], course.heights
+        cells = np.round(start[1::-1] / heights.spacing).astype(int)
+        start[2] += heights.values[tuple((np.array(heights.values.shape) - 1) // 2 + cells)]
         spec.keys[0].qpos = start
     scan = {
         "points": scan_points(robot).astype(float).round(6).tolist(),
@@ -78,8 +77,13 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
         readings=readings,
         action_scales={robot.joints[k].name: scales[k] for k in robot.driven},
         commands=[settings[f"commands.{axis}"] for axis in AXES],
-        clock={"frequency": settings["gait.frequency"], "phases": [0.0], "phase_when_still": None},
-        height_scan=scan if any(x.source == "height_scan" for x in readings) else None,
+        clock={
+            "frequency": settings.get("gait.frequency", 1.0),
+            "phases": [0.0],
+            "phase_when_still": None,
+        },
+        height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in readings) else None,
         locked=robot.locked,
-        quiet=_QUIET,
+        quiet={"noise.level": 0.0}
+        | {k: x for term in env.terms.values() for k, x in term.calm.items()},
     )

@@ -20,7 +20,7 @@ from sf_brax.nn.widening import recorded_shape, sides
 from sf_brax.policy.export import as_onnx
 from sf_brax.policy.trained import Trained
 from sf_brax.tools.bundle import c_policy, checking, description, of_playground, of_tasks
-from sf_brax.tools.bundle.description import SIGNALS, Wiring
+from sf_brax.tools.bundle.description import Wiring
 from sf_brax.tools.bundle.folder import recover, replacing
 from sf_brax.tools.bundle.offer import WIRED, Undescribed
 
@@ -46,7 +46,7 @@ def _wiring(spec: EnvSpec, seen: list[Observed]) -> Wiring:
                 raise UsageError(f"run.py builds only {STATE!r}. Train a student with --teacher.")
             return of_playground.wiring_of(spec.name, stock_env(spec, "jax"))
         env = spec.source.task_env(spec, Constants(for_drawing=True))
-        if env is None or not env.robot.floats:
+        if env is None or not env.follows_velocity:
             raise Undescribed(spec.short_name)
         return of_tasks.wiring_of(env, seen)
 
@@ -99,11 +99,11 @@ def write_bundle(trained: Trained, folder: Path) -> None:
             checking.check(new, envs, wiring, model)
     log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
     for reading in wiring.readings:
-        if needs := SIGNALS[reading.source].unmeasured:
+        if needs := reading.sensor.needs:
             log.warning(
                 "The policy observes %s, which no usual sensor measures. On hardware it needs %s. "
                 "A student (--teacher) of a velocity: task does without.",
-                *(reading.source, needs),
+                *(reading.sensor.name.lower(), needs),
             )
     log.info(
         "Exported the bundle to %s. Try: python %s --command 0.3 0 0", folder, folder / "run.py"

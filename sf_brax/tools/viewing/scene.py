@@ -88,6 +88,7 @@ class Scene:
         command = getattr(state, "info", {}).get("command", ())
         self.has_command = np.shape(command) == (3,) and int(self.model.jnt_type[0]) == _FREE
         self.has_command &= _lookup(state, _JOINTS[0]) is not None
+        self.has_command &= getattr(self._env, "follows_velocity", True)
         for paths in (_LINKS, _JOINTS):
             if found := [path for path in paths if _lookup(state, path) is not None]:
                 return found + [path for path in mocap if np.size(_lookup(state, path)) > 1]
