@@ -44,6 +44,8 @@ class Scene:
             spec = self.robot.simple_spec(heights, timestep)
         else:
             spec = self.robot.original_spec(heights, timestep, legs_meet)
+        if self.objects:  # the robot's links state their own inertias
+            spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
         for name, prop in self.objects.items():
             if any(name in link.points for link in self.robot.links):
                 raise UsageError(f"The robot has a part named {name!r}. Rename that object.")

@@ -1,4 +1,4 @@
-"""Tasks other than walking, written as a user would: with objects, and with terms that own state."""
+"""Tasks other than walking, as a user would write them: with objects, and with terms of state."""
 
 import dataclasses
 import re
