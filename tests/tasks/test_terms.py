@@ -113,11 +113,11 @@ def test_an_arm_pushes_a_cube_as_in_mujoco():
     model = env.scene.spec(0.005, is_simple=True).compile()
     start, misses = agents.joints()[0][:, 3:6].copy(), []
     assert np.ptp(start[:, :2], axis=0).min() > 0.04 and (start[:, 2] == np.float32(0.03)).all()
-    agents.state[agents.qpos[:5]] = torch.tensor([[-0.4], [0.75], [0.55], [0.3], [0]])
+    agents.state[agents.qpos[:5]] = torch.tensor([[-0.4], [0.98], [0.41], [0.3], [0]])
     for turn in np.linspace(-0.4, 0.4, 40):
         data = mujoco.MjData(model)
         (data.qpos, *_), (data.qvel, *_) = agents.joints()
-        data.ctrl = turn, 0.62, 0.7
+        data.ctrl = turn, 0.93, 0.41
         mujoco.mj_step(model, data, 4)
         agents.step(np.tile(data.ctrl / 1.5, (16, 1)))
         misses.append(abs(agents.joints()[0][0] - data.qpos)[:6].max())

@@ -54,10 +54,9 @@ def test_a_bad_height_map_is_named(tmp_path):
             read_map(tmp_path / name)
 
 
-@pytest.mark.slow
 def test_on_rough_ground_the_scan_and_the_step_are_mujocos_and_levels_move():
     terrain = {"terrain.kind": "rough", **USUAL}
-    agents = Agents(**QUIET, **terrain, **{"control.iterations": 10})
+    agents = Agents(**QUIET, **terrain)
     course, robot = course_of(terrain, None), loaded(PUP)
     model, height = ground_of(course)
     places = np.random.default_rng(0).uniform(-0.9, 0.9, (16, 2)) * course.extent

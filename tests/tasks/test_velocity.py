@@ -11,7 +11,7 @@ import torch
 import sf_brax
 from benchmarks.harness import scalars
 from sf_brax import evaluate, train
-from sf_brax.envs.velocity import joint_rows
+from sf_brax.envs.velocity import joint_rows, rows_of
 from sf_brax.tasks.walking import REWARDS
 from tests.robots.models import EXAMPLES, PUP, loaded
 from tests.tasks.conftest import ENV
@@ -67,9 +67,11 @@ def test_the_actor_sees_only_sensors_with_noise_and_history(first_steps):
         assert low <= drawn.min() < (low + high) / 2 < drawn.max() <= high
 
 
-def in_mujoco(model, qpos, qvel, targets):
+def in_mujoco(model, qpos, qvel, warm_start, targets):
+    """MuJoCo's solver stops as early as training's, whose result depends on where it starts."""
     data = mujoco.MjData(model)
-    data.qpos, data.qvel = qpos, qvel
+    model.opt.iterations, model.opt.ls_iterations = 1, 5
+    data.qpos, data.qvel, data.qacc_warmstart = qpos, qvel, warm_start
     for target in targets:
         data.ctrl = target
         mujoco.mj_step(model, data)
@@ -83,11 +85,12 @@ def misses_of_steps(agents, model, robot, late, steps=12):
     feet = np.flatnonzero(model.geom_condim == 3)
     for _ in range(steps):
         (qpos, qvel), action = agents.joints(), rng.uniform(-0.5, 0.5, (16, 12))
+        warm = agents.state[rows_of(agents.shape.state_fields, "env.data.qacc_warmstart")].T.numpy()
         agents.step(action)
         sent = [np.where(agents.fell[:, None], 0, x) for x in (*sent, *[action] * 4)]
         for k in np.flatnonzero(~agents.fell):
             targets = robot.column("pose") + 0.5 * np.array(sent)[-4 - late :][:4, k]
-            data = in_mujoco(model, qpos[k], qvel[k], targets)
+            data = in_mujoco(model, qpos[k], qvel[k], warm[k], targets)
             lows = data.geom_xpos[feet, 2] - model.geom_size[feet, 0]
             heights = agents.entry("privileged_state/foot_heights")[k]
             misses.append([abs(data.qpos - agents.joints()[0][k]).max(), abs(lows - heights).max()])
@@ -99,7 +102,6 @@ def test_a_step_is_mujocos_with_servos_whose_targets_come_late(late, first_steps
     robot = loaded(PUP)
     model = robot.simple_spec(None, 0.005).compile()
     settings = QUIET | {"random": QUIET["random"] | {"delay": [0.005 * late] * 2}}
-    settings["control.iterations"] = 10  # as C MuJoCo, it then solves the contacts to the end
     right, wrong = (
         misses_of_steps(Agents(**settings), model, robot, x) for x in (late, abs(2 - late))
     )
