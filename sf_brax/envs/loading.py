@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
 from sf_brax.envs.registry import source_of
@@ -10,35 +9,41 @@ from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
 
 
-class SeamedEnv:
-    """An env whose calls of MJX go through its `seam`. Its other attributes show through."""
+class MjxCaller:
+    """Its `physics` answers an env's calls of MJX. The env's other attributes show through."""
 
-    def __init__(self, env: Any, seam: Any) -> None:
-        self._env, self.seam = env, seam
+    def __init__(self, env: Any, physics: Any) -> None:
+        self._env, self.physics = env, physics
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)
 
     def reset(self, key: Any, *lasting: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.reset(key, *lasting)
 
     def after_episode(self, state: Any, lasting: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.after_episode(state, lasting)
 
     def step(self, state: Any, action: Any) -> Any:
-        with self.seam.active():
+        with self.physics.standing_in():
             return self._env.step(state, action)
 
 
-def load_env(spec: EnvSpec, inputs: Constants | None = None) -> SeamedEnv:
-    source = source_of(spec.name)
+def load_env(spec: EnvSpec, inputs: Constants | None = None) -> Any:
+    """A task calls our physics itself. For any other env, that stands in for MJX."""
+    source, inputs = source_of(spec.name), inputs or Constants()
     assert isinstance(source, JaxSource)
     import_brax_envs()
-    from sf_brax.physics.seam import NativeSeam, Seam
+    from sf_brax.physics.seam import physics_for
 
-    is_stock = spec.physics == "mjx" or spec.pipeline == "warp"
-    seam = (NativeSeam if spec.physics == IN_MUJOCO else Seam)(is_stock, spec.contact_budget)
-    with quiet(), quiet_mujoco(), seam.active():
-        return SeamedEnv(source.load(spec, inputs or Constants()), seam)
+    with quiet(), quiet_mujoco():
+        if spec.task and spec.task.wiring:
+            return source.load(spec, inputs)
+        physics = physics_for(
+            "mjx" if spec.pipeline == "warp" else spec.physics, spec.contact_budget
+        )
+        with physics.standing_in():  # until a user's file is imported, it may hold either
+            env = source.load(spec, inputs)
+    return env if inputs.passed is not None else MjxCaller(env, physics)

@@ -42,7 +42,7 @@ class Pilot(Watcher):
         model, self._rows = trained.model(envs.device, envs.shape), velocity_rows(envs.shape)
         self._follower = Follower(trained, model, envs.shape, kind)
         self._player = Player(envs, model, Threads(), panel.command)
-        self._floats, self._luck = envs.state.view(torch.float32), np.random.default_rng()
+        self._floats, self._rng = envs.state.view(torch.float32), np.random.default_rng()
         self._recent: list[Tensor] = []  # the velocity and the outcome of each step, since shown
         self._due = self._pictured = self._told = self._seconds = 0.0
         self.is_watched = False
@@ -66,7 +66,7 @@ class Pilot(Watcher):
 
     def _push(self) -> None:
         assert self._rows is not None
-        angle, speed = self._luck.uniform(0, 2 * np.pi), _PUSH * self._scene.size**0.5
+        angle, speed = self._rng.uniform(0, 2 * np.pi), _PUSH * self._scene.size**0.5
         change = torch.tensor([np.cos(angle), np.sin(angle), 0], dtype=torch.float32) * speed
         self._floats[self._rows.linear, 0] += change.to(self._floats.device)
         log.info("Pushed by %.2f m/s", speed)
