@@ -1,5 +1,6 @@
 """`resolve` lists the layers of a run's settings, and merges them once. Later layers win."""
 
+import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from datetime import datetime
 
 from sf_brax.config.registry import APPO
 from sf_brax.config.settings import OPTIONS, TYPED, Config, Values, workers_per_policy
+from sf_brax.envs.arguments import dotted
 from sf_brax.envs.names import check_env_name
 from sf_brax.envs.own_presets import preset_spec
 from sf_brax.envs.registry import default_pipeline, source_of
@@ -26,6 +28,7 @@ from sf_brax.settings.places import env_place, run_location
 from sf_brax.settings.saved import LEARNING, SavedConfig
 
 Bring = Callable[[EnvSpec], Brought]  # reads the preset of a user's env
+_CURRICULUM = "env_schedule", "save_best_after"
 
 
 def resolve(
@@ -53,8 +56,7 @@ def resolve(
     refuse_other_flags(spec, typed)
 
     preset_layers = [
-        *_for(spec, APPO, _env_layers(asked)),
-        *_for(spec, APPO, _device_layers(asked)),
+        *_for(spec, APPO, [_adapted(x, spec, asked) for x in _built_in_layers(asked)]),
         *_algorithm_layers(spec, asked),
         *_for(spec, stored_spec(brought).name, own),
     ]
@@ -65,33 +67,49 @@ def resolve(
     return Config.from_values(*merged)
 
 
+def _is_kin(spec: AlgorithmSpec, tuned_for: str) -> bool:
+    return tuned_for in (spec.name, *spec.borrows)
+
+
 def _for(spec: AlgorithmSpec, tuned_for: str, layers: list[Layer]) -> list[Layer]:
     """Of a preset that was tuned for another algorithm, only what defines the task carries over."""
-    is_kin = tuned_for in (spec.name, *spec.borrows)
-    return layers if is_kin else [layer.without(LEARNING) for layer in layers]
+    return layers if _is_kin(spec, tuned_for) else [layer.without(LEARNING) for layer in layers]
 
 
-def _adapted(layer: Layer, asked: Values) -> Layer:
-    """A built-in preset gives way to an engine that lacks a setting, and to a wider deviation."""
-    if asked.get("engine") == "sample_factory":
+def _adapted(layer: Layer, spec: AlgorithmSpec, asked: Values) -> Layer:
+    """A built-in preset gives way to what the user asked for."""
+    has_our_engine = asked.get("engine") != "sample_factory"
+    if not has_our_engine:
         layer = layer.without(k for k in LEARNING if OPTIONS[k].in_sample_factory == "refused")
-    if 0 < layer.values.get("max_stddev", 0) < asked.get("initial_stddev", 0):
-        return Layer(layer.origin, {**layer.values, "max_stddev": asked["initial_stddev"]})
-    return layer
+    if "env_schedule" in layer.values and not (has_our_engine and _is_kin(spec, APPO)):
+        layer = layer.without(_CURRICULUM)
+    values = dict(layer.values)
+    if "env_schedule" in values:
+        values["env_schedule"] = _sparing(values["env_schedule"], asked.get("env_kwargs", "{}"))
+    if 0 < values.get("max_stddev", 0) < asked.get("initial_stddev", 0):
+        values["max_stddev"] = asked["initial_stddev"]
+    return Layer(layer.origin, values)
 
 
-def _env_layers(asked: Values) -> list[Layer]:
+def _sparing(schedule: str, kwargs: str) -> str:
+    """A parameter that the user has set stays in the schedule only if its points are factors."""
+    given = dotted(json.loads(kwargs))
+    kept = {
+        name: points
+        for name, points in json.loads(schedule).items()
+        if name not in given or all(isinstance(value, str) for _, value in points)
+    }
+    return json.dumps(kept, sort_keys=True)
+
+
+def _built_in_layers(asked: Values) -> list[Layer]:
     layers = presets.env_layers(asked["env"], asked["pipeline"], asked["preset"])
-    return [_adapted(layer, asked) for layer in layers]
-
-
-def _device_layers(asked: Values) -> list[Layer]:
     names = presets.preset_of(asked["env"], asked["pipeline"]).gpu
     if not names or asked["preset"] != "tuned":
-        return []
+        return layers
     device = asked.get("device", "auto")
     on_gpu = device == "gpu" or (device == "auto" and has_gpu())
-    return [_adapted(layer, asked) for layer in presets.table_layers(names)] if on_gpu else []
+    return [*layers, *presets.table_layers(names)] if on_gpu else layers
 
 
 def _algorithm_layers(spec: AlgorithmSpec, asked: Values) -> list[Layer]:

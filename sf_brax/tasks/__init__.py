@@ -1,4 +1,4 @@
-"""Envs made of a robot's file and named terms. See docs/tasks.md.
+"""These envs are made of a robot's file and named terms. See docs/tasks.md.
 
 The names in `__all__` are public. Nothing else in this package is.
 """

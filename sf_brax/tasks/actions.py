@@ -1,4 +1,4 @@
-"""The usual action term: position targets for the joints' servos, which arrive late."""
+"""The usual action term sends position targets to the joints' servos, where they arrive late."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""A command term that draws what is asked at each reset, and again on a timer."""
+"""This command term draws what is asked at each reset, and again on a timer."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

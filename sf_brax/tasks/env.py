@@ -1,4 +1,4 @@
-"""Runs a task's terms as the env of one agent. `step` is the order in which they act."""
+"""This env runs a task's terms for one agent. `step` is the order in which they act."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""The usual events: the start, domain randomisation, pushes, and the gait's clock."""
+"""The usual events are the start, domain randomisation, pushes, and the gait's clock."""
 
 from __future__ import annotations
 

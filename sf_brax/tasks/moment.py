@@ -1,4 +1,4 @@
-"""What a term can ask about one agent, at the end of a control step."""
+"""A moment is what a term can ask about one agent, at the end of a control step."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -181,7 +181,7 @@ class Moment:
 
     @property
     def limb_contacts(self) -> Array:
-        """Whether each knee, hand or head touches the ground."""
+        """This says whether each knee, hand or head touches the ground."""
         return self._clearances(self.robot.limbs) < 0
 
     @property

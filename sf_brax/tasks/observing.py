@@ -1,4 +1,4 @@
-"""A task's terms as groups of observations, with noise and history, and their mirror image."""
+"""A task's terms become groups of observations, with noise, history and a mirror image."""
 
 import contextlib
 from collections.abc import Callable, Iterator

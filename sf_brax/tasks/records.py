@@ -1,4 +1,4 @@
-"""What may change about a recorded task, and what may not. It loads no robot."""
+"""These rules say what may change about a recorded task. They load no robot."""
 
 import json
 import math
@@ -15,7 +15,7 @@ _PLAYABLE = (*MOTOR_SETTINGS, "shapes")  # a stored robot can be played with oth
 
 
 def shapes_scene(name: str) -> bool:
-    """Whether a setting takes effect as the user's files are read."""
+    """Return whether a setting takes effect as the user's files are read."""
     return name.startswith(GROUP) or name == MAP
 
 
@@ -24,23 +24,23 @@ def of_scene(kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fits_scene(record: TaskRecord, kwargs: Mapping[str, Any]) -> bool:
-    """Whether the record has a scene, which these kwargs would have shaped alike."""
+    """Return whether the record has a scene, which these kwargs would have shaped alike."""
     return bool(record.scene) and of_scene(kwargs) == of_scene(record.kwargs)
 
 
 def is_fixed(record: TaskRecord, kwargs: Mapping[str, Any]) -> bool:
-    """A student keeps its teacher's task, and follows no file."""
+    """A run that took its task from another run follows no file."""
     return not record.files and fits_scene(record, kwargs)
 
 
 def settings_of(record: TaskRecord, kwargs: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The recorded settings under these kwargs, or under its own. The scene's are left out."""
+    """Return the recorded settings under these kwargs or its own, without the scene's."""
     given = record.kwargs if kwargs is None else kwargs
     return {k: x for k, x in {**record.settings, **given}.items() if not shapes_scene(k)}
 
 
 def scene_changes(record: TaskRecord, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """The kwargs that would have shaped the stored scene differently, if it can take them now."""
+    """Return the kwargs that would have shaped the scene differently, if it can take them now."""
     changes = {k: x for k, x in of_scene(kwargs).items() if record.kwargs.get(k) != x}
     for name in changes.keys() - {MAP}:
         if name.removeprefix(GROUP).partition(".")[0] not in _PLAYABLE:
@@ -65,7 +65,7 @@ def _shown(value: Any) -> str:
 
 
 def reordering(old: TaskRecord, new: TaskRecord) -> str | None:
-    """In words, the first action that drives another joint, if the joints are the same."""
+    """Describe the first action that drives another joint, if the joints are the same."""
     was, now = old.wiring.get("driven", []), new.wiring.get("driven", [])
     if was == now or set(was) != set(now):
         return None
@@ -100,7 +100,7 @@ def refuse_rewiring(old: TaskRecord, new: TaskRecord) -> None:
 
 
 def edits(old: TaskRecord, new: TaskRecord) -> list[str]:
-    """Each difference in words, for the log."""
+    """Describe each difference, for the log."""
     was, now = settings_of(old), settings_of(new)
     names = [name for name in was | now if was.get(name) != now.get(name)]
     lines = [f"{name} {_shown(was.get(name))} -> {_shown(now.get(name))}" for name in names]

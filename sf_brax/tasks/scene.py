@@ -1,4 +1,4 @@
-"""What a task's world holds: the robot, the ground, and any objects."""
+"""A task's world holds the robot, the ground, and any objects."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

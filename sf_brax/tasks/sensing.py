@@ -1,4 +1,4 @@
-"""What a walking robot can measure, and what only its critic is told."""
+"""These tables hold what a walking robot can measure, and what only its critic is told."""
 
 from typing import Any
 
@@ -16,20 +16,20 @@ _SCAN_FROM, _SCAN_STEP = -3, 0.25  # the first row, and the spacing in lengths o
 
 
 def scan_points(robot: Robot) -> Floats:
-    """`[point, 2]`: ahead of the base and to its left, in a frame that only yaws."""
+    """Return `[point, 2]`: ahead of the base and to its left, in a frame that only yaws."""
     rows, columns = SCAN_SHAPE
     places = [[_SCAN_FROM + x, y - columns // 2] for x in range(rows) for y in range(columns)]
     return np.asarray(np.array(places) * round(_SCAN_STEP * robot.leg_length, 3), np.float32)
 
 
 def heading(m: Moment) -> Array:
-    """`[2, 3]`: ahead and to the left, both level."""
+    """Return `[2, 3]`: ahead and to the left, both level."""
     x, y = m.rotation[:2, 0] / jnp.sqrt(jnp.sum(m.rotation[:2, 0] ** 2) + 1e-9)
     return jnp.array([[x, y, 0], [-y, x, 0]])
 
 
 def height_scan(m: Moment) -> Array:
-    """The ground, above where it would be if the robot stood on the level."""
+    """Return the ground's height above where it would be if the robot stood on the level."""
     points = m.data.qpos[:3] + scan_points(m.robot) @ heading(m)
     return jnp.asarray(m.ground(points) - points[:, 2] + m.robot.height)
 

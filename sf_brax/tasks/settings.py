@@ -1,4 +1,4 @@
-"""A task's settings by dotted name: which of them shape its kernel, and their bounds."""
+"""A task's settings have dotted names and bounds, and some of them shape its kernel."""
 
 from __future__ import annotations
 

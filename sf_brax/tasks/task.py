@@ -22,7 +22,7 @@ Mirror = Literal["same", "negated", "vector", "spin", "command", "joints", "feet
 
 
 class Sensor(Enum):
-    """What a controller on hardware can read. Its name in lower case is a bundle's `source`."""
+    """Hardware can read each of these. Its name in lower case is a bundle's `source`."""
 
     ANGULAR_VELOCITY = "imu", "rad/s", "The gyroscope"
     GRAVITY = "imu", "1", "The unit vector that points down"
@@ -65,7 +65,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Prop:
-    """An object in the scene. Its shape and size are as those of MuJoCo's geoms."""
+    """A prop is an object in the scene. Its shape and size are as those of MuJoCo's geoms."""
 
     shape: Literal["box", "sphere", "capsule"]
     size: Sequence[float]
@@ -95,7 +95,7 @@ class Task:
     preset: Mapping[str, Any] = field(default_factory=dict)  # as flags
 
     def plus(self, **tables: Mapping[str, Any]) -> Task:
-        """A copy with more in any of its tables. A name replaces its entry, and None drops it."""
+        """Return a copy with more in its tables. A name replaces its entry, and None drops it."""
         merged: dict[str, Any] = {}
         for kind, table in tables.items():
             if not isinstance(old := getattr(self, kind, None), Mapping):

@@ -1,4 +1,4 @@
-"""The kinds of term that own state. Their methods are pure functions of one agent.
+"""These kinds of term own state. Their methods are pure functions of one agent.
 
 A state is any pytree of arrays, and other terms read it as `m.state(term)`. A method that needs a
 random key takes `next(keys)`.

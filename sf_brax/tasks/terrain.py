@@ -1,4 +1,4 @@
-"""Ground as one height field of square tiles: a row for each level, a column for each kind.
+"""The ground is one height field of square tiles: a row for each level, a column per kind.
 
 Every tile is level in its middle, where episodes start, and at height 0 along its edges.
 """
@@ -39,7 +39,7 @@ def settings_for(robot: Robot) -> dict[str, Any]:
 
 
 def _tile(kind: str, rng: np.random.Generator) -> Floats:
-    """In heights of one step. Stairs and slopes rise in a square ring, and fall again."""
+    """The unit is a step's height. Stairs and slopes rise in a square ring, and fall again."""
     cells = abs(np.arange(-_HALF, _HALF))
     out = np.maximum(cells[:, None], cells)
     depth = np.minimum(out - _PLATFORM, _HALF - _BORDER - out) / _TREAD
@@ -65,7 +65,7 @@ def _fits(sides: tuple[int, ...]) -> bool:
 
 
 def read_map(path: Path) -> Floats:
-    """A tile from 0 to 1, with a ramp down to 0 around it."""
+    """Return a tile from 0 to 1, with a ramp down to 0 around it."""
     try:
         values = _values_in(path)
     except (OSError, ValueError, EOFError) as error:
@@ -82,7 +82,7 @@ def read_map(path: Path) -> Floats:
 
 
 def course_of(settings: Settings, height_map: Floats | None) -> Course | None:
-    """`None` for flat ground. A map takes the place of any other kind."""
+    """Return `None` for flat ground. A map takes the place of any other kind."""
     kind = settings.get("terrain.kind", "flat")
     if height_map is not None:
         tiles = [height_map]

@@ -1,4 +1,4 @@
-"""The terms that terrain brings: a curriculum of levels, and a way back from its edge."""
+"""Terrain brings two terms: a curriculum of levels, and a way back from its edge."""
 
 from __future__ import annotations
 

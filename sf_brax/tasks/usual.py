@@ -1,4 +1,4 @@
-"""Checks a task's tables, and fills in the terms and the settings that every task has."""
+"""This module checks a task's tables, and adds the terms and settings that every task has."""
 
 import dataclasses
 from typing import Any
@@ -55,7 +55,7 @@ def completed(task: Task, has_terrain: bool) -> Task:
 
 
 def terms_of(task: Task) -> dict[str, Term]:
-    """Those of a completed task that own state, by the name under which an agent holds it."""
+    """Return the terms that own state, by the name under which an agent holds it."""
     named: list[tuple[str, Any]] = [("motors", task.action), ("command", task.command)]
     named += [(f"events.{name}", x) for name, x in task.events.items()]
     named += [(f"curricula.{name}", x) for name, x in task.curricula.items()]
@@ -83,7 +83,7 @@ def _rounded(value: Any) -> Any:
 
 
 def defaults_for(task: Task, robot: Robot) -> dict[str, Any]:
-    """Each setting's value by its dotted name, before the task's own and any kwargs."""
+    """Return each setting's value by its dotted name, before the task's own and any kwargs."""
     values: dict[str, Any] = {
         "history": 3,
         "control.seconds": 0.02,

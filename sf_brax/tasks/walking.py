@@ -1,4 +1,4 @@
-"""The task of following a velocity. Its terms are scaled by the robot's size, so weights carry."""
+"""The robot follows a velocity. The terms are scaled by its size, so their weights carry over."""
 
 import os
 from typing import Any
@@ -25,7 +25,7 @@ _FALLEN_COSINE, _FALLEN_HEIGHT = 0.5, 0.45
 
 
 def draw_command(m: Moment, key: Array) -> Array:
-    """Anywhere in the ranges, or along one axis, or standing still."""
+    """A command lies anywhere in the ranges, or along one axis, or asks to stand still."""
     draws, names = jax.random.uniform(key, (5,)), ("forward", "sideways", "turn")
     low, high = jnp.array([m.settings[f"commands.{name}"] for name in names]).T
     axis = (draws[3] * (3 / _TRACKED_SHARE)).astype(int)
@@ -34,7 +34,7 @@ def draw_command(m: Moment, key: Array) -> Array:
 
 
 def beats(robot: Robot) -> Floats:
-    """When each foot lifts. Neighbours alternate, so four legs trot and six make tripods."""
+    """Return when each foot lifts. Neighbours alternate: four legs trot, and six make tripods."""
     places = np.array([robot.joints[leg.joints[0]].anchor[0] for leg in robot.legs])
     left = np.array([leg.tip[1] > 0 for leg in robot.legs])
     ahead = ((places > places[:, None]) & (left == left[:, None])).sum(1)
@@ -55,7 +55,7 @@ def turn(m: Moment) -> Array:
 
 
 def gait(m: Moment) -> Array:
-    """1 if each foot is down, or as high as its arc, when the clock says so."""
+    """Return 1 if each foot is down, or as high as its arc, when the clock says so."""
     part = (m.phase + beats(m.robot)) % 1 / _SWING
     arc = m.settings["gait.lift"] * 4 * part * (1 - part)
     steps = _AHEAD_SECONDS[:, None, None] * (m.command[:2] @ sensing.heading(m))
@@ -71,7 +71,7 @@ def slip(m: Moment) -> Array:
 
 
 def stumble(m: Moment) -> Array:
-    """The share of the feet that are up against a step."""
+    """Return the share of the feet that are up against a step."""
     around = m.ground(m.feet + m.robot.leg_length * _AROUND[:, None]).max(0) - m.ground(m.feet)
     return jnp.mean(around - m.foot_heights > 0.06 * m.robot.leg_length)
 
@@ -84,14 +84,14 @@ def pose(m: Moment) -> Array:
 
 
 def joint_limits(m: Moment) -> Array:
-    """Radians into the outer tenth of the way from the pose to each limit."""
+    """Return the radians into the outer tenth of the way from the pose to each limit."""
     limits = np.array([m.robot.joints[k].limits for k in m.robot.driven]).T
     low, high = np.array(0.9 * (limits - m.robot.column("pose")[list(m.robot.driven)]), np.float32)
     return jnp.sum(abs(m.joint_positions - jnp.clip(m.joint_positions, low, high)))
 
 
 def feet_apart(m: Moment) -> Array:
-    """How far the left feet have closed in on the right ones. Legs do not collide in training."""
+    """Return how far the left feet have closed in on the right. Legs do not collide in training."""
     usual = np.array([leg.tip[1] for leg in m.robot.legs], np.float32)
     across = (m.feet - m.data.qpos[:3]) @ m.rotation[:, 1]
     return jnp.maximum(0.7 - across @ usual / max(usual @ usual, 1e-6), 0)
@@ -103,7 +103,7 @@ def torque(m: Moment) -> Array:
 
 
 def action_rate(m: Moment) -> Array:
-    """In ordinary actions, so that its weight holds whatever their unit."""
+    """The change is in ordinary actions, so that its weight holds whatever their unit."""
     return jnp.mean(((m.action - m.previous_action) / m.robot.action_gains) ** 2)
 
 
@@ -132,7 +132,7 @@ REWARDS = {
 
 
 def velocity(robot: str | os.PathLike[str], **settings: Any) -> Task:
-    """What `--env velocity:ROBOT` trains. `settings` are nested, as `terrain={"kind": "rough"}`."""
+    """Build the task of `--env velocity:ROBOT`. `settings` nest, as `terrain={"kind": "rough"}`."""
     return Task(
         robot,
         observations=sensing.MEASURED,

@@ -96,7 +96,6 @@ def test_a_resume_with_other_critics_is_refused(train_alone):
     assert "Keep the run's --num_critics" in run.log
 
 
-@pytest.mark.slow
 def test_a_pendulum_swings_up_within_20000_frames(train, tmp_path, device):
     flags = {"env": "gymnasium:Pendulum-v1", "algo": "SAC", "seed": 7, "device": device}
     run = train(small=False, train_for_env_steps=19_000, eval_every_steps=10**6, **flags).succeed()

@@ -1,5 +1,6 @@
 """Bundles, as a user of the robot gets them."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -170,11 +171,11 @@ def test_bad_input_is_named_and_writes_nothing(flags, message, pup, call, tmp_pa
     assert message in call(export, flags, 2) and sorted(tmp_path.rglob("*")) == before
 
 
-@pytest.mark.slow
 def test_an_entry_that_run_py_builds_differently_fails_the_export(pup, call, tmp_path, monkeypatch):
-    from sf_brax.tasks import Observation, sensing
+    from sf_brax.tasks import sensing
 
-    twice = Observation(lambda m: 2 * m.angular_velocity, history=True)
+    usual = sensing.MEASURED["angular_velocity"]
+    twice = dataclasses.replace(usual, term=lambda m: 2 * m.angular_velocity)
     monkeypatch.setitem(sensing.MEASURED, "angular_velocity", twice)
     assert "'angular_velocity' is not the env's" in call(export, "--experiment pup --bundle b", 1)
     assert [path.name for path in tmp_path.iterdir()] == ["pup"]
@@ -215,7 +216,6 @@ def untrained(folder, env):
     )
 
 
-@pytest.mark.slow
 def test_uploads_include_the_bundle(pup, call, hub, train_alone):
     call(
         enjoy,
@@ -229,7 +229,6 @@ def test_uploads_include_the_bundle(pup, call, hub, train_alone):
         assert b"(bundle)" in files["README.md"]
 
 
-@pytest.mark.slow
 def test_the_tutorial_ends_with_a_robot_that_walks_in_plain_mujoco(tmp_path):
     text = (EXAMPLES.parent / "docs/tutorial.md").read_text()
     shutil.copytree(EXAMPLES, tmp_path / "examples")

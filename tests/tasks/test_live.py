@@ -34,7 +34,6 @@ def click(page, label):
     )
 
 
-@pytest.mark.slow
 def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_alone):
     flags = {"train_dir": pup.parent, "experiment": "pup", "port": (port := free_port())}
     viewer = command("sf_brax.enjoy --live --command 0.2 0 0", flags)

@@ -84,7 +84,6 @@ def test_an_observation_without_a_mirror_turns_symmetry_off():
     assert plain["symmetry"] and not own["symmetry"]
 
 
-@pytest.mark.slow
 def test_own_terms_join_the_velocity_task():
     agents, ends = Agents(f"{__name__}:tall", rewards={"tall": 2}), []
     for _ in range(3):

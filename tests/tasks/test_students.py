@@ -62,7 +62,6 @@ def test_the_gradient_is_that_of_the_squared_distance_to_the_teachers_action(eng
     assert student.gradients_by == engine
 
 
-@pytest.mark.slow
 def test_a_student_learns_resumes_without_its_teacher_and_exports(pup, train_alone, call, tmp_path):
     flags = {"small": False, "experiment": "student", "device": "cpu", "diagnostics": False}
     train_alone(teacher="pup", encoder_mlp_layers="64,64", seed=2, **flags).succeed()
