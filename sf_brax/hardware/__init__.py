@@ -1,1 +1,1 @@
-"""What the machine offers: cores, memory, threads and the CUDA driver. None of it imports torch."""
+"""The machine's cores, memory, threads and CUDA driver. None of this package imports torch."""

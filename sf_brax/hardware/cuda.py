@@ -31,7 +31,7 @@ class _Attribute(IntEnum):
 
 
 class Mode(IntEnum):
-    """How many processes may use a GPU at once: any, none or one."""
+    """The compute mode says how many processes may use a GPU at once: any, none or one."""
 
     SHARED = 0
     PROHIBITED = 2
@@ -96,7 +96,7 @@ class Driver:
         return self._get(ctypes.c_int, "cuDeviceGetCount")
 
     def card(self, index: int) -> Card:
-        """Opens no context, so it leaves a GPU in exclusive mode free."""
+        """Describe a GPU. This opens no context, so it leaves a GPU in exclusive mode free."""
         device = self._get(ctypes.c_int, "cuDeviceGet", index)
 
         def ask(attribute: _Attribute) -> int:
@@ -110,7 +110,7 @@ class Driver:
         return Card((ask(_Attribute.MAJOR), ask(_Attribute.MINOR)), threads, mode)
 
     def context(self, index: int) -> int:
-        """Indices follow CUDA_VISIBLE_DEVICES."""
+        """Return a device's primary context. Indices follow CUDA_VISIBLE_DEVICES."""
         device = self._get(ctypes.c_int, "cuDeviceGet", index)
         return self._get(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device)
 
@@ -159,7 +159,7 @@ class Driver:
         return self._get(ctypes.c_size_t, "cuMemGetInfo_v2", ctypes.byref(ctypes.c_size_t()))
 
     def function_usage(self, function: int) -> dict[str, int]:
-        """Registers per thread, and bytes of local memory, which is where registers spill."""
+        """Return the registers per thread, and the bytes of local memory, where registers spill."""
         return {
             name: self._get(ctypes.c_int, "cuFuncGetAttribute", code, ctypes.c_void_p(function))
             for name, code in _FUNCTION_ATTRIBUTES.items()
@@ -174,7 +174,7 @@ class Driver:
         self._call("cuLaunchKernel", handles[0], *shape, 0, handles[1], pointers, None)
 
     def allocate_shared(self, size: int) -> tuple[int, bytes]:
-        """Device memory that lives as long as this process, and a handle for other processes."""
+        """Allocate device memory for this process's life. Return its address and IPC handle."""
         address = self._get(ctypes.c_uint64, "cuMemAlloc_v2", ctypes.c_size_t(size))
         handle = _IpcHandle()
         self._call("cuIpcGetMemHandle", ctypes.byref(handle), ctypes.c_uint64(address))

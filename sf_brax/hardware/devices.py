@@ -1,4 +1,4 @@
-"""Decides between the CPU and a GPU, without the seconds that importing torch takes."""
+"""This module picks between the CPU and a GPU, without the seconds that importing torch takes."""
 
 import importlib.util
 import logging
@@ -16,7 +16,7 @@ _OTHER_TORCH = "install a torch that is built for CUDA 12 (see pytorch.org/get-s
 
 
 def torch_cuda() -> int | None:
-    """The major version of CUDA that the installed torch is built for."""
+    """Return the major version of CUDA that the installed torch is built for."""
     spec = importlib.util.find_spec("torch")
     if not (spec and spec.origin):
         return None
@@ -25,12 +25,12 @@ def torch_cuda() -> int | None:
 
 
 def jax_advice() -> str:
-    """How to give JAX the GPU. Its build for another CUDA would overwrite torch's NCCL."""
+    """Say how to give JAX the GPU. Its build for another CUDA would overwrite torch's NCCL."""
     return f"pip install 'jax[cuda{torch_cuda() or 13}]'"
 
 
 def gpu_count() -> int:
-    """How many GPUs torch can use. Raises `CudaError` with the reason if there is none."""
+    """Count the GPUs that torch can use. Raise `CudaError` with the reason if there is none."""
     try:
         driver = Driver()
         count = driver.device_count()
@@ -63,7 +63,7 @@ def _check_card(index: int) -> None:
 
 
 def has_gpu() -> bool:
-    """What `use_gpu("auto")` will find, without its warnings."""
+    """Return what `use_gpu("auto")` will find, without its warnings."""
     try:
         gpu_count()
         _check_card(0)
@@ -73,7 +73,7 @@ def has_gpu() -> bool:
 
 
 def nth_gpu(number: int) -> str:
-    """The visible GPUs in turn, each as `CUDA_VISIBLE_DEVICES` would name it alone."""
+    """Return the visible GPUs in turn, each as `CUDA_VISIBLE_DEVICES` would name it alone."""
     index, visible = number % gpu_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[index].strip() if visible else str(index)
 
@@ -81,7 +81,7 @@ def nth_gpu(number: int) -> str:
 def use_gpu(
     device: str, indices: tuple[int, ...] = (0,), named_by: str = "--actor_worker_gpus"
 ) -> bool:
-    """Whether `--device` means a GPU here. `indices` are the ones that would be used."""
+    """Return whether `--device` means a GPU here. `indices` are those that would be used."""
     if device == "cpu":
         return False
     try:

@@ -46,7 +46,7 @@ def _words(path: str | Path) -> list[str]:
 
 
 def nameless_file(label: str) -> int:
-    """A descriptor of memory that ends with its last holder, however that ends.
+    """Return a descriptor of memory that ends with its last holder, however that ends.
 
     macOS's `shm_open` would have a name of at most 31 letters, could be sized only once, and could
     not be read or written as a file.
@@ -67,7 +67,7 @@ def reserve(descriptor: int, size: int) -> None:
 
 
 def path_of(descriptor: int) -> Path | None:
-    """Where an open file is now."""
+    """Return where an open file is now."""
     if IS_LINUX:
         return Path(os.readlink(f"/proc/self/fd/{descriptor}"))
     return next((Path(x.path) for x in psutil.Process().open_files() if x.fd == descriptor), None)
@@ -85,14 +85,14 @@ def load_library(code: bytes) -> ctypes.CDLL:
 
 
 def keep_freed_memory() -> None:
-    """Else glibc hands an update's temporaries back to the system, and each page faults again."""
+    """Stop glibc from giving an update's temporaries back, or else each page faults again."""
     if IS_LINUX and (mallopt := getattr(_libc, "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 class Semaphore:
-    """POSIX's, for native code in this process. macOS has only named ones, and no value to read."""
+    """A POSIX semaphore for native code. macOS has only named ones, and no value to read."""
 
     def __init__(self) -> None:
         self._is_named = False
@@ -126,7 +126,7 @@ class Semaphore:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's control groups and their ancestors, in version 1 and version 2."""
+    """Yield this process's control groups and their ancestors, in version 1 and version 2."""
     for line in _words("/proc/self/cgroup"):
         _, controllers, name = [*line.split(":", 2), "", ""][:3]
         if not controllers or controller in controllers.split(","):
@@ -149,7 +149,7 @@ def memory_limits() -> Iterator[int]:
 
 
 def out_of_memory_kills() -> int:
-    """How many processes the kernel has killed for lack of memory, as far as it says."""
+    """Return how many processes the kernel has killed for lack of memory, as far as it says."""
     words = _words("/proc/vmstat")
     return int(words[words.index("oom_kill") + 1]) if "oom_kill" in words else 0
 
@@ -169,7 +169,7 @@ def _apples_fast_cores() -> int:
 
 
 def fast_cores(devices: str = "/sys/devices") -> int:
-    """How many of the allowed cores are not efficiency cores. All, if only those are allowed."""
+    """Count the allowed cores that are not efficiency cores, or all if only those are allowed."""
     cores = allowed_cores()
     if not IS_LINUX:
         return _apples_fast_cores() or len(cores)
@@ -204,13 +204,13 @@ def starting_patient_threads() -> Iterator[None]:
 
 
 def show_as(name: str) -> None:
-    """In `ps` and `top`, which keep 15 letters."""
+    """Name this process in `ps` and `top`, which keep 15 letters."""
     if IS_LINUX:
         _prctl(_SET_NAME, name.encode())
 
 
 def _guard(parent_pipe: int, child_pipe: int, child: int, number: int) -> subprocess.Popen[bytes]:
-    """A process, since a child that is stopped, or stuck in native code, runs no thread."""
+    """Start a guard process: a child that is stopped, or stuck in native code, runs no thread."""
     numbers = map(str, (parent_pipe, child_pipe, child, int(number)))
     command = [sys.executable, "-I", "-S", guard.__file__, *numbers]
     return subprocess.Popen(command, pass_fds=(parent_pipe, child_pipe))
@@ -241,7 +241,7 @@ def start_tied(
     number: signal.Signals,
     **options: Any,
 ) -> subprocess.Popen[bytes]:
-    """A command that gets this signal if this process ends. It keeps to `cores`, if there are any.
+    """Start a command that gets this signal if this process ends. It keeps to `cores`, if any.
 
     Where a process cannot be pinned, it is told their number. `options` are for `Popen`.
     """

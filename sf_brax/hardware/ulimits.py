@@ -1,4 +1,4 @@
-"""Puts the errors that `ulimit` causes into words."""
+"""This module puts the errors that `ulimit` causes into words."""
 
 import contextlib
 import errno

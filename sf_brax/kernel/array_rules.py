@@ -55,7 +55,7 @@ def _zeros(graph: Graph, eqn: Any) -> Array:
 
 
 def _rows(x: Array, axes: Sequence[int]) -> Array:
-    """`x` with `axes` merged into one last axis."""
+    """Return `x` with `axes` merged into one last axis."""
     others = [axis for axis in range(x.ndim) if axis not in axes]
     sizes = [x.shape[axis] for axis in others]
     return x.transpose([*others, *axes]).reshape(*sizes, math.prod(x.shape[a] for a in axes))

@@ -22,13 +22,13 @@ def kind_of(dtype: Any) -> Kind:
 
 
 def each(f: Callable[..., Any], *arrays: Any) -> Array:
-    """`f` applied element by element, with broadcasting."""
+    """Apply `f` element by element, with broadcasting."""
     with np.errstate(all="ignore"):
         return np.asarray(np.frompyfunc(f, len(arrays), 1)(*arrays), dtype=object)
 
 
 def lift(graph: Graph, value: Any) -> Array:
-    """A numeric array as constant nodes."""
+    """Return a numeric array as constant nodes."""
     kind = kind_of(value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype)
     return each(lambda x: graph.const(x, kind), np.asarray(value))
 
@@ -38,7 +38,7 @@ def flat(arrays: Sequence[Array]) -> list[Node]:
 
 
 def shaped_like(nodes: Sequence[Node], templates: Sequence[Any]) -> list[Array]:
-    """The inverse of `flat`, given anything with the arrays' shapes."""
+    """Undo `flat`, given anything with the arrays' shapes."""
     arrays, start = [], 0
     for template in templates:
         size = int(np.prod(template.shape))
@@ -48,5 +48,5 @@ def shaped_like(nodes: Sequence[Node], templates: Sequence[Any]) -> list[Array]:
 
 
 def stack(rows: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """Like `np.stack`, but there may be no rows."""
+    """Stack as `np.stack` does, but there may be no rows."""
     return np.array(flat(rows), object).reshape(shape)

@@ -27,7 +27,7 @@ class Binary:
 
 
 def scratch_bytes(source: Module) -> int:
-    """What one lane keeps between chunks. On a GPU, that is local memory."""
+    """Return the bytes that one lane keeps between chunks. On a GPU, that is local memory."""
     array = re.search(r"%scratch = alloca \[(\d+) x", source.text)
     return 4 * int(array[1]) if array else 0
 

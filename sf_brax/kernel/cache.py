@@ -68,7 +68,7 @@ def digest(*parts: object) -> str:
 
 @functools.cache  # a process keeps the library that it has loaded
 def _release(package: str) -> str | None:
-    """A digest of the text that holds its version. Parsing that takes several times longer."""
+    """Digest the text that holds a package's version. Parsing it takes several times longer."""
     try:
         found = importlib.metadata.distribution(package)
     except importlib.metadata.PackageNotFoundError:
@@ -109,7 +109,7 @@ def _bundled(key: Key) -> list[Path]:
 
 
 def first_whole(paths: Iterable[Path]) -> Entry | None:
-    """A damaged file counts as missing."""
+    """Read the first of these files. A damaged file counts as missing."""
     for path in paths:
         try:
             return Entry.read(path)
@@ -119,12 +119,12 @@ def first_whole(paths: Iterable[Path]) -> Entry | None:
 
 
 def find(key: Key) -> Entry | None:
-    """The kernel from the bundle or the cache."""
+    """Return the kernel from the bundle or the cache."""
     return first_whole([*_bundled(key), key.path()])
 
 
 def variants(key: Key) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """The key's files in the bundle and the cache, each with its notes."""
+    """Yield the key's files in the bundle and the cache, each with its notes."""
     for path in [*_bundled(key), *cache_folder().glob(f"{glob.escape(key.path().stem)}-*.npz")]:
         try:
             with path.open("rb") as stream, np.load(stream) as file:
@@ -135,12 +135,12 @@ def variants(key: Key) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def find_tagged(tag: str) -> Entry | None:
-    """A variant of any key, by the first of its tags."""
+    """Return a variant of any key, by the first of its tags."""
     return first_whole(cache_folder().glob(f"*-{tag}-*.npz"))
 
 
 def claim(tag: str, turn: ExitStack) -> bool:
-    """False while another process has claimed the tag. A claim ends with `turn`, or its process."""
+    """Claim the tag until `turn` or this process ends. Return False if another process has it."""
     path = cache_folder() / f"{tag}.lock"
     with ExitStack() as opened:
         try:

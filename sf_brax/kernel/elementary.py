@@ -22,7 +22,7 @@ _QUICK_EXP_TAIL = (0.49999177, 0.16666481, 0.041895395, 0.0083724895)
 
 @functools.cache
 def _fit(f: Callable[[float], float], low: float, high: float, degree: int) -> tuple[float, ...]:
-    """Coefficients, highest first, of the Chebyshev interpolant of `f` on an interval."""
+    """Return the coefficients, highest first, of `f`'s Chebyshev interpolant on an interval."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(f), degree, domain=[low, high])
     return tuple(series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist())
 
@@ -65,7 +65,7 @@ def _erf_inv_tail(shifted_root: float) -> float:
 
 
 def _sine(x: Node, half_turns: Node, parity: Node) -> Node:
-    """`sin(x - half_turns * pi)`, negated where `parity` is odd."""
+    """Return `sin(x - half_turns * pi)`, negated where `parity` is odd."""
     r = functools.reduce(lambda rest, part: rest - half_turns * part, _PI_PARTS, x)
     z = r * r
     value = r + r * z * _poly(z, _sin_tail, 0, 2.5, 4)
@@ -97,7 +97,7 @@ def _other_leg(x: Node) -> Node:
 
 
 def _exp_parts(x: Node) -> tuple[Node, Node]:
-    """`scale` and `rest` with `exp(x) = scale * (1 + rest)`, for `x` in [-87, 88.3]."""
+    """Return `scale` and `rest` with `exp(x) = scale * (1 + rest)`, for `x` in [-87, 88.3]."""
     n = (x * (1 / math.log(2))).call("rint")
     r = x - n * _LN2_HIGH - n * (math.log(2) - _LN2_HIGH)
     scale = (n.call("to_int") + 127).call("shl", 23).call("as_float")
@@ -105,7 +105,7 @@ def _exp_parts(x: Node) -> tuple[Node, Node]:
 
 
 def quick_exp_parts(x: Node) -> tuple[Node, Node]:
-    """As `_exp_parts`, to 4e-7 near zero, in a few steps that wait little for each other."""
+    """Return `_exp_parts` to 4e-7 near zero, in a few steps that wait little for each other."""
     rounded = x * (1 / math.log(2)) + _ROUNDER
     scale = rounded.call("as_int").call("shl", 23).call("as_float")
     r = x + (rounded - _ROUNDER) * -math.log(2)
@@ -119,7 +119,7 @@ def exp(x: Node) -> Node:
 
 
 def expm1_negative(x: Node) -> Node:
-    """`exp(x) - 1`, valid only for `x <= 0`, and cheaper for it."""
+    """Return `exp(x) - 1`. This is valid only for `x <= 0`, and cheaper for it."""
     scale, rest = _exp_parts(x.call("max", -87.0))
     return scale * rest + (scale - 1)
 

@@ -1,4 +1,4 @@
-"""Writes a program as an LLVM module whose entry point is `run`.
+"""This module writes a program as an LLVM module whose entry point is `run`.
 
 CPU:  `run(table, first, last)` covers lanes [first, last), a vector at a time. `table` holds each
       buffer's address and row stride, as 64-bit words.

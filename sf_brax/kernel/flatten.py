@@ -1,4 +1,4 @@
-"""Interprets a jaxpr on arrays of scalar nodes, which turns it into a graph."""
+"""This module interprets a jaxpr on arrays of scalar nodes, which turns it into a graph."""
 
 import functools
 import operator
@@ -34,7 +34,7 @@ def _constant(graph: Graph, value: Any) -> Array | SharedArray:
 
 
 def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
-    """The outputs of a jaxpr, closed or not, for inputs given as arrays of nodes."""
+    """Return the outputs of a jaxpr, closed or not, for inputs given as arrays of nodes."""
     jaxpr = getattr(closed, "jaxpr", closed)
     consts = [_constant(graph, value) for value in getattr(closed, "consts", ())]
     values: dict[Any, Any] = dict(
@@ -66,7 +66,7 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
 
 
 def live_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
-    """Its trace, without the equations that no result needs."""
+    """Return the function's trace, without the equations that no result needs."""
     closed = jax.make_jaxpr(function)(*examples)
     jaxpr, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)
     return ClosedJaxpr(jaxpr, closed.consts)
@@ -86,7 +86,7 @@ def _callee(eqn: Any) -> Any:
 
 
 def inner_jaxprs(eqn: Any) -> list[Any]:
-    """The bodies of a call, a loop or a branch."""
+    """Return the bodies of a call, a loop or a branch."""
     if eqn.primitive.name in CALLS:
         return [_callee(eqn)]
     if eqn.primitive.name == "custom_linear_solve":
@@ -124,7 +124,7 @@ def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
 
 
 def scan_counts(eqn: Any) -> tuple[int, int]:
-    """How many of a scan's inputs are constants, and how many after those are carried."""
+    """Count a scan's inputs that are constants, and those after them that are carried."""
     if "ft_in" in eqn.params:  # from JAX 0.11
         consts, carry, _ = eqn.params["ft_in"].unpack()
         return len(consts), len(carry)
@@ -162,7 +162,7 @@ def _while(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
 
 
 def _size(closed: Any) -> int:
-    """A jaxpr's equations, nested ones included: a rough measure of its cost."""
+    """Count a jaxpr's equations, nested ones included: a rough measure of its cost."""
     eqns = getattr(closed, "jaxpr", closed).eqns
     return sum(1 + sum(map(_size, inner_jaxprs(eqn))) for eqn in eqns)
 

@@ -27,7 +27,7 @@ _KINDS: dict[str, Kind] = {
 
 
 def canonical(value: Any, kind: Kind) -> float | int | bool:
-    """The Python number that stands for `value` in a node of this kind."""
+    """Return the Python number that stands for `value` in a node of this kind."""
     if kind == "f":
         return float(np.float32(value)) + 0.0
     if kind == "i":
@@ -79,7 +79,7 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(op: str, args: Sequence[Node]) -> Any:
-    """The value of `op` on constant nodes."""
+    """Return the value of `op` on constant nodes."""
     meaning = _ANY_KIND.get(op) or (_FLOAT if args[0].kind == "f" else _INTEGER)[op]
     return meaning(*[arg.attr for arg in args])
 
@@ -154,7 +154,7 @@ def _or(x: Node, y: Node) -> Node | None:
 
 
 def _min(x: Node, y: Node) -> Node | None:
-    """Clipping to a single point. Brax locks a joint's unused axes this way."""
+    """Fold a clip to a single point. Brax locks a joint's unused axes this way."""
     if y.op == "const" and x.op == "max" and x.args[1] is y:
         return y
     return None

@@ -67,7 +67,7 @@ class Node:
         return graph.op(op, self, *rest)
 
     def where(self, yes: Node | Number, no: Node | Number) -> Node:
-        """`yes` where this flag is set, else `no`."""
+        """Return `yes` where this flag is set, else `no`."""
         graph = self.graph
         kind = yes.kind if isinstance(yes, Node) else no.kind if isinstance(no, Node) else "f"
         arms = [x if isinstance(x, Node) else graph.const(x, kind) for x in (yes, no)]
@@ -132,7 +132,7 @@ class Node:
 
 
 class Graph:
-    """Builds nodes, folding constants and sharing repeated subexpressions as it goes."""
+    """A graph builds nodes, folding constants and sharing repeated subexpressions as it goes."""
 
     def __init__(self, tables: Tables | None = None) -> None:
         self.size, self.tables = 0, tables or Tables()
@@ -151,7 +151,7 @@ class Graph:
         return node
 
     def load(self, buffer: int, row: int, kind: Kind) -> Node:
-        """This lane's element of one row of a buffer, as it was when the kernel started."""
+        """Load this lane's element of a buffer's row, as it was when the kernel started."""
         key = ("load", buffer, row)
         if key not in self._shared:
             self._shared[key] = Node(self, "load", kind, (), (buffer, row), self.root)
@@ -159,7 +159,7 @@ class Graph:
         return self._shared[key]
 
     def op(self, op: str, *args: Node) -> Node:
-        """The node for `op(*args)`, or something simpler with the same value."""
+        """Return the node for `op(*args)`, or something simpler with the same value."""
         kind = folding.result_kind(op, args)
         for arg in args:
             if arg.op != "const":
@@ -176,7 +176,7 @@ class Graph:
         return self._intern(op, kind, args) if simpler is None else simpler
 
     def lookup(self, table: bytes | int, index: Node, kind: Kind) -> Node:
-        """A word of constant bytes, or of the uniform buffer with that position, as "f" or "i".
+        """Read a word of constant bytes, or of the uniform buffer at that position, as "f" or "i".
 
         The index is in range in every lane.
         """
@@ -226,7 +226,7 @@ class Graph:
         return outs
 
     def if_running(self, flag: Node) -> Node:
-        """Clears `flag` in lanes that an enclosing loop ignores, lest they prolong an inner one."""
+        """Clear `flag` in lanes that an enclosing loop ignores, lest they prolong an inner one."""
         running = self._current.running
         return flag if running is None else flag & running
 
@@ -245,7 +245,7 @@ class Graph:
     def when(
         self, flag: Node, otherwise: Sequence[Node], body: Callable[[], Sequence[Node]]
     ) -> list[Node]:
-        """`body()` where `flag` is set, else `otherwise`. Skipped if no lane has the flag."""
+        """Return `body()` where `flag` is set, else `otherwise`. It runs only if a lane has it."""
 
         def once(carries: list[Node]) -> list[Node]:
             chosen = [carries[0].where(*pair) for pair in zip(body(), carries[1:], strict=True)]

@@ -26,7 +26,7 @@ _LONGEST_CHAIN = 64  # selects keep the zeros that all rows share, which a table
 def _windows(
     graph: Graph, starts: Sequence[Start], lasts: Sequence[int], clamp: bool
 ) -> Iterator[tuple[Node, tuple[int, ...]]]:
-    """Each corner at which a window may start, with the flag that says it does."""
+    """Yield each corner at which a window may start, with the flag that says it does."""
     yes = graph.const(True, "b")
     options: list[list[tuple[Node, int]]] = []
     for start, last in zip(starts, lasts, strict=True):
@@ -63,7 +63,7 @@ def _one_of(flags: Sequence[Node], options: Sequence[Node], fill: Node | None) -
 
 
 class _Reader:
-    """Reads windows of `x`. Out of bounds, one is filled, or without a `fill` moved inside."""
+    """A reader of `x`'s windows. One out of bounds is filled, or without a `fill` moved inside."""
 
     def __init__(self, graph: Graph, x: Any, sizes: Sequence[int], fill: Node | None) -> None:
         self.graph, self.x, self.sizes, self.fill = graph, x, sizes, fill
@@ -91,7 +91,7 @@ class _Reader:
 
     @functools.cached_property
     def _is_varied(self) -> bool:
-        """Whether a chain would be long. Rows that all share cost nothing in one."""
+        """Return whether a chain would be long. Rows that all share cost nothing in one."""
         rows = collections.Counter(map(tuple, self.x.reshape(len(self.x), -1)))
         return (
             len(self.x) - max(rows.values()) > _LONGEST_CHAIN // 2 or self.lasts[0] < _LONGEST_CHAIN

@@ -1,4 +1,4 @@
-"""Spells scalar operations and buffer accesses as LLVM instructions over `width` lanes."""
+"""Scalar operations and buffer accesses, spelled as LLVM instructions over `width` lanes."""
 
 import struct
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _CUDA_INTRINSICS = {"div": "llvm.nvvm.div.approx.ftz.f", "sqrt": "llvm.nvvm.sqrt
 
 
 class Instructions:
-    """Appends instructions to `lines`. Code may use `%lane`, `%mask`, `%pK` and `%strideK`."""
+    """A writer of instructions to `lines`. Code may use `%lane`, `%mask`, `%pK` and `%strideK`."""
 
     def __init__(self, width: int, masked: bool, cuda: bool) -> None:
         self.width, self.masked, self.cuda = width, masked, cuda

@@ -1,4 +1,4 @@
-"""Runs a program with NumPy, lanes side by side, and counts the operations that it executes."""
+"""The interpreter runs a program in NumPy, lanes side by side, and counts the operations run."""
 
 import collections
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 
 
 class Interpreter:
-    """It follows the schedule that machine code would. A loop runs while any lane needs it."""
+    """An interpreter follows machine code's schedule. A loop runs while any lane needs it."""
 
     def __init__(self, program: Program) -> None:
         self._blocks = schedule(expand(program), 1 << 30).blocks
@@ -46,7 +46,7 @@ class Interpreter:
         self._values: dict[Node | Row, Lanes] = {}
 
     def __call__(self, buffers: Sequence[Lanes]) -> dict[Row, Lanes]:
-        """From `[row, lane]` arrays, one for each buffer that is read, to what is stored."""
+        """Return what is stored, given a `[row, lane]` array for each buffer that is read."""
         self._buffers, self._lanes, self._values = buffers, buffers[-1].shape[1], {}
         with np.errstate(all="ignore"):
             self._run(self._blocks)
@@ -84,7 +84,7 @@ class Interpreter:
 
 
 def interpreted(function: Callable[[Any], Any], tree: Any) -> Any:
-    """As `jax.vmap(function)(tree)`, from floats to floats."""
+    """Compute `jax.vmap(function)(tree)`, from floats to floats."""
     example, leaves = jax.tree.map(lambda x: x[0], tree), jax.tree.leaves(tree)
     traced, program, lanes = jax.jit(function), Program(), len(leaves[0])
     preflight(jaxpr := live_jaxpr(traced, example))

@@ -1,4 +1,4 @@
-"""Loads compiled kernels and runs them on torch's tensors."""
+"""This module loads compiled kernels and runs them on torch's tensors."""
 
 import ctypes
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Kernel:
         self.binary, self.device = binary, device
 
     def bind(self, *tensors: Tensor) -> Launch:
-        """A call that runs the kernel on these tensors, one for each buffer, in order."""
+        """Return a call that runs the kernel on these tensors, one for each buffer, in order."""
         lanes = set()
         for buffer, tensor in zip(self.binary.buffers, tensors, strict=True):
             fits = tensor.shape[0] == buffer.rows and tensor.ndim == (1 if buffer.uniform else 2)
@@ -41,7 +41,7 @@ class Kernel:
 
 
 def _words(tensors: tuple[Tensor, ...], lanes: int) -> Any:
-    """Each tensor's address and row stride, then the lanes. It keeps the tensors alive."""
+    """Pack each tensor's address and row stride, then the lanes. This keeps the tensors alive."""
     numbers = [*(n for tensor in tensors for n in (tensor.data_ptr(), tensor.stride(0))), lanes]
     words: Any = (ctypes.c_int64 * len(numbers))(*numbers)
     words.tensors = tensors
@@ -49,7 +49,7 @@ def _words(tensors: tuple[Tensor, ...], lanes: int) -> Any:
 
 
 class CpuKernel(Kernel):
-    """Runs in the calling thread, without the GIL."""
+    """A CPU kernel runs in the calling thread, without the GIL."""
 
     def __init__(self, binary: Binary, device: torch.device) -> None:
         super().__init__(binary, device)
@@ -70,7 +70,7 @@ class NoLocalMemory(CudaError):
 
 
 class CudaKernel(Kernel):
-    """Queues work on torch's current stream, so a CUDA graph can capture it.
+    """A CUDA kernel queues work on torch's current stream, so a CUDA graph can capture it.
 
     It runs on its own GPU whichever is current, and leaves the current one as it is.
     """

@@ -24,7 +24,7 @@ def _dot(zero: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
 
 
 def _less(total: Node, xs: Sequence[Node], ys: Sequence[Node]) -> Node:
-    """Product by product, so that each is one fused instruction."""
+    """Subtract product by product, so that each is one fused instruction."""
     zero = total.graph.const(0, "f")
     for x, y in zip(xs, ys, strict=True):
         if x is not zero and y is not zero:

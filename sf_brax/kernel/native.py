@@ -57,7 +57,7 @@ done:
 
 
 def load_code(object_code: bytes = b"", assembly: str = "") -> tuple[Any, int]:
-    """What owns the loaded code, and the address of its function `run`."""
+    """Return what owns the loaded code, and the address of its function `run`."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
@@ -78,7 +78,7 @@ def _prototype(arguments: int) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class NativeCall:
-    """Runs in the calling thread, without the GIL. Every argument is an address or an integer."""
+    """A native call runs in the calling thread, without the GIL, on addresses and integers."""
 
     address: int
     arguments: tuple[int, ...]
@@ -114,7 +114,7 @@ class Turns:
         self._owners = {id(owner): owner for call in first for owner in call.owners}
 
     def turns(self, start: int, stop: int, shared: ctypes.c_int64 | None = None) -> NativeCall:
-        """One call that makes turn `start`, and then the others before `stop`.
+        """Return one call that makes turn `start`, and then the others before `stop`.
 
         With `shared`, the others are those that it draws from that counter.
         """
@@ -129,7 +129,7 @@ def chain(steps: Sequence[NativeCall]) -> NativeCall: ...
 @overload
 def chain(steps: Sequence[Step]) -> Step: ...
 def chain(steps: Sequence[Step]) -> Step:
-    """One call that makes these in order. It is native if they all are."""
+    """Return one call that makes these in order. It is native if they all are."""
     calls = [step for step in steps if isinstance(step, NativeCall)]
     if calls and len(calls) == len(steps):
         return Turns(calls, calls).turns(0, 1)

@@ -9,7 +9,7 @@ from sf_brax.kernel.program import Program, Row
 
 
 def live_nodes(roots: Iterable[Node], feedback: Mapping[Row, Node] | None = None) -> set[Node]:
-    """The nodes that `roots` need. Reading a row of `feedback` needs the value stored in it."""
+    """Return the nodes that `roots` need. Reading a row of `feedback` needs its stored value."""
     live: set[Node] = set()
     loops: dict[Region, Node] = {}
     pending = list(roots)
@@ -37,7 +37,7 @@ def live_nodes(roots: Iterable[Node], feedback: Mapping[Row, Node] | None = None
 
 @dataclass
 class _Copier:
-    """Copies the live part of a program into a new graph, which folds it again.
+    """A copier puts the live part of a program into a new graph, which folds it again.
 
     A loop carry is assumed to keep its first value unless it is listed in `varying`. The copy is
     right only if making it added nothing to that set.

@@ -42,7 +42,7 @@ def _text(param: Any) -> str:
 
 
 def _passed_on(eqn: Any) -> dict[int, list[tuple[Any, int]]]:
-    """The arguments that go unchanged to bodies, with their positions among the bodies' own."""
+    """Return the arguments that go unchanged to bodies, with their positions in those bodies."""
     name, params, count = eqn.primitive.name, eqn.params, len(eqn.invars)
     if name == "cond":
         return {k: [(body, k - 1) for body in params["branches"]] for k in range(1, count)}

@@ -1,4 +1,4 @@
-"""A look at a jaxpr that takes a moment, and refuses what flattening would refuse much later."""
+"""A jaxpr's preflight takes a moment, and refuses what flattening would refuse much later."""
 
 import math
 from typing import Any
@@ -31,12 +31,12 @@ def _elements(closed: Any, every_turn: bool) -> int:
 
 
 def executed_elements(closed: Any) -> int:
-    """As `preflight` counts them, but for each turn of a counted loop."""
+    """Count elements as `preflight` does, but for each turn of a counted loop."""
     return _elements(closed, every_turn=True)
 
 
 def preflight(closed: Any) -> int:
-    """The array elements and products that the function computes, with a loop's counted once."""
+    """Count the array elements and products that the function computes, and a loop's only once."""
     total = _elements(closed, every_turn=False)
     if total > MAX_ELEMENTS:
         raise TooLarge(f"it computes {total:,} array elements, and the limit is {MAX_ELEMENTS:,}")

@@ -1,4 +1,4 @@
-"""Puts a program's operations in order, cuts them into chunks, and gives values scratch slots.
+"""A schedule orders a program's operations, cuts them into chunks, and gives values slots.
 
 LLVM's time grows faster than a function's size. Chunks become separate functions that pass values
 through scratch memory, which keeps compilation linear. With far more live values than registers,
@@ -18,7 +18,7 @@ from sf_brax.kernel.program import Program, Row
 
 @dataclass(frozen=True)
 class Move:
-    """Writes `value` to a loop's carry, or to a row of a buffer."""
+    """A move writes `value` to a loop's carry, or to a row of a buffer."""
 
     target: Node | Row
     value: Node
@@ -44,7 +44,7 @@ class Schedule:
 
 
 def home(node: Node) -> Node:
-    """The node whose slot holds this value: a loop's output lives in its carry."""
+    """Return the node whose slot holds this value: a loop's output lives in its carry."""
     return node.args[0].attr.params[node.attr] if node.op == "out" else node
 
 
@@ -68,7 +68,7 @@ class _Orderer:
         return [Move(body.params[k], loop.args[k]) for k in read]
 
     def _inputs(self, node: Node) -> list[Node]:
-        """What must be computed before `node`; for a loop, all that it reads from outside."""
+        """Return what must come before `node`; for a loop, all that it reads from outside."""
         if node.op != "loop":
             return list(node.args)
         body = node.attr
@@ -79,7 +79,7 @@ class _Orderer:
         ]
 
     def _tiles(self, region: Region) -> dict[Node, list[Node]]:
-        """For each node of a tile, all of them. Being neighbours, they can be computed at once."""
+        """Map each node of a tile to all of them. As neighbours, they can be computed at once."""
         live = (node for node in region.nodes if node in self.live)
         runs = [list(run) for tile, run in groupby(live, lambda x: x.tile) if tile is not None]
         return {node: run for run in runs for node in run}
@@ -103,7 +103,7 @@ class _Orderer:
         return self._chunked([*self._steps(region, moves, set()), *_made(region, moves)])
 
     def _steps(self, region: Region, moves: list[Move], seen: set[Node]) -> Iterator[Step | Loop]:
-        """All that these moves need, but for what has been `seen`."""
+        """Yield all that these moves need, but for what has been `seen`."""
         for node in self._depth_first(region, [move.value for move in moves], seen):
             if node.op == "loop":
                 yield from self._inits(node)
@@ -138,7 +138,7 @@ class _Orderer:
 
 
 def _made(region: Region, moves: list[Move]) -> list[Step]:
-    """These moves, as if all were made at once."""
+    """Return steps that make these moves as if all were made at once."""
     copies: list[Step] = []
     last: list[Step] = []
     for move in moves:
@@ -153,7 +153,7 @@ def _made(region: Region, moves: list[Move]) -> list[Step]:
 
 
 def _lifetimes(blocks: list[list[Step] | Loop]) -> dict[Node, list[int]]:
-    """The first and last chunk that need each value's slot, for the values that need one."""
+    """Return the first and last chunk that need each value's slot, if it needs one."""
     born: dict[Node, int] = {}
     spans: dict[Node, list[int]] = {}
     clock = 0

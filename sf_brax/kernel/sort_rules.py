@@ -18,7 +18,7 @@ def _choose(flag: Node, yes: Item, no: Item) -> Item:
 
 
 def _first(items: Sequence[Item], count: int, before: Before) -> list[Item]:
-    """The first `count` items in order. Equal ones stay in the order in which they came."""
+    """Return the first `count` items in order. Equal ones keep the order in which they came."""
     kept: list[Item] = []
     for item in items:
         displaced = item

@@ -17,7 +17,7 @@ _NAME = re.compile(r"#.*|\bas \w+|([\w.]+)")
 
 
 def _imported_names(text: str, home: list[str]) -> Iterator[str]:
-    """The dotted names that a module of the package `home` imports. Not each one is a module."""
+    """Yield the dotted names that a module of the package `home` imports. Not all are modules."""
     for match in _IMPORT.finditer(text):
         before = text[text.rfind("\n", 0, match.start()) + 1 : match.start()].split()
         origin = before[-1] if before[-2:-1] == ["from"] else ""
@@ -31,7 +31,7 @@ def _imported_names(text: str, home: list[str]) -> Iterator[str]:
 
 @functools.cache
 def _modules(package: str) -> dict[str, str]:
-    """Files by dotted name. The top of the package is left out: it only names the commands."""
+    """Map dotted names to files. The package's top is left out: it only names the commands."""
     found, start = {}, len(os.path.dirname(package)) + 1
     for folder, inner, names in os.walk(package):
         inner[:] = set(inner) - {"__pycache__"}
@@ -54,7 +54,7 @@ def _imported_files(text: str, home: list[str], package: str) -> set[str]:
 
 
 def _examine(name: str, package: str) -> tuple[str | None, set[str]]:
-    """A file's digest, or None if there is none, and the files of `package` that it imports."""
+    """Return a file's digest, or None if it is missing, and its imports among `package`'s files."""
     try:
         with open(name, "rb", buffering=0) as file:
             data = file.readall()
@@ -74,7 +74,7 @@ _examine_once = functools.cache(_examine)
 
 
 def digests(roots: Iterable[Path], package: Path = PACKAGE) -> dict[str, str]:
-    """By path, of the `roots` and of each module of `package` that their imports lead to."""
+    """Return digests by path, of the `roots` and the modules of `package` that they lead to."""
     folder = os.fspath(package)
     waiting = {os.fspath(root) for root in roots}
     found: dict[str, str | None] = {}

@@ -25,7 +25,7 @@ def content_of(value: Any) -> Content:
 
 @dataclass(frozen=True)
 class SharedArray:
-    """Stands for an array that lies, row by row, in a buffer of words that all lanes share."""
+    """A shared array lies, row by row, in a buffer of words that all lanes share."""
 
     buffer: int
     start: int
@@ -37,7 +37,7 @@ class SharedArray:
         return len(self.shape)
 
     def viewed(self, eqn: Any) -> "SharedArray":
-        """The result of an equation for which `is_view` holds."""
+        """Return the result of an equation for which `is_view` holds."""
         skipped = eqn.params.get("start_indices", [0])[0] * math.prod(self.shape[1:])
         return SharedArray(
             self.buffer, self.start + skipped, eqn.outvars[0].aval.shape, self.is_float
@@ -45,7 +45,7 @@ class SharedArray:
 
 
 def is_view(eqn: Any) -> bool:
-    """Whether its result is one run of its argument's words."""
+    """Return whether the equation's result is one run of its argument's words."""
     name, params = eqn.primitive.name, eqn.params
     if name in ("copy", "copy_p", "squeeze", "stop_gradient", "device_put"):
         return len(eqn.invars) == 1
@@ -58,7 +58,7 @@ def is_view(eqn: Any) -> bool:
 
 
 class Tables:
-    """These arrays, one after the other, from the word `start` of a buffer."""
+    """Tables hold these arrays, one after the other, from the word `start` of a buffer."""
 
     def __init__(self, arrays: Sequence[Any] = (), buffer: int = 0, start: int = 0) -> None:
         self._places: dict[Content, SharedArray] = {}

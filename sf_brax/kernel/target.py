@@ -22,7 +22,7 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     def has(self, feature: str) -> bool:
-        """By LLVM's name for it, such as `avx512f`."""
+        """Return whether the target has a feature, by LLVM's name, such as `avx512f`."""
         return f"+{feature}" in self.features.split(",")
 
     def describe(self) -> str:
@@ -38,14 +38,14 @@ CUDA = Target(_CUDA_TRIPLE, "sm_70", "+ptx70", 1)
 
 
 def portable_cpu() -> Target:
-    """Code for any recent CPU of this machine's architecture."""
+    """Return a target for any recent CPU of this machine's architecture."""
     if platform.machine() == "x86_64":
         return Target("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+fma", 8)
     return Target(f"{platform.machine()}-unknown-linux-gnu", "generic", "+neon", 4)
 
 
 def host_cpu() -> Target:
-    """This CPU with its widest vectors, or the portable target where LLVM is not installed."""
+    """Return this CPU with its widest vectors, or the portable target if LLVM is not installed."""
     try:
         import llvmlite.binding as llvm
     except ImportError:
@@ -61,5 +61,5 @@ def host_cpu() -> Target:
 
 
 def cpu_has_bf16() -> bool:
-    """Whether this CPU multiplies bfloat16 matrices natively."""
+    """Return whether this CPU multiplies bfloat16 matrices natively."""
     return any(map(host_cpu().has, ("avx512bf16", "amx-bf16")))

@@ -1,4 +1,4 @@
-"""Compares a model's step and sensors with C MuJoCo's, and names the elements that differ."""
+"""The audit compares a model's step and sensors with C MuJoCo's, and names what differs."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -59,7 +59,7 @@ def trial_of(model: mujoco.MjModel) -> Trial:
 
 
 def probe(step: Callable[[Any], Any], blank: Any, before: dict[str, Any]) -> dict[str, Any]:
-    """One agent's `Trial.after`, by a `step` of MJX's data."""
+    """Return one agent's `Trial.after`, by a `step` of MJX's data."""
     stepped = step(blank.replace(**before))
     return {name: getattr(stepped, name) for name in AFTER}
 
@@ -89,7 +89,7 @@ def _sensor(model: mujoco.MjModel, k: int) -> str:
 
 
 def _elements(model: mujoco.MjModel) -> Iterator[tuple[str, str, Any]]:
-    """Each one's array, its description and its columns. Causes come before their effects."""
+    """Yield each element's array, description and columns. Causes come before their effects."""
     for k in range(model.nu):
         yield "actuator_force", _actuator(model, k), [k]
     joints = [(_named("joint", model.joint(k)), model.dof_jntid == k) for k in range(model.njnt)]
@@ -107,7 +107,7 @@ def _elements(model: mujoco.MjModel) -> Iterator[tuple[str, str, Any]]:
 
 
 def _differs(theirs: Floats, ours: Floats, tolerance: Floats, floor: float) -> bool:
-    """In most of the steps where it is not about zero."""
+    """Return whether the values differ in most of the steps where they are not about zero."""
     size = np.maximum(*(np.linalg.norm(np.nan_to_num(x), axis=1) for x in (theirs, ours)))
     error = np.linalg.norm(theirs - ours, axis=1)
     is_wrong = ~(error <= tolerance * size + floor)
@@ -115,7 +115,7 @@ def _differs(theirs: Floats, ours: Floats, tolerance: Floats, floor: float) -> b
 
 
 def differences(model: mujoco.MjModel, trial: Trial, after: dict[str, Floats]) -> list[str]:
-    """Of the arrays that follow from one another, only the first that differs is told."""
+    """Describe what differs. Of arrays that follow from one another, only the first is told."""
     theirs, ours = dict(trial.after), dict(after)
     for side in (theirs, ours):
         side["qvel"] = (side["qvel"] - trial.before["qvel"]) / model.opt.timestep
@@ -137,7 +137,7 @@ def differences(model: mujoco.MjModel, trial: Trial, after: dict[str, Floats]) -
 
 
 def delays(model: mujoco.MjModel) -> list[str]:
-    """The actuators and sensors with a delay or an interval, which only C MuJoCo applies."""
+    """Name the actuators and sensors with a delay or an interval, which only C MuJoCo applies."""
     actuators = [_actuator(model, k) for k in np.flatnonzero(model.actuator_delay).tolist()]
     late = np.flatnonzero(model.sensor_delay + model.sensor_interval[:, 0])
     return actuators + [_sensor(model, k) for k in late.tolist()]

@@ -1,4 +1,4 @@
-"""Finds a model's contacts, in sets that the solver can skip.
+"""This module finds a model's contacts, in sets that the solver can skip.
 
 Pairs with the ground are always there. The others are tested only where a cheap bound says that
 they may touch, and where they outnumber their budget, only the nearest are.
@@ -26,7 +26,7 @@ _TIER = 2  # pairs of a budget that are skipped together
 
 
 class Surfaces(NamedTuple):
-    """Of each pair of geoms, or of each contact. The names are those of MJX's `Contact`."""
+    """The surface parameters of each pair of geoms or each contact, named as in MJX's `Contact`."""
 
     geom: Array  # [..., 2]
     includemargin: Array
@@ -47,7 +47,7 @@ class Contacts:
 
     @property
     def depth(self) -> Array:
-        """Negative for a contact that is in use."""
+        """The depth is negative for a contact that is in use."""
         return self.points.dist - self.surfaces.includemargin
 
 
@@ -122,7 +122,7 @@ class _Finder:
         return self._fixed(family, found, is_rare=True)
 
     def among_many(self, family: list[Pairs], budget: int) -> tuple[list[Contacts], Array]:
-        """Also the number of pairs that may touch, and found no place."""
+        """Return the contacts, and the number of pairs that may touch, and found no place."""
         overlap = -jnp.concatenate([self._clearance(pairs) for pairs in family])
         # A positive float's bits are in its order, and the lowest can carry its index.
         low = (1 << len(overlap).bit_length()) - 1
@@ -187,7 +187,7 @@ def _by_mjx(m: Any, d: Any) -> Iterator[Contacts]:
 def find_contacts(
     m: Any, d: Any, pairs: list[Pairs], sizes: Any, budget: int
 ) -> tuple[list[Contacts], Array]:
-    """The contacts, and how many pairs were dropped. `sizes` are the geoms' when they were made.
+    """Return the contacts, and how many pairs were dropped. `sizes` are the geoms' first sizes.
 
     A model with a pair that we have no collider for gets MJX's for all.
     """

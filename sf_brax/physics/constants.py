@@ -20,7 +20,7 @@ _CAUSES = (
 
 
 def are_stale(m: Any, source: mujoco.MjModel) -> bool:
-    """Whether `m` may differ from the model that it was made of, in what the constants follow."""
+    """Return whether `m` may differ from its source model in what the constants follow."""
     arrays = [(getattr(m, name), getattr(source, name)) for name in _CAUSES]
     return any(
         isinstance(x, jax.core.Tracer) or not np.allclose(x, y, 1e-5, 1e-9) for x, y in arrays
@@ -35,14 +35,14 @@ def _subtree_masses(m: Any) -> Array:
 
 
 def _by_joint(m: Any) -> Any:
-    """A matrix that averages over a ball's dofs, and over each half of a free joint's."""
+    """Return a matrix that averages over a ball's dofs, and over each half of a free joint's."""
     third = (np.arange(m.nv) - m.jnt_dofadr[m.dof_jntid]) // 3
     same = (m.dof_jntid[:, None] == m.dof_jntid) & (third[:, None] == third)
     return np.float32(same / same.sum(1, keepdims=True))
 
 
 def _of_bodies(m: Any, d: Any, inverse: Array, slides_only: Any) -> Array:
-    """How readily each body's centre moves and turns, as the mean over three axes."""
+    """Return how readily each body's centre moves and turns, as the mean over three axes."""
     motions = movers(m)[:, None] * d.cdof.T
     mobility = motions @ inverse @ motions.mT  # [body, 6, 6], about the tree's centre of mass
     arms = d.xipos - d.subtree_com[m.body_rootid]
@@ -55,7 +55,7 @@ def _of_bodies(m: Any, d: Any, inverse: Array, slides_only: Any) -> Array:
 
 
 def renewed(m: Any, d: Any, slides_only: Any) -> dict[str, Array]:
-    """By the model's names for them. `d` is any data of it. MuJoCo treats some bodies apart."""
+    """Return the constants by name. `d` is any data of `m`. MuJoCo treats some bodies apart."""
     d = mjx.tendon(m, mjx.com_pos(m, mjx.kinematics(m, d.replace(qpos=m.qpos0))))
     inertia = mjx.full_m(m, mjx.tendon_armature(m, mjx.crb(m, d)))
     inverse = linear.solve(inertia, elimination_order(m, []), jnp.eye(m.nv))

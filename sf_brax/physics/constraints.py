@@ -1,4 +1,4 @@
-"""Turns contacts, and MJX's other constraints, into the terms of the solver's cost."""
+"""This module turns contacts, and MJX's other constraints, into the terms of the solver's cost."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from sf_brax.physics.penalties import Cones, Penalty, Pyramids, Rows
 
 
 class Jacobian(NamedTuple):
-    """`mixing @ basis[group]`, or just `basis`.
+    """The Jacobian is `mixing @ basis[group]`, or just `basis`.
 
     Several contacts between two bodies share their relative motion as a basis, which is cheaper.
     """
@@ -59,7 +59,7 @@ class Term(NamedTuple):
 
 
 def other_term(m: Any, d: Any) -> tuple[Term, Any]:
-    """Equalities, dry friction and limits, as MJX makes them. Also its data, of those rows."""
+    """Return MJX's term for equalities, dry friction and limits, and its data of those rows."""
     contact = jax.tree.map(lambda x: x[:0], d._impl.contact)
     contact = contact.replace(dim=contact.dim[:0], efc_address=contact.efc_address[:0])
     made = mjx.make_constraint(m, d.tree_replace({"_impl.contact": contact}))._impl
@@ -69,7 +69,7 @@ def other_term(m: Any, d: Any) -> tuple[Term, Any]:
 
 
 def _spring(m: Any, solref: Array, widest: Array) -> tuple[Array, Array]:
-    """The stiffness and the damping of the reference acceleration."""
+    """Return the stiffness and the damping of the reference acceleration."""
     period, ratio = solref.T
     if not m.opt.disableflags & mjx.DisableBit.REFSAFE:
         period = greater(period, 2 * m.opt.timestep)
@@ -78,7 +78,7 @@ def _spring(m: Any, solref: Array, widest: Array) -> tuple[Array, Array]:
 
 
 def _impedance(solimp: Array, depth: Array) -> tuple[Array, Array]:
-    """At this depth, and at its widest."""
+    """Return the impedance at this depth, and at its widest."""
     low, high, middle = jnp.clip(solimp[:, [0, 1, 3]], mujoco.mjMINIMP, mujoco.mjMAXIMP).T
     x = lesser(abs(depth) * (1 / greater(solimp[:, 2], mujoco.mjMINVAL)), 1.0)
     power, early = greater(solimp[:, 4], 1.0), x < middle

@@ -31,7 +31,7 @@ class Geom(NamedTuple):
 
 
 class Points(NamedTuple):
-    """Each lies midway between the surfaces. Its frame's rows are the normal, which points from
+    """A point lies midway between the surfaces. Its frame's rows are the normal, which points from
     the first geom to the second, and two tangents.
     """
 
@@ -45,7 +45,7 @@ def dot(a: Any, b: Any) -> Array:
 
 
 def greater(a: Any, b: Any) -> Array:
-    """One instruction, where `maximum` takes three to pass on a NaN from either side."""
+    """Return the larger in one instruction. `maximum` takes three, to pass on either's NaN."""
     return jnp.where(b > a, b, a)
 
 
@@ -58,19 +58,19 @@ def within(x: Any, bound: Any) -> Array:
 
 
 def sign(x: Array) -> Array:
-    """Never zero."""
+    """Return the sign, which is never zero."""
     return jnp.where(x < 0, -1.0, 1.0)
 
 
 def unit(v: Array, otherwise: Any = X) -> tuple[Array, Array]:
-    """The direction and the length."""
+    """Return the direction and the length."""
     length = jnp.sqrt(dot(v, v))
     scaled = v * (1 / greater(length, TINY))[..., None]
     return jnp.where((length > TINY)[..., None], scaled, otherwise), length
 
 
 def frame_of(normal: Array, hint: Array | None = None) -> Array:
-    """MuJoCo's choice of tangents, which matters to a pyramidal cone."""
+    """Return a frame with MuJoCo's choice of tangents, which matters to a pyramidal cone."""
     usual = jnp.where(abs(normal[..., 1:2]) < 0.5, Y, Z)
     tangent, _ = unit(usual - normal * dot(normal, usual)[..., None])
     if hint is not None:
@@ -79,7 +79,7 @@ def frame_of(normal: Array, hint: Array | None = None) -> Array:
 
 
 def points(dist: Array, on_second: Array, normal: Array, hint: Array | None = None) -> Points:
-    """From the second geom's deepest points. A single one needs no axis for the point."""
+    """Make contacts from the second geom's deepest points. A single one needs no point axis."""
     dist, on_second = jnp.atleast_1d(dist), jnp.atleast_2d(on_second)
     frames = jnp.broadcast_to(frame_of(normal, hint), (len(dist), 3, 3))
     return Points(dist, on_second - 0.5 * dist[:, None] * normal, frames)
@@ -90,20 +90,20 @@ def joined(parts: list[Any]) -> Any:
 
 
 def least(scores: Array, *columns: Array) -> list[Array]:
-    """The lowest score, and that row of each column. The first of equals wins."""
+    """Return the lowest score, and that row of each column. The first of equals wins."""
     index = jnp.argmin(scores)
     return [x.at[index].get(mode="promise_in_bounds") for x in (scores, *columns)]
 
 
 def by_quadrant(dist: Array, flat: Array, *columns: Array) -> list[Array]:
-    """As `least`, for the points in each quadrant of a plane. `flat` is `[point, 2]`."""
+    """Return `least` of the points in each quadrant of a plane. `flat` is `[point, 2]`."""
     quadrant = (flat[:, 0] < 0) + 2 * (flat[:, 1] < 0)
     scores = jnp.where(quadrant == np.arange(4)[:, None], dist, APART)
     return jax.vmap(lambda row: least(row, *columns))(scores)
 
 
 def only_if(flag: Array | None, work: Callable[[], T], otherwise: Any = None) -> T:
-    """`work()`, or else `otherwise`, or zeros. A kernel skips it if no lane needs it."""
+    """Return `work()`, or else `otherwise`, or zeros. A kernel skips it if no lane needs it."""
     if flag is None:
         return work()
     if otherwise is None:

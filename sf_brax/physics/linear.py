@@ -1,4 +1,4 @@
-"""Solves with a symmetric positive matrix, in an order that keeps its zeros."""
+"""This module solves with a symmetric positive matrix, in an order that keeps its zeros."""
 
 import jax
 import numpy as np

@@ -15,7 +15,7 @@ _PARALLEL = 0.995
 
 
 class Lopsided(ValueError):
-    """Names a part that has no mirror image."""
+    """This error names a part that has no mirror image."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Swap:
 
     @classmethod
     def joined(cls, *parts: Swap) -> Swap:
-        """For arrays laid end to end."""
+        """Return the swap for arrays laid end to end."""
         sources: list[int] = []
         for part in parts:
             sources += [len(sources) + k for k in part.sources]
         return cls(tuple(sources), tuple(sign for part in parts for sign in part.signs))
 
     def of_each(self, inner: Swap) -> Swap:
-        """For an array that holds, for each of our entries, what `inner` mirrors."""
+        """Return the swap for an array with what `inner` mirrors for each of our entries."""
         size = len(inner.sources)
         sources = tuple(size * outer + k for outer in self.sources for k in inner.sources)
         return Swap(sources, tuple(a * b for a in self.signs for b in inner.signs))
@@ -54,7 +54,7 @@ COMMAND = Swap.flipping(1, -1, -1)  # forwards, to the left, and turning left
 
 
 def _at_rest(model: Any) -> Any:
-    """In its reference pose, with its base at the origin."""
+    """Return the model's data in its reference pose, with its base at the origin."""
     import mujoco
 
     data = mujoco.MjData(model)
@@ -65,7 +65,7 @@ def _at_rest(model: Any) -> Any:
 
 
 def paired(places: Any, fits: Any, names: Sequence[str], size: float) -> tuple[int, ...]:
-    """For each place, the nearest to its reflection among those that `fits` allows."""
+    """Pair each place with the nearest to its reflection among those that `fits` allows."""
     gaps = np.linalg.norm(places[:, None] * _ACROSS - places, axis=2)
     gaps = np.where(fits, gaps, np.inf)
     partners = gaps.argmin(1)
@@ -76,7 +76,7 @@ def paired(places: Any, fits: Any, names: Sequence[str], size: float) -> tuple[i
 
 
 def joint_swap(model: Any) -> Swap:
-    """Of the hinges and slides after a free joint, for positions, velocities and torques alike."""
+    """Mirror the hinges and slides after a free joint: positions, velocities and torques alike."""
     data, joints = _at_rest(model), np.flatnonzero(model.jnt_type != _FREE)
     axes, slides = data.xaxis[joints], model.jnt_type[joints] == _SLIDE
     alignment = np.where(slides[:, None], axes * _ACROSS, -axes * _ACROSS) @ axes.T
@@ -91,7 +91,7 @@ def joint_swap(model: Any) -> Swap:
 
 
 def geom_swap(model: Any, geoms: Sequence[int]) -> Swap:
-    """Of one number for each of these geoms, such as the feet."""
+    """Return the swap of one number for each of these geoms, such as the feet."""
     data, names = _at_rest(model), [f"the geom {model.geom(k).name or k}" for k in geoms]
     size = np.ptp(data.xpos[1:], axis=0).max()
     return Swap(paired(data.geom_xpos[list(geoms)], True, names, size), (1,) * len(geoms))

@@ -1,4 +1,4 @@
-"""Puts our contacts and their forces into an `mjx.Data`, for MJX's sensors and for the env."""
+"""This module puts our contacts and forces into an `mjx.Data`, for MJX's sensors and the env."""
 
 import collections
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def _contact(template: Any, solved: Sequence[_Solved]) -> Any:
 
 
 def with_all(d: Any, others: Array, sets: Sequence[Contacts], forces: Sequence[Array]) -> Any:
-    """Data of another shape, which holds every contact. `others` are the other rows' forces."""
+    """Return data of another shape, with every contact. `others` are the other rows' forces."""
     solved = _by_dim(sets, forces)
     if not solved:
         return d.tree_replace({"_impl.efc_force": others})
@@ -51,7 +51,7 @@ def with_all(d: Any, others: Array, sets: Sequence[Contacts], forces: Sequence[A
 
 
 def _fixed_places(pairs: Sequence[Pairs], sets: Sequence[Contacts], dim: int) -> Any:
-    """For each of MJX's contacts, ours of the same pair, and whether it has not been taken."""
+    """Match each of MJX's contacts with ours of that pair, and say whether ours was still free."""
     known: list[Any] = [x.geoms for x in sets if x.dim == dim]
     if any(geoms is None for geoms in known):
         return [], []
@@ -66,7 +66,7 @@ def _fixed_places(pairs: Sequence[Pairs], sets: Sequence[Contacts], dim: int) ->
 
 
 def _fitted(solved: _Solved, count: int, places: Any, fresh: Any) -> _Solved:
-    """In MJX's own places if both sides have fixed ones, and else the deepest first."""
+    """Put contacts in MJX's places if both sides have fixed ones, and else the deepest first."""
     if len(places) != count:
         ours = len(solved.forces)
         depth = solved.points.dist - solved.surfaces.includemargin
@@ -85,7 +85,7 @@ def stored(
     sets: Sequence[Contacts],
     forces: Sequence[Array],
 ) -> Any:
-    """`d` in its own shape. Of a contact's rows, only the forces are filled in.
+    """Return `d` in its own shape. Of a contact's rows, only the forces are filled in.
 
     `made` has the other rows, and `others` their forces.
     """

@@ -29,7 +29,7 @@ def _holder(model: Any, path: str) -> tuple[Any, str]:
 
 
 def _arrays(m: Any, source: mujoco.MjModel) -> dict[str, Any]:
-    """By dotted name, those of MJX's model that C's has too."""
+    """Return, by dotted name, the arrays of MJX's model that C's has too."""
     leaves = {jax.tree_util.keystr(path)[1:]: x for path, x in jax.tree.leaves_with_path(m)}
     known = {field.name for field in dataclasses.fields(mjx.Model)} - {"_impl"}  # Brax adds others
     return {
@@ -58,14 +58,14 @@ def _changed(source: mujoco.MjModel, values: dict[str, Any]) -> mujoco.MjModel:
 
 
 def _stamps(model: mujoco.MjModel) -> list[int]:
-    """Where `history` has the times of delayed samples. Two other numbers come before them."""
+    """Return where `history` has the times of delayed samples. Two other numbers precede them."""
     firsts = np.r_[model.actuator_historyadr, model.sensor_historyadr]
     counts = np.r_[model.actuator_history[:, 0], model.sensor_history[:, 0]]
     return [first + 2 + k for first, n in zip(firsts, counts, strict=True) for k in range(n)]
 
 
 class _Engine:
-    """Takes and gives a row of numbers for each agent. An agent's row ends with its model's."""
+    """An engine takes and gives a row for each agent, which ends with its model's numbers."""
 
     def __init__(
         self, source: mujoco.MjModel, drawn: dict[str, int], outputs: Sequence[str]
@@ -104,7 +104,7 @@ class _Engine:
 
 
 def _outputs(d: Any, source: mujoco.MjModel) -> dict[str, Any]:
-    """By their names in MJX's data, with the time first."""
+    """Return C's outputs by their names in MJX's data, with the time first."""
     theirs = mujoco.MjData(source)
     arrays = {field.name: getattr(d, field.name) for field in dataclasses.fields(d)}
     arrays |= {f"_impl.{name}": getattr(d._impl, name, None) for name in _PRIVATE}
@@ -117,7 +117,7 @@ def _outputs(d: Any, source: mujoco.MjModel) -> dict[str, Any]:
 
 
 def in_mujoco(stage: Any, source: mujoco.MjModel, m: Any, d: Any, into: Any) -> Any:
-    """`into`, with all that C's `stage` computes from `m` and `d`. `m` was made of `source`."""
+    """Return `into` with all that C's `stage` computes from `m` and `d`. `m` is of `source`."""
     arrays, outputs = _arrays(m, source), _outputs(d, source)
     drawn = {path: x for path, x in arrays.items() if isinstance(x, jax.core.Tracer)}
     base = _changed(

@@ -19,7 +19,7 @@ _NO_CONTACTS = int(mjtDisableBit.mjDSBL_CONTACT) | int(mjtDisableBit.mjDSBL_CONS
 
 @dataclass(frozen=True)
 class Pairs:
-    """Those of one kind."""
+    """A model's pairs of geoms of one kind."""
 
     key: Any  # MJX's
     kinds: Kinds
@@ -36,7 +36,7 @@ class Pairs:
 
 
 def pairs_of(model: Any) -> list[Pairs]:
-    """In MJX's order. `model` is MJX's or MuJoCo's."""
+    """Return the pairs of geoms in MJX's order. `model` is MJX's or MuJoCo's."""
     if int(model.opt.disableflags) & _NO_CONTACTS:
         return []
     return [
@@ -50,7 +50,7 @@ def are_ours(pairs: list[Pairs]) -> bool:
 
 
 def moving_families(pairs: list[Pairs]) -> list[list[Pairs]]:
-    """The pairs without the ground, by the shape of their contacts. Each family has one budget."""
+    """Group the pairs without the ground by their contacts' shape. Each family has one budget."""
     families = collections.defaultdict(list)
     for each in pairs:
         if not each.is_ground:
@@ -59,18 +59,18 @@ def moving_families(pairs: list[Pairs]) -> list[list[Pairs]]:
 
 
 def numeric(model: Any, name: str) -> int | None:
-    """One of the limits that a model may give MJX."""
+    """Return one of the limits that a model may give MJX."""
     number = mjx.name2id(model, mjtObj.mjOBJ_NUMERIC, name)
     return None if number < 0 else int(model.numeric_data[model.numeric_adr[number]])
 
 
 def budget_of(model: Any, asked: int) -> int:
-    """The pairs of one family that may touch at once."""
+    """Return how many pairs of one family may touch at once."""
     return asked or numeric(model, "max_geom_pairs") or _USUAL_BUDGET
 
 
 def has_budget(model: Any, asked: int) -> bool:
-    """Whether contacts can be dropped."""
+    """Return whether contacts can be dropped."""
     pairs = pairs_of(model)
     sizes = (
         [sum(len(x.geoms) for x in family) for family in moving_families(pairs)]
@@ -81,7 +81,7 @@ def has_budget(model: Any, asked: int) -> bool:
 
 
 def movers(model: Any) -> npt.NDArray[np.float32]:
-    """`[body, dof]`: 1 where the dof moves the body."""
+    """Return `[body, dof]`, which is 1 where the dof moves the body."""
     table = np.zeros((model.nbody, model.nv), np.float32)
     for body in range(1, model.nbody):
         table[body] = table[model.body_parentid[body]] + (model.dof_bodyid == body)
@@ -89,7 +89,7 @@ def movers(model: Any) -> npt.NDArray[np.float32]:
 
 
 def elimination_order(model: Any, pairs: list[Pairs]) -> Indices:
-    """Of the dofs, for a Cholesky factor that keeps the zeros of the inertia and of these contacts.
+    """Order the dofs for a Cholesky factor that keeps the zeros of the inertia and the contacts.
 
     Each has the fewest neighbours of those that are left. In a plain tree, that is leaves first.
     """

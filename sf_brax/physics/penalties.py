@@ -13,20 +13,20 @@ from sf_brax.physics.geometry import TINY, dot, greater, within
 
 
 class Penalty(Protocol):
-    """`x` is `[constraint, dim]`."""
+    """A penalty is a cost of `x`, which is `[constraint, dim]`."""
 
     def cost(self, x: Array) -> Array: ...
 
     def force(self, x: Array) -> Array: ...
 
     def stiffness(self, x: Array) -> Array:
-        """The second derivative, `[constraint, dim, dim]`."""
+        """Return the second derivative, `[constraint, dim, dim]`."""
 
     def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
-        """The first two derivatives in `alpha`, at `x + alpha * step`."""
+        """Return the first two derivatives in `alpha`, at `x + alpha * step`."""
 
     def rows(self, x: Array) -> Array:
-        """The forces as MuJoCo lists them, `[constraint, row]`."""
+        """Return the forces as MuJoCo lists them, `[constraint, row]`."""
 
 
 class Rows(NamedTuple):
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     bound: Any = np.zeros(0, np.float32)
 
     def _held(self, x: Array) -> tuple[Array, Array]:
-        """`x` as far as the force follows it, and where it does."""
+        """Return `x` as far as the force follows it, and where it does."""
         exact, dry, pushing = jnp.split(x, np.cumsum([self.equalities, len(self.bound)]))
         reach = self.bound / greater(self.weight[self.equalities :][: len(dry)], TINY)
         held = [exact, within(dry, reach), jnp.where(pushing < 0, pushing, 0.0)]
@@ -115,7 +115,7 @@ class Cones(NamedTuple):
     mu: Array  # [contact]: the friction of the cone in which the weights are equal
 
     def _zones(self, x: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """Where it sticks. The weight where it slides, how far it is from being free, and that
+        """Return where it sticks, its weight where it slides, how far it is from free, and that
         distance's gradient and its tangential curvature.
         """
         mu, normal, tangents = self.mu, x[:, 0] * self.mu, x[:, 1:] * self.friction

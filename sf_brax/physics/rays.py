@@ -19,7 +19,7 @@ RANGEFINDER = int(mujoco.mjtSensor.mjSENS_RANGEFINDER)
 
 
 def with_a_material(m: Any) -> Any:
-    """MJX's rays look one up even in a model that has none."""
+    """Give the model a material, since MJX's rays look one up even if it has none."""
     return m if m.mat_rgba.size else m.replace(mat_rgba=jnp.ones((1, 4)))
 
 
@@ -43,7 +43,7 @@ def ray(
     flg_static: bool = True,
     bodyexclude: Any = -1,
 ) -> tuple[Array, Array]:
-    """As `mjx.ray`: the distance to the nearest geom and its number, or -1 for both."""
+    """Return the distance to the nearest geom and its number, or -1 for both, as `mjx.ray` does."""
     m = with_a_material(m)
     nearest, which = _by_mjx(m, d, pnt, vec, geomgroup, flg_static, bodyexclude)
     nearest = jnp.where(nearest < 0, jnp.inf, nearest)
@@ -64,7 +64,7 @@ def ray(
 
 
 def with_rangefinders(m: Any, d: Any) -> Any:
-    """Those on sites that give one distance. It replaces what MJX's own rays read."""
+    """Read the rangefinders on sites that give one distance, in place of MJX's own rays."""
     ours = (m.sensor_type == RANGEFINDER) & (m.sensor_objtype == mujoco.mjtObj.mjOBJ_SITE.value)
     (sensors,) = np.nonzero(ours & (m.sensor_dim == 1))
     bodies = m.site_bodyid[m.sensor_objid[sensors]]

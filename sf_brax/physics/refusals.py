@@ -1,4 +1,4 @@
-"""Says which parts of a model stop it from running or make it slow, and what to change."""
+"""Messages say which parts of a model stop it from running or make it slow, and what to change."""
 
 import collections
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def _remedy(model: mujoco.MjModel, geoms: tuple[int, int]) -> str:
 
 
 def explained(model: mujoco.MjModel, error: NotImplementedError) -> UsageError:
-    """For what `mjx.put_model` has refused."""
+    """Return the error for what `mjx.put_model` has refused."""
     pairs = [(int(a), int(b)) for a, b, _ in geom_pairs(model)]
     lacking = [x for x in pairs if not has_collision_fn(*model.geom_type[list(x)])]
     if lacking and "collisions" in str(error):
@@ -84,7 +84,7 @@ def _savings(model: mujoco.MjModel, pairs: list[Pairs]) -> Iterator[str]:
 
 
 def what_costs_most(model: mujoco.MjModel) -> str:
-    """Sentences for a model that is too large to compile, without the last full stop."""
+    """Return advice for a model that is too large to compile, without the last full stop."""
     pairs = pairs_of(model)
     count, advice = sum(len(each.geoms) for each in pairs), "; ".join(_savings(model, pairs))
     geoms = (

@@ -23,7 +23,7 @@ _STOCK = {name: getattr(mjx, name) for name in ("put_model", "make_data", "forwa
 
 
 def _stand_in(name: str) -> Callable[..., Any]:
-    """A user's module may keep it, so outside any env it is MJX's own."""
+    """Wrap a function of MJX's. A user's module may keep it, so outside any env it is MJX's own."""
 
     @functools.wraps(_STOCK[name])
     def call(*args: Any, **named: Any) -> Any:
@@ -38,13 +38,13 @@ def _signature(model: Any) -> tuple[Any, ...]:
 
 
 def dropped_contacts(state: Any) -> Any:
-    """So far, by each `mjx.Data` in a tree."""
+    """Count the contacts dropped so far by each `mjx.Data` in a tree."""
     leaves = jax.tree.leaves_with_path(state)
     return sum(x.sum() for path, x in leaves if jax.tree_util.keystr(path).endswith(COUNTER))
 
 
 class Physics:
-    """Its methods are as MJX's. With `stock` it only takes note, and explains refusals."""
+    """`Physics` has MJX's methods. With `stock` it only takes note, and explains refusals."""
 
     def __init__(self, stock: bool = False, budget: int = 0) -> None:
         self.stock, self.budget = stock, budget
@@ -92,7 +92,7 @@ class Physics:
         return _STOCK["make_data"](m, *args, **named)
 
     def _stepper(self, m: Any) -> Stepper | None:
-        """`None` for a model that is MJX's to step, or that was made out of our sight."""
+        """Return `None` for a model that is MJX's to step, or that was made out of our sight."""
         stepper = self._steppers.get(_signature(m))
         if stepper and stepper not in self.stepped:
             self.stepped.append(stepper)

@@ -39,7 +39,7 @@ class _Guess(NamedTuple):
 def _added(
     problem: Problem, total: Any, part: Callable[..., Any], *columns: Sequence[Array]
 ) -> Any:
-    """`total` plus `part` of each term that is in use, and of that term's entry in each column."""
+    """Add to `total` the `part` of each term in use, given that term's entry in each column."""
 
     def plus(total: Any, *arguments: Any) -> Any:
         return jax.tree.map(jnp.add, total, part(*arguments))
@@ -59,7 +59,7 @@ def _guess(problem: Problem, qacc: Array, excess: Array) -> _Guess:
 
 
 def _first_guess(problem: Problem, free: Array, warm: Array | None) -> _Guess:
-    """The cheaper of the acceleration without constraints, and the last step's."""
+    """Return the cheaper of the acceleration without constraints, and the last step's."""
     cold = _guess(problem, free, jnp.zeros_like(free))
     if warm is None:
         return cold
@@ -81,7 +81,7 @@ def _constraint_force(problem: Problem, guess: _Guess) -> Array:
 
 
 def _line_search(derivatives: Callable[[Array], Any], first_slope: Array, most: Any) -> Array:
-    """Newton's method on the slope, which only rises. It stays between what it has seen."""
+    """Apply Newton's method to the slope, which only rises. It stays between what it has seen."""
 
     def goes_on(state: tuple[Array, ...]) -> Array:
         return jnp.logical_and(abs(state[1]) > -_SEARCH_TOLERANCE * first_slope, state[2] < most)
@@ -103,7 +103,7 @@ def _line_search(derivatives: Callable[[Array], Any], first_slope: Array, most: 
 def _newton_step(
     problem: Problem, guess: _Guess, gradient: Array, evaluations: Any
 ) -> tuple[_Guess, Array]:
-    """The next guess, and about how much cheaper it is."""
+    """Return the next guess, and about how much cheaper it is."""
 
     def stiffness(term: Term, miss: Array) -> Array:
         return term.jacobian.hessian(term.penalty.stiffness(miss))
@@ -127,7 +127,7 @@ def _newton_step(
 def solve(
     problem: Problem, free: Array, warm: Array | None, limits: Limits
 ) -> tuple[Array, Array, list[Array]]:
-    """The acceleration, the constraints' force on the dofs, and each term's forces by row."""
+    """Return the acceleration, the constraints' force on the dofs, and each term's row forces."""
     threshold = limits.tolerance * jnp.trace(problem.inertia)
 
     def goes_on(state: tuple[Any, ...]) -> Array:

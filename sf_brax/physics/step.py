@@ -26,7 +26,7 @@ def _without(m: Any, flag: Any) -> Any:
 
 
 def _advanced(m: Any, d: Any, qacc: Array) -> Any:
-    """By this acceleration, while `d.qacc` stays the solver's."""
+    """Advance the state by this acceleration, while `d.qacc` stays the solver's."""
     moved = mjx.euler(_without(m, DisableBit.EULERDAMP), d.replace(qacc=qacc))
     return moved.replace(qacc=d.qacc, qacc_warmstart=d.qacc)
 
@@ -55,7 +55,7 @@ def _sensors(m: Any, d: Any) -> Any:
 
 
 def _damping(m: Any, d: Any) -> Array | None:
-    """How the forces that the integrator takes implicitly fall with the velocity."""
+    """Return how the forces that the integrator takes implicitly fall with the velocity."""
     if m.opt.integrator == IntegratorType.EULER:
         is_off = m.opt.disableflags & (DisableBit.EULERDAMP | DisableBit.DAMPER)
         return None if is_off else jnp.diag(m.dof_damping)
@@ -70,7 +70,7 @@ def _damping(m: Any, d: Any) -> Array | None:
 
 
 class Stepper:
-    """For MJX's `model` of `source`, and for changed copies. Each stage is traced only once."""
+    """A stepper serves MJX's `model` of `source`, and changed copies. It traces each stage once."""
 
     def __init__(self, source: mujoco.MjModel, model: Any, budget: int) -> None:
         self.source, self.model, self._budget = source, model, budget
@@ -139,7 +139,7 @@ class Stepper:
 
 
 def takes(m: Any) -> bool:
-    """Whether our step is the model's. Otherwise all of it is MJX's."""
+    """Return whether our step is the model's. Otherwise all of it is MJX's."""
     has_capstans = bool(getattr(m._impl, "ncap", 0))
     is_ours = m.impl == mjx.Impl.JAX and m.opt.solver == mjx.SolverType.NEWTON
     return bool(is_ours and m.nv and not has_capstans)

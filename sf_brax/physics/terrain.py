@@ -41,7 +41,7 @@ class Terrain(NamedTuple):
         return jnp.logical_and(is_within, point[..., 2] > -self.size[3])
 
     def node(self, place: Array, margin: Any = 0) -> Array:
-        """The one at or before a place, as integers, and `margin` cells from the far sides."""
+        """Return the node at or before a place, as integers, `margin` cells from the far sides."""
         last = np.float32(self.cells - margin)
         return jnp.where(place > 0, lesser(place, last), 0.0).astype(jnp.int32)
 
@@ -57,7 +57,7 @@ class Terrain(NamedTuple):
         return jnp.concatenate([flat, self._height(self._index(node))[..., None]], -1)
 
     def surface(self, point: Array) -> tuple[Array, Array]:
-        """The height under a point, and the rise there per cell along x and y."""
+        """Return the height under a point, and the rise there per cell along x and y."""
         place = self.place_of(point)
         node = self.node(place, margin=1)
         index, row, inside = self._index(node), int(self.cells[0] + 1), place - node
@@ -73,7 +73,7 @@ class Terrain(NamedTuple):
 
 
 def ray(terrain: Terrain, start: Array, direction: Array) -> Array:
-    """The distance to the first hit, or infinity, in the terrain's own frame.
+    """Return the distance to the first hit, or infinity, in the terrain's own frame.
 
     Between two lines the gap to the surface is linear, so it is taken on each line in turn.
     """

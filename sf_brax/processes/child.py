@@ -53,7 +53,7 @@ class Child:
         receive: Callable[[Any], None],
         reruns_main: bool = False,
     ) -> None:
-        """Calls `work(connection, *args)`. What that sends goes to `receive`, in another thread.
+        """Call `work(connection, *args)`. What that sends goes to `receive`, in another thread.
 
         `args` must be small, since they wait in a pipe until the child reads them.
         """
@@ -92,7 +92,7 @@ class Child:
                 receive(self._connection.recv())
 
     def send(self, message: object) -> None:
-        """One to a process that has died is dropped."""
+        """Send a message. One to a process that has died is dropped."""
         with self._lock:
             if not self._killed:
                 self._writer.submit(self._connection.send, message)
@@ -103,20 +103,20 @@ class Child:
 
     @property
     def exit_code(self) -> int | None:
-        """Negative for a signal."""
+        """The exit code is negative for a signal."""
         with self._lock:
             return self._exit_code if self._killed else self._process.exitcode
 
     @property
     def ended(self) -> bool:
-        """Whether the process is gone, and all that it sent has been received."""
+        """Return whether the process is gone, and all that it sent has been received."""
         if self.exit_code is None and not self._killed:
             return False
         self._keeper.join(0.5)
         return True
 
     def effort(self) -> float:
-        """Grows while the process computes, or waits for a disk."""
+        """Return a number that grows while the process computes, or waits for a disk."""
         try:
             if self._status.status() == psutil.STATUS_DISK_SLEEP:
                 return time.monotonic()
@@ -131,11 +131,11 @@ class Child:
             return 0.0
 
     def dumped(self) -> str:
-        """The stacks that it has written, as it does when it crashes."""
+        """Return the stacks that it has written, as it does when it crashes."""
         return self._stacks.read().decode(errors="replace").strip()
 
     def stack(self) -> str:
-        """The Python stack of a process that hangs or is stopped."""
+        """Return the Python stack of a process that hangs or is stopped."""
         with contextlib.suppress(psutil.Error):
             self._status.send_signal(_DUMP_STACK)
             self._status.send_signal(signal.SIGCONT)
@@ -146,7 +146,7 @@ class Child:
         return seen or "(It gave no Python stack.)"
 
     def kill(self, seconds: float = 2.0) -> None:
-        """Waits that long at most, since a process that is stuck in the kernel cannot end."""
+        """Kill the child, and wait that long at most: one stuck in the kernel cannot end."""
         with self._lock:
             if self._killed:
                 return

@@ -83,7 +83,7 @@ class Service:
         seconds: float = math.inf,
         give_up: Callable[[], bool] = never,
     ) -> Any:
-        """Blocks until there is an answer, or raises `Failed`."""
+        """Block until there is an answer, or raise `Failed`."""
         (child, answers), deadline = self._started(), time.monotonic() + seconds
         child.send((method, args))
         while True:
@@ -102,20 +102,20 @@ class Service:
         return answer
 
     def close(self) -> None:
-        """A later call starts another process."""
+        """End the process. A later call starts another."""
         running, self._running = self._running, None
         if running:
             running[0].kill(seconds=0.4)
 
     def kill(self) -> None:
-        """For good, and from any thread. A call that is under way fails."""
+        """End the service for good, from any thread. A call that is under way fails."""
         with self._lock:
             self.killed = True
             self.close()
 
 
 def ends_within(thread: threading.Thread, seconds: float, hurried: Callable[[], bool]) -> bool:
-    """Once `hurried()`, only a moment more is given."""
+    """Wait for the thread to end. Once `hurried()`, only a moment more is given."""
     deadline = time.monotonic() + seconds
     while thread.is_alive() and (now := time.monotonic()) < deadline:
         if hurried():

@@ -13,7 +13,7 @@ from sf_brax.hardware import system
 
 
 class SharedFile:
-    """Can be passed to a process as it is spawned."""
+    """A shared file can be passed to a process as it is spawned."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = system.nameless_file("sf_brax") if descriptor is None else descriptor

@@ -1,4 +1,4 @@
-"""Turns the signals that ask a job to end into a request to save and stop."""
+"""This module turns the signals that ask a job to end into a request to save and stop."""
 
 import contextlib
 import os

@@ -1,1 +1,1 @@
-"""From a maker's model file to a robot that stands. It uses MuJoCo and NumPy, and no JAX."""
+"""This package turns a maker's file into a robot that stands, by MuJoCo and NumPy, without JAX."""

@@ -1,4 +1,4 @@
-"""Builds MuJoCo models of a skeleton. In each, link `k` is body `k + 1`, and the ground geom 0."""
+"""MuJoCo models of a skeleton. In each, link `k` is body `k + 1`, and the ground geom 0."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ def _add_joint(body: Any, link: Link, joint: Joint) -> None:
 
 
 def bare_spec(links: Sequence[Link], floats: bool) -> mujoco.MjSpec:
-    """Bodies, joints and sites."""
+    """Return a spec with only bodies, joints and sites."""
     spec, bodies = mujoco.MjSpec(), list[Any]()
     spec.compiler.degree, spec.compiler.balanceinertia = False, True
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
@@ -91,7 +91,7 @@ def add_ground(spec: mujoco.MjSpec, heights: Heights | None) -> None:
 
 
 def add_shape(spec: mujoco.MjSpec, link: Link, shape: Shape, **more: Any) -> None:
-    """It touches the ground and nothing else, unless `more` says otherwise."""
+    """Add a shape that touches the ground and nothing else, unless `more` says otherwise."""
     settings = {"contype": 0, "conaffinity": int(shape.collides), "condim": 3} | more
     geom = spec.body(link.name).add_geom(type=mujoco.mjtGeom(shape.kind), **settings)
     geom.size, geom.pos, geom.quat = shape.size, shape.centre - link.origin, _quaternion(shape.axes)
@@ -117,7 +117,7 @@ def add_motors(spec: mujoco.MjSpec, joints: Sequence[Joint], motors: Mapping[str
 
 
 class Puppet:
-    """Poses a skeleton, with its base where the file has it."""
+    """A kinematic model poses a skeleton, with its base where the file has it."""
 
     def __init__(self, links: Sequence[Link]) -> None:
         self.links, self.joints = links, joints_of(links)
@@ -133,7 +133,7 @@ class Puppet:
         return np.array(self.data.xmat[link + 1].reshape(3, 3))
 
     def moved(self, link: int, points: Floats) -> Floats:
-        """Where points of a link have gone from the reference pose."""
+        """Return where points of a link have gone from the reference pose."""
         arms = points - self.links[link].origin
         return np.asarray(self.data.xpos[link + 1] + arms @ self.turn(link).T)
 
@@ -141,7 +141,7 @@ class Puppet:
         return np.asarray(np.average(self.data.xipos, 0, self.model.body_mass))
 
     def inertias(self) -> Floats:
-        """What each joint has to turn while the others are stiff."""
+        """Return the inertia that each joint has to turn while the others are stiff."""
         mujoco.mj_forward(self.model, self.data)
         pushes = np.zeros((self.model.nv, self.model.nv))
         for push, unit in zip(pushes, np.eye(self.model.nv), strict=True):

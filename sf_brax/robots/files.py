@@ -1,4 +1,4 @@
-"""Finds a robot's file, and compiles it as its maker meant it."""
+"""This module finds a robot's file, and compiles it as its maker meant it."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Works out a robot from its file, step by step. Any setting replaces its step's result."""
+"""A robot is inferred from its file, step by step. Any setting replaces its step's result."""
 
 import dataclasses
 import logging
@@ -31,7 +31,7 @@ def _keyframe(model: mujoco.MjModel, named: str | None) -> str:
 
 
 def _first_angles(model: mujoco.MjModel, settings: RobotSettings, key: str) -> dict[str, float]:
-    """The user's, or the keyframe's, or else the file's own as far as the limits allow."""
+    """Return the user's angles, or the keyframe's, or else the file's own, within the limits."""
     joints, qpos = joints_below(model, find_base(model, settings)), model.qpos0
     angles = {
         name: (model.key(key).qpos if key else qpos)[model.jnt_qposadr[k]]

@@ -1,4 +1,4 @@
-"""Finds a robot's legs from its geometry. No name is read, but those that the user gives."""
+"""A robot's legs are found from its geometry. No name is read, but those that the user gives."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Strips an MJCF file to its robot, so that it loads without its textures and visual meshes."""
+"""An MJCF file is stripped to its robot, so that it loads without textures and visual meshes."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ def _mesh_name(mesh: Any) -> str:
 
 
 def _locate(spec: mujoco.MjSpec, path: Path, mesh_folder: str) -> dict[str, str]:
-    """Points each mesh at its file. Returns the files that are missing, by mesh."""
+    """Point each mesh at its file. Return the files that are missing, by mesh."""
     missing = {}
     for mesh in (mesh for mesh in spec.meshes if mesh.file):
         places = [path.parent / spec.meshdir / mesh.file, path.parent / mesh.file]
@@ -32,7 +32,7 @@ def _locate(spec: mujoco.MjSpec, path: Path, mesh_folder: str) -> dict[str, str]
 
 
 def _mark_colliding(spec: mujoco.MjSpec, changes: list[str]) -> None:
-    """Afterwards `contype` alone says so."""
+    """Mark the geoms that collide, so that `contype` alone says which do."""
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
     for geom in spec.geoms:
         geom.contype = int(bool(geom.contype or geom.conaffinity or geom.name in paired))
@@ -49,7 +49,7 @@ def _weighs(geom: Any) -> bool:
 def read_mjcf(
     path: Path, settings: RobotSettings, visuals: bool, changes: list[str]
 ) -> mujoco.MjSpec:
-    """`changes` hears what was altered."""
+    """Return the file's robot, and note in `changes` what was altered."""
     spec = mujoco.MjSpec.from_file(str(path))
     colours = {material.name: material.rgba.copy() for material in spec.materials}
     for geom in list(spec.worldbody.geoms):

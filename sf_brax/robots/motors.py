@@ -24,7 +24,7 @@ _ARMATURE_SECONDS = 0.01  # times kd: about a geared motor's, and it keeps a 5 m
 
 
 def _weights(puppet: Puppet) -> Floats:
-    """The torque on each joint if all that it carries were held out level."""
+    """Return the torque on each joint if all that it carries were held out level."""
     model, data = puppet.model, puppet.data
     arms = np.linalg.norm(data.subtree_com[model.jnt_bodyid] - data.xanchor, axis=1)
     return np.asarray(GRAVITY * model.body_subtreemass[model.jnt_bodyid] * arms)
@@ -33,7 +33,7 @@ def _weights(puppet: Puppet) -> Floats:
 def infer_motors(
     puppet: Puppet, legs: Sequence[Leg], bearing: Sequence[int], changes: list[str]
 ) -> dict[str, Motor]:
-    """For the puppet's pose. The `bearing` joints lie between the base and a foot."""
+    """Infer motors for the current pose. The `bearing` joints lie between the base and a foot."""
     inertias, weights = puppet.inertias(), _weights(puppet)
     length = float(np.mean([leg.length for leg in legs] or 0))
     unit = puppet.model.body_mass.sum() * GRAVITY * length / max(len(legs), 1)

@@ -10,7 +10,7 @@ CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 def _directions() -> Floats:
-    """A grid that is its own mirror image, with the six axes in it."""
+    """Return a grid that is its own mirror image, with the six axes in it."""
     grid = np.array(list(itertools.product(range(-4, 5), repeat=3)), float)
     grid = grid[abs(grid).max(1) == 4]
     return np.asarray(grid / np.linalg.norm(grid, axis=1, keepdims=True))
@@ -33,13 +33,13 @@ def _own_points(shape: Shape) -> Floats:
 
 
 def outline(link: Link) -> Floats:
-    """`[point, 3]`, and empty for a link that does not collide."""
+    """Return `[point, 3]` on the link's collision shapes, or no points if it does not collide."""
     solid = [shape for shape in link.shapes if shape.collides]
     return np.vstack([np.zeros((0, 3)), *(x.centre + _own_points(x) @ x.axes.T for x in solid)])
 
 
 def bulk(link: Link) -> Floats:
-    """Its outline, or else the corners of a box with its inertia."""
+    """Return the link's outline, or else the corners of a box with its inertia."""
     if len(points := outline(link)):
         return points
     moments = np.diag(link.inertia)

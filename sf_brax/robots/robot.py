@@ -52,16 +52,16 @@ class Robot:
         return float(np.mean([leg.length for leg in self.legs] or 0))
 
     def column(self, name: str) -> Floats:
-        """A field of `Motor`, for every joint."""
+        """Return a field of `Motor`, for every joint."""
         return np.array([getattr(motor, name) for motor in self.motors.values()])
 
     @property
     def action_gains(self) -> Floats:
-        """The size of an ordinary action, for each. It is over 1 where the unit is small."""
+        """Return each action's ordinary size, which is over 1 where the unit is small."""
         return (self.column("swing") / self.column("action_scale"))[list(self.driven)]
 
     def home(self) -> Floats:
-        """The `qpos` in which it stands."""
+        """Return the `qpos` in which the robot stands."""
         base = [0, 0, self.height, 1, 0, 0, 0] * self.floats
         return np.concatenate([base, self.column("pose")])
 
@@ -85,7 +85,7 @@ class Robot:
         )
 
     def simple_spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
-        """Feet with friction, and balls without, which a kernel skips while none touches."""
+        """Give the robot feet with friction, and balls without, skipped while none touches."""
         spec = self._spec(ground, timestep)
         for leg, foot in zip(self.legs, self.feet, strict=True):
             assembly.add_shape(spec, self.links[leg.foot], foot)
@@ -96,7 +96,7 @@ class Robot:
     def original_spec(
         self, ground: Heights | None, timestep: float, legs_meet: bool = True
     ) -> mujoco.MjSpec:
-        """With the file's own shapes, of which meshes collide by their convex hulls."""
+        """Return a spec with the file's own shapes. Meshes collide by their convex hulls."""
         spec, bits = self._spec(ground, timestep), [0] * len(self.links)
         for number, leg in enumerate(self.legs if legs_meet else ()):
             for k in chain(self.links, leg.foot)[-len(leg.joints) :][1:]:

@@ -20,7 +20,7 @@ _SHAPES = ("simple", "original")
 
 @dataclass(frozen=True)
 class RobotSettings:
-    """What is empty, or None, is inferred."""
+    """A setting that is empty, or None, is inferred."""
 
     base: str = ""
     orientation: tuple[float, ...] = (0.0, 0.0, 0.0)  # roll, pitch and yaw, in degrees
@@ -48,7 +48,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _wanted(name: str, value: Any) -> str | None:
-    """What the value should have been, if it is not."""
+    """Return what the value should have been, if it is not."""
     if name in _BY_JOINT:
         if name == "pose":
             return None if _is_number(value) else "an angle in radians"
@@ -70,7 +70,7 @@ def _wanted(name: str, value: Any) -> str | None:
 
 
 def robot_settings(given: Mapping[str, Any]) -> RobotSettings:
-    """From those of the dotted settings that are the robot's."""
+    """Read the robot's settings from among all the dotted ones."""
     known = [each.name for each in dataclasses.fields(RobotSettings)]
     values: dict[str, Any] = {}
     for key, value in given.items():
@@ -94,7 +94,7 @@ def robot_settings(given: Mapping[str, Any]) -> RobotSettings:
 
 
 def matching(setting: str, patterns: Sequence[str], names: Sequence[str]) -> list[str]:
-    """The names that the patterns match, in the patterns' order. Each must match one."""
+    """Return the names that the patterns match, in their order. Each must match one."""
     found: list[str] = []
     for pattern in patterns:
         matches = [x for x in names if x == pattern or fnmatch.fnmatchcase(x, pattern)]
@@ -108,7 +108,7 @@ def matching(setting: str, patterns: Sequence[str], names: Sequence[str]) -> lis
 
 
 def by_joint(setting: str, table: ByJoint, names: Sequence[str]) -> dict[str, float]:
-    """For the joints that the table speaks of."""
+    """Return the table's value for each joint that it matches."""
     return {
         name: float(table[pattern])
         for pattern in sorted(table, key=len)

@@ -17,7 +17,7 @@ _TRUNK_SHARE = 0.15  # of the mass, from which a link counts as part of the trun
 
 
 class Ball(NamedTuple):
-    """In the reference pose."""
+    """A ball on a link, placed in the reference pose."""
 
     link: int
     centre: Floats
@@ -29,7 +29,7 @@ class Ball(NamedTuple):
 
 
 def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
-    """The ball whose depth in each direction near the ground's is most like the foot's."""
+    """Return the ball whose depth in each direction near the ground's is most like the foot's."""
     points, down = outline(puppet.links[leg.foot]), -puppet.turn(leg.foot)[2]
     along = leg.tip - puppet.joints[leg.joints[-1]].anchor
     middle = down + along / np.linalg.norm(along)
@@ -45,7 +45,7 @@ def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
 
 
 def foot_of(puppet: Puppet, leg: Leg) -> tuple[Shape, list[Ball]]:
-    """Its shape, and the balls on which it stands. The puppet stands too."""
+    """Return the foot's shape, and the balls on which it stands. The robot must be standing."""
     if not leg.is_flat:
         return (ball := _round_foot(puppet, leg)).shape(), [ball]
     points, half = outline(puppet.links[leg.foot]), _SOLE * leg.length
@@ -59,7 +59,7 @@ def foot_of(puppet: Puppet, leg: Leg) -> tuple[Shape, list[Ball]]:
 
 
 def _filling(links: Sequence[Link], link: int) -> list[Ball]:
-    """At the ends of its bounding box: one, two, or four if it is also wide."""
+    """Return balls at the ends of a link's bounding box: one, two, or four if it is also wide."""
     points = bulk(links[link])
     centre, half = (points.max(0) + points.min(0)) / 2, np.ptp(points, axis=0) / 2
     radius = float(half.min())
@@ -69,7 +69,7 @@ def _filling(links: Sequence[Link], link: int) -> list[Ball]:
 
 
 def trunk_balls(links: Sequence[Link], legs: Sequence[Leg]) -> list[Ball]:
-    """If these touch the ground, the robot has fallen."""
+    """Return the trunk's balls. If these touch the ground, the robot has fallen."""
     total = sum(link.mass for link in links)
     limbs = {k for leg in legs for k in chain(tuple(links), leg.foot)}
     heavy = [k for k, x in enumerate(links) if x.mass > _TRUNK_SHARE * total and k not in limbs]
@@ -77,7 +77,7 @@ def trunk_balls(links: Sequence[Link], legs: Sequence[Leg]) -> list[Ball]:
 
 
 def limb_balls(puppet: Puppet, legs: Sequence[Leg], trunk: Sequence[Ball]) -> list[Ball]:
-    """One at each knee, and one at the far end of each other limb."""
+    """Return a ball at each knee, and one at the far end of each other limb."""
     links, balls = puppet.links, []
     for leg in legs:
         knee = puppet.joints[leg.knee]

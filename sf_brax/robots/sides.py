@@ -38,7 +38,7 @@ def _among(swap: Swap, kept: Sequence[int], names: Sequence[str]) -> Swap:
 def find_sides(
     puppet: Puppet, legs: Sequence[Leg], driven: Sequence[int], table: Mapping[str, str]
 ) -> tuple[Swap, Swap]:
-    """Of the driven joints, and of the feet. The puppet stands. It may raise `Lopsided`."""
+    """Return the swaps of a standing robot's driven joints and feet, or raise `Lopsided`."""
     names, pose = [joint.name for joint in puppet.joints], puppet.data.qpos
     if table:
         joints = _given(table, [names[k] for k in driven])

@@ -64,7 +64,7 @@ def name_of(element: Any, kind: str) -> str:
 
 
 def _tidy(x: Any) -> Floats:
-    """Without the dust that a maker's 1.5708 leaves."""
+    """Remove the dust that a maker's 1.5708 leaves."""
     return np.asarray(np.where(abs(x) < 1e-5, 0.0, x))
 
 
@@ -77,7 +77,7 @@ def _below(model: mujoco.MjModel, base: int) -> list[int]:
 
 
 def find_base(model: mujoco.MjModel, settings: RobotSettings) -> int:
-    """The root of the tree with the most joints."""
+    """Return the root of the tree with the most joints."""
     if settings.base:
         names = [name_of(model.body(k), "body") for k in range(1, model.nbody)]
         return 1 + names.index(matching("base", [settings.base], names)[0])
@@ -229,5 +229,5 @@ def skeleton_of(
 
 
 def chain(links: tuple[Link, ...], end: int) -> list[int]:
-    """The links after the base, up to and with this one."""
+    """Return the links after the base, up to and with this one."""
     return [*chain(links, links[end].parent), end] if end > 0 else []

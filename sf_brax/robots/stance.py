@@ -21,7 +21,7 @@ def usual_crouch(legs: Sequence[Leg]) -> float:
 
 
 def stretch(puppet: Puppet, leg: Leg) -> float:
-    """From the hip to the tip, as a share of the leg's length."""
+    """Return the distance from the hip to the tip, as a share of the leg's length."""
     span = puppet.moved(leg.foot, leg.tip) - puppet.data.xanchor[leg.joints[0]]
     return float(np.hypot(span[0], span[2]) / leg.length)
 
@@ -31,7 +31,7 @@ def is_bent(puppet: Puppet, legs: Sequence[Leg]) -> bool:
 
 
 def _bent_knee(puppet: Puppet, leg: Leg, crouch: float, forwards: bool) -> float:
-    """The way that its limits allow. If they allow both, the knee points `forwards` or back."""
+    """Bend the knee as its limits allow. If they allow both ways, it points `forwards` or back."""
     knee, bend = puppet.joints[leg.knee], 2 * np.arccos(crouch)
     room = knee.reference - knee.limits[0], knee.limits[1] - knee.reference
     if min(room) < bend:
@@ -41,7 +41,7 @@ def _bent_knee(puppet: Puppet, leg: Leg, crouch: float, forwards: bool) -> float
 
 
 def standing_pose(puppet: Puppet, legs: Sequence[Leg], start: Floats, crouch: float) -> Floats:
-    """`start`, with the legs' joints changed."""
+    """Return `start`, with the legs' joints changed."""
     moving, pose = [k for leg in legs for k in leg.joints], start.copy()
     low, high = np.array([puppet.joints[k].limits for k in moving]).T
     margin = np.minimum(_MARGIN, (high - low) / 4)

@@ -1,4 +1,4 @@
-"""Lets a robot stand in C MuJoCo, on its own shapes, with its motors holding its pose."""
+"""A robot is stood in C MuJoCo, on its own shapes, with its motors holding its pose."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Makes a URDF, as its maker ships it, one that MuJoCo can read."""
+"""This module turns a URDF, as its maker ships it, into one that MuJoCo can read."""
 
 import io
 import logging
@@ -80,7 +80,7 @@ def _places(name: str, urdf: Path, mesh_folder: str) -> Iterator[Path]:
 
 
 def _converted(path: Path, scale: list[float], as_hull: bool) -> bytes:
-    """An OBJ file. trimesh reads STL, COLLADA, OBJ, PLY and glTF."""
+    """Convert a mesh to an OBJ file. trimesh reads STL, COLLADA, OBJ, PLY and glTF."""
     import trimesh
 
     logging.getLogger("trimesh").setLevel(logging.CRITICAL)
@@ -144,7 +144,7 @@ def _convert_meshes(link: Element, meshes: _Meshes, visuals: bool) -> None:
 def read_urdf(
     root: Element, path: Path, settings: RobotSettings, visuals: bool, changes: list[str]
 ) -> tuple[mujoco.MjSpec, list[str]]:
-    """Also the joints that only follow others. `changes` hears what was altered."""
+    """Return the spec, and the joints that only follow others. `changes` notes what was altered."""
     if any("xacro" in element.tag for element in root.iter()):
         raise UsageError(f"{path} has xacro macros. Expand them first: xacro {path} > robot.urdf")
     links, meshes = root.findall("link"), _Meshes(path, settings.mesh_folder)

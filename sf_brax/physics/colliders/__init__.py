@@ -1,1 +1,1 @@
-"""Where two geoms touch. Each collider takes one pair, and gives a fixed number of points."""
+"""Colliders find where two geoms touch. Each takes one pair, and gives a fixed number of points."""

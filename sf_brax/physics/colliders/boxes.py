@@ -1,4 +1,4 @@
-"""Two boxes: the separating axis, and then a face clipped by a face, or two edges."""
+"""Two boxes collide by the separating axis, and then a face clipped by a face, or two edges."""
 
 import jax
 import jax.numpy as jnp
@@ -25,14 +25,14 @@ _FOR_FACES = 0.95  # of a face's overlap, which edges must beat, lest a resting 
 
 
 def face_gaps(a: Geom, b: Geom) -> Array:
-    """Their separation along the three axes of each. The distance is at least the largest."""
+    """Return the boxes' gaps along the three axes of each. The distance is at least the largest."""
     slants, gap = abs(a.mat.T @ b.mat), b.pos - a.pos
     on_a = abs(gap @ a.mat) - a.size - slants @ b.size
     return jnp.concatenate([on_a, abs(gap @ b.mat) - b.size - a.size @ slants])
 
 
 def _clipped(corners: Array) -> tuple[Array, Array]:
-    """The corners of a parallelogram's part over the square [-1, 1]^2, and which of them exist.
+    """Return the corners of a parallelogram's part over the square [-1, 1]^2, and which exist.
 
     Each corner has two coordinates in that square's plane, and then a height.
     """
@@ -56,7 +56,7 @@ def _clipped(corners: Array) -> tuple[Array, Array]:
 
 
 def _on_a_face(base: Geom, other: Geom, normal: Array) -> tuple[Array, Array]:
-    """Up to four distances and midpoints. `normal` is that of a face of `base`."""
+    """Return up to four distances and midpoints. `normal` is that of a face of `base`."""
     (centre, edges), (across, halves) = face_towards(base, normal), face_towards(other, -normal)
     axes = jnp.concatenate([edges / dot(edges, edges)[:, None], normal[None]])
     found, exists = _clipped((across + CORNERS @ halves - centre) @ axes.T)
@@ -68,7 +68,7 @@ def _on_a_face(base: Geom, other: Geom, normal: Array) -> tuple[Array, Array]:
 
 
 def _edge(box: Geom, along: Array, direction: Array) -> tuple[Geom, Array]:
-    """The edge furthest in a direction, as a geom with that axis, and its half length."""
+    """Return the edge furthest in a direction, as a geom with that axis, and its half length."""
     chosen = np.arange(3) == along
     centre = box.world(jnp.where(chosen, 0.0, sign(direction @ box.mat) * box.size))
     axis = jnp.where(chosen, box.mat, 0.0).sum(1)

@@ -37,7 +37,7 @@ Found = tuple[Array, Array, Array]  # distances, the geom's deepest points, norm
 
 
 def _strided(count: float, most: int) -> tuple[int, int]:
-    """How many to take of so many, and how far apart."""
+    """Return how many to take of so many, and how far apart."""
     stride = math.ceil(count / most)
     return math.ceil(count / stride), stride
 
@@ -53,7 +53,7 @@ def _in_world(field: Geom, found: Found, terrain: Terrain) -> Points:
 
 
 def _to_triangle(corners: Array, centre: Array) -> tuple[Array, Array, Array]:
-    """The distance, its direction and the triangle's normal.
+    """Return the distance, its direction and the triangle's normal.
 
     A centre under the surface counts only for the triangle above it.
     """
@@ -79,7 +79,7 @@ def _nodes_under(terrain: Terrain, reach: Any, centre: Array, radius: Array) -> 
 
 
 def sphere_clearance(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Array:
-    """It is at least this far from the surface."""
+    """Return a lower bound on the ball's distance from the surface."""
     centre, radius = field.local(ball.pos), ball.size[0]
     return centre[2] - radius - _nodes_under(terrain, reach, centre, radius)[..., 2].max()
 
@@ -106,7 +106,7 @@ def sphere(terrain: Terrain, reach: Any, field: Geom, ball: Geom) -> Points:
 
 
 class _Spots(NamedTuple):
-    """Where a geom may be deepest. Only the chosen few get a normal."""
+    """Spots are where a geom may be deepest. Only the chosen few get a normal."""
 
     gap: Array  # straight down to the surface
     point: Array
@@ -120,12 +120,12 @@ def _spots(gap: Array, point: Array, edge: Any = 0.0, ridge: Any = 0.0) -> _Spot
 
 
 def _corners(terrain: Terrain, corners: Array) -> _Spots:
-    """On an even surface they win, so that the lines between its triangles catch nothing."""
+    """Corners win on an even surface, so that the lines between its triangles catch nothing."""
     return _spots(corners[:, 2] - terrain.surface(corners)[0] - _FOR_CORNERS, corners)
 
 
 def _crossings(terrain: Terrain, start: Array, edge: Array, length: float) -> _Spots:
-    """Where an edge passes over the lines between triangles."""
+    """Return where an edge passes over the lines between triangles."""
     crossed = np.floor(length * np.linalg.norm(LINES / terrain.spacing, axis=1)) + 1
     spans = [_strided(most, _MAX_LINES) for most in crossed]
     family = np.repeat(np.arange(3), [count for count, _ in spans])
@@ -140,7 +140,7 @@ def _crossings(terrain: Terrain, start: Array, edge: Array, length: float) -> _S
 
 
 def _normals(terrain: Terrain, spots: _Spots) -> tuple[Array, Array]:
-    """Across the edge and the ridge, or else the triangle's. Also the gaps, without any favour."""
+    """Return normals across edge and ridge, or else the triangle's, and the unfavoured gaps."""
     _, rise = terrain.surface(spots.point)
     ridges = jnp.column_stack([spots.ridge * terrain.spacing, dot(spots.ridge, rise)])
     across, up = unit(jnp.cross(ridges, spots.edge))[0], terrain.normal(rise)
@@ -151,7 +151,7 @@ def _normals(terrain: Terrain, spots: _Spots) -> tuple[Array, Array]:
 
 
 def capsule(terrain: Terrain, reach: Any, field: Geom, rod: Geom) -> Points:
-    """It is deepest at an end, or where its axis crosses a ridge. Each half gives its deepest."""
+    """A capsule is deepest at an end or where its axis crosses a ridge. Each half gives a point."""
     centre, half = field.local(rod.pos), rod.size[1] * (rod.axis @ field.mat)
     ends = centre + _SIDES * half
     tips, crossings = _corners(terrain, ends), _crossings(terrain, ends[1], 2 * half, 2 * reach[1])
@@ -168,7 +168,7 @@ def capsule(terrain: Terrain, reach: Any, field: Geom, rod: Geom) -> Points:
 
 
 def _peaks(terrain: Terrain, centre: Array, edges: Array, up: Array, width: float) -> _Spots:
-    """The grid's nodes under a face."""
+    """Return the grid's nodes under a face."""
     spans = [_strided(math.floor(width / step) + 1, _MAX_LINES) for step in terrain.spacing]
     counts, strides = np.array(spans).T
     first = terrain.place_of(centre - abs(edges).sum(0)) + 1
@@ -180,7 +180,7 @@ def _peaks(terrain: Terrain, centre: Array, edges: Array, up: Array, width: floa
 
 
 def box(terrain: Terrain, reach: Any, field: Geom, block: Geom) -> Points:
-    """Its lowest face is deepest at a corner, where an edge crosses a ridge, or over a node.
+    """A box's lowest face is deepest at a corner, where an edge crosses a ridge, or over a node.
 
     Each quarter of that face gives the deepest of those.
     """

@@ -28,7 +28,7 @@ def ellipsoid(plane: Geom, egg: Geom) -> Points:
 
 
 def cylinder(plane: Geom, drum: Geom) -> Points:
-    """The lowest point of each rim, and two more that make a triangle on the lower one."""
+    """Return the lowest point of each rim, and two more that make a triangle on the lower one."""
     down = -sign(dot(plane.axis, drum.axis)) * drum.axis
     out, _ = unit(down * dot(plane.axis, down) - plane.axis, drum.mat[:, 0])
     rim, half = out * drum.size[0], down * drum.size[1]
@@ -38,7 +38,7 @@ def cylinder(plane: Geom, drum: Geom) -> Points:
 
 
 def face_towards(box: Geom, direction: Array) -> tuple[Array, Array]:
-    """The centre of the face that looks most that way, and its two half edges, `[2, 3]`."""
+    """Return the centre of the face that looks most that way, and its two half edges, `[2, 3]`."""
     slants = direction @ box.mat
     x, y, z = abs(slants)
     on_z = (z >= x) & (z >= y)

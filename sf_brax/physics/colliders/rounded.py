@@ -28,7 +28,7 @@ _PROJECTIONS = 8
 
 
 def to_box(size: Array, point: Array) -> tuple[Array, Array]:
-    """Also serves a rectangle."""
+    """Return a point's signed distance to a box, and its gradient. This also serves a rectangle."""
     beyond = abs(point) - size
     nearest = np.arange(len(size)) == jnp.argmax(beyond)
     direction, outside = unit(greater(beyond, 0.0), nearest)
@@ -42,7 +42,7 @@ def to_cylinder(size: Array, point: Array) -> tuple[Array, Array]:
 
 
 def nearest_on_axes(a: Geom, half_a: Array, b: Geom, half_b: Array) -> tuple[Array, Array]:
-    """The closest points of two segments, which lie along the geoms' axes."""
+    """Return the closest points of two segments, which lie along the geoms' axes."""
     gap, slant = b.pos - a.pos, dot(a.axis, b.axis)
     on_a, on_b = dot(gap, a.axis), dot(gap, b.axis)
     s = within((on_a - slant * on_b) / greater(1 - slant * slant, 1e-6), half_a)
@@ -86,7 +86,7 @@ def sphere_cylinder(ball: Geom, drum: Geom) -> Points:
 
 
 def _deepest_along(solid: Solid, size: Array, centre: Array, half: Array) -> Array:
-    """Of `centre + t * half` for t in [-1, 1]. The distance is convex, so its slope says where."""
+    """Find the t in [-1, 1] of the deepest `centre + t * half`, by the convex distance's slope."""
 
     def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         t, reach = state
@@ -104,7 +104,7 @@ def capsule_cylinder(rod: Geom, drum: Geom) -> Points:
 
 
 def capsule_box(rod: Geom, block: Geom) -> Points:
-    """The deepest point, and the far end of the part that lies over the box."""
+    """Return the deepest point, and the far end of the part that lies over the box."""
     centre, half = block.local(rod.pos), rod.size[1] * rod.axis @ block.mat
     first = _deepest_along(to_box, block.size, centre, half)
     _, normal = to_box(block.size, centre + first * half)
@@ -124,13 +124,13 @@ def capsule_box(rod: Geom, block: Geom) -> Points:
 
 
 def cylinder_reach(drum: Geom, directions: Array) -> Array:
-    """How far it extends from its centre."""
+    """Return how far the cylinder extends from its centre."""
     slant = dot(directions, drum.axis)
     return drum.size[1] * abs(slant) + drum.size[0] * jnp.sqrt(greater(1 - slant * slant, 0.0))
 
 
 def cylinder_cylinder(a: Geom, b: Geom) -> Points:
-    """One point. Projections between their cores suggest a normal, beside the usual ones."""
+    """Return one point. Projections between the cores suggest a normal, beside the usual ones."""
 
     def onto(drum: Geom, point: Array) -> Array:
         core = drum.size - 0.3 * lesser(drum.size[0], drum.size[1])

@@ -51,7 +51,7 @@ def _reach(kind: int, geom: Geom, direction: Array) -> Any:
 
 
 def least_distance(kinds: Kinds, a: Geom, b: Geom) -> Array:
-    """Cheap, and exact for spheres and capsules. Neither geom is the ground."""
+    """Return a cheap lower bound, exact for spheres and capsules. Neither geom is the ground."""
     if kinds[0] == BOX:
         return boxes.face_gaps(a, b).max()
     if kinds[1] == BOX:
