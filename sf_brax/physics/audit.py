@@ -32,15 +32,15 @@ class Trial(NamedTuple):
 
 def trial_of(model: mujoco.MjModel) -> Trial:
     model = copy.copy(model)
-    data, random = mujoco.MjData(model), np.random.default_rng(0)
+    data, rng = mujoco.MjData(model), np.random.default_rng(0)
     if model.nkey:
         mujoco.mj_resetDataKeyframe(model, data, 0)
-    data.qvel += random.uniform(-0.2, 0.2, model.nv)
+    data.qvel += rng.uniform(-0.2, 0.2, model.nv)
     low, high = np.where(model.actuator_ctrllimited, model.actuator_ctrlrange.T, [[-1], [1]])
     usual, touching = data.ctrl.copy(), set()
     steps: list[Any] = []
     for _ in range(_STEPS):
-        data.ctrl = usual + 0.3 * (random.uniform(low, high) - usual)
+        data.ctrl = usual + 0.3 * (rng.uniform(low, high) - usual)
         before = {name: np.array(getattr(data, name)) for name in BEFORE}
         mujoco.mj_step(model, data)
         if data.time <= before["time"]:  # it blew up, and MuJoCo has started again

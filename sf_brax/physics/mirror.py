@@ -14,7 +14,7 @@ _NEAR = 0.03  # of the robot's size: makers' models are seldom exact
 _PARALLEL = 0.995
 
 
-class Lopsided(ValueError):
+class Asymmetric(ValueError):
     """This error names a part that has no mirror image."""
 
 
@@ -71,7 +71,7 @@ def paired(places: Any, fits: Any, names: Sequence[str], size: float) -> tuple[i
     partners = gaps.argmin(1)
     for k, partner in enumerate(partners):
         if gaps[k, partner] > _NEAR * size or partners[partner] != k:
-            raise Lopsided(f"{names[k]} has no mirror image")
+            raise Asymmetric(f"{names[k]} has no mirror image")
     return tuple(map(int, partners))
 
 

@@ -116,7 +116,7 @@ def add_motors(spec: mujoco.MjSpec, joints: Sequence[Joint], motors: Mapping[str
             servo.ctrlrange = joint.limits
 
 
-class Puppet:
+class KinematicModel:
     """A kinematic model poses a skeleton, with its base where the file has it."""
 
     def __init__(self, links: Sequence[Link]) -> None:

@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 
 from sf_brax.errors import UsageError
-from sf_brax.physics.mirror import Lopsided, Swap
+from sf_brax.physics.mirror import Asymmetric, Swap
 from sf_brax.robots import shapes, stance
-from sf_brax.robots.assembly import Puppet
+from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.files import located, read_original
 from sf_brax.robots.legs import Leg, find_legs, joints_to
 from sf_brax.robots.motors import infer_motors, overridden
@@ -49,41 +49,41 @@ def _first_angles(model: mujoco.MjModel, settings: RobotSettings, key: str) -> d
     return angles
 
 
-def _posed(links: tuple[Link, ...], angles: dict[str, float]) -> Puppet:
+def _posed(links: tuple[Link, ...], angles: dict[str, float]) -> KinematicModel:
     for link in links[1:]:
         if link.mass <= 0:
             raise UsageError(
                 f"The link {link.name!r} moves, and has no mass. Give it an inertial in the file, "
                 "or set robot.mend_inertia to true."
             )
-    puppet = Puppet(links)
-    if not puppet.joints:
+    kinematics = KinematicModel(links)
+    if not kinematics.joints:
         raise UsageError(
             f"No joint moves below {links[0].name!r}. See robot.base and robot.locked."
         )
-    puppet.pose(np.array([angles[joint.name] for joint in puppet.joints]))
-    return puppet
+    kinematics.pose(np.array([angles[joint.name] for joint in kinematics.joints]))
+    return kinematics
 
 
 def _bearing(links: tuple[Link, ...], legs: tuple[Leg, ...]) -> list[int]:
     return sorted({k for leg in legs for k in joints_to(links, leg.foot)})
 
 
-def _driven(puppet: Puppet, bearing: list[int], settings: RobotSettings) -> list[int]:
-    names = [joint.name for joint in puppet.joints]
+def _driven(kinematics: KinematicModel, bearing: list[int], settings: RobotSettings) -> list[int]:
+    names = [joint.name for joint in kinematics.joints]
     if settings.driven:
         return [names.index(name) for name in matching("driven", settings.driven, names)]
     return bearing or list(range(len(names)))
 
 
-def _light(puppet: Puppet, needed: list[int]) -> list[str]:
-    carried = puppet.model.body_subtreemass[puppet.model.jnt_bodyid]
-    is_light = carried < _LIGHT * puppet.model.body_mass.sum()
-    return [x.name for k, x in enumerate(puppet.joints) if is_light[k] and k not in needed]
+def _light(kinematics: KinematicModel, needed: list[int]) -> list[str]:
+    carried = kinematics.model.body_subtreemass[kinematics.model.jnt_bodyid]
+    is_light = carried < _LIGHT * kinematics.model.body_mass.sum()
+    return [x.name for k, x in enumerate(kinematics.joints) if is_light[k] and k not in needed]
 
 
 def _pose(
-    puppet: Puppet,
+    kinematics: KinematicModel,
     legs: tuple[Leg, ...],
     settings: RobotSettings,
     key: str,
@@ -91,17 +91,19 @@ def _pose(
     changes: list[str],
 ) -> Floats:
     """A keyframe serves if it was named, or if its knees are bent."""
-    pose, names = np.array(puppet.data.qpos), [joint.name for joint in puppet.joints]
-    is_usable = settings.keyframe or (stance.is_bent(puppet, legs) and not settings.crouch)
+    pose, names = np.array(kinematics.data.qpos), [joint.name for joint in kinematics.joints]
+    is_usable = settings.keyframe or (stance.is_bent(kinematics, legs) and not settings.crouch)
     if not legs or (key and is_usable):
         changes += [f"The pose is the keyframe {key!r}"] * bool(key)
         return pose
-    pose = stance.standing_pose(puppet, legs, pose, settings.crouch or stance.usual_crouch(legs))
+    pose = stance.standing_pose(
+        kinematics, legs, pose, settings.crouch or stance.usual_crouch(legs)
+    )
     return np.array([given.get(name, angle) for name, angle in zip(names, pose, strict=True)])
 
 
 def _sides(
-    puppet: Puppet,
+    kinematics: KinematicModel,
     legs: tuple[Leg, ...],
     driven: list[int],
     settings: RobotSettings,
@@ -109,8 +111,8 @@ def _sides(
 ) -> tuple[Swap, Swap] | tuple[None, None]:
     try:
         if legs and settings.symmetric:
-            return find_sides(puppet, legs, driven, settings.mirror)
-    except Lopsided as cause:
+            return find_sides(kinematics, legs, driven, settings.mirror)
+    except Asymmetric as cause:
         changes.append(f"It trains without symmetry, since {cause} (robot.mirror)")
     return None, None
 
@@ -133,24 +135,24 @@ def load_robot(
     while True:
         locked_at = {name: angle for name, angle in angles.items() if name in locked}
         links = skeleton_of(model, settings, walks, locked_at)
-        puppet = _posed(links, angles)
-        legs = find_legs(links, puppet, settings.feet) if walks else ()
-        driven = _driven(puppet, bearing := _bearing(links, legs), settings)
-        if settings.locked is not None or not (light := _light(puppet, driven + bearing)):
+        kinematics = _posed(links, angles)
+        legs = find_legs(links, kinematics, settings.feet) if walks else ()
+        driven = _driven(kinematics, bearing := _bearing(links, legs), settings)
+        if settings.locked is not None or not (light := _light(kinematics, driven + bearing)):
             break
         locked += light
     driven = sorted(driven) if has_first_rules else driven
     if locked:
         changes.append(f"Locked, to be held by your own controller: {', '.join(locked_at)}")
     given = by_joint("pose", settings.pose, list(angles))
-    puppet.pose(_pose(puppet, legs, settings, key, given, changes))
-    motors = overridden(infer_motors(puppet, legs, bearing, changes), settings, has_first_rules)
-    feet = [shapes.foot_of(puppet, leg) for leg in legs]
+    kinematics.pose(_pose(kinematics, legs, settings, key, given, changes))
+    motors = overridden(infer_motors(kinematics, legs, bearing, changes), settings, has_first_rules)
+    feet = [shapes.foot_of(kinematics, leg) for leg in legs]
     most = max((len(balls) for _, balls in feet), default=0)
     soles = [ball for _, balls in feet for ball in (balls * most)[:most]]
-    depths = [ball.radius - puppet.moved(ball.link, ball.centre)[2] for ball in soles]
+    depths = [ball.radius - kinematics.moved(ball.link, ball.centre)[2] for ball in soles]
     trunk = shapes.trunk_balls(links, legs)
-    joint_swap, foot_swap = _sides(puppet, legs, driven, settings, changes)
+    joint_swap, foot_swap = _sides(kinematics, legs, driven, settings, changes)
     return Robot(
         file_name=path.name,
         links=links,
@@ -161,7 +163,7 @@ def load_robot(
         feet=tuple(shape for shape, _ in feet),
         soles=tuple(soles),
         trunk=tuple(trunk),
-        limbs=tuple(shapes.limb_balls(puppet, legs, trunk)),
+        limbs=tuple(shapes.limb_balls(kinematics, legs, trunk)),
         height=float(max(depths, default=0)),
         joint_swap=joint_swap,
         foot_swap=foot_swap,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sf_brax.robots.assembly import Motor, Puppet
+from sf_brax.robots.assembly import KinematicModel, Motor
 from sf_brax.robots.legs import Leg
 from sf_brax.robots.settings import MOTOR_SETTINGS, RobotSettings, by_joint
 from sf_brax.robots.skeleton import Floats
@@ -23,22 +23,22 @@ _DROOP, _ARM_RATE, _ARM_DAMPING = 0.15, 15.0, 0.5  # radians under its weight, r
 _ARMATURE_SECONDS = 0.01  # times kd: about a geared motor's, and it keeps a 5 ms step stable
 
 
-def _weights(puppet: Puppet) -> Floats:
+def _weights(kinematics: KinematicModel) -> Floats:
     """Return the torque on each joint if all that it carries were held out level."""
-    model, data = puppet.model, puppet.data
+    model, data = kinematics.model, kinematics.data
     arms = np.linalg.norm(data.subtree_com[model.jnt_bodyid] - data.xanchor, axis=1)
     return np.asarray(GRAVITY * model.body_subtreemass[model.jnt_bodyid] * arms)
 
 
 def infer_motors(
-    puppet: Puppet, legs: Sequence[Leg], bearing: Sequence[int], changes: list[str]
+    kinematics: KinematicModel, legs: Sequence[Leg], bearing: Sequence[int], changes: list[str]
 ) -> dict[str, Motor]:
     """Infer motors for the current pose. The `bearing` joints lie between the base and a foot."""
-    inertias, weights = puppet.inertias(), _weights(puppet)
+    inertias, weights = kinematics.inertias(), _weights(kinematics)
     length = float(np.mean([leg.length for leg in legs] or 0))
-    unit = puppet.model.body_mass.sum() * GRAVITY * length / max(len(legs), 1)
+    unit = kinematics.model.body_mass.sum() * GRAVITY * length / max(len(legs), 1)
     motors, replaced = {}, []
-    for k, joint in enumerate(puppet.joints):
+    for k, joint in enumerate(kinematics.joints):
         if k in bearing:
             limit = joint.effort if joint.effort < _IMPLAUSIBLE * unit else _LEG_LIMIT * unit
             kp = min((_BIPED_KP if len(legs) == 2 else _LEG_KP) * unit, limit / _SATURATES_AT)
@@ -53,7 +53,7 @@ def infer_motors(
         kp, kd, limit, scale, armature = (
             float(f"{x:.3g}") for x in (kp, kd, limit, scale, armature)
         )
-        pose, damping = float(puppet.data.qpos[k]), joint.passive["damping"]
+        pose, damping = float(kinematics.data.qpos[k]), joint.passive["damping"]
         motors[joint.name] = Motor(pose, kp, kd + damping, limit, scale, armature, damping, scale)
     if replaced:
         changes.append(
@@ -62,7 +62,7 @@ def infer_motors(
         )
     if damped := sum(motor.damping > 0 for motor in motors.values()):
         changes.append(f"{damped} joints have damping in the file, which is part of their kd")
-    if bare := sum(not joint.passive["armature"] for joint in puppet.joints):
+    if bare := sum(not joint.passive["armature"] for joint in kinematics.joints):
         changes.append(f"{bare} joints had no rotor inertia, and were given one (robot.armature)")
     return motors
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sf_brax.robots.robot import Robot
-from sf_brax.robots.standing import SECONDS, Stood
+from sf_brax.robots.standing import SECONDS, StandingResult
 
 _COLUMNS = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
@@ -41,7 +41,7 @@ def _shapes(robot: Robot) -> str:
     return f"In training, its {count} collision shapes become {balls} (robot.shapes)"
 
 
-def _stood(robot: Robot, stood: Stood) -> str:
+def _stood(robot: Robot, stood: StandingResult) -> str:
     if stood.problem:
         return f"It does not stand: {stood.problem}"
     aid = ", with its balance kept for it" * stood.is_steadied
@@ -51,7 +51,7 @@ def _stood(robot: Robot, stood: Stood) -> str:
     )
 
 
-def report(robot: Robot, stood: Stood | None, is_simplified: bool) -> str:
+def report(robot: Robot, stood: StandingResult | None, is_simplified: bool) -> str:
     base = f"{'floating' if robot.floats else 'fixed'} base is {robot.links[0].name}"
     lines = [f"{robot.file_name} weighs {robot.mass:.3g} kg, and its {base}."]
     lines += [f"{_legs(robot)}."] if robot.legs else []

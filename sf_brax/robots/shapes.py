@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sf_brax.robots.assembly import Puppet
+from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.legs import Leg
 from sf_brax.robots.outline import CORNERS, DIRECTIONS, bulk, outline
 from sf_brax.robots.skeleton import BOX, SPHERE, Floats, Link, Shape, chain
@@ -28,10 +28,10 @@ class Ball(NamedTuple):
         return Shape(SPHERE, size, self.centre, np.eye(3), _COLOUR, collides=True)
 
 
-def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
+def _round_foot(kinematics: KinematicModel, leg: Leg) -> Ball:
     """Return the ball whose depth in each direction near the ground's is most like the foot's."""
-    points, down = outline(puppet.links[leg.foot]), -puppet.turn(leg.foot)[2]
-    along = leg.tip - puppet.joints[leg.joints[-1]].anchor
+    points, down = outline(kinematics.links[leg.foot]), -kinematics.turn(leg.foot)[2]
+    along = leg.tip - kinematics.joints[leg.joints[-1]].anchor
     middle = down + along / np.linalg.norm(along)
     near = DIRECTIONS[DIRECTIONS @ middle > _ROLLS_WITHIN * np.linalg.norm(middle)]
     terms = np.column_stack([near, np.ones(len(near))])
@@ -44,11 +44,11 @@ def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
     return Ball(leg.foot, centre.round(4), round(float(radius), 4))
 
 
-def foot_of(puppet: Puppet, leg: Leg) -> tuple[Shape, list[Ball]]:
+def foot_of(kinematics: KinematicModel, leg: Leg) -> tuple[Shape, list[Ball]]:
     """Return the foot's shape, and the balls on which it stands. The robot must be standing."""
     if not leg.is_flat:
-        return (ball := _round_foot(puppet, leg)).shape(), [ball]
-    points, half = outline(puppet.links[leg.foot]), _SOLE * leg.length
+        return (ball := _round_foot(kinematics, leg)).shape(), [ball]
+    points, half = outline(kinematics.links[leg.foot]), _SOLE * leg.length
     bottom = points[:, 2].min()
     sole = points[points[:, 2] < bottom + half, :2]
     size = np.append(np.ptp(sole, axis=0) / 2, half).clip(1e-3).round(4)
@@ -76,14 +76,16 @@ def trunk_balls(links: Sequence[Link], legs: Sequence[Leg]) -> list[Ball]:
     return [ball for k in sorted({0, *heavy}) for ball in _filling(links, k)]
 
 
-def limb_balls(puppet: Puppet, legs: Sequence[Leg], trunk: Sequence[Ball]) -> list[Ball]:
+def limb_balls(
+    kinematics: KinematicModel, legs: Sequence[Leg], trunk: Sequence[Ball]
+) -> list[Ball]:
     """Return a ball at each knee, and one at the far end of each other limb."""
-    links, balls = puppet.links, []
+    links, balls = kinematics.links, []
     for leg in legs:
-        knee = puppet.joints[leg.knee]
-        shin = int(puppet.model.jnt_bodyid[leg.knee]) - 1
+        knee = kinematics.joints[leg.knee]
+        shin = int(kinematics.model.jnt_bodyid[leg.knee]) - 1
         points = np.vstack([bulk(links[shin]), bulk(links[links[shin].parent])]) - knee.anchor
-        beyond = knee.anchor - puppet.joints[leg.joints[0]].anchor
+        beyond = knee.anchor - kinematics.joints[leg.joints[0]].anchor
         thigh = bulk(links[links[shin].parent]) - knee.anchor
         past = (thigh @ beyond).max() / max(float(np.linalg.norm(beyond)), 1e-9)
         radius = float(np.clip(past, 0.03 * leg.length, 0.08 * leg.length))

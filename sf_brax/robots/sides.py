@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sf_brax.errors import UsageError
-from sf_brax.physics.mirror import Lopsided, Swap, joint_swap, paired
-from sf_brax.robots.assembly import Puppet, bare_spec
+from sf_brax.physics.mirror import Asymmetric, Swap, joint_swap, paired
+from sf_brax.robots.assembly import KinematicModel, bare_spec
 from sf_brax.robots.legs import Leg
 from sf_brax.robots.settings import matching
 
@@ -29,23 +29,25 @@ def _given(table: Mapping[str, str], names: Sequence[str]) -> Swap:
 def _among(swap: Swap, kept: Sequence[int], names: Sequence[str]) -> Swap:
     for k in kept:
         if swap.sources[k] not in kept:
-            raise Lopsided(f"{names[k]} is driven, and its image is not")
+            raise Asymmetric(f"{names[k]} is driven, and its image is not")
     return Swap(
         tuple(kept.index(swap.sources[k]) for k in kept), tuple(swap.signs[k] for k in kept)
     )
 
 
 def find_sides(
-    puppet: Puppet, legs: Sequence[Leg], driven: Sequence[int], table: Mapping[str, str]
+    kinematics: KinematicModel, legs: Sequence[Leg], driven: Sequence[int], table: Mapping[str, str]
 ) -> tuple[Swap, Swap]:
-    """Return the swaps of a standing robot's driven joints and feet, or raise `Lopsided`."""
-    names, pose = [joint.name for joint in puppet.joints], puppet.data.qpos
+    """Return the swaps of a standing robot's driven joints and feet, or raise `Asymmetric`."""
+    names, pose = [joint.name for joint in kinematics.joints], kinematics.data.qpos
     if table:
         joints = _given(table, [names[k] for k in driven])
     else:
-        joints = _among(joint_swap(bare_spec(puppet.links, floats=True).compile()), driven, names)
+        joints = _among(
+            joint_swap(bare_spec(kinematics.links, floats=True).compile()), driven, names
+        )
     if (gaps := abs(joints(pose[list(driven)]) - pose[list(driven)])).max() > _SAME_ANGLE:
-        raise Lopsided(f"{names[driven[gaps.argmax()]]} does not stand as its image does")
-    tips = np.array([puppet.moved(leg.foot, leg.tip) for leg in legs])
+        raise Asymmetric(f"{names[driven[gaps.argmax()]]} does not stand as its image does")
+    tips = np.array([kinematics.moved(leg.foot, leg.tip) for leg in legs])
     feet = paired(tips, True, [f"the foot {leg.name}" for leg in legs], 2 * legs[0].length)
     return joints, Swap(feet, (1,) * len(legs))

@@ -11,7 +11,7 @@ SECONDS = 1.5
 _LEAST_HEIGHT, _MOST_TILT = 0.7, 15.0  # a share of its pose's, and degrees
 
 
-class Stood(NamedTuple):
+class StandingResult(NamedTuple):
     height: float
     tilt: float  # degrees
     is_steadied: bool
@@ -39,7 +39,7 @@ def _problem(robot: Robot, model: mujoco.MjModel, data: mujoco.MjData, tilt: flo
     )
 
 
-def stand(robot: Robot, timestep: float) -> Stood:
+def stand(robot: Robot, timestep: float) -> StandingResult:
     """No biped balances without a policy, so its base may only sink."""
     model = robot.original_spec(None, timestep).compile()
     data, is_steadied = mujoco.MjData(model), len(robot.legs) == 2
@@ -48,4 +48,6 @@ def stand(robot: Robot, timestep: float) -> Stood:
         model.dof_armature[[0, 1, 3, 4, 5]] = 1e6 * robot.mass
     mujoco.mj_step(model, data, round(SECONDS / timestep))
     tilt = float(np.degrees(np.arccos(np.clip(data.xmat[1, 8], -1, 1))))
-    return Stood(float(data.qpos[2]), tilt, is_steadied, _problem(robot, model, data, tilt))
+    return StandingResult(
+        float(data.qpos[2]), tilt, is_steadied, _problem(robot, model, data, tilt)
+    )

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from sf_brax.physics.mirror import VECTOR, Lopsided, Swap, geom_swap, joint_swap
+from sf_brax.physics.mirror import VECTOR, Asymmetric, Swap, geom_swap, joint_swap
 
 LEG = """<body pos="0.2 {y} 0"><joint name="{side}_a" axis="{a}"/><geom size="0.03"/>
   <body pos="0 0 -0.2"><joint name="{side}_b" axis="{b}" type="{kind}"/>
@@ -41,9 +41,9 @@ def test_mirrored_joints_put_every_geom_at_its_image(kind, seed):
 
 def test_a_joint_without_an_image_is_named():
     x, y = (1, 0, 0), (0, 1, 0)
-    with pytest.raises(Lopsided, match="left_b"):
+    with pytest.raises(Asymmetric, match="left_b"):
         joint_swap(robot((x, y), (x, x)))
-    with pytest.raises(Lopsided, match="left_a"):
+    with pytest.raises(Asymmetric, match="left_a"):
         joint_swap(robot((x, y), (x, y), y=-0.15))
 
 

@@ -9,7 +9,7 @@ import pytest
 import trimesh
 
 from sf_brax.errors import UsageError
-from sf_brax.robots.assembly import Puppet
+from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.outline import outline
 from sf_brax.robots.settings import RobotSettings
 from sf_brax.robots.skeleton import skeleton_of
@@ -45,18 +45,20 @@ def test_the_skeleton_moves_and_weighs_as_mujoco_has_the_file(seed):
     data, last = mujoco.MjData(model), model.joint(model.njnt - 1).name
     data.qpos = rng.normal(size=model.nq)
     mujoco.mj_forward(model, data)
-    puppet = Puppet(skeleton_of(model, RobotSettings(), False, {last: data.qpos[-1]}))
-    puppet.pose(data.qpos[:-1])
-    assert len(puppet.links) < model.nbody - 1
-    for number, link in enumerate(puppet.links):
+    kinematics = KinematicModel(skeleton_of(model, RobotSettings(), False, {last: data.qpos[-1]}))
+    kinematics.pose(data.qpos[:-1])
+    assert len(kinematics.links) < model.nbody - 1
+    for number, link in enumerate(kinematics.links):
         for name, point in link.points.items():
-            np.testing.assert_allclose(puppet.moved(number, point), data.body(name).xpos, atol=1e-4)
-    mujoco.mj_forward(puppet.model, puppet.data)
+            np.testing.assert_allclose(
+                kinematics.moved(number, point), data.body(name).xpos, atol=1e-4
+            )
+    mujoco.mj_forward(kinematics.model, kinematics.data)
     push, theirs = np.append(rng.normal(size=model.nv - 1), 0), np.zeros(model.nv)
     mujoco.mj_mulM(model, data, theirs, push)
-    mujoco.mj_mulM(puppet.model, puppet.data, ours := np.zeros(model.nv - 1), push[:-1])
+    mujoco.mj_mulM(kinematics.model, kinematics.data, ours := np.zeros(model.nv - 1), push[:-1])
     np.testing.assert_allclose(ours, theirs[:-1], rtol=1e-3, atol=1e-2)
-    np.testing.assert_allclose(puppet.data.qfrc_bias, data.qfrc_bias[:-1], rtol=1e-3, atol=1e-2)
+    np.testing.assert_allclose(kinematics.data.qfrc_bias, data.qfrc_bias[:-1], rtol=1e-3, atol=1e-2)
 
 
 @pytest.mark.parametrize(
