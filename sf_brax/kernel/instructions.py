@@ -29,6 +29,8 @@ _CUDA_INTRINSICS = {"div": "llvm.nvvm.div.approx.ftz.f", "sqrt": "llvm.nvvm.sqrt
 class Instructions:
     """A writer of instructions to `lines`. Code may use `%lane`, `%mask`, `%pK` and `%strideK`."""
 
+    aligned = True  # every address is a multiple of its element's size, and else only of 2
+
     def __init__(self, width: int, masked: bool, cuda: bool) -> None:
         self.width, self.masked, self.cuda = width, masked, cuda
         self.lines: list[str] = []
@@ -141,44 +143,49 @@ class Instructions:
         return self.add(f"getelementptr {_STORED[buffer.dtype][0]}, ptr %p{index}, i64 {offset}")
 
     def load(self, buffer: Buffer, index: int, row: int) -> str:
-        scalar, suffix = _STORED[buffer.dtype]
-        stored, address = self.vector(scalar), self._address(buffer, index, row)
-        if buffer.uniform:
-            value = self.splat(scalar, self.add(f"load {scalar}, ptr {address}"))
-        elif self.masked:
-            value = self.call(
-                f"llvm.masked.load.v{self.width}{suffix}.p0",
-                stored,
-                *[("ptr", address), ("i32", "2"), (self.type("b"), "%mask")],
-                (stored, "zeroinitializer"),
-            )
+        scalar, address = _STORED[buffer.dtype][0], self._address(buffer, index, row)
+        if not buffer.uniform:
+            return self.read(address, buffer.dtype, "%mask" if self.masked else None)
+        value = self.splat(scalar, self.add(f"load {scalar}, ptr {address}"))
+        return self._widened(value) if buffer.dtype == "bfloat16" else value
+
+    def store(self, buffer: Buffer, index: int, row: int, value: str) -> None:
+        address = self._address(buffer, index, row)
+        self.write(address, value, buffer.dtype, "%mask" if self.masked else None)
+
+    def read(self, pointer: str, element: str = "float32", mask: str | None = None) -> str:
+        """Read a vector. Lanes outside `mask` are zero."""
+        scalar, suffix = _STORED[element]
+        stored, alignment = self.vector(scalar), int(suffix[1:]) // 8 if self.aligned else 2
+        if mask:
+            arguments = [("ptr", pointer), ("i32", "2"), (self.type("b"), mask)]
+            name = f"llvm.masked.load.v{self.width}{suffix}.p0"
+            value = self.call(name, stored, *arguments, (stored, "zeroinitializer"))
         else:
-            value = self.add(f"load {stored}, ptr {address}, align {int(suffix[1:]) // 8}")
-        if buffer.dtype != "bfloat16":
-            return value
+            value = self.add(f"load {stored}, ptr {pointer}, align {alignment}")
+        return self._widened(value) if element == "bfloat16" else value
+
+    def write(
+        self, pointer: str, value: str, element: str = "float32", mask: str | None = None
+    ) -> None:
+        scalar, suffix = _STORED[element]
+        stored, alignment = self.vector(scalar), int(suffix[1:]) // 8 if self.aligned else 2
+        if element == "bfloat16":
+            value = self.rounded(value)
+        if mask:
+            arguments = [(stored, value), ("ptr", pointer), ("i32", "2"), (self.type("b"), mask)]
+            self.call(f"llvm.masked.store.v{self.width}{suffix}.p0", "void", *arguments)
+        else:
+            self.lines.append(f"store {stored} {value}, ptr {pointer}, align {alignment}")
+
+    def _widened(self, value: str) -> str:
         words = self.type("i")
-        wide = self.add(f"zext {stored} {value} to {words}")
+        wide = self.add(f"zext {self.vector('i16')} {value} to {words}")
         high = self.add(f"shl {words} {wide}, {self.const(16, 'i')}")
         return self.add(f"bitcast {words} {high} to {self.type('f')}")
 
-    def store(self, buffer: Buffer, index: int, row: int, value: str) -> None:
-        scalar, suffix = _STORED[buffer.dtype]
-        stored, address = self.vector(scalar), self._address(buffer, index, row)
-        if buffer.dtype == "bfloat16":
-            value = self._to_bfloat16(value)
-        if self.masked:
-            self.call(
-                f"llvm.masked.store.v{self.width}{suffix}.p0",
-                "void",
-                *[(stored, value), ("ptr", address), ("i32", "2"), (self.type("b"), "%mask")],
-            )
-        else:
-            self.lines.append(
-                f"store {stored} {value}, ptr {address}, align {int(suffix[1:]) // 8}"
-            )
-
-    def _to_bfloat16(self, value: str) -> str:
-        """Round to nearest. A NaN is not rounded, since the carry could turn it into a zero."""
+    def rounded(self, value: str) -> str:
+        """Round to the nearest bfloat16. A NaN is not rounded: the carry could make it a zero."""
         words, floats = self.type("i"), self.type("f")
         bits = self.add(f"bitcast {floats} {value} to {words}")
         rounded = self.add(f"add {words} {bits}, {self.const(0x8000, 'i')}")

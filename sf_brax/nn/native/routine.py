@@ -15,11 +15,6 @@ from sf_brax.kernel.target import Target
 
 Element = Literal["float32", "bfloat16"]
 BYTES = {"float32": 4, "bfloat16": 2}
-_STORED = {"float32": ("float", "f32"), "bfloat16": ("i16", "i16")}
-
-
-def has_bf16(target: Target) -> bool:
-    return target.width == 16 and target.has("avx512bf16")
 
 
 @dataclass(frozen=True)
@@ -43,9 +38,11 @@ class Columns:
 class Routine(Instructions):
     """Sizes are 64-bit integers, offsets are in bytes, and values are vectors of float32."""
 
+    aligned = False
+
     def __init__(self, target: Target, width: int) -> None:
         super().__init__(width, masked=False, cuda=False)
-        self.native_bf16 = has_bf16(target) and width == target.width
+        self.native_bf16 = width == target.width == 16 and target.has("avx512bf16")
         self.floats, self.words = self.type("f"), self.type("i")
         self._variables: list[str] = []
 
@@ -205,33 +202,6 @@ class Routine(Instructions):
         short = self.add(f"trunc i64 {count} to i32")
         numbers = ", ".join(f"i32 {lane}" for lane in range(self.width))
         return self.add(f"icmp slt {self.words} <{numbers}>, {self.splat('i32', short)}")
-
-    def read(self, pointer: str, element: Element = "float32", mask: str | None = None) -> str:
-        """Lanes outside `mask` are zero."""
-        scalar, suffix = _STORED[element]
-        stored = self.vector(scalar)
-        if mask:
-            arguments = [("ptr", pointer), ("i32", "2"), (self.type("b"), mask)]
-            name = f"llvm.masked.load.v{self.width}{suffix}.p0"
-            value = self.call(name, stored, *arguments, (stored, "zeroinitializer"))
-        else:
-            value = self.add(f"load {stored}, ptr {pointer}, align 2")
-        if element == "float32":
-            return value
-        return self.as_floats(self.shifted_up(self.add(f"zext {stored} {value} to {self.words}")))
-
-    def write(
-        self, pointer: str, value: str, element: Element = "float32", mask: str | None = None
-    ) -> None:
-        scalar, suffix = _STORED[element]
-        stored = self.vector(scalar)
-        if element == "bfloat16":
-            value = self.rounded(value)
-        if mask:
-            arguments = [(stored, value), ("ptr", pointer), ("i32", "2"), (self.type("b"), mask)]
-            self.call(f"llvm.masked.store.v{self.width}{suffix}.p0", "void", *arguments)
-        else:
-            self.lines.append(f"store {stored} {value}, ptr {pointer}, align 2")
 
     def read_one(self, pointer: str) -> str:
         """Reads one float into every lane."""
