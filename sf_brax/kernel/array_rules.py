@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -116,7 +115,7 @@ def _position_of(op: str) -> Rule:
 
 
 def _split(graph: Graph, eqn: Any, x: Array) -> list[Array]:
-    ends = list(itertools.accumulate(eqn.params["sizes"], operator.add))
+    ends = list(itertools.accumulate(eqn.params["sizes"]))
     return np.split(x, ends[:-1], eqn.params["axis"])
 
 

@@ -124,11 +124,7 @@ class Node:
     def __invert__(self) -> Node:
         return self.call("not")
 
-    def __radd__(self, other: Number) -> Node:
-        return self + other
-
-    def __rmul__(self, other: Number) -> Node:
-        return self * other
+    __radd__, __rmul__ = __add__, __mul__
 
 
 class Graph:

@@ -40,7 +40,6 @@ class Schedule:
     blocks: list[list[Step] | Loop]
     slots: dict[Node, int] = field(default_factory=dict)
     slot_count: int = 0
-    operations: int = 0
 
 
 def home(node: Node) -> Node:
@@ -197,7 +196,7 @@ def schedule(program: Program, chunk: int) -> Schedule:
     """Order an expanded program, in chunks of at most `chunk` operations."""
     orderer = _Orderer(program, chunk)
     moves = [Move(row, node) for row, node in program.stores.items()]
-    result = Schedule(orderer.blocks(program.graph.root, moves), operations=len(orderer.live))
+    result = Schedule(orderer.blocks(program.graph.root, moves))
     spans = _lifetimes(result.blocks)
     events = [(first, False, node.id, node) for node, (first, _) in spans.items()]
     events += [(last, True, node.id, node) for node, (_, last) in spans.items()]

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
-from sf_brax.hardware.threads import Threads
 from sf_brax.kernel.native import Step
 from sf_brax.nn.backend.interface import Backend
-from sf_brax.nn.backend.torch_backend import TorchBackend
 from sf_brax.nn.layout import ParameterLayout
 
 
@@ -36,7 +34,7 @@ class Adam:
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
-        backend: Backend | None = None,
+        backend: Backend,
     ) -> None:
         self._layout, self._params = layout, params
         self.gradient = self.slope = gradient  # what Adam reads, and what its caller fills
@@ -45,7 +43,6 @@ class Adam:
         self.rate = params.new_full((), settings.learning_rate)
         self.outcome = params.new_zeros(2)  # what a bound step returns: see `step`
         moments = self.first_moment, self.second_moment
-        backend = backend or TorchBackend(params.device, Threads())
         self._kernel = backend.adam(params, gradient, *moments, self.steps, self.outcome)
         self.settings = settings
 

@@ -69,7 +69,7 @@ class Soap(Adam):
         params: Tensor,
         gradient: Tensor,
         settings: OptimiserSettings,
-        backend: Backend | None = None,
+        backend: Backend,
     ) -> None:
         change, turned = torch.zeros_like(params), torch.zeros_like(params)
         super().__init__(layout, change, turned, settings, backend)
