@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -55,7 +54,7 @@ def _zeros(graph: Graph, eqn: Any) -> Array:
 
 
 def _rows(x: Array, axes: Sequence[int]) -> Array:
-    """`x` with `axes` merged into one last axis."""
+    """Return `x` with `axes` merged into one last axis."""
     others = [axis for axis in range(x.ndim) if axis not in axes]
     sizes = [x.shape[axis] for axis in others]
     return x.transpose([*others, *axes]).reshape(*sizes, math.prod(x.shape[a] for a in axes))
@@ -116,7 +115,7 @@ def _position_of(op: str) -> Rule:
 
 
 def _split(graph: Graph, eqn: Any, x: Array) -> list[Array]:
-    ends = list(itertools.accumulate(eqn.params["sizes"], operator.add))
+    ends = list(itertools.accumulate(eqn.params["sizes"]))
     return np.split(x, ends[:-1], eqn.params["axis"])
 
 

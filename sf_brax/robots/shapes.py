@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sf_brax.robots.assembly import Puppet
+from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.legs import Leg
 from sf_brax.robots.outline import CORNERS, DIRECTIONS, bulk, outline
 from sf_brax.robots.skeleton import BOX, SPHERE, Floats, Link, Shape, chain
@@ -17,7 +17,7 @@ _TRUNK_SHARE = 0.15  # of the mass, from which a link counts as part of the trun
 
 
 class Ball(NamedTuple):
-    """In the reference pose."""
+    """A ball on a link, placed in the reference pose."""
 
     link: int
     centre: Floats
@@ -28,10 +28,10 @@ class Ball(NamedTuple):
         return Shape(SPHERE, size, self.centre, np.eye(3), _COLOUR, collides=True)
 
 
-def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
-    """The ball whose depth in each direction near the ground's is most like the foot's."""
-    points, down = outline(puppet.links[leg.foot]), -puppet.turn(leg.foot)[2]
-    along = leg.tip - puppet.joints[leg.joints[-1]].anchor
+def _round_foot(kinematics: KinematicModel, leg: Leg) -> Ball:
+    """Return the ball whose depth in each direction near the ground's is most like the foot's."""
+    points, down = outline(kinematics.links[leg.foot]), -kinematics.turn(leg.foot)[2]
+    along = leg.tip - kinematics.joints[leg.joints[-1]].anchor
     middle = down + along / np.linalg.norm(along)
     near = DIRECTIONS[DIRECTIONS @ middle > _ROLLS_WITHIN * np.linalg.norm(middle)]
     terms = np.column_stack([near, np.ones(len(near))])
@@ -44,11 +44,11 @@ def _round_foot(puppet: Puppet, leg: Leg) -> Ball:
     return Ball(leg.foot, centre.round(4), round(float(radius), 4))
 
 
-def foot_of(puppet: Puppet, leg: Leg) -> tuple[Shape, list[Ball]]:
-    """Its shape, and the balls on which it stands. The puppet stands too."""
+def foot_of(kinematics: KinematicModel, leg: Leg) -> tuple[Shape, list[Ball]]:
+    """Return the foot's shape, and the balls on which it stands. The robot must be standing."""
     if not leg.is_flat:
-        return (ball := _round_foot(puppet, leg)).shape(), [ball]
-    points, half = outline(puppet.links[leg.foot]), _SOLE * leg.length
+        return (ball := _round_foot(kinematics, leg)).shape(), [ball]
+    points, half = outline(kinematics.links[leg.foot]), _SOLE * leg.length
     bottom = points[:, 2].min()
     sole = points[points[:, 2] < bottom + half, :2]
     size = np.append(np.ptp(sole, axis=0) / 2, half).clip(1e-3).round(4)
@@ -59,7 +59,7 @@ def foot_of(puppet: Puppet, leg: Leg) -> tuple[Shape, list[Ball]]:
 
 
 def _filling(links: Sequence[Link], link: int) -> list[Ball]:
-    """At the ends of its bounding box: one, two, or four if it is also wide."""
+    """Return balls at the ends of a link's bounding box: one, two, or four if it is also wide."""
     points = bulk(links[link])
     centre, half = (points.max(0) + points.min(0)) / 2, np.ptp(points, axis=0) / 2
     radius = float(half.min())
@@ -69,21 +69,23 @@ def _filling(links: Sequence[Link], link: int) -> list[Ball]:
 
 
 def trunk_balls(links: Sequence[Link], legs: Sequence[Leg]) -> list[Ball]:
-    """If these touch the ground, the robot has fallen."""
+    """Return the trunk's balls. If these touch the ground, the robot has fallen."""
     total = sum(link.mass for link in links)
     limbs = {k for leg in legs for k in chain(tuple(links), leg.foot)}
     heavy = [k for k, x in enumerate(links) if x.mass > _TRUNK_SHARE * total and k not in limbs]
     return [ball for k in sorted({0, *heavy}) for ball in _filling(links, k)]
 
 
-def limb_balls(puppet: Puppet, legs: Sequence[Leg], trunk: Sequence[Ball]) -> list[Ball]:
-    """One at each knee, and one at the far end of each other limb."""
-    links, balls = puppet.links, []
+def limb_balls(
+    kinematics: KinematicModel, legs: Sequence[Leg], trunk: Sequence[Ball]
+) -> list[Ball]:
+    """Return a ball at each knee, and one at the far end of each other limb."""
+    links, balls = kinematics.links, []
     for leg in legs:
-        knee = puppet.joints[leg.knee]
-        shin = int(puppet.model.jnt_bodyid[leg.knee]) - 1
+        knee = kinematics.joints[leg.knee]
+        shin = int(kinematics.model.jnt_bodyid[leg.knee]) - 1
         points = np.vstack([bulk(links[shin]), bulk(links[links[shin].parent])]) - knee.anchor
-        beyond = knee.anchor - puppet.joints[leg.joints[0]].anchor
+        beyond = knee.anchor - kinematics.joints[leg.joints[0]].anchor
         thigh = bulk(links[links[shin].parent]) - knee.anchor
         past = (thigh @ beyond).max() / max(float(np.linalg.norm(beyond)), 1e-9)
         radius = float(np.clip(past, 0.03 * leg.length, 0.08 * leg.length))
