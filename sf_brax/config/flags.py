@@ -1,4 +1,4 @@
-"""Reads a command line into checked values. Only the flags that were typed are returned."""
+"""The parser reads a command line into checked values, and returns only the typed flags."""
 
 import argparse
 import logging
@@ -46,7 +46,7 @@ def _add(group: Any, option: Option) -> None:
 
 
 def _underscored(word: str) -> str:
-    """`--all-tags` is `--all_tags`."""
+    """Turn a flag such as `--all-tags` into `--all_tags`."""
     name, equals, value = word.partition("=")
     is_flag = re.fullmatch(r"--\w[\w-]*", name)
     return f"--{name[2:].replace('-', '_')}{equals}{value}" if is_flag else word
@@ -60,7 +60,7 @@ def parse_flags(
     hidden: Mapping[str, Option] | None = None,
     usage: str = "--env ENV [flags]",
 ) -> dict[str, Any]:
-    """`groups` are settings classes, titled by their docstrings. `--help` leaves out `hidden`."""
+    """Parse the flags of `groups`, titled by their docstrings. `--help` leaves out `hidden`."""
     parser = _Parser(
         prog=program,
         usage=f"%(prog)s {usage}",

@@ -54,7 +54,7 @@ class BatchSettings:
 
     @property
     def samples(self) -> int:
-        """An update has this many frames."""
+        """The number of frames in an update."""
         return self.update_frames or self.batch_size * self.num_batches_per_epoch
 
     @property

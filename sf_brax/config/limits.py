@@ -14,7 +14,7 @@ class Limit(NamedTuple):
     hint: str = ""  # for a value that is too high
 
     def check(self, numbers: Sequence[float], asker: str) -> None:
-        """`asker` starts the message."""
+        """Refuse numbers that are out of bounds. `asker` starts the message."""
         shown, name = list(numbers) if numbers[1:] else numbers[0], f"{asker} {self.name}"
         if not min(numbers) >= self.low:
             raise UsageError(f"{name} must be at least {self.low:g}, not {shown}.")

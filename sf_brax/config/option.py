@@ -48,7 +48,7 @@ class Option:
 
     @property
     def is_safe_from_hub(self) -> bool:
-        """Free text could be a path, a module or an address, so it never is."""
+        """Whether a download may set it. Free text never: it could be a path, module or address."""
         is_free_text = self.scalar_type is str and not (self.choices or self.is_name)
         return self.shareable and not is_free_text
 

@@ -28,7 +28,7 @@ class Rank:
 
 
 def first_host(node_list: str) -> str:
-    """Of a Slurm list such as `gpu[03-05,09],cpu1`."""
+    """Return the first host of a Slurm list such as `gpu[03-05,09],cpu1`."""
     return re.sub(r"\[(\d+)[^]]*]", r"\1", node_list).partition(",")[0]
 
 
@@ -76,7 +76,7 @@ def _by_srun(environ: Mapping[str, str]) -> Rank:
 
 
 def _is_typed_into_a_shell(environ: Mapping[str, str]) -> bool:
-    """As after `srun -n4 --pty bash`, where only task 0 has a terminal and so runs this command.
+    """Detect a shell like `srun -n4 --pty bash`, where only task 0 has a terminal and runs this.
 
     A shell that is typed into gives each command a process group of its own. A script does not.
     """
@@ -93,7 +93,7 @@ def _is_typed_into_a_shell(environ: Mapping[str, str]) -> bool:
 
 
 def find_rank(environ: Mapping[str, str]) -> Rank | None:
-    """`None` for a task that is alone. torchrun wins, since srun may have started it."""
+    """Return the rank, or `None` if alone. torchrun wins, since srun may have started it."""
     if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= environ.keys():
         rank = _by_torchrun(environ) if _number(environ, "WORLD_SIZE") > 1 else None
     else:

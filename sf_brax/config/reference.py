@@ -17,7 +17,7 @@ from sf_brax.errors import UsageError, suggestion
 
 
 def split(flag: str, reference: str) -> tuple[str, str]:
-    """The file or module, and the name in it."""
+    """Return the file or module, and the name in it."""
     place, _, name = reference.rpartition(":")
     is_module = all(part.isidentifier() for part in place.split("."))
     if not name.isidentifier() or not (is_module or place.endswith(".py")):
@@ -28,7 +28,7 @@ def split(flag: str, reference: str) -> tuple[str, str]:
 
 
 def anchored(flag: str, reference: str) -> str:
-    """With a file's path made absolute, so that it means the same from any folder."""
+    """Make a file's path absolute, so that the reference means the same from any folder."""
     place, name = split(flag, reference)
     if not place.endswith(".py"):
         return reference
@@ -53,7 +53,7 @@ def _import_file(path: Path) -> ModuleType:
 
 @contextlib.contextmanager
 def working_in(folder: str) -> Iterator[None]:
-    """As if Python had been started there: for relative paths, and from now on for imports."""
+    """Act as if Python had started in `folder`: for relative paths, and from now on for imports."""
     folder = folder or os.getcwd()
     if folder not in sys.path:
         sys.path.insert(0, folder)
@@ -62,7 +62,7 @@ def working_in(folder: str) -> Iterator[None]:
 
 
 def described(error: BaseException) -> str:
-    """An error in a user's code, with the innermost line that is not in an installed package."""
+    """Describe an error in a user's code, with its innermost line outside installed packages."""
     ours = str(Path(__file__).parents[1])
     frames = [
         frame
@@ -74,7 +74,7 @@ def described(error: BaseException) -> str:
 
 
 def check_exists(flag: str, place: str, folder: str = "") -> None:
-    """Runs no code, so of a module it checks only the outermost package."""
+    """Refuse a missing file, or a module's missing outermost package. No code is run."""
     if place.endswith(".py"):
         if not os.path.isfile(place):
             near = [path.name for path in Path(place).parent.glob("*.py")]
@@ -91,7 +91,7 @@ def check_exists(flag: str, place: str, folder: str = "") -> None:
 
 
 def import_place(flag: str, place: str) -> ModuleType:
-    """Runs the user's code: a module, or a file by its absolute path."""
+    """Import a module, or a file by its absolute path. This runs the user's code."""
     is_file = place.endswith(".py")
     check_exists(flag, place)
     try:
@@ -101,7 +101,7 @@ def import_place(flag: str, place: str) -> ModuleType:
 
 
 def load(flag: str, reference: str) -> Any:
-    """Runs the user's code."""
+    """Return the object that a reference names. This runs the user's code."""
     place, name = split(flag, anchored(flag, reference))
     module = import_place(flag, place)
     if not hasattr(module, name):

@@ -276,7 +276,7 @@ class Config:
 
     @classmethod
     def from_values(cls, values: Values, origins: Mapping[str, str] | None = None) -> "Config":
-        """The settings that are left out take their defaults."""
+        """Build a config in which the settings that are left out take their defaults."""
         groups = {name: settings_of(group, values) for name, group in _COMMON.items()}
         algorithms = tuple(settings_of(group, values) for group in _ALGORITHMS.values())
         return cls(**groups, algorithms=algorithms, origins=origins or {})
@@ -287,7 +287,7 @@ class Config:
 
     @property
     def typed(self) -> list[str]:
-        """These are the flags that this command gave."""
+        """The flags that this command gave."""
         return [name for name, origin in self.origins.items() if origin == TYPED]
 
     def values(self) -> dict[str, Any]:
@@ -317,20 +317,20 @@ class Config:
 
     @property
     def own_code(self) -> list[str]:
-        """These flags put the user's code into the model or the loss."""
+        """The flags that put the user's code into the model or the loss."""
         named = {"custom_encoder": self.model.custom_encoder, "extra_loss": self.loss.extra_loss}
         return [f"--{name}={value}" for name, value in named.items() if value]
 
     @property
     def sequence_length(self) -> int:
-        """This many steps stay together in a minibatch."""
+        """The number of steps that stay together in a minibatch."""
         if not self.model.use_rnn:
             return 1
         return self.batch.recurrence if self.batch.recurrence > 0 else self.batch.rollout
 
     @property
     def samples_per_rollout(self) -> int:
-        """One rollout of all workers has this many frames."""
+        """The number of frames in one rollout of all workers."""
         return self.placement.num_workers * self.env.env_agents * self.batch.rollout
 
 

@@ -18,7 +18,7 @@ def scene_digest(scene: bytes) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TaskRecord:
-    """A checkpoint holds all of this but `scene`, which lies beside it and is never uploaded.
+    """A checkpoint holds the whole record but `scene`, which lies beside it and is never uploaded.
 
     Without a scene, the robot is read from the user's files, and has to fit the wiring.
     """
@@ -38,7 +38,7 @@ class TaskRecord:
     scene: bytes = b""  # the robot and any height map, as `robots/stored.py` writes them
 
     def __repr__(self) -> str:
-        """Caches know a record by this, so it has only what can shape a kernel."""
+        """Show only what can shape a kernel, since caches know a record by this text."""
         about = self.digest if self.scene else (self.wiring, self.has_first_rules)
         return f"TaskRecord({json.dumps(about, sort_keys=True)})"
 

@@ -51,14 +51,14 @@ class Transition(NamedTuple):
 
 
 def _physics(state: Any) -> list[Any]:
-    """The positions and velocities of the joints, by Brax's names or by MuJoCo's."""
+    """Return the positions and velocities of the joints, by Brax's names or by MuJoCo's."""
     if hasattr(state, "pipeline_state"):
         return [getattr(state.pipeline_state, name, 0.0) for name in ("q", "qd")]
     return [getattr(getattr(state, "data", None), name, 0.0) for name in ("qpos", "qvel")]
 
 
 class Agent:
-    """`controls` is as `EnvShape.controls` gives it."""
+    """An agent steps and resets one env. Its methods take `controls` from `EnvShape.controls`."""
 
     shape: EnvShape
 
@@ -129,7 +129,7 @@ class Agent:
         )
 
     def _step_seconds(self) -> float:
-        """This is 0 unless the model starts with a free joint, and the command is a velocity."""
+        """Return a step's seconds, or 0 unless a free first joint follows a velocity command."""
         model = getattr(getattr(self.env, "sys", self.env), "mj_model", None)
         is_free = model is not None and model.njnt and model.jnt_type[0] == _FREE_JOINT
         follows = is_free and getattr(self.env, "follows_velocity", True)
@@ -149,7 +149,7 @@ class Agent:
     def _next_state(
         self, given: Keywords, state: AgentState, action: jax.Array
     ) -> tuple[AgentState, jax.Array]:
-        """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
+        """Return the next state, and the repeats' summed reward followed by their mean metrics."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
         action = (
             action * np.array(self.spec.action_gain, np.float32)
@@ -172,7 +172,7 @@ class Agent:
     def _passed_on(
         self, given: Keywords, state: AgentState, is_over: jax.Array, restart: jax.Array
     ) -> Seed:
-        """An episode that blew up, or was cut short from outside, teaches nothing."""
+        """Seed the next episode. One that blew up, or was cut from outside, teaches nothing."""
         if not state.lasting:
             return state.key, {}
         new = self.env.after_episode(state.env, state.lasting, **given)
@@ -185,14 +185,14 @@ class Agent:
         return state.key, jax.tree.map(chosen, self._lasting, state.lasting, new)
 
     def _begin(self, given: Keywords, seed: Seed) -> tuple[jax.Array, jax.Array]:
-        """The packed state and the observation at the start of a fresh episode."""
+        """Return the packed state and the observation at the start of a fresh episode."""
         state = self._start(given, *seed)
         return packing.pack(state), self._clamp(self._observation(state))
 
     def _transition(
         self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Transition, jax.Array, Seed]:
-        """A step without the reset, whether the episode ended, and what the next starts from."""
+        """Return a step without the reset, whether the episode ended, and the next one's seed."""
         state, earned = self._advance(given, packing.unpack(words, self._template), action)
         obs, reward, metrics = self._observation(state), earned[0], earned[1:]
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
@@ -219,16 +219,16 @@ class Agent:
         return step
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
-        """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
+        """Run `step` on `[row, agent]` arrays. Only ended episodes pay for a reset."""
         step: Transition = self._with_parameters(self._step_batch, controls, words, actions)
         return step
 
     def transition(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Any:
-        """This is `step` without the reset."""
+        """Run `step` without the reset."""
         return self._with_parameters(self._transition, controls, words, action)
 
     def restart(self, controls: jax.Array, words: jax.Array) -> jax.Array:
-        """The words at the start of an episode that follows these."""
+        """Return the words at the start of an episode that follows these."""
 
         def begin(given: Keywords, _: jax.Array, words: jax.Array) -> jax.Array:
             state = packing.unpack(words, self._template)

@@ -25,7 +25,7 @@ def dotted(nested: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether JSON holds it whole."""
+    """Tell whether JSON can hold the value whole."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_plain(x) for key, x in value.items())
     if type(value) in (list, tuple):
@@ -34,7 +34,7 @@ def is_plain(value: Any) -> bool:
 
 
 def plain_json(values: Mapping[str, Any]) -> str:
-    """Arrays and tensors become lists."""
+    """Return the values as JSON, in which arrays and tensors become lists."""
     try:
         return json.dumps(values, sort_keys=True, default=lambda x: x.tolist())
     except AttributeError:
@@ -50,7 +50,7 @@ def _is_list(value: Any) -> bool:
 
 
 def is_numeric(value: Any) -> bool:
-    """A number, or lists of them."""
+    """Tell whether the value is a number, or lists of them."""
     return bool(found := leaves(value)) and all(type(x) in (int, float) for x in found)
 
 
@@ -59,7 +59,7 @@ def has_floats(value: Any) -> bool:
 
 
 def float_defaults(make: Callable[..., Any]) -> dict[str, Any]:
-    """The defaults of its arguments that hold floats."""
+    """Return those defaults of a callable's arguments that hold floats."""
     return {
         name: each.default
         for name, each in inspect.signature(make).parameters.items()
@@ -74,7 +74,7 @@ def _nesting(value: Any) -> Any:
 
 
 def _set_entry(holder: Any, path: str, value: Any) -> bool:
-    """Whether the dotted path led to an entry of these nested dictionaries."""
+    """Set the entry of nested dictionaries at a dotted path, and tell whether there was one."""
     if not isinstance(holder, dict):
         return False
     if path in holder:
@@ -85,7 +85,7 @@ def _set_entry(holder: Any, path: str, value: Any) -> bool:
 
 
 def combined(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A dotted name sets one entry of a dictionary. A group of dotted defaults may be nested."""
+    """Override defaults. A dotted name sets one entry, and a group of dotted ones may be nested."""
     result = copy.deepcopy(dict(defaults))
     for key, value in sorted(given.items()):
         if isinstance(value, Mapping) and any(name.startswith(f"{key}.") for name in defaults):
@@ -96,7 +96,7 @@ def combined(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
 
 
 def merged(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` on top of `earlier`, entry by entry. Either may nest its names, or dot them."""
+    """Put `given` on top of `earlier`, entry by entry. Either may nest its names, or dot them."""
     replaced = dotted(given)
 
     def kept(group: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -112,7 +112,7 @@ def merged(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, An
 
 
 class Constants:
-    """Gives a source its env's arguments as they are. `symbols.Symbols` makes them inputs."""
+    """`Constants` gives a source its env's arguments as they are. `Symbols` makes them inputs."""
 
     def __init__(self, for_drawing: bool = False) -> None:
         self.for_drawing = for_drawing  # whether the env's looks are wanted too
@@ -120,7 +120,7 @@ class Constants:
         self.passed: dict[str, Any] | None = None
 
     def will_pass(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """An env that takes `parameters` in each call gets its arguments by this, as they are."""
+        """Return the arguments as they are, for an env that takes `parameters` in each call."""
         self.defaults, values = defaults, combined(defaults, given)
         numbers = {
             k: x for k, x in values.items() if is_numeric(x) and has_floats([x, defaults.get(k)])
@@ -129,14 +129,14 @@ class Constants:
         return values
 
     def usual(self) -> dict[str, Any]:
-        """These are the keywords for the env's calls. It needs none to use its own values."""
+        """Return the keywords for the env's calls. It needs none to use its own values."""
         return {}
 
     def arguments(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         return combined(defaults, given)
 
     def tell_progress(self, env: Any) -> None:
-        """Outside training, an env's own values stand."""
+        """Do nothing, since an env's own values of progress stand outside training."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Compiled:
         return dotted(combined(self.defaults, given))
 
     def obstacles(self, given: Mapping[str, Any]) -> list[str]:
-        """The names whose values it cannot be run with."""
+        """Return the names of the arguments whose values the kernel cannot be run with."""
         old, new = self.values(self.given), self.values(given)
         names = sorted({*old, *new})
         return [x for x in names if not (x in old and x in new and self._fits(x, old[x], new[x]))]

@@ -36,18 +36,18 @@ class EnvBatch:
 
     @property
     def parameters(self) -> Tensor:
-        """Their numbers, which every later step reads, and which may be written."""
+        """The parameters' numbers, which every later step reads, and which may be written."""
         count = sum(len(parameter.values) for parameter in self.shape.parameters)
         return self.controls[FIRST_PARAMETER : FIRST_PARAMETER + count].view(torch.float32)
 
     def set_parameters(self, changed: Values) -> None:
-        """The others go back to the values that the env was made with."""
+        """Set these parameters, and put the others back to the values that the env began with."""
         self.parameters.copy_(torch.tensor(in_order(self.shape, changed)))
 
     def bind(
         self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor
     ) -> Callable[[], None]:
-        """A call that steps every agent with `action`, and fills the other three."""
+        """Return a call that steps every agent with `action`, and fills the other three."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -75,7 +75,7 @@ class EnvBatch:
         return obs
 
     def cut_short(self, agents: Tensor) -> None:
-        """Those that are marked run out of time in their next step, unless Python steps them."""
+        """Make the marked agents run out of time in their next step, unless Python steps them."""
         if STEPS_FIELD in self.shape.state_fields:
             steps = self.state[self.shape.state_fields.index(STEPS_FIELD)]
             steps.masked_fill_(agents.to(self.device), CUT_SHORT)

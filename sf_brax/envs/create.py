@@ -1,4 +1,4 @@
-"""Makes the batch of agents for a prepared env."""
+"""A batch of agents is made here, for a prepared env."""
 
 import torch
 
@@ -17,7 +17,7 @@ from sf_brax.kernel.target import CUDA, host_cpu
 def create_envs(
     env: PreparedEnv, agents: int, episode_length: int, device: torch.device, threads: Threads
 ) -> EnvBatch:
-    """Raises `KernelMismatch` if there is a kernel and it fails its check."""
+    """Make the batch. Raise `KernelMismatch` if there is a kernel and it fails its check."""
     if env.kernel:
         return FusedEnvs(env.shape, env.kernel, agents, episode_length, device, threads)
     if isinstance(source := source_of(env.spec.name), PythonSource):

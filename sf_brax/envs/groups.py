@@ -1,4 +1,4 @@
-"""Which groups of an env's observations the actor reads, and which the critic.
+"""The actor and the critic each read some groups of an env's observations.
 
 A batch's observation holds the actor's groups in their order, and then the critic's if those are
 others. A group that both read is there twice, and one that neither reads is never computed.
@@ -26,7 +26,7 @@ def _check(spec: EnvSpec, flag: str, named: Names, groups: Sequence[str]) -> Non
 
 
 def readers(spec: EnvSpec, groups: Sequence[str], hides: bool = True) -> tuple[Names, Names]:
-    """The actor's groups, and the critic's. The critic has none if it reads what the actor does.
+    """Return the actor's groups, and the critic's, which are none if it reads the same.
 
     With `hides`, a group called `privileged_state` is the critic's unless the flags say otherwise.
     """

@@ -1,4 +1,4 @@
-"""Finds an env's kernel in the cache, whatever values its parameters have. It imports no JAX."""
+"""The cache has an env's kernel, whatever its parameters' values. A look-up imports no JAX."""
 
 import dataclasses
 import functools
@@ -41,7 +41,7 @@ def _brax_sources() -> list[Path]:
 
 
 def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
-    """Its variants differ in the env's numbers, and in the user's files."""
+    """Return the kernel's key, whose variants differ in the env's numbers and the user's files."""
     source = source_of(spec.name)
     assert isinstance(source, JaxSource)
     spec = source.placeless(spec)
@@ -51,7 +51,7 @@ def kernel_key(spec: EnvSpec, target: Target) -> cache.Key:
 
 
 def _contents(files: Iterable[str]) -> str:
-    """A digest of a user's files, and of the modules of ours that they import."""
+    """Return a digest of a user's files, and of the modules of ours that they import."""
     return cache.digest(sorted(digests(map(Path, files)).items()))
 
 
@@ -60,7 +60,7 @@ def _compiled(notes: dict[str, Any]) -> Compiled:
 
 
 def _obstacles(spec: EnvSpec, target: Target) -> Iterator[tuple[Path, list[str]]]:
-    """For each kernel that was made of the files as they are now."""
+    """Yield each kernel of the files as they are now, and the arguments that rule it out."""
     contents = functools.cache(_contents)
     for path, notes in cache.variants(kernel_key(spec, target)):
         if "files" not in notes or contents(tuple(notes["files"])) == notes["contents"]:
@@ -72,12 +72,12 @@ def find(spec: EnvSpec, target: Target) -> cache.Entry | None:
 
 
 def changed_arguments(spec: EnvSpec, target: Target) -> list[str]:
-    """Those that rule out the nearest kernel."""
+    """Return the arguments that rule out the nearest kernel."""
     return min((names for _, names in _obstacles(spec, target)), key=len, default=[])
 
 
 def shape_of(spec: EnvSpec, entry: cache.Entry) -> EnvShape:
-    """With the spec's values of the parameters."""
+    """Return a kernel's shape, with the spec's values of the parameters."""
     shape, values = EnvShape.from_notes(entry.notes), _compiled(entry.notes).values(spec.kwargs)
     parameters = [
         each._replace(values=tuple(map(float, leaves(values.get(each.name, each.values)))))
@@ -92,7 +92,7 @@ def _program_tag(program: str, target: Target) -> str:
 
 
 def await_program(program: str, target: Target, turn: ExitStack) -> cache.Entry | None:
-    """A kernel of any env whose traced step had this digest, once its maker has kept it.
+    """Return a kernel of any env whose traced step had this digest, once its maker has kept it.
 
     Without one, it is this process's turn to compile it, until `turn` is closed.
     """
@@ -108,7 +108,7 @@ def await_program(program: str, target: Target, turn: ExitStack) -> cache.Entry 
 
 
 def keep(key: cache.Key, entry: cache.Entry, files: Sequence[str] = ()) -> None:
-    """`files` are those of the user's that the env read."""
+    """Put a kernel in the cache. `files` are those of the user's that the env read."""
     compiled, read = _compiled(entry.notes), {"files": files, "contents": _contents(files)}
     fixed = {k: x for k, x in compiled.values(compiled.given).items() if k not in compiled.free}
     tags = _program_tag(entry.notes["program"], key.target), cache.digest(fixed, read)

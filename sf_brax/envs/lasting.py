@@ -1,4 +1,4 @@
-"""What an env keeps from one episode to the next, such as a level of difficulty."""
+"""An env keeps its curriculum state, such as a level of difficulty, from episode to episode."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ Lasting = dict[str, jax.Array]
 
 
 def initial(env: Any, name: str) -> Lasting:
-    """Empty, unless the env has an attribute `lasting`."""
+    """Return the first curriculum state, which is empty unless the env declares `lasting`."""
     declared = getattr(env, "lasting", {})
     if not isinstance(declared, Mapping) or not all(isinstance(key, str) for key in declared):
         raise UsageError(f"{name}.lasting must be a dict such as {{'level': 0}}, not {declared!r}.")
@@ -27,7 +27,7 @@ def initial(env: Any, name: str) -> Lasting:
 
 
 def words_among(fields: Mapping[str, bool]) -> tuple[Kept, ...]:
-    """Of an agent's words, by name, each with whether it is a float."""
+    """Pick the curriculum state from an agent's words, given by name with whether each is float."""
     return tuple(
         Kept(name, match[1] + match[2], is_float)
         for name, is_float in fields.items()
@@ -36,7 +36,7 @@ def words_among(fields: Mapping[str, bool]) -> tuple[Kept, ...]:
 
 
 def conformed(new: Any, old: Lasting, name: str) -> Lasting:
-    """What `after_episode` returned, in the types that were declared."""
+    """Return what `after_episode` returned, in the types that were declared."""
     if not isinstance(new, Mapping) or new.keys() != old.keys():
         found = f"the keys {list(new)}" if isinstance(new, Mapping) else f"a {type(new).__name__}"
         raise UsageError(f"{name}.after_episode() must return a dict of {list(old)}, not {found}.")

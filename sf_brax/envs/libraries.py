@@ -1,4 +1,4 @@
-"""Imports Brax and MuJoCo: quietly, and with what their newest releases need to work together."""
+"""Brax and MuJoCo are imported quietly, with what their newest releases need to work together."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Brax prints and warns about things that its users cannot change."""
+    """Silence Brax, which prints and warns about things that its users cannot change."""
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         yield
@@ -19,7 +19,7 @@ def quiet() -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_mujoco() -> Iterator[None]:
-    """MuJoCo would print its notes on Brax's models, and leave a log in the working folder."""
+    """Keep MuJoCo from printing notes on Brax's models, and leaving a log in the working folder."""
     import mujoco
 
     previous = mujoco.get_mju_user_warning()
@@ -31,7 +31,7 @@ def quiet_mujoco() -> Iterator[None]:
 
 
 def _allow_mujoco_4() -> None:
-    """Brax checks that all geoms have the same `solmix`. From MuJoCo 4 they do, and it is gone."""
+    """Restore `solmix`. Brax checks that all geoms share it. From MuJoCo 4 they do: it is gone."""
     import mujoco
     import numpy as np
 

@@ -1,4 +1,4 @@
-"""Builds one agent's JAX env, from any source, on the physics that its spec asks for."""
+"""The loader builds one agent's JAX env, from any source, on the physics that its spec asks for."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from sf_brax.envs.spec import EnvSpec
 
 
 class MjxCaller:
-    """Its `physics` answers an env's calls of MJX. The env's other attributes show through."""
+    """A wrapper whose `physics` answers an env's calls of MJX. Other attributes show through."""
 
     def __init__(self, env: Any, physics: Any) -> None:
         self._env, self.physics = env, physics
@@ -32,7 +32,7 @@ class MjxCaller:
 
 
 def load_env(spec: EnvSpec, inputs: Constants | None = None) -> Any:
-    """A task calls our physics itself. For any other env, that stands in for MJX."""
+    """Build the env. A task calls our physics itself. For any other env, that stands in for MJX."""
     source, inputs = source_of(spec.name), inputs or Constants()
     assert isinstance(source, JaxSource)
     import_brax_envs()

@@ -1,4 +1,4 @@
-"""Reads an env's `mirrored(obs, action)` as the row that each row's image comes from."""
+"""A mirror map reads an env's `mirrored(obs, action)` as the row that each image comes from."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ def _rows(obs: Any, action: Any, sides: Sides) -> list[Floats]:
 
 
 def _images(env: Any, template: Any, sides: Sides, power: int) -> tuple[list[Floats], ...]:
-    """Before and after, when each number is another one: 1, 2, 3... to a power."""
+    """Return the rows before and after mirroring, when they hold 1, 2, 3... to a power."""
     action = np.zeros(env.action_size)
     leaves, tree = jax.tree.flatten((template, action))
     ends = np.cumsum([leaf.size for leaf in leaves])
@@ -49,7 +49,7 @@ def _probed(env: Any, template: Any, sides: Sides) -> tuple[int, ...]:
 
 
 def mirror_of(env: Any, template: Any, sides: Sides) -> tuple[tuple[int, ...], str]:
-    """As `EnvShape.mirror` and `no_mirror`. Only a run that asks for symmetry is refused."""
+    """Return `EnvShape.mirror` and `no_mirror`. Only a run that asks for symmetry is refused."""
     if not callable(getattr(env, "mirrored", None)):
         return (), "it has no method mirrored(obs, action)"
     try:

@@ -18,7 +18,7 @@ _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d+|#x[0-9a-fA-F]+);")
 
 
 def _attributes(text: bytes) -> set[tuple[bytes, str]]:
-    """Those that name a file or a folder. One in a comment costs at most a needless compile."""
+    """Find the attributes that name a file or a folder. One in a comment may cost a compile."""
     found = set()
     for key, quoted in _ATTRIBUTE.findall(text):
         value = _ENTITY.sub(lambda entity: html.unescape(entity[0]), os.fsdecode(quoted[1:-1]))
@@ -27,7 +27,7 @@ def _attributes(text: bytes) -> set[tuple[bytes, str]]:
 
 
 def _markup(path: Path) -> bytes:
-    """A file's text if it is XML, whatever its name ends in."""
+    """Return a file's text if it is XML, whatever its name ends in."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         start = file.read(4096)
         if start.removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"<", b""):
@@ -36,7 +36,7 @@ def _markup(path: Path) -> bytes:
 
 
 def named_files(text: bytes, folder: Path) -> set[Path]:
-    """Includes, meshes, height fields and textures, wherever MuJoCo might look for each."""
+    """Find includes, meshes, height fields and textures, wherever MuJoCo might look for each."""
     attributes, bases = _attributes(text), {folder.resolve(): folder}
     found: set[Path] = set()
     while True:
@@ -71,7 +71,7 @@ def _of_text(text: Any) -> set[Path]:
 
 
 def _of_spec(spec: Any) -> set[Path]:
-    """Assets that code added to an `MjSpec`."""
+    """Return the files of the assets that code added to an `MjSpec`."""
     assets = [*spec.meshes, *spec.hfields, *spec.textures, *spec.skins]
     names = [asset.file for asset in assets]
     names += [name for texture in spec.textures for name in texture.cubefiles]
@@ -81,7 +81,7 @@ def _of_spec(spec: Any) -> set[Path]:
 
 @contextlib.contextmanager
 def noting_models(note: Callable[[set[Path]], None]) -> Iterator[None]:
-    """Tells `note` of the files behind each model that MuJoCo loads meanwhile."""
+    """Tell `note` of the files behind each model that MuJoCo loads meanwhile."""
     import mujoco
 
     def noting(

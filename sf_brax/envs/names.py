@@ -18,7 +18,7 @@ KNOWN_ENVS = (
 
 
 def check_env_name(name: str) -> None:
-    """This imports nothing, so a name from outside is checked only for its form."""
+    """Refuse a bad name. Nothing is imported, so one from outside is checked only for its form."""
     if match := re.fullmatch(r"(?i:gym|gymnasium):(.*-v\d+)|([^:]*-v\d+)", name):
         meant = f"{Gymnasium.prefix}{match[1] or match[2]}"
         if name != meant:

@@ -33,7 +33,7 @@ def flat(obs: Any, observed: tuple[Observed, ...]) -> jax.Array:
 
 
 def _described(obs: Any, group: str, spec: EnvSpec) -> Iterator[Observed]:
-    """JAX keeps a dictionary in the order of its keys, and so are a group's entries."""
+    """Yield a group's entries in the order of their keys, as JAX keeps a dictionary."""
     for name, part in sorted(_entries(_groups(obs)[group]).items()):
         entry, shape = Observed(group, name, 0), getattr(part, "shape", None)
         is_whole = not isinstance(obs, Mapping)
@@ -48,7 +48,7 @@ def _described(obs: Any, group: str, spec: EnvSpec) -> Iterator[Observed]:
 
 
 def described(obs: Any, spec: EnvSpec) -> tuple[list[Observed], list[Observed]]:
-    """The actor's entries, and those that the critic reads instead. Shapes will do."""
+    """Return the actor's entries, and those that the critic reads instead. Shapes will do."""
     actor, critic = (
         [entry for group in names for entry in _described(obs, group, spec)]
         for names in groups.readers(spec, sorted(_groups(obs)))

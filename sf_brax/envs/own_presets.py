@@ -31,7 +31,7 @@ _ALLOWED -= {"preset", "pipeline"}
 def preset_spec(
     name: str, kwargs_json: str, folder: str, earlier: TaskRecord | None = None
 ) -> EnvSpec:
-    """What an env brings depends only on this spec. `earlier` is a resumed run's task."""
+    """Return the spec that alone decides what an env brings. `earlier` is a resumed run's task."""
     return checked(EnvSpec(name, OWN_PIPELINE, 1, kwargs_json, folder=folder, task=earlier))
 
 
@@ -52,7 +52,7 @@ def _checked(spec: EnvSpec, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _structure(spec: EnvSpec) -> str:
-    """A task's robot follows the numbers that shape it and its step, and our own rules."""
+    """Digest what a task's robot follows: the numbers that shape it and its step, and our rules."""
     kwargs = dotted(spec.kwargs).items()
     numbers = {k: x for k, x in kwargs if shapes_scene(k) or k.startswith("control.")}
     earlier = spec.task and (spec.task.has_first_rules, spec.task.settings)
@@ -64,7 +64,7 @@ def _scene_path(name: str) -> Path:
 
 
 def cached(spec: EnvSpec) -> Brought | None:
-    """A look into the cache runs none of the user's code."""
+    """Return what the env brings, if the cache has it. This runs none of the user's code."""
     try:
         stored = json.loads(watched_files.note_path(spec, _KIND).read_bytes())
         is_current = dict(watched_files.fingerprint(stored["files"])) == stored["files"]
@@ -80,7 +80,7 @@ def cached(spec: EnvSpec) -> Brought | None:
 
 
 def read(spec: EnvSpec) -> Brought:
-    """This imports the env's module and reads a task's robot, but builds no env."""
+    """Import the env's module and read a task's robot, without building the env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
         values, task, tables = source_of(spec.name).brought(spec)

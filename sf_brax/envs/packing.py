@@ -9,7 +9,7 @@ import numpy as np
 
 
 def fields(template: Any) -> dict[str, bool]:
-    """The name of each word, and whether it is a float."""
+    """Return the name of each word, and whether it is a float."""
     return {
         jax.tree_util.keystr(path).lstrip(".") + (f"[{i}]" if leaf.shape else ""): bool(
             leaf.dtype == jnp.float32

@@ -1,4 +1,4 @@
-"""Checks new values for the parameters that an env reads at run time."""
+"""New values are checked here against the parameters that an env reads at run time."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _LARGEST = 1e38
 
 
 def named(shape: EnvShape, name: str, asker: str) -> Parameter:
-    """`asker` is the flag or the method that gave the name."""
+    """Return the parameter of that name. `asker` is the flag or the method that gave the name."""
     known = {parameter.name: parameter for parameter in shape.parameters}
     if name in known:
         return known[name]
@@ -37,7 +37,7 @@ def check_limits(shape: EnvShape, values: Values, asker: str) -> None:
 
 
 def numbers(parameter: Parameter, value: Any, asker: str) -> tuple[float, ...]:
-    """An infinity may stay where the env has one."""
+    """Check a parameter's new numbers. An infinity may stay where the env has one."""
     found, size = leaves(value), len(parameter.values)
     fits = is_numeric(value) and len(found) == size
     if not (fits and all(abs(x) < _LARGEST or x in parameter.values for x in found)):
@@ -47,14 +47,14 @@ def numbers(parameter: Parameter, value: Any, asker: str) -> tuple[float, ...]:
 
 
 def checked(shape: EnvShape, given: Mapping[str, Any], asker: str) -> Values:
-    """`given` may nest its names, or dot them."""
+    """Check new values of parameters. `given` may nest its names, or dot them."""
     values = {k: numbers(named(shape, k, asker), x, asker) for k, x in dotted(given).items()}
     check_limits(shape, values, f"{asker}:")
     return values
 
 
 def usable(shape: EnvShape, stored: Mapping[str, Any]) -> Values:
-    """Those of a checkpoint's values that the env still has."""
+    """Return those of a checkpoint's values that the env still has."""
     sizes = {parameter.name: len(parameter.values) for parameter in shape.parameters}
     return {
         name: tuple(value)
@@ -64,5 +64,5 @@ def usable(shape: EnvShape, stored: Mapping[str, Any]) -> Values:
 
 
 def in_order(shape: EnvShape, changed: Values) -> list[float]:
-    """The numbers of all parameters, as a step reads them."""
+    """Return the numbers of all parameters, as a step reads them."""
     return [x for each in shape.parameters for x in changed.get(each.name, each.values)]

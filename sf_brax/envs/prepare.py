@@ -1,4 +1,4 @@
-"""Chooses an env's engine and gets its kernel. With a warm cache, JAX is never imported."""
+"""Preparing an env chooses its engine and gets its kernel. A warm cache never imports JAX."""
 
 import dataclasses
 import importlib.util
@@ -53,7 +53,7 @@ def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | N
 
 
 def _judge_physics(spec: EnvSpec, shape: EnvShape) -> None:
-    """A user's own model that behaves otherwise in C MuJoCo is refused, unless that is accepted."""
+    """Refuse a user's own model that behaves otherwise in C MuJoCo, unless that is accepted."""
     if not (found := shape.differences):
         return
     text = f"{spec} differs from C MuJoCo in {first_few(found, '; ')}"
@@ -77,7 +77,7 @@ def _build(
     on_shape: Callable[[EnvShape], None],
     turn: ExitStack,
 ) -> PreparedEnv:
-    """On the CPU, so that what is cached does not depend on the GPU of whoever came first."""
+    """Trace on the CPU, so that what is cached does not depend on the GPU of whoever came first."""
     import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
     from sf_brax.envs.engines import jax_device
 
@@ -86,7 +86,7 @@ def _build(
 
 
 def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
-    """Other processes with the same step wait until `turn` is closed."""
+    """Compile or reuse a kernel. Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.fuse import Step, build_entries
     from sf_brax.envs.engines.slowness import announce
 
@@ -137,7 +137,7 @@ def _trace(
 
 
 def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:
-    """Judges by the steps that were recorded to check the kernel against."""
+    """Refuse an env that mostly blows up in the steps recorded to check its kernel against."""
     if (share := entry.arrays["outcome"][Outcome.DIVERGED].mean()) > 0.5:
         raise UsageError(
             f"{spec} blows up in {share:.0%} of its steps under random actions: its observation, "

@@ -42,7 +42,7 @@ def _numbers(parameter: Parameter, value: Any) -> tuple[float, ...]:
 
 
 def points_of(config: Config) -> dict[str, list[Any]]:
-    """By dotted name. Only their form is checked."""
+    """Return the schedules' points by dotted name. Only their form is checked."""
     schedules = dotted(json.loads(config.env.env_schedule))
     for name, points in schedules.items():
         if not (isinstance(points, list) and points and all(map(_is_point, points))):
@@ -81,12 +81,12 @@ class EnvSchedule:
         )
 
     def _within(self, name: str, value: float) -> float:
-        """A mutation may have gone past a limit."""
+        """Clamp a value to its limits, which a mutation may have gone past."""
         limit = self.limits.get(name)
         return min(max(value, limit.low), limit.high) if limit else value
 
     def at(self, frames: int) -> Values:
-        """Only those that the run changes."""
+        """Return the values at that frame, of only those parameters that the run changes."""
         told = dict(zip(PROGRESS, (min(frames / max(self.total, 1), 1.0), frames), strict=True))
         values: Values = {name: (float(told[name]),) for name in self.progress}
         values |= {name: (self._within(name, value),) for name, value in self.shaping.items()}

@@ -31,7 +31,7 @@ FIRST_PARAMETER = 2
 
 
 class Outcome(IntEnum):
-    """What a step reports about each agent. Flags are 0 or 1. The env's metrics follow."""
+    """The rows that a step reports about each agent. Flags are 0 or 1. The env's metrics follow."""
 
     REWARD = 0
     TERMINATED = 1
@@ -110,7 +110,7 @@ class EnvShape:
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
-        """From its fields as JSON holds them. Other keys are left out."""
+        """Build a shape from its fields as JSON holds them. Other keys are left out."""
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
@@ -126,7 +126,7 @@ class EnvShape:
         return [self.state_fields.index(each.field) for each in self.lasting]
 
     def groups(self) -> tuple[list[str], list[str]]:
-        """Those that the actor reads, and those that the critic reads instead, if any."""
+        """Return the groups that the actor reads, and any that the critic reads instead."""
         sides: tuple[dict[str, None], ...] = ({}, {})
         row = 0
         for entry in self.observed:

@@ -126,7 +126,7 @@ class JaxSource(Source):
 
     @abstractmethod
     def load(self, spec: EnvSpec, inputs: Constants) -> JaxEnv:
-        """The floats that pass through `inputs.arguments` can change without a new kernel."""
+        """Build the env. Floats that pass through `inputs.arguments` change with no new kernel."""
 
     def files(self, spec: EnvSpec) -> list[Path]:
         """Return a library's files that shape the kernel. Brax's and ours need not be named."""

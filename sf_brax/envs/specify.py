@@ -27,7 +27,7 @@ def checked(spec: EnvSpec) -> EnvSpec:
 
 
 def with_task(spec: EnvSpec, record: TaskRecord | None) -> EnvSpec:
-    """The record's settings join the kwargs, so that an edited weight needs no new trace."""
+    """Add the record's settings to the kwargs, so that an edited weight needs no new trace."""
     if not (record and record.settings):
         return replace(spec, task=record)
     given = dotted(spec.kwargs)

@@ -1,4 +1,4 @@
-"""Finds an env's words of state among those that a checkpoint holds, of this or another release."""
+"""An env's words of state are found among a checkpoint's, of this release or another."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _MAY_BE_ZERO = ("env.data._impl.solver_niter", "env.info['motors']")
 
 
 def rows_in_stored(wanted: Sequence[str], stored: Sequence[str]) -> list[int] | None:
-    """A word that starts at zero gets the row -1. If any other is missing, there is no result."""
+    """Return each word's row, or -1 if it starts at zero. Return `None` if another is missing."""
     rows, found = {name: row for row, name in enumerate(stored)}, []
     for name in wanted:
         names = [name, *(name.replace(new, old) for new, old in _EARLIER.items())]

@@ -71,7 +71,7 @@ class Pins(_Trace):  # type: ignore[misc]
 
 
 class Symbol(_Tracer):  # type: ignore[misc]
-    """Without a recipe, it is a parameter itself."""
+    """A traced number that keeps its value. One without a recipe is a parameter itself."""
 
     __slots__ = ("aval", "names", "recipe", "value")
 
@@ -87,7 +87,7 @@ class Symbol(_Tracer):  # type: ignore[misc]
         return self.value
 
     def to_concrete_value(self) -> Any:
-        """JAX often only asks whether there is one, and does as well without."""
+        """Pin the value, unless JAX only asks whether there is one, and does as well without."""
         frame: Any = sys._getframe(1)
         while frame.f_code.co_name == "to_concrete_value":
             frame = frame.f_back
@@ -95,7 +95,7 @@ class Symbol(_Tracer):  # type: ignore[misc]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that an env's `isinstance(weight, float)` holds, and JAX's does not."""
+        """The class for which an env's `isinstance(weight, float)` holds, and JAX's does not."""
         frame: Any = sys._getframe(1)
         while (package := frame.f_globals.get("__name__", "").partition(".")[0]) in _MIDDLEMEN:
             frame = frame.f_back
@@ -105,7 +105,7 @@ class Symbol(_Tracer):  # type: ignore[misc]
         return np.array(self.pinned(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **named: Any) -> Any:
-        """Without this, NumPy would leave `array *= symbol` to us, and change nothing in place."""
+        """Run a ufunc, or NumPy would leave `array *= symbol` to us and change nothing in place."""
         if method == "__call__" and not named and (name := _UFUNCS.get(ufunc.__name__)):
             if any(isinstance(value_of(x), jax.Array) for x in args):
                 return getattr(jax.numpy, ufunc.__name__)(*args)
@@ -139,7 +139,7 @@ def _names_in(values: Iterable[Any]) -> frozenset[str]:
 
 
 def _between_numbers(function: Callable[..., Any], args: Sequence[Any], is_noted: bool) -> Any:
-    """The result is not left to a trace, so that Python can still read it."""
+    """Apply a function outside any trace, so that Python can still read the result."""
     values, pins = [*map(value_of, args)], next(x for x in args if type(x) is Symbol)._trace
     result = function(*values)
     if is_noted and all(map(_is_scalar, [*values, result])) and type(result) is not int:

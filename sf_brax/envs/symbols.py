@@ -1,4 +1,4 @@
-"""Turns the floats among an env's arguments into inputs of its traced functions."""
+"""Symbols turn the floats among an env's arguments into inputs of its traced functions."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from sf_brax.errors import UsageError
 
 
 class Symbols(arguments.Constants):
-    """Without `stand_in`, only training's progress is an input.
+    """`Symbols` makes floats inputs. Without `stand_in`, only training's progress is one.
 
     An env that takes `parameters` gets no symbols. It is passed the inputs themselves.
     """
@@ -55,7 +55,7 @@ class Symbols(arguments.Constants):
                 setattr(env, name, self._symbol(name, 0.0))
 
     def usual(self) -> dict[str, Any]:
-        """These are the keywords for the env's calls, with the values that it was made with."""
+        """Return the keywords for the env's calls, with the values that it was made with."""
         return {"parameters": jax.tree.map(float, self.passed)} if self._passes else {}
 
     @property
@@ -73,7 +73,7 @@ class Symbols(arguments.Constants):
         )
 
     def settle(self, function: Callable[..., Any], *examples: Any) -> tuple[Parameter, ...]:
-        """This finds what `function(keywords, *examples)` computes with, and Python never read."""
+        """Find the parameters that `function(keywords, *examples)` uses, and Python never read."""
         if self._passes:
             self._settle_passed(function, *examples)
             return self._free
@@ -95,7 +95,7 @@ class Symbols(arguments.Constants):
         return tuple(sorted(self.pins.names))
 
     def call(self, function: Callable[..., Any], numbers: jax.Array, *args: Any) -> Any:
-        """This calls `function(keywords, *args)` with these numbers for the settled parameters."""
+        """Call `function(keywords, *args)` with these numbers for the settled parameters."""
         weak = (jax.lax.full_like(0.0, numbers[k]) for k in range(len(numbers)))  # as floats are
         if self._passes:
             values = self.usual()["parameters"]
@@ -112,7 +112,7 @@ class Symbols(arguments.Constants):
 
 
 def _staged(x: Any, free: set[str], known: dict[int, Any]) -> Any:
-    """What `x` is in the current trace. `known` holds that by `id`, and grows."""
+    """Return what `x` is in the current trace. `known` holds that by `id`, and grows."""
     if type(x) is not Symbol:
         return x
     if not x.names & free:

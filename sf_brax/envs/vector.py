@@ -28,7 +28,7 @@ def _action_space(shape: EnvShape) -> gymnasium.Space[Any]:
 
 
 class BraxVectorEnv(gymnasium.vector.VectorEnv):
-    """Tensors are `[env, ...]`, on `device`, and are the caller's to keep."""
+    """A vector env whose tensors are `[env, ...]`, on `device`, and the caller's to keep."""
 
     def __init__(self, envs: EnvBatch) -> None:
         self._envs, self._seeded, shape = envs, False, envs.shape
@@ -58,7 +58,7 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
         return obs.T.contiguous(), {}
 
     def step(self, actions: Any) -> tuple[Tensor, Any, Any, Any, dict[str, Any]]:
-        """An env whose physics blew up is reset too: it is `terminated`, and in `diverged`."""
+        """Step all envs. One that blew up is reset too: it is `terminated`, and in `diverged`."""
         if not self._seeded:
             raise UsageError("Call reset() before step().")
         given = (
@@ -85,12 +85,12 @@ class BraxVectorEnv(gymnasium.vector.VectorEnv):
 
     @property
     def parameters(self) -> dict[str, float | list[float]]:
-        """What `set_parameters` can change, by dotted name, with the current values."""
+        """All that `set_parameters` can change, by dotted name, with the current values."""
         values = {each.name: each.values for each in self._envs.shape.parameters} | self._changed
         return {name: list(x) if x[1:] else x[0] for name, x in values.items()}
 
     def set_parameters(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """From the next step on, for all envs. It compiles nothing."""
+        """Change parameters of all envs, from the next step on. This compiles nothing."""
         plain = json.loads(plain_json({**(values or {}), **named}))
         self._changed |= parameters.checked(self._envs.shape, plain, "set_parameters")
         self._envs.set_parameters(self._changed)

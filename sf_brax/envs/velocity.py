@@ -17,7 +17,7 @@ def rows_of(fields: Sequence[str], array: str) -> list[int]:
 
 
 def joint_rows(fields: Sequence[str]) -> tuple[list[int], list[int]]:
-    """Those of the positions and of the velocities. Empty if the state has none."""
+    """Return the rows of the joints' positions and velocities, or none if the state has none."""
     for names in (*_JOINTS, _JOINTS_IN_BRAX):
         positions, velocities = (rows_of(fields, f"env.{name}") for name in names)
         if positions and velocities:

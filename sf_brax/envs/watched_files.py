@@ -1,4 +1,4 @@
-"""Which files shape a user's env, so that its kernel is renewed when one of them changes.
+"""The files that shape a user's env are watched, so that a change in one renews its kernel.
 
 They are noted while the env is compiled, and their names are kept with its kernel. A later start
 hashes those files to find the kernel, and so runs none of the user's code.
@@ -43,7 +43,7 @@ def _package(spec: EnvSpec) -> str:
 
 
 def entry_file(spec: EnvSpec) -> str | None:
-    """The file that the env's name leads to, if it names code that is there. It imports nothing."""
+    """Return the file that the env's name leads to, if it is there. This imports nothing."""
     place = env_names.parts(spec.name)[0]
     if source_of(spec.name).file_of(spec.name):
         return os.path.abspath(os.path.join(spec.folder, os.path.expanduser(place)))
@@ -56,7 +56,7 @@ def entry_file(spec: EnvSpec) -> str | None:
 
 
 def package_place(spec: EnvSpec) -> str | None:
-    """Two checkouts of one package have kernels of their own."""
+    """Return where the env's package lies, so that two checkouts have kernels of their own."""
     search = [spec.folder or os.getcwd(), *sys.path]
     found = importlib.machinery.PathFinder.find_spec(_package(spec) or "?", search)
     if not found:
@@ -70,7 +70,7 @@ def note_path(spec: EnvSpec, kind: str) -> Path:
 
 
 def last_read(spec: EnvSpec) -> list[str]:
-    """What the env read when it was last prepared, whether or not a kernel came of that."""
+    """Return the files that the env read when last prepared, even if no kernel came of that."""
     try:
         return [os.fspath(name) for name in json.loads(note_path(spec, "read").read_bytes())]
     except (OSError, ValueError, TypeError):
@@ -97,13 +97,13 @@ def fingerprint(files: Iterable[str]) -> list[tuple[str, str | None]]:
 
 
 def _is_installed(path: str) -> bool:
-    """By the folder's name, since a cluster's modules put many such folders on PYTHONPATH."""
+    """Judge by the folder's name, since a cluster's modules put many such folders on PYTHONPATH."""
     is_standard = path.startswith(os.path.join(os.path.dirname(os.__file__), ""))
     return is_standard or "/site-packages/" in path or "/dist-packages/" in path
 
 
 def _users_modules(package: str) -> dict[str, ModuleType]:
-    """Those that are not installed, and those of the env's own package even if it is."""
+    """Return the modules that are not installed, and the env's own package even if it is."""
     found = {}
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
@@ -120,7 +120,7 @@ def _users_modules(package: str) -> dict[str, ModuleType]:
 
 @dataclass
 class Watch:
-    """Filled in when the watching ends."""
+    """The files that an env read, filled in when the watching ends."""
 
     files: list[str] = field(default_factory=list)
     edited: bool = False  # meanwhile, so that what was built may be of neither version
@@ -143,7 +143,7 @@ def _noting_opens(read: set[str], written: set[str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def watching(spec: EnvSpec) -> Iterator[Watch]:
-    """Notes the modules and the data that an env loads.
+    """Note the modules and the data that an env loads.
 
     The user's modules are imported afresh meanwhile. One that a notebook imported earlier may be
     older than its file, and would not read its data again.

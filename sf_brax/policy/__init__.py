@@ -1,1 +1,1 @@
-"""A trained policy: find it, load it, play it, export it."""
+"""This package finds, loads, plays and exports a trained policy."""

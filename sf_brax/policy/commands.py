@@ -1,4 +1,4 @@
-"""Holds a velocity command, and measures how far a robot is from the one that it has."""
+"""A velocity command is held here, and a robot's velocity is measured to compare with it."""
 
 import functools
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _TRIAL, _GROWTH = (0.11, 0.07, 0.13), (1.7, 2.3, 2.9)
 
 
 def trained_ranges(settings: Mapping[str, Any]) -> list[list[float]]:
-    """Of each axis, from a task's settings or Playground's, by dotted name."""
+    """Return each axis's range, from a task's settings or Playground's, by dotted name."""
     reaches = settings.get("command_config.a", (1.0, 1.0, 1.0))
     return [
         [*map(float, settings.get(f"commands.{ours}", settings.get(theirs, (-reach, reach))))]
@@ -32,7 +32,7 @@ def velocity_rows(shape: EnvShape) -> VelocityRows | None:
 
 
 class HeldCommand:
-    """It is written into the agents' state, so their kernel stays as it is."""
+    """A held command is written into the agents' state, so their kernel stays as it is."""
 
     def __init__(self, envs: EnvBatch, command: Command) -> None:
         if not (rows := velocity_rows(envs.shape)):
@@ -47,13 +47,13 @@ class HeldCommand:
         self._command[:, 0] = torch.tensor(command)
 
     def hold(self, obs: Tensor) -> None:
-        """Before each step. Whatever the env has drawn, `obs` shows the command too."""
+        """Write the command before each step, also into `obs`, whatever the env has drawn."""
         rows, factors = self._shown
         obs[rows] = factors @ self._command
         self._state[self._rows] = self._command
 
     def _observed_under(self, command: Tensor) -> Tensor:
-        """After a trial step, which leaves the agents as they were."""
+        """Return the observation after a trial step, which leaves the agents as they were."""
         envs, shape, kept = self._envs, self._envs.shape, self._envs.state.clone()
         sizes = shape.action_size, shape.obs_size, shape.obs_size, shape.outcome_rows
         action, obs, final_obs, outcome = map(envs.rows, sizes)
@@ -85,7 +85,7 @@ class HeldCommand:
 
 
 def base_velocity(state: Tensor, rows: VelocityRows) -> Tensor:
-    """`[3, agent]`, as a command has it, in the base's own frame. `state` is viewed as floats."""
+    """Return `[3, agent]` like a command, in the base's frame. `state` is viewed as floats."""
     turn, world = state[rows.turn], state[rows.linear]
     scalar, back = turn[0], -turn[1:]
     twice = 2 * torch.linalg.cross(back, world, dim=0) / turn.square().sum(0)

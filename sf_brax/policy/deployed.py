@@ -16,7 +16,7 @@ from sf_brax.nn.recurrence import Memory
 
 
 def env_actions(env: EnvSettings) -> Callable[[Tensor], Tensor]:
-    """From a policy's continuous outputs, `[batch, action]`, to what the env's own step gets."""
+    """Return the map from continuous outputs, `[batch, action]`, to what the env's step gets."""
     gains = torch.tensor(env.action_gain)
 
     def mapped(outputs: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def env_actions(env: EnvSettings) -> Callable[[Tensor], Tensor]:
 
 
 class Deployed(nn.Module):
-    """Every tensor is `[batch, size]`. A recurrent policy also takes and gives a state."""
+    """A policy on `[batch, size]` tensors. A recurrent one also takes and gives a state."""
 
     def __init__(self, model: Model, env: EnvSettings, action_map: ActionMap | None) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Plays a checkpoint's policy for a fixed number of episodes."""
+"""An evaluation plays a checkpoint's policy for a fixed number of episodes."""
 
 import torch
 
@@ -18,7 +18,7 @@ def envs_for(trained: Trained, on_gpu: bool, agents: int) -> EnvBatch:
 
 
 def player_of(trained: Trained, envs: EnvBatch) -> Player:
-    """With the env's parameters as training had left them."""
+    """Make a player, with the env's parameters as training had left them."""
     envs.set_parameters(trained.found.parameters(envs.shape))
     return Player(envs, trained.model(envs.device, envs.shape), Threads(), trained.command)
 
@@ -32,7 +32,7 @@ def play(
     seed: int,
     deterministic: bool,
 ) -> list[float]:
-    """The episodes' returns."""
+    """Play the episodes, and return their returns."""
     player = player_of(trained, envs_for(trained, on_gpu, agents))
     return player.play(episodes, seed, deterministic, lambda steps: steps < max_steps).returns
 

@@ -20,7 +20,7 @@ _TRACED_ROWS = 3
 
 
 def _traced(policy: Deployed, sizes: dict[str, int], opset: int) -> onnx.ModelProto:
-    """`sizes` are the inputs'. Only torch's older exporter writes opsets below 18."""
+    """Export for inputs of these `sizes`. Only torch's older exporter writes opsets below 18."""
     file, outputs = io.BytesIO(), ["actions", "next_state"][: len(sizes)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -39,7 +39,7 @@ def _traced(policy: Deployed, sizes: dict[str, int], opset: int) -> onnx.ModelPr
 
 
 def _oldest(policy: Deployed, model: Model) -> onnx.ModelProto:
-    """In the first opset that has all its operators."""
+    """Export the policy in the first opset that has all its operators."""
     actor, causes = model.layout.towers[0], []
     sizes = {"obs": actor.obs_size} | ({"state": actor.state_size} if actor.core else {})
     for opset in _OPSETS:

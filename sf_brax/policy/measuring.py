@@ -1,4 +1,4 @@
-"""Plays one episode for each agent, and keeps what each did."""
+"""A meter keeps what each agent did in its one episode."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ MAX_TRAJECTORY_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class Measured:
-    """Each array has one entry for each episode."""
+    """The results of an evaluation. Each array has one entry for each episode."""
 
     returns: Array
     lengths: Array

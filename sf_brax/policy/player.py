@@ -1,4 +1,4 @@
-"""Plays a policy for a fixed number of episodes, on agents of its own."""
+"""A player plays a policy for a fixed number of episodes, on agents of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Played:
 
 
 class Watcher:
-    """Hears of each step. The tensors are `[row, agent]`, and are used again."""
+    """A watcher hears of each step. The tensors are `[row, agent]`, and are used again."""
 
     def before(self, obs: Tensor, actions: Tensor) -> None: ...
 
@@ -34,7 +34,7 @@ class Player:
     def __init__(
         self, envs: EnvBatch, model: Model, threads: Threads, command: Command = ()
     ) -> None:
-        """`model` is read afresh at every `play`."""
+        """Make a player that reads `model` afresh at every `play`."""
         self._envs, self._model, shape = envs, model, envs.shape
         self._command = HeldCommand(envs, command) if command else None
         self._actor = Actor(model.layout, envs.agents, envs.device, threads, critic=False)

@@ -1,4 +1,4 @@
-"""Between a checkpoint's tensors and the bytes of its file. It alone here needs torch."""
+"""A checkpoint's tensors become its file's bytes, and back. Only this module here needs torch."""
 
 import io
 import pickle
@@ -12,7 +12,7 @@ Checkpoint = dict[str, Any]
 
 
 def on_host(value: Any) -> Any:
-    """A copy of nested containers whose tensors are compact, on the CPU, and no longer live."""
+    """Copy nested containers, so that their tensors are compact, on the CPU, and no longer live."""
     if isinstance(value, Tensor):
         return value.to("cpu", copy=True, memory_format=torch.contiguous_format)
     if isinstance(value, dict):
@@ -34,14 +34,14 @@ def to_bytes(checkpoint: Checkpoint) -> bytes:
 
 
 def numpy_scalars() -> list[Any]:
-    """What it takes to load the NumPy scalar that Sample Factory stores as its best reward."""
+    """Return the globals that load the NumPy scalar in which Sample Factory stores its best."""
     scalar = np.float32(0).__reduce__()[0]  # its maker has had two names
     makers = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     return [*makers, np.dtype, type(np.dtype(np.float32)), type(np.dtype(np.float64))]
 
 
 def from_bytes(data: bytes) -> Checkpoint:
-    """Never runs code from the file."""
+    """Load a checkpoint, without ever running code from the file."""
     try:
         return dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True))
     except pickle.UnpicklingError:

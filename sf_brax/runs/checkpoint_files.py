@@ -1,4 +1,4 @@
-"""Checkpoints' names, and finding the newest one that is whole."""
+"""Checkpoints are named here, and the newest one that is whole is found."""
 
 import itertools
 import logging
@@ -25,7 +25,7 @@ def policy_folder(run: Path, policy: int = 0) -> Path:
 
 
 def file_name(snapshot: Snapshot, metric: str | None = None) -> str:
-    """With a metric, the name of a best checkpoint."""
+    """Return a checkpoint's name. With a metric, it is that of a best checkpoint."""
     steps = f"{snapshot.train_step:09d}_{snapshot.env_steps}"
     return (
         f"best_{steps}_{metric}_{snapshot.new_best:.3f}.pth"
@@ -44,7 +44,7 @@ def _age(path: Path) -> tuple[int, bool]:
 
 
 def listed(folder: Path, kind: str) -> list[Path]:
-    """A folder's files of the kind `checkpoint` or `best`, oldest first."""
+    """List a folder's files of the kind `checkpoint` or `best`, oldest first."""
     return sorted(filter(_parts, folder.glob(f"{kind}_*.pth")), key=_age)
 
 
@@ -53,7 +53,7 @@ def frames(path: Path) -> int:
 
 
 def every(run: Path, policy: int = 0) -> list[Path]:
-    """Milestones, the best and the latest, oldest first."""
+    """List the milestones, the best and the latest, oldest first."""
     folder = policy_folder(run, policy)
     kinds = (folder / MILESTONES, "checkpoint"), (folder, "best"), (folder, "checkpoint")
     return sorted((path for kind in kinds for path in listed(*kind)), key=_age)
@@ -72,7 +72,7 @@ class Found:
     passed_over: tuple[Path, ...] = ()  # newer files, which must not win at the next start
 
     def parameters(self, shape: EnvShape) -> Values:
-        """The values that training had given the env's parameters by then."""
+        """Return the values that training had given the env's parameters by then."""
         return usable(shape, self.contents.own.get("parameters", {}))
 
     def without_parameters(self, names: Collection[str]) -> "Found":
@@ -91,7 +91,7 @@ class Found:
                 )
 
     def check_observed(self, shape: EnvShape) -> None:
-        """Each input must mean what it did. Only a task's entries cannot be renamed."""
+        """Refuse inputs whose meaning has changed. Only a task's entries cannot be renamed."""
         then = [Observed(*entry) for entry in self.contents.own.get("observed", ())]
         pairs = itertools.zip_longest(then, shape.observed) if then and shape.observed else ()
         for was, now in pairs:
@@ -129,7 +129,7 @@ class Found:
 
 
 def set_aside(path: Path) -> None:
-    """Nothing that was set aside earlier is replaced."""
+    """Move a file to the folder for those set aside, without replacing an earlier one."""
     target, numbers = path.parent / SET_ASIDE / path.name, itertools.count(2)
     target.parent.mkdir(exist_ok=True)
     while os.path.lexists(target):
@@ -157,7 +157,7 @@ def load(path: Path) -> Found:
 
 
 def newest(run: Path, kind: str = "latest", policy: int = 0) -> Found | None:
-    """`None` only if the run has no checkpoint at all. If it has some and none loads, an error."""
+    """Return the newest whole checkpoint, or `None` if there is none. Raise if none loads."""
     folder = policy_folder(run, policy)
     best, everything = listed(folder, "best"), every(run, policy)
     if kind == "best" and everything and not best:

@@ -1,4 +1,4 @@
-"""Verifies a checkpoint and reads its outline, without torch and without running its pickle."""
+"""A checkpoint is verified and outlined here, without torch and without running its pickle."""
 
 import collections
 import io
@@ -22,7 +22,7 @@ class Contents:
 
 
 class _Inert:
-    """Stands for any object that the pickle would build."""
+    """A stand-in for any object that the pickle would build."""
 
     def __init__(self, *args: Any) -> None:
         self.args = args
@@ -44,7 +44,7 @@ class _Outliner(pickle.Unpickler):
 
 
 def peek(data: bytes) -> Contents:
-    """Unlike `torch.load`, this checks the checksums, so it notices flipped bits."""
+    """Outline a checkpoint. Unlike `torch.load`, check the checksums, to notice flipped bits."""
     if not data:
         raise Damaged("it is empty")
     try:

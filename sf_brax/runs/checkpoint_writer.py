@@ -1,4 +1,4 @@
-"""Writes snapshots to disk when they are due, in a thread, and tries again if the disk is full."""
+"""A thread writes snapshots to disk when they are due, and tries again if the disk is full."""
 
 import logging
 import threading

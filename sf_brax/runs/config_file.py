@@ -26,7 +26,7 @@ _BATCH_SHAPE = frozenset({"batch_size", "num_batches_per_epoch"})
 
 
 def path_in(folder: Path) -> Path:
-    """Sample Factory 2.0 has another name for it."""
+    """Return the config's path. Sample Factory 2.0 has another name for the file."""
     older = folder / "cfg.json"
     return older if os.path.exists(older) and not os.path.exists(folder / NAME) else folder / NAME
 
@@ -40,7 +40,7 @@ def _git(*args: str) -> str:
 
 
 def _their_recurrence(config: Config) -> int:
-    """Sample Factory stores it resolved, and runs V-trace along it even without an RNN."""
+    """Resolve the recurrence as Sample Factory does, whose V-trace uses it even without an RNN."""
     only_vtrace = config.returns.with_vtrace and not config.model.use_rnn
     return config.batch.rollout if only_vtrace else config.sequence_length
 
@@ -146,7 +146,7 @@ def _interpret(stored: dict[str, Any]) -> SavedConfig:
 
 
 def _env_settings(theirs: dict[str, Any]) -> dict[str, Any]:
-    """Sample Factory need not store how many agents an env has, or its time limit."""
+    """Return the env's preset, since Sample Factory need not store its agents or its time limit."""
     preset = merge(env_layers(theirs["env"], theirs["pipeline"])).values
     return {name: preset[name] for name in options_of(EnvSettings) if name in preset}
 

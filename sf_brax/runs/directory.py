@@ -25,7 +25,7 @@ class RunDirectory:
     """Writers take `Path(directory)` anew for each write, since a live run's folder can move."""
 
     def __init__(self, path: Path, flag: str | None = None) -> None:
-        """`flag` names the folder, if it is not an experiment's."""
+        """Take the folder's path, and the `flag` that names it if it is not an experiment's."""
         self.path, self._flag = path, flag
         self._lock: Lock | None = None
         self._was_empty = True
@@ -33,7 +33,7 @@ class RunDirectory:
         self._finding = threading.RLock()
 
     def _entries(self) -> list[Path]:
-        """Without the lock, and without what a kill has left of our own writes."""
+        """List the folder, without the lock and what a kill has left of our own writes."""
         paths = self.path.iterdir() if self.path.is_dir() else ()
         return [p for p in paths if p.name != lock.NAME and not own_files.is_temporary(p)]
 
@@ -153,11 +153,11 @@ class RunDirectory:
             (self.path / _LOG).touch()  # a sweep's job comes later, and must find a run here
 
     def go_live(self) -> None:
-        """The config is written. From now on the run keeps a whole folder, whatever befalls it."""
+        """Note that the config is written. The run now keeps a whole folder, come what may."""
         self._config = (self.path / config_file.NAME).read_bytes()
 
     def log_path(self) -> Path:
-        """Never that of another run. It logs nothing and waits for nothing, as a handler must."""
+        """Return this run's log, never another's. As a handler must, it neither logs nor waits."""
         held = self._lock
         folder = self.path if not held or held.is_in(self.path) else held.folder()
         if folder is None:
@@ -165,7 +165,7 @@ class RunDirectory:
         return folder / _LOG
 
     def __fspath__(self) -> str:
-        """Raises `OSError` if the folder is gone, and no other can be made."""
+        """Return the folder's path now. Raise `OSError` if it is gone, and no other can be made."""
         with self._finding:
             if self._lock and self._config and not self._lock.is_in(self.path):
                 if moved := self._lock.folder():
@@ -176,7 +176,7 @@ class RunDirectory:
             return str(self.path)
 
     def _rebuild(self, config: bytes) -> None:
-        """A move to another file system also ends in a deletion."""
+        """Make a deleted folder anew. A move to another file system also ends in a deletion."""
         earlier, stored = self.path, self.path / config_file.NAME
         is_anothers = stored.exists() and stored.read_bytes() != config
         if is_anothers or os.path.lexists(earlier / lock.NAME):

@@ -1,4 +1,4 @@
-"""Keeps a user's env's code and models in its run, and notices when they have changed since.
+"""A run keeps the code and models of a user's env, and notices when they have changed since.
 
 The copies are for the user to read. Nothing runs them, and they never go to the Hub.
 """
@@ -21,20 +21,20 @@ MAX_BYTES = 64 << 20  # of the copies that one start adds
 
 
 def _place_now(name: str, record: Record, entry: str) -> str:
-    """If the env has moved, the files around it may have moved with it."""
+    """Return where a file is now. If the env has moved, the files around it may have too."""
     moved = os.path.normpath(os.path.join(entry, os.path.relpath(name, record.entry)))
     return moved if os.path.exists(moved) else name
 
 
 def _is_recorded(name: str, spec: EnvSpec) -> bool:
-    """Whether the run's record of its task stands in for a file. It holds no code."""
+    """Tell whether the run's record of its task stands in for a file. It holds no code."""
     is_model = env_record.is_code_or_model(name) and not name.endswith(".py")
     has_no_code = not (watched_files.entry_file(spec) or "").endswith(".py")
     return bool(spec.task and spec.task.scene) and (is_model or has_no_code)
 
 
 def changed_files(run: Path, spec: EnvSpec, frames: float = math.inf) -> list[str] | None:
-    """Those that the env reads and that differ from what the run had before these frames.
+    """Return the env's files that differ from what the run had before these frames.
 
     It is `None` if the run cannot tell. It imports nothing, and may raise `ValueError`.
     """
@@ -48,7 +48,7 @@ def changed_files(run: Path, spec: EnvSpec, frames: float = math.inf) -> list[st
 
 
 def warn_of_changes(run: Path, spec: EnvSpec) -> None:
-    """Against the files that the run was last trained on."""
+    """Warn if the env's files differ from those that the run was last trained on."""
     try:
         changed = changed_files(run, spec)
     except ValueError as error:
@@ -63,7 +63,7 @@ def warn_of_changes(run: Path, spec: EnvSpec) -> None:
 
 
 def fingerprint(spec: EnvSpec) -> str:
-    """Of all that a user's files say of the env, wherever they lie. The env has been loaded."""
+    """Digest all that a user's files say of a loaded env, wherever they lie."""
     entry = watched_files.entry_file(spec)
     read = {entry, *watched_files.last_read(spec)} if entry else watched_files.last_read(spec)
     files = watched_files.fingerprint(name for name in read if not _is_recorded(name, spec))
@@ -72,7 +72,7 @@ def fingerprint(spec: EnvSpec) -> str:
 
 
 def _copy(record: Record, folder: Path) -> None:
-    """The smallest first, so that a large mesh does not crowd out the code."""
+    """Copy the files, the smallest first, so that a large mesh does not crowd out the code."""
     room = MAX_BYTES
     for name in sorted(filter(env_record.is_code_or_model, record.files), key=os.path.getsize):
         if (copy := folder / record.copy_of(name)).exists():
@@ -84,7 +84,7 @@ def _copy(record: Record, folder: Path) -> None:
 
 
 def keep(run: Path, spec: EnvSpec, frames: int) -> None:
-    """Once the env has been loaded. A failure costs only a warning."""
+    """Keep the files of an env that has been loaded. A failure costs only a warning."""
     if not (entry := watched_files.entry_file(spec)):
         return
     read = {entry, *watched_files.last_read(spec), *(spec.task.files if spec.task else ())}

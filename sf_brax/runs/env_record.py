@@ -1,4 +1,4 @@
-"""`env_code/index.json`: the files of a run's own env, at each start that found them changed."""
+"""`env_code/index.json` lists the files of a run's own env, at each start that found a change."""
 
 import dataclasses
 import hashlib
@@ -30,17 +30,17 @@ class Record:
 
     @property
     def fingerprint(self) -> str:
-        """The same wherever the same code and models lie."""
+        """A digest that is the same wherever the same code and models lie."""
         digests = sorted(digest for name, digest in self.files.items() if is_code_or_model(name))
         return hashlib.sha256(repr(digests).encode()).hexdigest()[:8]
 
     def copy_of(self, name: str) -> str:
-        """Its start keeps it from being imported, and from replacing another version."""
+        """Name a file's copy. The prefix keeps it from being imported, or replacing a version."""
         return f"{self.files[name][:12]}-{os.path.basename(name)[-200:]}"
 
 
 def read(run: Path) -> list[Record]:
-    """Oldest first. Raises `ValueError`, with a full sentence."""
+    """Return the records, oldest first, or raise a `ValueError` with a full sentence."""
     if (stored := read_object(run / FOLDER / INDEX)) is None:
         return []
     if stored.get("version") != _VERSION:

@@ -1,4 +1,4 @@
-"""Splits an event file into records. Each is a length, its checksum, the data, and its checksum."""
+"""An event file is a row of records: a length, its checksum, the data, and its checksum."""
 
 import struct
 from collections.abc import Iterator
@@ -23,14 +23,14 @@ def _masked(crc: npt.ArrayLike) -> Indices:
 
 @dataclass
 class RecordFile:
-    """`blocks` fills in the other fields. A file that just ends in mid-record is not damaged."""
+    """An event file, whose other fields `blocks` fills in. Ending in mid-record is no damage."""
 
     path: Path
     skipped: int = 0  # records whose data is corrupt
     lost_from: int | None = None  # the byte at which a length is corrupt
 
     def blocks(self) -> Iterator[tuple[bytes, Spans]]:
-        """Pieces of the file, each with the places of its sound records."""
+        """Yield pieces of the file, each with the places of its sound records."""
         data, position = b"", 0
         with self.path.open("rb") as file:
             while self.lost_from is None and (more := file.read(max(_BLOCK_BYTES, len(data)))):

@@ -1,4 +1,4 @@
-"""How writers find a live run's folder, which may have moved since their last write."""
+"""Writers find a live run's folder anew, since it may have moved after their last write."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ RunFolder = os.PathLike[str]  # a `RunDirectory`, or a plain path. `Path(run)` i
 
 
 def make_inside(run: Path, folder: Path) -> None:
-    """Makes `folder`, but never `run` itself, which would be without its config and its lock."""
+    """Make `folder`, but never `run` itself, which would be without its config and its lock."""
     for part in reversed([folder, *folder.parents]):
         if run in part.parents:
             part.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Whatever follows a run from the side: plots, mirrors and uploads."""
+"""A listener follows a run from the side, with plots, mirrors or uploads."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -19,26 +19,26 @@ class SavedCheckpoint:
 
 
 class Listener:
-    """Lives in rank 0's supervisor. Every call but `close` must return at once."""
+    """A listener lives in rank 0's supervisor. Every call but `close` must return at once."""
 
     def begin(self) -> None:
-        """The run's folder is claimed, and its `config.json` is written."""
+        """Hear that the run's folder is claimed, and its `config.json` is written."""
 
     def scalars(self, policy: int, step: int, values: Mapping[str, float]) -> None:
-        """These went to the summaries. A policy's steps never run backwards."""
+        """Hear of values that went to the summaries. A policy's steps never run backwards."""
 
     def checkpoint_saved(self, saved: SavedCheckpoint) -> None:
-        """Called from that policy's saving thread, after outdated files were deleted."""
+        """Hear of a save, in that policy's saving thread, after outdated files were deleted."""
 
     def close(self, hurried: Callable[[], bool]) -> None:
-        """After the last save, if `begin` was called. Once `hurried()`, return within 2 s.
+        """End after the last save, if `begin` was called. Once `hurried()`, return within 2 s.
 
         It is true from the moment that a stop signal arrives, which may be during this call.
         """
 
 
 class Listeners(Listener):
-    """Passes each call on. A listener that raises is dropped, and the run goes on."""
+    """The group passes each call on. A listener that raises is dropped, and the run goes on."""
 
     def __init__(self, listeners: Iterable[Listener] = ()) -> None:
         self._listeners = list(listeners)

@@ -18,11 +18,11 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
 class Taken(Exception):
-    """Its text names the holder."""
+    """Another process holds the lock, and the error's text names it."""
 
 
 def is_foreign(folder: Path) -> bool:
-    """Whether the folder has a file of the lock's name that is somebody else's."""
+    """Tell whether the folder has a file of the lock's name that is somebody else's."""
     with contextlib.suppress(FileNotFoundError), (folder / NAME).open("rb") as file:
         return not _SIGNATURE.fullmatch(file.read(400))
     return False
@@ -55,7 +55,7 @@ class Lock:
             raise
 
     def folder(self) -> Path | None:
-        """Where it is now, unless it has been deleted."""
+        """Return where the locked folder is now, unless it has been deleted."""
         path = path_of(self._descriptor)
         return path.parent if path and self.is_in(path.parent) else None
 

@@ -14,7 +14,7 @@ _ERASE_LINE, _COLUMNS = "\r\033[K", 80
 
 
 class RunLog(logging.Handler):
-    """Keeps its lines until it has a file. A full disk or a closed console loses only lines."""
+    """The log holds lines until it has a file. A full disk or a closed console loses only lines."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class RunLog(logging.Handler):
         self.console_level = logging.INFO  # the file gets every line
 
     def become_secondary(self, rank: int) -> None:
-        """Rank 0 tells the story. The others only name their troubles, on the console."""
+        """Show only this rank's troubles, on the console, since rank 0 tells the story."""
         self.setLevel(logging.WARNING)
         self.setFormatter(logging.Formatter(_FORMAT.replace("] ", f"][rank {rank}] ")))
         self.append_to(None)
@@ -51,7 +51,7 @@ class RunLog(logging.Handler):
         print(f"{erase}{lines}{footer}", end="", file=sys.stderr, flush=True)
 
     def append_to(self, path: Callable[[], Path] | None) -> None:
-        """`path` is asked for each line, since a live run's folder can move."""
+        """Append to a file. `path` is asked for each line, since a live run's folder can move."""
         self._path, early, self._early = path, self._early, None
         self._append("".join(early or ()))
 
@@ -72,7 +72,7 @@ class RunLog(logging.Handler):
 
 
 def _open_closed_streams() -> None:
-    """After `2>&-`, the next file to be opened would take its number, and what is printed to it."""
+    """Fill closed streams, or after `2>&-` the next file opened would get what is printed."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

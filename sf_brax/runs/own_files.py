@@ -36,7 +36,7 @@ _LAYOUT = {
 
 
 def is_temporary(path: Path) -> bool:
-    """A kill leaves such files of our writes, and of Sample Factory's."""
+    """Tell whether a kill left this file, of our writes or of Sample Factory's."""
     is_in_place = path.name.startswith(".") or path.parent.name.startswith("checkpoint_p")
     return is_in_place and bool(_TEMPORARY.fullmatch(path.name))
 
@@ -51,7 +51,7 @@ def _layout_key(run: Path, path: Path) -> str | None:
 
 
 def _entries(run: Path, folder: Path) -> Iterator[Path]:
-    """It goes only into the folders that a run makes, and gives each after its content."""
+    """Walk only the folders that a run makes, and yield each after its content."""
     kept = preexisting.read(run) if folder == run else set()
     for path in sorted(folder.iterdir()):
         if path.name not in kept:
@@ -61,7 +61,7 @@ def _entries(run: Path, folder: Path) -> Iterator[Path]:
 
 
 def _env_copies(run: Path) -> dict[Path, str]:
-    """Each copy that the index lists has its SHA-256. A damaged index lists none."""
+    """Return the SHA-256 of each copy that the index lists. A damaged index lists none."""
     try:
         records = env_record.read(run)
     except ValueError:
@@ -78,7 +78,7 @@ def _is_older_config(path: Path) -> bool:
 
 
 def files(run: Path) -> list[Path]:
-    """The config comes last, so that a folder that is half deleted is still a run."""
+    """List the run's files, the config last, so that a half deleted folder is still a run."""
     copies = _env_copies(run)
 
     def is_ours(path: Path) -> bool:
@@ -96,13 +96,13 @@ def files(run: Path) -> list[Path]:
 
 
 def linked_folders(run: Path) -> list[Path]:
-    """These links stand where a run has its folders, so a new run would find old files there."""
+    """List the links that stand for a run's folders, in which a new run would find old files."""
     links = (path for path in _entries(run, run) if path.is_symlink())
     return [path for path in links if _layout_key(run, path) not in (None, _ROBOTS)]
 
 
 def delete(run: Path) -> None:
-    """The run's files go, and then those of its folders that are empty."""
+    """Delete the run's files, and then those of its folders that are empty."""
     ours = files(run)
     folders = [x for x in _entries(run, run) if _is_folder(x) and _layout_key(run, x)]
     for path in ours:
@@ -114,7 +114,7 @@ def delete(run: Path) -> None:
 
 
 def delete_plots(folder: Path) -> None:
-    """A checkpoint's plots go, and their folder too unless the user has put something in it."""
+    """Delete a checkpoint's plots, and their folder unless the user has put something in it."""
     if _is_folder(folder):
         with contextlib.suppress(OSError):
             for name in PLOTS:
@@ -123,7 +123,7 @@ def delete_plots(folder: Path) -> None:
 
 
 def check_inputs_survive(config: Config) -> None:
-    """It refuses an overwrite that would delete the code or the robot that the command names."""
+    """Refuse an overwrite that would delete the code or the robot that the command names."""
     if config.run.restart_behavior != "overwrite" or not recognise.is_run(config.folder):
         return
     spec, values = env_spec(config.env), config.to_json_values()

@@ -92,7 +92,7 @@ class PolicyRecord:
             self._summaries.rewind()
 
     def retire(self) -> None:
-        """This policy is finished, and others are not."""
+        """Save and end this policy, which is finished while others are not."""
         self.checkpoints.save_now()
         self.progress.end()
 

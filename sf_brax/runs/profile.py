@@ -1,4 +1,4 @@
-"""Where a component's time went, as Sample Factory's profile tree."""
+"""A profile says where a component's time went, as Sample Factory's profile tree."""
 
 import contextlib
 import time

@@ -22,7 +22,7 @@ class ProgressMeter:
         self._earlier_frames, self._earlier_seconds, self._seconds_before = 0, 0.0, 0.0
 
     def begin(self) -> None:
-        """All workers are ready."""
+        """Start the clock, now that all workers are ready."""
         self._began = time.monotonic()
         self._origin = UpdateReport(
             self._began, self.last.env_steps, self.last.samples, self.last.lag, None
@@ -38,7 +38,7 @@ class ProgressMeter:
             self._history.popleft()
 
     def rewind(self, env_steps: int) -> None:
-        """The workers are being replaced, from an earlier frame."""
+        """Go back to the earlier frame from which the workers are being replaced."""
         self._earlier_frames, self._earlier_seconds = self.totals()
         self._seconds_before = self.training_seconds()
         self.last = dataclasses.replace(
@@ -59,7 +59,7 @@ class ProgressMeter:
         return self._seconds_before + (0 if self._began is None else time.monotonic() - self._began)
 
     def totals(self) -> tuple[int, float]:
-        """The frames and the seconds behind the run's mean rate."""
+        """Return the frames and the seconds behind the run's mean rate."""
         if not (self._origin and self._history):
             return self._earlier_frames, self._earlier_seconds
         frames, seconds = (
@@ -69,7 +69,7 @@ class ProgressMeter:
         return self._earlier_frames + frames, self._earlier_seconds + seconds
 
     def shown_rates(self, window: float = WINDOWS[0]) -> tuple[float, float]:
-        """Never NaN. Until a second update has ended, they are those of the first, or 0."""
+        """Return rates that are never NaN: until a second update ends, the first one's, or 0."""
         rates = self.rates(window)
         if not math.isnan(rates[0]):
             return rates
@@ -80,7 +80,7 @@ class ProgressMeter:
         return frames / seconds, (self.last.samples - self._origin.samples) / seconds
 
     def rates(self, window: float = WINDOWS[0]) -> tuple[float, float]:
-        """Frames trained on, and frames collected, per second."""
+        """Return the frames trained on, and the frames collected, per second."""
         earlier = list(self._history)[:-1]
         if not earlier:
             return (0.0, 0.0) if self._ended else (math.nan, math.nan)

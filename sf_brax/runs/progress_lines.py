@@ -51,7 +51,7 @@ def clock(seconds: float) -> str:
 
 
 def bar(meters: Meters, run: RunSettings, width: int) -> str:
-    """It follows whichever of the two limits is nearer. The reward is the best policy's."""
+    """Draw the bar for the nearer of the two limits. The reward is the best policy's."""
     goal = max(run.train_for_env_steps, 1)
     frames, total = sum(min(meter.last.env_steps, goal) for meter in meters), goal * len(meters)
     fps, seconds = _fps(meters, WINDOWS[1]), max(meter.training_seconds() for meter in meters)
@@ -67,7 +67,7 @@ def bar(meters: Meters, run: RunSettings, width: int) -> str:
 
 
 def drawn(share: float, text: str, width: int) -> str:
-    """The percentage, as much of a bar as there is room for, and the text."""
+    """Return the percentage, as much of a bar as there is room for, and the text."""
     size = min(width - len(text) - len("100% [] "), _LONGEST_BAR)
     filled = f"[{'#' * int(share * size):-<{size}}] " if size >= _SHORTEST_BAR else ""
     return f"{int(100 * share):3d}% {filled}{text}"[:width]

@@ -1,4 +1,4 @@
-"""Tells the folder of a run, ours or Sample Factory's, from one that only looks like it."""
+"""The folder of a run, ours or Sample Factory's, is told from one that only looks like it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -35,7 +35,7 @@ def in_a_runs_way(names: Collection[str]) -> list[str]:
 
 
 def has_foreign_config(folder: Path) -> bool:
-    """A damaged `config.json` counts as the run's own."""
+    """Tell whether `config.json` is not a run's. A damaged one counts as the run's own."""
     try:
         stored = config_file.read_object(folder / config_file.NAME)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Writes a run's files. The disk is first touched when the workers are ready to train."""
+"""A recorder writes a run's files. It first touches the disk once the workers are ready."""
 
 import logging
 import time
@@ -27,7 +27,7 @@ class Claim:
 
 
 class Recorder:
-    """Without a claim it writes nothing, as befits a rank other than 0."""
+    """A recorder without a claim writes nothing, as befits a rank other than 0."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Recorder:
         self._reported = self._flushed = self._drawn = time.monotonic()
 
     def open(self) -> None:
-        """All workers are ready, for the first time."""
+        """Begin to write, now that all workers are ready for the first time."""
         if self._claim:
             self._write_start(self._claim)
         self.is_open, self._reported = True, time.monotonic()
@@ -99,7 +99,7 @@ class Recorder:
                 policy.flush()
 
     def finish(self, hurried: Callable[[], bool]) -> bool:
-        """Returns whether the newest snapshots are on disk."""
+        """Close the files, and return whether the newest snapshots are on disk."""
         self._run_log.show_footer(None)
         saved = [policy.checkpoints.close() for policy in self.policies]
         for policy in self.policies:

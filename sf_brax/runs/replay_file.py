@@ -33,7 +33,7 @@ def save(replay: Replay, run: RunFolder, policy: int) -> None:
 
 
 def _read(replay: Replay, path: Path, is_edited: bool) -> int:
-    """Returns the frames that it now holds."""
+    """Fill the buffer from the file, and return how many frames it now holds."""
     with np.load(path) as stored:
         if stored["version"] != REPLAY_VERSION:
             raise ValueError(f"its format, version {stored['version']}, needs a newer sf_brax")
@@ -51,7 +51,7 @@ def _read(replay: Replay, path: Path, is_edited: bool) -> int:
 
 
 def load(replay: Replay, run: RunFolder, policy: int, is_edited: bool) -> bool:
-    """Whether the file was used. `is_edited` speaks for one that does not state its env's files."""
+    """Tell whether the file loaded. `is_edited` speaks for one that names no files of its env."""
     path = policy_folder(Path(run), policy) / NAME
     try:
         frames = _read(replay, path, is_edited)
@@ -66,6 +66,6 @@ def load(replay: Replay, run: RunFolder, policy: int, is_edited: bool) -> bool:
 
 
 def keep_unused(run: RunFolder, policy: int) -> None:
-    """A buffer that was not loaded must not be saved over."""
+    """Set aside a buffer that was not loaded, so that it is not saved over."""
     if (path := policy_folder(Path(run), policy) / NAME).exists():
         set_aside(path)

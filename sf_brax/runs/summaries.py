@@ -20,7 +20,7 @@ _MAX_UNWRITTEN_BYTES = 16 << 20
 
 
 def last_step(path: Path) -> int:
-    """The step of a file's last sound record that has one, or -1."""
+    """Return the step of a file's last sound record that has one, or -1."""
     last = -1
     for data, records in RecordFile(path).blocks():
         (steps,) = wire.fields(data, records, STEP)
@@ -47,7 +47,7 @@ class SummaryWriter:
         self._floor = self._highest
 
     def add(self, step: int, scalars: Mapping[str, float]) -> bool:
-        """Returns whether the step was new enough to be written."""
+        """Write the scalars if the step is new enough, and return whether it was."""
         if step <= self._floor or self._unwritten.tell() > _MAX_UNWRITTEN_BYTES:
             return False
         self._highest = step
@@ -58,7 +58,7 @@ class SummaryWriter:
         return True
 
     def flush(self) -> None:
-        """After a failure, the next flush overwrites the torn record."""
+        """Write what has gathered. After a failure, the next flush overwrites the torn record."""
         try:
             run = Path(self._run)
             self._path = run.joinpath(*self._path.parts[-3:])

@@ -21,14 +21,14 @@ def _path(run: Path, digest: str) -> Path:
 
 
 def keep(run: Path, record: TaskRecord | None) -> None:
-    """This comes before any checkpoint that names the scene."""
+    """Store the record's scene, before any checkpoint that names it."""
     if record and _scene(run, record.digest) != record.scene:
         (run / FOLDER).mkdir(exist_ok=True)
         write_atomically(_path(run, record.digest), record.scene)
 
 
 def _scene(run: Path, digest: str) -> bytes:
-    """It is empty if the file is not there, as in a download, or is damaged."""
+    """Read a scene. It is empty if the file is damaged, or not there, as in a download."""
     if not (re.fullmatch(r"[0-9a-f]{16}", digest) and (path := _path(run, digest)).is_file()):
         return b""
     if scene_digest(data := path.read_bytes()) == digest:
@@ -38,7 +38,7 @@ def _scene(run: Path, digest: str) -> bytes:
 
 
 def recorded(found: Found, env: str) -> TaskRecord | None:
-    """The task that a checkpoint was trained on. It is `None` for an env that is no task."""
+    """Return the task that a checkpoint was trained on. It is `None` for an env that is no task."""
     own = found.contents.own
     if TASK_KEY not in own:  # it is older than these records
         return TaskRecord(has_first_rules=True) if source_of(env).is_users_code else None
@@ -50,12 +50,12 @@ def recorded(found: Found, env: str) -> TaskRecord | None:
 
 
 def kwargs_of(record: TaskRecord | None, saved: str) -> dict[str, Any]:
-    """Those that a checkpoint was trained with. A download's are only those of its config."""
+    """Return a checkpoint's kwargs. A download's are only those of its config."""
     return dict(record.kwargs if record and record.scene else json.loads(saved))
 
 
 def to_bytes(record: TaskRecord | None) -> bytes:
-    """For another rank, which reads no file."""
+    """Serialise the record for another rank, which reads no file."""
     return json.dumps(record.as_plain()).encode() + b"\n" + record.scene if record else b""
 
 

@@ -36,13 +36,13 @@ class Spans:
 
 
 def gather(data: bytes, at: Indices, dtype: str) -> npt.NDArray[Any]:
-    """The fixed-size numbers at these offsets, aligned or not."""
+    """Return the fixed-size numbers at these offsets, aligned or not."""
     count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
     return np.ndarray((count,), dtype, data, strides=(1,))[at]
 
 
 def varints(data: bytes, at: Indices) -> tuple[Indices, Indices]:
-    """The variable-length integers at these offsets, and the offsets after them."""
+    """Return the variable-length integers at these offsets, and the offsets after them."""
     buffer = np.frombuffer(data, np.uint8)
     byte = buffer.take(at, mode="clip")
     value, after = (byte & 0x7F).astype(np.int64), at + 1
@@ -58,7 +58,7 @@ def varints(data: bytes, at: Indices) -> tuple[Indices, Indices]:
 
 
 def fields(data: bytes, messages: Spans, *wanted: tuple[int, int]) -> list[Spans]:
-    """For each (field number, wire type), its payloads in all the messages, in the data's order.
+    """Return the payloads of each (field number, wire type) in all messages, in the data's order.
 
     A malformed message yields the fields before its fault.
     """

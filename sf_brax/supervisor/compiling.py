@@ -1,4 +1,4 @@
-"""Gets the env from the cache, or else from a watched process that imports JAX."""
+"""The supervisor gets the env from the cache, or else from a watched process that imports JAX."""
 
 import dataclasses
 import logging
@@ -25,7 +25,7 @@ def _introduce(shape: EnvShape) -> None:
 def prepared_env(
     plan: Plan, engine: str, go_on: Callable[[], bool]
 ) -> PreparedEnv | Failure | None:
-    """`None` if it was called off. Sizes that do not fit are refused as soon as they are known."""
+    """Return the env, or `None` if called off. Refuse sizes that do not fit once they are known."""
     spec, target = env_spec(plan.config.env), CUDA if plan.on_gpu else host_cpu()
     if env := find_prepared(spec, engine, target):
         _introduce(env.shape)

@@ -23,14 +23,14 @@ Read = Callable[[EnvSpec], Brought]
 
 
 def _is_current(record: TaskRecord, env: str, kwargs: Mapping[str, Any]) -> bool:
-    """Files that are gone have not changed."""
+    """Tell whether the record still holds. Files that are gone have not changed."""
     now = watched_files.fingerprint(filter(os.path.exists, record.files))
     is_same = record.env == env and all(digest == record.files[name] for name, digest in now)
     return records.is_fixed(record, kwargs) or (is_same and records.fits_scene(record, kwargs))
 
 
 def task_for(config: Config, earlier: TaskRecord | None, read: Read) -> TaskRecord | None:
-    """The files are read again only after an edit, so a new release infers nothing anew."""
+    """Return the task. Only an edit has the files read again, so a release infers nothing anew."""
     env, kwargs = config.env, dotted(json.loads(config.env.env_kwargs))
     if not source_of(env.env).is_users_code:
         return None

@@ -1,4 +1,4 @@
-"""How a run ends."""
+"""A run ends with an exit code and a reason."""
 
 from dataclasses import dataclass
 from enum import IntEnum

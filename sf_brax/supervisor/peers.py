@@ -29,7 +29,7 @@ GoOn = Callable[[], bool]
 
 
 class Peers:
-    """Those of a run's only rank."""
+    """The peers of a run's only rank, which has none."""
 
     rank: Rank | None = None
 
@@ -38,31 +38,31 @@ class Peers:
         return self.rank is None or self.rank.index == 0
 
     def offer_config(self, config: Config) -> None:
-        """Rank 0 alone reads the disk and draws the seed. Its settings hold for all."""
+        """Share rank 0's settings, which hold for all: it alone reads the disk and draws a seed."""
 
     def meet(self, start: Start, go_on: GoOn) -> Start | None:
-        """Wait until every rank can start a generation. Gives rank 0's start, unless called off."""
+        """Wait until all can start a generation. Return rank 0's start, unless called off."""
         return start
 
     def group(self) -> RankGroup | None:
         return None
 
     def report(self, failure: Failure) -> None:
-        """This rank has given up its generation."""
+        """Tell the others that this rank has given up its generation."""
 
     def failure(self) -> Failure | None:
-        """Why another rank has given up this generation."""
+        """Return why another rank has given up this generation."""
         return None
 
     def explain(self, failure: Failure, go_on: GoOn) -> Failure:
-        """The cause of a broken connection, if another rank names one soon."""
+        """Return the cause of a broken connection, if another rank names one soon."""
         return failure
 
     def announce(self, ending: Ending) -> None:
-        """Only the first announcement counts."""
+        """Tell the others how this rank ends. Only the first announcement counts."""
 
     def ending(self) -> Ending | None:
-        """Why another rank ends the run. Its stop signal becomes this rank's too."""
+        """Return why another rank ends the run. Its stop signal becomes this rank's too."""
         return None
 
 

@@ -65,7 +65,7 @@ class PolicyPlan:
 
     @property
     def resumed(self) -> Found | None:
-        """This is the checkpoint, unless only its weights are wanted."""
+        """The checkpoint to resume, unless only its weights are wanted."""
         return None if self.start.weights_only else self.found
 
     @property
@@ -178,7 +178,7 @@ def _source_run(named: Mapping[str, str], train_dir: Path) -> SourceRun | None:
 
 
 def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
-    """A policy's own settings go on, except those that this command has changed."""
+    """Return a policy's own settings, which go on unless this command has changed them."""
     initial = genes_of(config)
     if stored := saved and policy_files.read(config.folder, policy):
         kept = [k for k in stored if k in initial and saved and saved.values.get(k) == initial[k]]
@@ -191,7 +191,7 @@ def _genes(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
 
 
 def _shaping(config: Config, policy: int, saved: SavedConfig | None) -> Genes:
-    """As with its settings, a parameter that this command has changed starts anew."""
+    """Return a policy's env parameters. One that this command has changed starts anew."""
     if not (saved and config.population.with_pbt and config.population.pbt_env_parameters):
         return {}
     texts = saved.values.get("env_kwargs", "{}"), config.env.env_kwargs

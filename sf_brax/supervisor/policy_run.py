@@ -50,7 +50,7 @@ class PolicyRun:
 
     @property
     def is_ready(self) -> bool:
-        """Whatever its workers could refuse, they have accepted."""
+        """Whether its workers have accepted all that they could refuse."""
         return self.has_workers and not self._starting
 
     @property

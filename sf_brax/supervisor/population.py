@@ -41,7 +41,7 @@ class Population:
         return run.env_steps // self._settings.pbt_period_env_steps
 
     def begin(self) -> None:
-        """The run's folder is ready."""
+        """Save each policy's genes, now that the run's folder is ready."""
         for run in self._runs:
             self._save(run)
 
@@ -57,7 +57,7 @@ class Population:
             )
 
     def _scores(self) -> list[float]:
-        """The list is empty until every policy has a score."""
+        """Return the policies' scores, or none until every policy has one."""
         by_length = self._settings.pbt_target_objective == "len"
         latest = [run.record.progress.last for run in self._runs]
         scores = [progress.length if by_length else progress.reward for progress in latest]

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
-    """Return `None` if called off. Bad code raises a `UsageError`."""
+    """Return what the process finds, or `None` if called off. Bad code raises a `UsageError`."""
     process = ProcessSpec("preflight", (entry.PREFLIGHT,))
     generation = Generation([process], patience)
     try:

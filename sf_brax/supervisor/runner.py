@@ -34,7 +34,7 @@ class Runner:
         self._profile = Profile()
 
     def run(self) -> Ending:
-        """A `UsageError` is raised only while the disk is still untouched."""
+        """Train to the end. A `UsageError` is raised only while the disk is still untouched."""
         try:
             while self._goes_on():
                 with self._profile.time("main_loop" if self._env else "compile"):
@@ -125,7 +125,7 @@ class Runner:
         return True
 
     def _retire(self, run: PolicyRun) -> None:
-        """The last one to finish is stopped with the run."""
+        """Stop a finished policy's workers. The last one to finish is stopped with the run."""
         if not self._all_finished:
             run.stop(time.monotonic() + _STOP_GRACE)
             run.record.retire()

@@ -1,4 +1,4 @@
-"""Which of the env's parameters a population mutates, and what it ranks its policies by."""
+"""A population mutates some of the env's parameters, and ranks its policies by an objective."""
 
 import logging
 
@@ -13,7 +13,7 @@ _FLAG, _TRUE = "--pbt_env_parameters", "true_objective"
 
 
 def initial_shaping(config: Config, shape: EnvShape) -> Genes:
-    """The run's own values. The name of a group stands for its single numbers."""
+    """Return the run's own values of those that mutate. A group stands for its single numbers."""
     single = {each.name: each.values[0] for each in shape.parameters if len(each.values) == 1}
     driven, chosen = {*schedule.points_of(config), *PROGRESS}, Genes()
     for name in config.population.pbt_env_parameters if config.population.with_pbt else ():
@@ -27,7 +27,7 @@ def initial_shaping(config: Config, shape: EnvShape) -> Genes:
 
 
 def objective_tag(config: Config, shape: EnvShape) -> str | None:
-    """The summary that ranks the policies, if that is one of the env's metrics."""
+    """Return the summary that ranks the policies, if that is one of the env's metrics."""
     settings, tags = config.population, [f"env/{name}" for name in shape.metrics]
     wanted = settings.pbt_target_objective
     if not settings.with_pbt or wanted in ("reward", "len"):

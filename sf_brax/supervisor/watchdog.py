@@ -15,7 +15,7 @@ class Hang:
 
 
 class Watchdog:
-    """It watches one process, whose components share a loop, so one beat speaks for all."""
+    """A watchdog watches one process, whose components share a loop, so one beat speaks for all."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
@@ -27,7 +27,7 @@ class Watchdog:
         return self._since_beat < self._patience / 2
 
     def check(self, elapsed: float, pulses: dict[str, Pulse], effort: float) -> Hang | None:
-        """`effort` is any number that grows while the process computes or reads."""
+        """Look for a hang. `effort` is any number that grows as the process computes or reads."""
         elapsed, beats = min(elapsed, _LONGEST_TICK), sum(p.beats for p in pulses.values())
         self._since_beat = self._since_beat + elapsed if beats == self._beats else 0.0
         self._since_effort = self._since_effort + elapsed if effort == self._effort else 0.0
@@ -47,7 +47,7 @@ class Watchdog:
 
 
 class StallWatch:
-    """It notices that all components are alive but wait for each other, as after a lost signal."""
+    """A stall watch notices live components that wait for each other, as after a lost signal."""
 
     def __init__(self, patience: float) -> None:
         self._patience, self._jobs, self._idle = patience, -1, 0.0

@@ -35,11 +35,11 @@ class Context:
 
     @property
     def saved(self) -> Mapping[str, Any]:
-        """This is our part of the resumed checkpoint, and is empty for a new run."""
+        """Our part of the resumed checkpoint, which is empty for a new run."""
         return self.resumed.get(OWN_KEY, {}) if self.resumed else {}
 
     def saved_sampler(self, worker: int) -> dict[str, Any] | None:
-        """A checkpoint holds the agents of rank 0 only."""
+        """Return a worker's saved agents. A checkpoint holds those of rank 0 only."""
         samplers = self.saved.get("samplers", [])
         return samplers[worker] if worker < len(samplers) and self.rank == 0 else None
 

@@ -31,7 +31,7 @@ class Curriculum:
         parameters.copy_(torch.tensor(in_order(self._shape, self.values(frames))))
 
     def gather(self, samplers: Sequence[Mapping[str, Any] | None]) -> None:
-        """Every rank calls this for each batch. A sampler that has yet to deliver is left out."""
+        """Pool the state, as each rank must per batch. A sampler yet to deliver is left out."""
         if not self._shape.lasting:
             return
         size = self._ranks.count, len(samplers), 1 + len(self._shape.lasting), self._agents

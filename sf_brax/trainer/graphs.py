@@ -58,7 +58,7 @@ def _record(graph: torch.cuda.CUDAGraph, function: Callable[[], None]) -> Except
 
 
 class Graphed:
-    """`state` is every tensor that `function` both reads and changes, and its main results."""
+    """A graphed function. `state` is every tensor it both reads and changes, and main results."""
 
     def __init__(
         self, name: str, function: Callable[[], None], state: Sequence[Tensor], capture: bool

@@ -17,7 +17,7 @@ def _configure_thread(torch_threads: int = 1, flush_denormals: bool = True) -> N
 
 @contextlib.contextmanager
 def training_numerics(config: Config, on_gpu: bool) -> Iterator[None]:
-    """Apply them to the calling thread, and put its own back afterwards."""
+    """Apply the settings to the calling thread, and put its own back afterwards."""
     matmul, was_flushing = torch.backends.cuda.matmul, sys.float_info.min / 2 == 0
     with contextlib.ExitStack() as restore:
         restore.callback(_configure_thread, torch.get_num_threads(), was_flushing)

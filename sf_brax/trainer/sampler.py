@@ -39,7 +39,7 @@ def agents_to_cut(config: Config, rollouts: int) -> Tensor | None:
 
 class Sampler:
     def __init__(self, config: Config, envs: EnvBatch, worker: int, env_steps: int) -> None:
-        """`env_steps` keeps a run that starts its episodes afresh from repeating old ones."""
+        """Start the episodes. `env_steps` keeps a fresh start from repeating a run's old ones."""
         self.envs, self.is_restored = envs, False
         self._seed = (config.run.seed or 0, worker)
         self._window = timeout_window(config)

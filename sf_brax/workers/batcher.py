@@ -10,7 +10,7 @@ from sf_brax.workers.heartbeat import Order
 
 
 class Batcher(Component):
-    """It emits `memory_ready(handle)`, `slot_free/WORKER(slot)` and `batch_ready()`.
+    """The batcher emits `memory_ready(handle)`, `slot_free/WORKER(slot)` and `batch_ready()`.
 
     Asynchronously, a slot is freed as soon as it is copied, so the next rollout overlaps the
     update. Otherwise slots wait for the update's weights.

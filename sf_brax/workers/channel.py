@@ -18,7 +18,7 @@ class Channel:
         threading.Thread(target=self._write, daemon=True).start()
 
     def send(self, message: Message | Callable[[], Message]) -> None:
-        """A function is called in the writing thread, to make the message there."""
+        """Queue a message, or a function that the writing thread calls to make the message."""
         self._outbox.put(message)
 
     def received(self) -> Iterator[Retune]:

@@ -23,7 +23,7 @@ _BEAT_SECONDS = 0.05
 
 
 def _interface_towards(address: str, port: int) -> str | None:
-    """gloo's own choice follows the host's name, which often resolves to the loopback."""
+    """Find the route's interface. gloo's choice follows the host's name, often to the loopback."""
     with contextlib.suppress(OSError):
         family, *_, target = socket.getaddrinfo(address, port, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -53,7 +53,7 @@ def _wait(done: threading.Event, go_on: Callable[[], bool]) -> bool:
 
 
 def _check_devices(gpus: list[str]) -> None:
-    """`gpus` has the UUID of each rank's GPU, which is empty on the CPU."""
+    """Refuse ranks whose devices clash. `gpus` has each one's GPU UUID, empty on the CPU."""
     if any(gpus) and not all(gpus):
         raise UsageError(
             f"Rank {gpus.index('')} runs on the CPU, and others on GPUs. Pass --device=gpu to "
@@ -109,7 +109,7 @@ class Collective(Ranks):
         return met
 
     def _as_one(self, tensors: tuple[Tensor, ...], collective: Callable[[Tensor], Any]) -> None:
-        """A message costs more than its bytes, so the tensors travel together."""
+        """Send the tensors together, since a message costs more than its bytes."""
         started = time.perf_counter()
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
         with _blaming_the_network():

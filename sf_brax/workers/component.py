@@ -56,7 +56,7 @@ class Component(EventLoopObject):  # type: ignore[misc]
 
     @property
     def seconds_waited(self) -> float:
-        """This counts the time between jobs, up to the start of the latest."""
+        """The time between jobs, up to the start of the latest."""
         return self.profile.parts.get(self.waiting_label, Profile()).seconds
 
     def go_on(self) -> bool:

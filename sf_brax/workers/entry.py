@@ -41,7 +41,7 @@ _CAUSES = {
 def compile_env(
     channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target, gpu: str | None
 ) -> None:
-    """Only Warp needs the GPU to load. `gpu` is this run's share of the visible ones."""
+    """Prepare the env. Only Warp needs the GPU. `gpu` is this run's share of the visible ones."""
     if not (spec.pipeline == "warp" and target.is_cuda):
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif gpu is not None:
@@ -78,7 +78,7 @@ def train(channel: Channel, board: Board, job: Job, *args: Any) -> None:
 
 
 class Arguments:
-    """They are pickled into shared memory while a process is spawned, for it to `load`."""
+    """Arguments are pickled into shared memory while a process is spawned, for it to `load`."""
 
     def __init__(self, args: tuple[Any, ...], file: SharedFile | None = None) -> None:
         self._args, self._file = args, file or SharedFile()

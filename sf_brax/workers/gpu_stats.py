@@ -17,7 +17,7 @@ def allocator_scalars(device: torch.device, owner: str) -> dict[str, float]:
 
 
 class GpuMonitor:
-    """Its figures are the whole card's. Utilisation comes from NVML, where that offers it."""
+    """A monitor reads the whole card's figures. Utilisation comes from NVML, where it offers it."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._card = device, ctypes.c_void_p()

@@ -80,7 +80,7 @@ class Heartbeat:
 
     @contextlib.contextmanager
     def during(self, phase: Phase) -> Iterator[None]:
-        """After an exception the phase stays, which shows whose exception it was."""
+        """Be in a phase meanwhile. After an exception it stays, which shows whose that was."""
         self.enter(phase)
         yield
         self._row[3] += 1

@@ -13,7 +13,7 @@ from sf_brax.workers.messages import Scalars
 
 
 class InferenceWorker(Component):
-    """It emits `actions_ready/WORKER(slot, t)` for requests that came as signals."""
+    """The worker emits `actions_ready/WORKER(slot, t)` for requests that came as signals."""
 
     waiting_label = "wait_policy"
 

@@ -32,7 +32,7 @@ class Start:
 
 @dataclass(frozen=True)
 class RankGroup:
-    """A learner finds those of the other ranks by these."""
+    """What a learner needs to find those of the other ranks."""
 
     rank: Rank
     prefix: str  # of this generation's keys in the store
@@ -57,7 +57,7 @@ class Job:
 
 
 def slots_per_worker(config: Config) -> int:
-    """The slots hold the batches that may wait. The one in training has its own copy."""
+    """Count the slots for the batches that may wait. The one in training has its own copy."""
     waiting = config.placement.num_batches_to_accumulate - 1 if config.placement.async_rl else 1
     return max(1, math.ceil(waiting * config.batch.samples / config.samples_per_rollout))
 

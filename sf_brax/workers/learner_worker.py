@@ -21,7 +21,7 @@ _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has o
 
 
 class LearnerWorker(Component):
-    """It emits `batch_done()`."""
+    """The learner's worker emits `batch_done()`."""
 
     waiting_label = "wait_for_batch"
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class RolloutWorker(Component):
-    """It emits `slot_filled(worker, slot)`."""
+    """The worker emits `slot_filled(worker, slot)`."""
 
     waiting_label = "wait_for_trajectories"
 
@@ -51,7 +51,7 @@ class RolloutWorker(Component):
 
 
 class LocalRolloutWorker(RolloutWorker):
-    """It calls an inference worker in the same process, so a rollout needs no signals."""
+    """This worker calls an inference worker in the same process, so a rollout needs no signals."""
 
     def __init__(self, host: Host, worker: int, inference: InferenceWorker) -> None:
         super().__init__(host, worker)
@@ -65,7 +65,7 @@ class LocalRolloutWorker(RolloutWorker):
 
 
 class RemoteRolloutWorker(RolloutWorker):
-    """It emits `actions_needed(worker, slot, t)` at every step, for another process to answer."""
+    """This worker emits `actions_needed(worker, slot, t)` at each step, for another process."""
 
     def __init__(self, host: Host, worker: int) -> None:
         super().__init__(host, worker)

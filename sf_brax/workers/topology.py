@@ -40,7 +40,7 @@ class Topology:
         )
 
     def processes(self) -> list[ProcessSpec]:
-        """The learner's process is first."""
+        """List the processes, the learner's first."""
         placement, specs = self.placement, [ProcessSpec("learner", (self.learner, self.batcher))]
         for worker in range(placement.num_workers):
             inference = () if placement.separate_inference else (self.inference(worker),)

@@ -1,1 +1,1 @@
-"""What steps a batch of agents: a fused kernel, XLA, or Python."""
+"""An engine steps a batch of agents: by a fused kernel, by XLA, or in Python."""

@@ -1,4 +1,4 @@
-"""Finds where the physics of an env's models is not C MuJoCo's."""
+"""The audit finds where the physics of an env's models is not C MuJoCo's."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from sf_brax.physics.seam import Physics
 
 
 def differences(physics: Physics, source: Any, model: Any) -> list[str]:
-    """Of MJX's `model`, which was made of `source`. Interpreting costs far less than compiling."""
+    """Compare MJX's `model` with its `source`. Interpreting costs far less than compiling."""
     with quiet(), quiet_mujoco():
         trial, blank = audit.trial_of(source), physics.make_data(source)
         if not len(trial.tolerance):
@@ -23,7 +23,7 @@ def differences(physics: Physics, source: Any, model: Any) -> list[str]:
 
 
 def audit_models(agent: Agent) -> tuple[str, ...]:
-    """What differs in the models that the env steps, in words.
+    """Say what differs in the models that the env steps, in words.
 
     Delays are known without a trial, which is all that a model gets that cannot be compiled.
     """

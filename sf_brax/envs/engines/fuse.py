@@ -1,4 +1,4 @@
-"""Compiles an agent's step to a kernel, and records real Brax steps to check it against."""
+"""The compiler makes a kernel of an agent's step, and records Brax steps to check it against."""
 
 import contextlib
 import dataclasses
@@ -74,19 +74,19 @@ class Step:
         return program
 
     def _constant_at_start(self) -> dict[Row, float]:
-        """The words of state that are the same at the start of every episode."""
+        """Return the words of state that are the same at the start of every episode."""
         agent = self.agent
         jaxpr = traced(lambda controls, words, _: agent.restart(controls, words), agent)
         _, (words,) = self._flattened(jaxpr)
         return {(_STATE, row): word.attr for row, word in enumerate(words) if word.op == "const"}
 
     def program(self, flat: Program | None = None) -> tuple[Program, list[int]]:
-        """The program, and which of the agent's words of state it needs to carry."""
+        """Return the program, and which of the agent's words of state it needs to carry."""
         program = simplify(flat or self.flattened(), self._constant_at_start())
         return shrink_state(program, _STATE, self.agent.shape.rows_of_lasting())
 
     def entry(self, binary: Binary, kept: list[int], record: Record) -> Entry:
-        """The kernel may have been compiled for another step with the same digest."""
+        """Make the cache's entry. The kernel may come from another step with the same digest."""
         agent, shape = self.agent, self.agent.shape
         notes = dataclasses.asdict(shape) | {
             "state_fields": [shape.state_fields[row] for row in kept],
@@ -99,7 +99,7 @@ class Step:
 
 
 def _record(lowered: Any, agent: Agent) -> Record:
-    """XLA's steps under random actions: falls, contacts, joint limits and resets.
+    """Record XLA's steps under random actions: falls, contacts, joint limits and resets.
 
     They are of one agent, since XLA takes far longer to compile a batch.
     """
@@ -121,7 +121,7 @@ def _record(lowered: Any, agent: Agent) -> Record:
 
 @contextlib.contextmanager
 def rare_collections() -> Iterator[None]:
-    """At its usual pace, Python's collector takes half the time of building millions of nodes."""
+    """Slow down Python's collector, which takes half the time of building millions of nodes."""
     usual = gc.get_threshold()
     gc.set_threshold(20_000, *usual[1:])
     try:
@@ -132,7 +132,7 @@ def rare_collections() -> Iterator[None]:
 
 @rare_collections()
 def build_entries(step: Step, targets: Sequence[Target]) -> list[Entry]:
-    """A kernel for each target. Meanwhile a second thread records the reference, on the CPU."""
+    """Compile a kernel for each target, while a second thread records the reference on the CPU."""
     # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
     flat = step.flattened() if step.elements > MAX_OPERATIONS else None
     with quiet(), ThreadPoolExecutor(1) as pool:

@@ -25,7 +25,7 @@ _MIN_TASK_OPERATIONS = 1_000_000  # over all its agents: less is not worth wakin
 
 
 def step_errors(kernel: Kernel, entry: Entry) -> Tensor:
-    """For each recorded Brax step, the kernel's largest error, relative to 1 + |value|."""
+    """Return the kernel's largest error in each recorded Brax step, relative to 1 + |value|."""
     record = {k: torch.from_numpy(np.array(v, order="C")) for k, v in entry.arrays.items()}
     got = {name: torch.zeros_like(record[name]) for name in ("obs", "final_obs", "outcome")}
     inputs = {name: record[name] for name in ("controls", "state", "action")}

@@ -1,4 +1,4 @@
-"""Where JAX computes an env's physics, and how precisely."""
+"""This module decides where JAX computes an env's physics, and how precisely."""
 
 import contextlib
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def cpu() -> Any:
 
 
 def gpu(index: int) -> Any:
-    """`None` if JAX has no CUDA support."""
+    """Return JAX's GPU of that index, or `None` if JAX has no CUDA support."""
     return jax.devices()[index] if jax.default_backend() == "gpu" else None
 
 

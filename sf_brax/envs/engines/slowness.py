@@ -1,4 +1,4 @@
-"""Says how slow XLA will be on an env that has no kernel, and what would make it fit one."""
+"""A forecast says how slow XLA will be on an env with no kernel, and what would make it fit one."""
 
 import logging
 

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def cached_on_disk() -> Iterator[None]:
-    """A robot takes minutes to compile. A cache that the user has given JAX is left in place."""
+    """Cache what XLA compiles, as a robot takes minutes. A user's own JAX cache stays in place."""
     if jax.config.values["jax_compilation_cache_dir"]:
         yield
         return

@@ -1,4 +1,4 @@
-"""How XLA compiles an env's step: free of deadlocks, and quickly where it runs only a few times."""
+"""XLA compiles an env's step free of deadlocks, and quickly where it runs only a few times."""
 
 from collections.abc import Callable
 from types import MappingProxyType
@@ -27,13 +27,13 @@ def _matrix_by_matrix(primitive: Any, stock_rule: Callable[..., Any]) -> Callabl
 
 
 def _platform() -> str:
-    """Where a function will run. `jax.default_device` takes a device, or a platform's name."""
+    """Name the platform that a function will run on. `jax.default_device` is a device or a name."""
     device = jax.config.values["jax_default_device"]
     return str(getattr(device, "platform", device) or jax.default_backend())
 
 
 def lower(function: Callable[..., Any], *examples: Any) -> Any:
-    """`jit(function).lower(*examples)`, but on the CPU each call of LAPACK takes one matrix.
+    """Do `jit(function).lower(*examples)`, but on the CPU give each call of LAPACK one matrix.
 
     From jaxlib 0.10, a batched call blocks a thread of XLA's pool until the others have done its
     parts. As many calls at once as there are cores wait for ever, and MJX makes two.

@@ -1,1 +1,1 @@
-"""Where envs come from. `envs/registry.py` lists these."""
+"""Each source provides a family of envs. `envs/registry.py` lists them."""

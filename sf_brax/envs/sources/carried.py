@@ -1,4 +1,4 @@
-"""Finds the few arrays of an `mjx.Data` that one step hands to the next."""
+"""Tracing finds the few arrays of an `mjx.Data` that one step hands to the next."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ def _paths(tree: Any) -> list[str]:
 
 
 def data_places(state: Any) -> list[str]:
-    """The path of each `mjx.Data` in a state."""
+    """Return the path of each `mjx.Data` in a state."""
     nodes = jax.tree.leaves_with_path(state, lambda node: isinstance(node, mjx.Data))
     return [jax.tree_util.keystr(path) for path, node in nodes if isinstance(node, mjx.Data)]
 
@@ -30,7 +30,7 @@ def data_arrays(state: Any) -> Paths:
 
 
 def unread(step: Callable[[Any], tuple[Any, Any]], state: Any, candidates: Paths) -> Paths:
-    """Those of the candidates on which no later step depends. Shapes will do as a state.
+    """Return the candidates on which no later step depends. Shapes will do as a state.
 
     `step` gives the next state, and anything else that is read from this one.
     """
@@ -45,13 +45,13 @@ def unread(step: Callable[[Any], tuple[Any, Any]], state: Any, candidates: Paths
 
 
 def thin(state: Any, dropped: Paths) -> Any:
-    """`state` with None in place of these arrays."""
+    """Return `state` with None in place of these arrays."""
     return jax.tree.map_with_path(
         lambda path, x: None if jax.tree_util.keystr(path) in dropped else x, state
     )
 
 
 def fill(thinned: Any, blank: Any) -> Any:
-    """`blank`, with the arrays that `thinned` has."""
+    """Return `blank`, with the arrays that `thinned` has."""
     kept = dict(jax.tree.leaves_with_path(thinned))
     return jax.tree.map_with_path(kept.get, blank)

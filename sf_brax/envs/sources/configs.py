@@ -49,7 +49,7 @@ def _unknown(env: str, key: str, defaults: Mapping[str, Any]) -> UsageError:
 
 
 def checked(env: str, kwargs: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
-    """The overrides by dotted name. `kwargs` may nest its keys, dot them, or both."""
+    """Return the overrides by dotted name. `kwargs` may nest its keys, dot them, or both."""
     defaults, overrides = dotted(config), dict[str, Any]()
     for key, value in dotted_pairs(kwargs):
         if instead := _NOT_HERE.get(key.partition(".")[0]):
@@ -76,13 +76,13 @@ def checked(env: str, kwargs: Mapping[str, Any], config: Mapping[str, Any]) -> d
 
 
 def defaults_of(config: Any) -> dict[str, Any]:
-    """By dotted name. A setting that follows another is left to do so."""
+    """Return a config's defaults by dotted name. A setting that follows another still does."""
     settings = dotted(config.to_dict(preserve_field_references=True))
     return {name: value for name, value in settings.items() if is_plain(value) and value != {}}
 
 
 def ours(config: Any, impl: str, action_repeat: int) -> dict[str, Any]:
-    """The settings that our flags decide."""
+    """Return the settings that our flags decide."""
     decided = {"impl": impl, "action_repeat": action_repeat}
     return {key: value for key, value in decided.items() if key in config}
 

@@ -37,7 +37,7 @@ class WithModel:
 
 
 def named_randomiser(spec: EnvSpec) -> Randomiser | None:
-    """The user's, if there is one. Whatever it does wrong becomes a `UsageError`."""
+    """Return the user's randomiser, if any. Whatever it does wrong becomes a `UsageError`."""
     if not spec.randomiser:
         return None
     with reference.working_in(spec.folder):
@@ -63,7 +63,7 @@ def named_randomiser(spec: EnvSpec) -> Randomiser | None:
 
 
 def _model_names(env: Any) -> list[str]:
-    """The attributes that hold the env's model."""
+    """Name the attributes that hold the env's model."""
     models = {name: x for name, x in vars(env).items() if isinstance(x, mjx.Model)}
     main = [getattr(env, name, None) for name in ("mjx_model", "sys")] + [*models.values()]
     for model in main:
@@ -77,7 +77,7 @@ def _model_names(env: Any) -> list[str]:
 
 @contextlib.contextmanager
 def drawn_model(env: Any, randomiser: Randomiser, key: jax.Array) -> Iterator[None]:
-    """Drawing the model again in each step costs far less than a step of the physics."""
+    """Give the env the key's model meanwhile. Drawing it costs far less than a physics step."""
     names = _model_names(env)
     stock = vars(env)[names[0]]
     models, axes = randomiser(stock, key[None])

@@ -1,4 +1,4 @@
-"""Any JAX env with a small state, and with a model per episode if it has a randomiser."""
+"""A wrapper gives any JAX env a small state, and a model per episode if it has a randomiser."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class ThinnedEnv:
     def __init__(
         self, env: Any, randomiser: Randomiser | None, unwrapped: Any = None, **usual: Any
     ) -> None:
-        """`usual` are keywords such as its calls will get, which are passed on to the env."""
+        """Wrap the env. `usual` are keywords like those of its calls, and are passed on to it."""
         self._env, self._randomiser, self._usual = env, randomiser, usual
         self.unwrapped = env if unwrapped is None else unwrapped
         self.action_size = int(env.action_size)
@@ -85,5 +85,5 @@ class ThinnedEnv:
 
 
 def _typed(state: Any) -> Any:
-    """Envs leave Python numbers in their states, whose weak types would force new traces."""
+    """Type the Python numbers that envs leave in their states: weak types force new traces."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)

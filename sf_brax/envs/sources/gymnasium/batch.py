@@ -14,14 +14,14 @@ from sf_brax.envs.spec import EnvSpec
 
 
 class GymnasiumEnvs(EnvBatch):
-    """Their state stays in Python, so it is not saved, and a resumed run starts new episodes."""
+    """A batch of Python envs. Their state is not saved, so a resumed run starts new episodes."""
 
     engine, description, capturable = "gymnasium", "Gymnasium", False
 
     def __init__(
         self, spec: EnvSpec, agents: int, episode_length: int, device: torch.device, **more: Any
     ) -> None:
-        """`more` are further arguments of each env."""
+        """Make the envs. `more` are further arguments of each."""
         self.envs = [making.make(spec, episode_length, **more) for _ in range(agents)]
         self._spec, self._spaces = spec, making.spaces_of(spec, self.envs[0])
         super().__init__(self._spaces.shape, agents, episode_length, device)
@@ -50,7 +50,7 @@ class GymnasiumEnvs(EnvBatch):
             env.close()
 
     def _advance(self, actions: list[Any]) -> Any:
-        """Rows of rewards, terminations, truncations, and the steps taken."""
+        """Step every env, and return rows of rewards, terminations, truncations and steps taken."""
         results, flat, repeats = [], self._spaces.flat, range(1, self._spec.action_repeat + 1)
         for agent, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
             total = 0.0

@@ -1,4 +1,4 @@
-"""Makes a Gymnasium env, and tries it out before any training depends on it."""
+"""A Gymnasium env is made here, and tried out before any training depends on it."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ _RESULTS = {"reset": ("obs", "info"), "step": ("obs", "reward", "terminated", "t
 
 @contextlib.contextmanager
 def explaining(what: str) -> Iterator[None]:
-    """For calls into the env's own code."""
+    """Turn an error in the env's own code into a `UsageError`."""
     try:
         yield
     except UsageError:
@@ -38,7 +38,7 @@ def _parts(spec: EnvSpec) -> tuple[str, str]:
 
 
 def registered(spec: EnvSpec) -> str:
-    """The env's ID, once its module, if it names one, has been imported."""
+    """Return the env's ID, once its module, if it names one, has been imported."""
     place, name = _parts(spec)
     if place.endswith(".py"):
         place = os.path.abspath(os.path.expanduser(place))
@@ -57,7 +57,7 @@ def registered(spec: EnvSpec) -> str:
 
 
 def make(spec: EnvSpec, episode_length: int = OWN_TIME_LIMIT, **more: Any) -> Env:
-    """`more` are arguments beside the user's."""
+    """Make one env. `more` are arguments beside the user's."""
     arguments = {"disable_env_checker": True, **spec.kwargs, **more}
     if episode_length != OWN_TIME_LIMIT:
         arguments["max_episode_steps"] = episode_length
@@ -100,7 +100,7 @@ def _check(spec: EnvSpec, method: str, result: Any, spaces: Spaces) -> None:
 
 
 def examined(spec: EnvSpec) -> Spaces:
-    """The env's spaces, once a few steps have shown that it keeps to them."""
+    """Return the env's spaces, once a few steps have shown that it keeps to them."""
     if spec.kwargs.get("render_mode") is not None:
         raise UsageError("Leave render_mode out. To watch, use sf_brax.enjoy --save_video.")
     with contextlib.closing(make(spec)) as env:

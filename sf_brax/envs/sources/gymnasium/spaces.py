@@ -1,4 +1,4 @@
-"""Between Gymnasium's spaces and the flat rows of numbers that the policy knows."""
+"""Gymnasium's spaces are mapped to and from the flat rows of numbers that the policy knows."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _UNBOUNDED = 1e8  # some envs give the largest float for no bound
 
 
 def _box_map(space: spaces.Box) -> ActionMap:
-    """[-1, 1] spans a row that has both bounds. Any other is only clipped."""
+    """Map [-1, 1] onto each row that has both bounds. Any other row is only clipped."""
     low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
     bounded = np.maximum(abs(low), abs(high)) < _UNBOUNDED
     start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
@@ -23,7 +23,7 @@ def _box_map(space: spaces.Box) -> ActionMap:
 
 
 def _counts(space: spaces.Space[Any]) -> tuple[Any, Any] | None:
-    """Of a discrete space: each row's number of choices, and its first."""
+    """Return each row's number of choices and its first choice, if the space is discrete."""
     if isinstance(space, spaces.Discrete):
         return np.array([space.n]), np.array([space.start])
     if isinstance(space, spaces.MultiDiscrete):
@@ -93,7 +93,7 @@ class Spaces:
         self.shape = EnvShape(size, rows, (), (), privileged, choices, observed)
 
     def flat(self, obs: Any) -> Any:
-        """A discrete observation becomes one-hot."""
+        """Flatten an observation. A discrete one becomes one-hot."""
         if isinstance(self.observation, spaces.Box):
             return np.ravel(obs)
         if self._parts is None:
@@ -101,7 +101,7 @@ class Spaces:
         return np.concatenate([spaces.flatten(space, obs[key]) for key, space in self._parts])
 
     def actions(self, rows: Floats) -> list[Any]:
-        """The policy's actions, `[agent, row]`, as members of the env's space."""
+        """Return the policy's actions, `[agent, row]`, as members of the env's space."""
         mapped = self.action_map(np.nan_to_num(rows)).astype(self._action.dtype)
         shaped = mapped.reshape(len(rows), *(self._action.shape or ()))
         return shaped.tolist() if isinstance(self._action, spaces.Discrete) else list(shaped)

@@ -36,7 +36,7 @@ def _shapes(state: Any) -> dict[str, tuple[int, ...]]:
 
 
 def _observation_problem(obs: Any) -> str | None:
-    """`envs/observation.py` judges the other groups, and those with entries."""
+    """Say what is wrong with a usual, flat group. `envs/observation.py` judges all others."""
     parts = {"obs": obs}
     if isinstance(obs, Mapping):
         usual = [k for k in (STATE, PRIVILEGED) if k in obs and not isinstance(obs[k], Mapping)]
@@ -78,7 +78,7 @@ def _change(before: dict[str, tuple[int, ...]], after: dict[str, tuple[int, ...]
 
 
 class CheckedEnv:
-    """Whatever the env does wrong becomes a `UsageError`. Its other attributes show through."""
+    """A wrapper that turns an env's faults into a `UsageError`. Other attributes show through."""
 
     def __init__(self, env: Any, spec: EnvSpec) -> None:
         self._env, self._spec = env, spec

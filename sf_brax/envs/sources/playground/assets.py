@@ -1,4 +1,4 @@
-"""Finds the robots' files of MuJoCo Menagerie, so that Playground never downloads them."""
+"""The robots' files of MuJoCo Menagerie are found here, so that Playground never downloads them."""
 
 import contextlib
 import importlib.util
@@ -39,7 +39,7 @@ def _lacking(name: str, folder: Path) -> list[str]:
 
 
 def find(name: str) -> Path | None:
-    """The user's Menagerie, or else Playground's own clone, if it has all that this env reads."""
+    """Return the user's Menagerie, or else Playground's clone, if it has all this env reads."""
     named, package = os.environ.get(VARIABLE), package_folder()
     if not PUBLISHED[name].assets or not package:
         return None
@@ -71,7 +71,7 @@ def _tetrahedron(suffix: str, size: float) -> bytes:
 
 
 def write_stand_ins(models: Path, folder: Path, size: float = 0.01) -> None:
-    """A speck for each mesh that `models` names and lacks. Every geom then keeps its number."""
+    """Write a speck for each mesh that `models` names and lacks, so every geom keeps its number."""
     texts = [path.read_text() for path in models.rglob("*.xml")]
     files = {file for text in texts for file in re.findall(r'<mesh\b[^>]*\bfile="([^"]+)"', text)}
     (folder / "assets").mkdir(parents=True)
@@ -81,7 +81,7 @@ def write_stand_ins(models: Path, folder: Path, size: float = 0.01) -> None:
 
 @contextlib.contextmanager
 def provided(name: str) -> Iterator[None]:
-    """While this lasts, Playground has a folder of assets, and so it clones none."""
+    """Give Playground a folder of assets meanwhile, so that it clones none."""
     from etils import epath
     from mujoco_playground._src import mjx_env
 

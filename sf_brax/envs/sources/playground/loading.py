@@ -1,4 +1,4 @@
-"""Loads a Playground env."""
+"""The loader builds a Playground env, and adapts it to our engines."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from sf_brax.errors import UsageError
 
 
 def stock_env(spec: EnvSpec, impl: str, inputs: Constants | None = None) -> Any:
-    """Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
+    """Build Playground's own env, with the spec's overrides, on MJX's `jax` or `warp`."""
     import mujoco
     from mujoco_playground import registry
     from mujoco_playground._src.manipulation.franka_emika_panda_robotiq import push_cube
@@ -43,7 +43,7 @@ def stock_env(spec: EnvSpec, impl: str, inputs: Constants | None = None) -> Any:
 
 
 def _with_typed_masks(model: Any) -> Any:
-    """MuJoCo 4.2 keeps its kinds of sensor as bits of a Python int, which JAX refuses past 31."""
+    """Type the bits in which MuJoCo 4.2 keeps its kinds of sensor: JAX refuses an int past 31."""
     fields = vars(model._impl).items()
     wide = {name: np.int64(x) for name, x in fields if isinstance(x, int) and x >= 2**31}
     return model.replace(_impl=model._impl.replace(**wide))

@@ -1,4 +1,4 @@
-"""How the observations of Playground's joysticks look in a mirror.
+"""The mirror maps of the observations of Playground's joystick envs.
 
 Their actuators are in the order of their joints. Go1's IMU sits 6.7 cm off its centre line, so
 while Go1 turns, the image of its linear velocity is off by twice that times the rate.
@@ -29,7 +29,7 @@ def _biped(joints: Swap, feet: Swap) -> tuple[Swap, Swap]:
 
 
 def add_mirror(name: str, env: Any) -> None:
-    """Gives one of `MIRRORED` the method that a user's env would write."""
+    """Give an env of `MIRRORED` the method that a user's env would write."""
 
     def mirrored(obs: dict[str, Any], action: Any) -> tuple[dict[str, Any], Any]:
         joints = joint_swap(env.mj_model)

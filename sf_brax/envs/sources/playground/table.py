@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class Published:
-    """The defaults are those of the control suite. What Playground leaves open is Brax's own."""
+    """One env's settings. Defaults are the control suite's, or Brax's where Playground has none."""
 
     frames: int = 60_000_000
     episode_length: int = 1000

@@ -21,7 +21,7 @@ class WarpEnv(ThinnedEnv):
         return carried.data_arrays(self._template) - self._carried
 
     def _blank(self) -> Any:
-        """Not zeros: Warp places the geoms that never move only when it makes its data."""
+        """Make Warp's data, not zeros: only then does it place the geoms that never move."""
         config, blank = self.unwrapped._config, super()._blank()
         sizes = {name: config.get(name) for name in ("naconmax", "naccdmax", "njmax")}
         state = blank.replace(data=mjx.make_data(self.mj_model, impl="warp", **sizes))

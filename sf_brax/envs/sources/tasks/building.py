@@ -1,4 +1,4 @@
-"""From a `Task` and the user's files to its record, and from that to its env."""
+"""A `Task` and the user's files make a record, and the record makes an env."""
 
 import dataclasses
 import os
@@ -50,7 +50,7 @@ def _wiring(robot: Robot) -> dict[str, Any]:
 
 
 def _robot(task: Task, given: dict[str, Any], earlier: TaskRecord) -> Robot:
-    """A run's own robot stands in for a file that is gone."""
+    """Load the robot. A run's own copy stands in for a file that is gone."""
     file = os.fspath(task.robot)
     if earlier.scene and is_gone(file) and given == earlier.robot_settings:
         return stored.from_bytes(earlier.scene)[0]
@@ -58,7 +58,7 @@ def _robot(task: Task, given: dict[str, Any], earlier: TaskRecord) -> Robot:
 
 
 def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
-    """A run's own map stands in for a file that is gone."""
+    """Load the height map. A run's own copy stands in for a file that is gone."""
     path = os.path.abspath(os.path.expanduser(name))
     if earlier.scene and path in earlier.files and not os.path.exists(path):
         return stored.from_bytes(earlier.scene)[1]
@@ -66,7 +66,7 @@ def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
 
 
 def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
-    """Reads the robot and the ground, and refuses a robot that does not stand."""
+    """Read the robot and the ground, and refuse a robot that does not stand."""
     check(task, name := spec.short_name)
     own, kwargs, earlier = dotted(task.settings), dotted(spec.kwargs), spec.task or TaskRecord()
     check_bounds(own | kwargs)
@@ -100,7 +100,7 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
 
 
 def preset_of(task: Task, record: TaskRecord) -> Brought:
-    """What the robot and the ground add to the tuned preset."""
+    """Return what the robot and the ground add to the tuned preset."""
     robot, height_map = stored.from_bytes(record.scene)
     kind = records.settings_of(record).get("terrain.kind", "flat")
     is_rough = height_map is not None or kind != "flat"
@@ -112,7 +112,7 @@ def preset_of(task: Task, record: TaskRecord) -> Brought:
 
 
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
-    """The spec's record, or else one from the files. Also the kwargs that it has yet to take."""
+    """Return the spec's record, or else one from the files, and the kwargs it has yet to take."""
     if spec.task and spec.task.scene:
         check(task, spec.short_name)
         return spec.task, spec.kwargs
@@ -124,7 +124,7 @@ def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
 
 
 def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
-    """Only the task's terms are read, unless the spec has no scene."""
+    """Build the task's env. Only its terms are read, unless the spec has no scene."""
     record, kwargs = _recorded(task, spec)
     (robot, height_map), changes = stored.from_bytes(record.scene), robot_settings(kwargs)
     robot = dataclasses.replace(robot, motors=overridden(dict(robot.motors), changes))

@@ -1,4 +1,4 @@
-"""`velocity:ROBOT`, where the robot is a file or a name in MuJoCo Menagerie, or `TASK.toml`."""
+"""This source loads `TASK.toml`, or `velocity:ROBOT` with a file or a name in MuJoCo Menagerie."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Velocity(JaxSource):
         return self.prefix + os.path.abspath(os.path.expanduser(file)) if file else name
 
     def identity(self, name: str) -> str:
-        """A run's copy of a file has a digest before its name."""
+        """Return the file's name, without the digest that a run's copy has before it."""
         return re.sub(r"^[0-9a-f]{12}-", "", os.path.basename(name.removeprefix(self.prefix)))
 
     def check(self, spec: EnvSpec) -> None:
@@ -83,7 +83,7 @@ class Velocity(JaxSource):
         )
 
     def _task(self, spec: EnvSpec) -> Task:
-        """A run's record stands in for a task file that is gone."""
+        """Return the task. A run's record stands in for a task file that is gone."""
         from sf_brax.robots.files import is_gone
         from sf_brax.tasks import velocity
 

@@ -12,7 +12,7 @@ _MAX_BYTES = 1 << 20
 
 
 def read_task_file(path: Path) -> tuple[str, dict[str, Any]]:
-    """The robot, and the settings by dotted name. Paths in the file are relative to it."""
+    """Return the robot, and the settings by dotted name. Paths in the file are relative to it."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is larger than 1 MB")
