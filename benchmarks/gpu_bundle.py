@@ -19,7 +19,7 @@ from benchmarks.gpu_envs import LIST_FILE, ROBOTS, WALKERS, spec_of
 from sf_brax.algorithms.ppo.loss_kernel import LossGradient
 from sf_brax.algorithms.sac.kernels import CriticSlopes, DrawActions, LowestValue, PolicySlopes
 from sf_brax.config.registry import ACTIVATIONS, chosen
-from sf_brax.envs import kept_kernels
+from sf_brax.envs import kernel_cache
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.fuse import Step, build_entries
@@ -60,13 +60,13 @@ def write_kernels(folder: Path, specs: list[EnvSpec]) -> None:
     targets, entries = [CUDA, portable_cpu()], []
     for spec in specs:
         print(f"Compiling {spec}", flush=True)
-        keys = [kept_kernels.kernel_key(spec, target) for target in targets]
-        built = [kept_kernels.find(spec, target) for target in targets]
+        keys = [kernel_cache.kernel_key(spec, target) for target in targets]
+        built = [kernel_cache.find(spec, target) for target in targets]
         if not all(built):
             with jax_device.physics_on(jax_device.cpu()):
                 built = build_entries(Step(Agent(spec)), targets)
         for key, entry in zip(keys, built, strict=True):
-            kept_kernels.keep(key, entry)
+            kernel_cache.keep(key, entry)
             entries.append((key, entry))
     sizes = {entry.notes["action_size"] for _, entry in entries}
     wanted = [(LossGradient(n, 0.0), target) for n in sizes for target in targets]

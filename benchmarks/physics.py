@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import hardware, table
-from sf_brax.envs import kept_kernels
+from sf_brax.envs import kernel_cache
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.fuse import Step, build_entries
 from sf_brax.envs.engines.fused import FusedEnvs, step_errors
@@ -65,7 +65,7 @@ def measure(spec: EnvSpec, seconds: float) -> list[str]:
     agent = Agent(spec)
     (entry,) = build_entries(Step(agent), [target])
     compile_seconds = time.process_time() - started
-    kept_kernels.keep(kept_kernels.kernel_key(spec, target), entry)
+    kernel_cache.keep(kernel_cache.kernel_key(spec, target), entry)
     shape, threads = prepare(spec, "fused", target).shape, Threads(usable_cores(), steady=False)
     envs = FusedEnvs(shape, entry, AGENTS, 1000, torch.device("cpu"), threads)
     actions = np.random.default_rng(0).uniform(-1, 1, (16, AGENTS, shape.action_size)).astype("f")

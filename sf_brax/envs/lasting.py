@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sf_brax.envs.shape import Kept
+from sf_brax.envs.shape import CurriculumWord
 from sf_brax.errors import UsageError
 
 Lasting = dict[str, jax.Array]
@@ -26,10 +26,10 @@ def initial(env: Any, name: str) -> Lasting:
         raise UsageError(f"{name}.lasting may hold only numbers and arrays: {declared}.") from None
 
 
-def words_among(fields: Mapping[str, bool]) -> tuple[Kept, ...]:
+def words_among(fields: Mapping[str, bool]) -> tuple[CurriculumWord, ...]:
     """Pick the curriculum state from an agent's words, given by name with whether each is float."""
     return tuple(
-        Kept(name, match[1] + match[2], is_float)
+        CurriculumWord(name, match[1] + match[2], is_float)
         for name, is_float in fields.items()
         if (match := re.fullmatch(r"""lasting\[['"](.*)['"]\](.*)""", name))
     )

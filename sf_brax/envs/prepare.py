@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sf_brax.envs import kept_kernels, watched_files
-from sf_brax.envs.kept_kernels import kernel_key
+from sf_brax.envs import kernel_cache, watched_files
+from sf_brax.envs.kernel_cache import kernel_key
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape, Outcome
@@ -37,13 +37,13 @@ class PreparedEnv:
 
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
-    return PreparedEnv(spec, kept_kernels.shape_of(spec, entry), entry)
+    return PreparedEnv(spec, kernel_cache.shape_of(spec, entry), entry)
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
     if engine == "xla" or not isinstance(source_of(spec.name), JaxSource):
         return None
-    if not (entry := kept_kernels.find(spec, target)):
+    if not (entry := kernel_cache.find(spec, target)):
         return None
     if watched_files.reads_users_files(spec):
         watched_files.remember(spec, entry.notes.get("files", []))
@@ -91,10 +91,10 @@ def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
     from sf_brax.envs.engines.slowness import announce
 
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
-    if same := kept_kernels.await_program(step.digest, target, turn):
+    if same := kernel_cache.await_program(step.digest, target, turn):
         log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
         return step.entry(same.binary, same.notes["kept"], same.arrays)
-    if changed := kept_kernels.changed_arguments(spec, target):
+    if changed := kernel_cache.changed_arguments(spec, target):
         announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
     announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
     entry = build_entries(step, [target])[0]
@@ -175,5 +175,5 @@ def prepare(
         else:
             env = _build(spec, engine, target, on_shape, turn)
         if env.kernel and not watch.edited:
-            kept_kernels.keep(key, env.kernel, watch.files)
+            kernel_cache.keep(key, env.kernel, watch.files)
     return env

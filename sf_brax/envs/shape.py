@@ -77,7 +77,7 @@ class Parameter(NamedTuple):
     values: tuple[float, ...]
 
 
-class Kept(NamedTuple):
+class CurriculumWord(NamedTuple):
     """A word of state that lasts from one episode to the next."""
 
     field: str
@@ -99,7 +99,7 @@ class EnvShape:
     parameters: tuple[Parameter, ...] = ()
     limits: tuple[Limit, ...] = ()  # of those parameters that have any
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
-    lasting: tuple[Kept, ...] = ()
+    lasting: tuple[CurriculumWord, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
     # For each row of an observation and then of an action: 1 + the row that its left-right image
     # comes from, negated if the sign flips.
@@ -116,7 +116,7 @@ class EnvShape:
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
         tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
-        return cls(**tupled | {"lasting": tuple(Kept(*x) for x in values["lasting"])})
+        return cls(**tupled | {"lasting": tuple(CurriculumWord(*x) for x in values["lasting"])})
 
     def controls(self, episode_length: int) -> npt.NDArray[np.int32]:
         numbers = np.array([x for each in self.parameters for x in each.values], np.float32)

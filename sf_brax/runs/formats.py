@@ -17,7 +17,7 @@ WORLD_MODEL_KEY, WORLD_MODEL_VERSION = f"{OWN_KEY}_world_model_version", 1  # of
 
 
 @dataclass(frozen=True)
-class Sample:
+class DiagnosticsBatch:
     """Plots show this much of what the learner last trained on. Rewards are in the env's units."""
 
     episode_returns: npt.NDArray[np.float32]  # of the latest episodes; may be empty
@@ -36,7 +36,7 @@ class Snapshot:
     train_step: int
     env_steps: int
     new_best: float | None  # the metric, if this is the best policy so far
-    sample: Sample | Mapping[str, npt.NDArray[np.float32]] | None = None  # for the plots
+    sample: DiagnosticsBatch | Mapping[str, npt.NDArray[np.float32]] | None = None  # for the plots
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sf_brax.algorithms.summaries import as_floats
 from sf_brax.errors import NumbersError
 from sf_brax.runs.checkpoint_bytes import is_finite, to_bytes
-from sf_brax.runs.formats import Sample, Snapshot, UpdateReport
+from sf_brax.runs.formats import DiagnosticsBatch, Snapshot, UpdateReport
 from sf_brax.trainer.learner import Learner
 from sf_brax.workers.component import Host
 from sf_brax.workers.gpu_stats import GpuMonitor
@@ -117,12 +117,14 @@ class Reporter:
                 log.warning("%s: %d so far", text, count)
                 self._warned[text] = count
 
-    def _sample(self) -> Sample | None:
+    def _sample(self) -> DiagnosticsBatch | None:
         if not (diagnostics := self._algorithm.diagnostics()):
             return None
         tensors = *self._episodes.window.latest(), *diagnostics
         totals, lengths, values, returns, actions = (x.cpu().numpy().copy() for x in tensors)
-        return Sample(totals, lengths, values, returns, actions, self._job.env.shape.choices)
+        return DiagnosticsBatch(
+            totals, lengths, values, returns, actions, self._job.env.shape.choices
+        )
 
     def _new_best(self, env_steps: int) -> float | None:
         settings, episodes = self._job.config.save, self._episodes.window.latest()

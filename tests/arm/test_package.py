@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.gpu_envs import spec_of
 from benchmarks.harness import as_flags
-from sf_brax.envs.kept_kernels import kernel_key
+from sf_brax.envs.kernel_cache import kernel_key
 from sf_brax.envs.prepare import prepare
 from tests.arm.conftest import PYTHON, ROOT
 from tests.conftest import PLAIN

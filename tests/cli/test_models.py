@@ -12,7 +12,7 @@ import pytest
 from benchmarks.harness import free_port, scalars
 from sf_brax import enjoy, export
 from sf_brax.runs import config_file
-from sf_brax.runs.formats import Sample
+from sf_brax.runs.formats import DiagnosticsBatch
 from sf_brax.settings.resolve import resolve
 from sf_brax.settings.validate import warn_of_idle_flags
 from sf_brax.tools.hub.safe_config import safe_config
@@ -144,7 +144,7 @@ def test_a_recurrent_choice_is_learnt_and_exported(train, call, tmp_path):
 
 def test_choices_are_plotted_by_how_often_they_were_made():
     row, actions = np.zeros(4, np.float32), np.array([[0, 1, 1, 1], [2, 0, 2, 1]], np.float32)
-    bars, shades = saturation_figure(Sample(row, row, row, row, actions, (2, 3)), "").axes
+    bars, shades = saturation_figure(DiagnosticsBatch(row, row, row, row, actions, (2, 3)), "").axes
     assert [bar.get_height() for bar in bars.patches] == [0.75, 0.5]
     assert shades.images[0].get_array().T.tolist() == [[0.25, 0.75, 0], [0.25, 0.25, 0.5]]
 

@@ -8,7 +8,7 @@ import dataclasses
 import pytest
 import torch
 
-from sf_brax.envs import kept_kernels
+from sf_brax.envs import kernel_cache
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines import fuse
 from sf_brax.envs.engines.fuse import Step, build_entries
@@ -34,7 +34,7 @@ def checked_entry(spec, *others):
         errors = step_errors(checked_kernel(entry, torch.device("cpu")), entry)
         assert errors.median() < 1e-3
         assert errors.quantile(0.9) < 2e-2
-    kept_kernels.keep(kept_kernels.kernel_key(spec, host_cpu()), entries[0])
+    kernel_cache.keep(kernel_cache.kernel_key(spec, host_cpu()), entries[0])
     return entries[-1]
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from matplotlib.image import imread
 
-from sf_brax.runs.formats import Sample, Snapshot
+from sf_brax.runs.formats import DiagnosticsBatch, Snapshot
 from sf_brax.runs.listener import SavedCheckpoint
 from sf_brax.settings.resolve import resolve
 from sf_brax.tools.listeners import diagnostics, diagnostics_plots
@@ -19,7 +19,7 @@ from sf_brax.tools.listeners.diagnostics import Diagnostics
 from tests.inspection.made_runs import write_checkpoint
 
 PLOTS = ["action_saturation.png", "returns.png", "value_vs_return.png"]
-SAMPLE = Sample(
+SAMPLE = DiagnosticsBatch(
     episode_returns=np.float32([10, 20, 60]),
     episode_lengths=np.float32([1, 2, 6]),
     values=np.float32([1, 2, 3, 4]),
@@ -90,7 +90,9 @@ def test_the_plots_show_the_samples_figures():
 @pytest.mark.parametrize("values", [[], [np.nan, np.inf], [1e30, 1e30]])
 def test_a_sample_without_spread_is_still_drawn(values):
     row = np.float32(values)
-    images = diagnostics_plots.Plotter().draw(Sample(row, row, row, row, row[None]), "$a^$")
+    images = diagnostics_plots.Plotter().draw(
+        DiagnosticsBatch(row, row, row, row, row[None]), "$a^$"
+    )
     assert sorted(images) == PLOTS and all(png.startswith(b"\x89PNG") for png in images.values())
 
 

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sf_brax.runs.formats import Sample
+from sf_brax.runs.formats import DiagnosticsBatch
 from sf_brax.tools.listeners.figures import BLUE, GREY, ORANGE, as_pngs, panels
 
 _SHOWN_ACTIONS = 1.5, 10.0  # the least and the most reach of the axis
@@ -32,7 +32,7 @@ def _histogram(axes: Axes, values: Numbers) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
-def returns_figure(sample: Sample, subject: str) -> Figure:
+def returns_figure(sample: DiagnosticsBatch, subject: str) -> Figure:
     figure, spread, by_length = panels(f"Episode returns: {subject}")
     returns, lengths = _finite(sample.episode_returns, sample.episode_lengths)
     if not len(returns):
@@ -47,7 +47,7 @@ def returns_figure(sample: Sample, subject: str) -> Figure:
     return figure
 
 
-def value_figure(sample: Sample, subject: str) -> Figure:
+def value_figure(sample: DiagnosticsBatch, subject: str) -> Figure:
     figure, against, errors = panels(f"Value against return: {subject}")
     values, returns = _finite(sample.values, sample.returns)
     if not len(returns):
@@ -66,7 +66,7 @@ def value_figure(sample: Sample, subject: str) -> Figure:
     return figure
 
 
-def _choices_figure(sample: Sample, subject: str) -> Figure:
+def _choices_figure(sample: DiagnosticsBatch, subject: str) -> Figure:
     figure, commonest, spread = panels(f"Choices: {subject}")
     most, rows = max(sample.choices), np.nan_to_num(sample.actions).astype(int)
     shares = np.array([np.bincount(row.clip(0, most - 1), minlength=most) for row in rows])
@@ -83,7 +83,7 @@ def _choices_figure(sample: Sample, subject: str) -> Figure:
     return figure
 
 
-def saturation_figure(sample: Sample, subject: str) -> Figure:
+def saturation_figure(sample: DiagnosticsBatch, subject: str) -> Figure:
     if sample.choices:
         return _choices_figure(sample, subject)
     figure, shares, spread = panels(f"Action saturation: {subject}")
@@ -121,5 +121,5 @@ _FIGURES = {
 
 
 class Plotter:
-    def draw(self, sample: Sample, subject: str) -> dict[str, bytes]:
+    def draw(self, sample: DiagnosticsBatch, subject: str) -> dict[str, bytes]:
         return as_pngs(_FIGURES, sample, subject)
