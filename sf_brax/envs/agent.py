@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ _FREE_JOINT = 0
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
+T = TypeVar("T")
 Keywords = dict[str, Any]  # for each call of the env: its `parameters`, if it takes them
 Seed = tuple[jax.Array, lasting.Lasting]  # a key, and what lasts
 
@@ -208,20 +209,16 @@ class Agent:
         seed = self._passed_on(given, state, terminated | truncated, controls[1])
         return Transition(packing.pack(state), obs, obs, outcome), ended, seed
 
-    def _with_parameters(
-        self, function: Callable[..., Any], controls: jax.Array, *args: Any
-    ) -> Any:
+    def _with_parameters(self, function: Callable[..., T], controls: jax.Array, *args: Any) -> T:
         numbers = jax.lax.bitcast_convert_type(controls[FIRST_PARAMETER:], jnp.float32)
-        return self._symbols.call(function, numbers, controls[:FIRST_PARAMETER], *args)
+        return cast(T, self._symbols.call(function, numbers, controls[:FIRST_PARAMETER], *args))
 
     def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
-        step: Transition = self._with_parameters(self._step, controls, words, action)
-        return step
+        return self._with_parameters(self._step, controls, words, action)
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
         """Run `step` on `[row, agent]` arrays. Only ended episodes pay for a reset."""
-        step: Transition = self._with_parameters(self._step_batch, controls, words, actions)
-        return step
+        return self._with_parameters(self._step_batch, controls, words, actions)
 
     def transition(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Any:
         """Run `step` without the reset."""
@@ -234,8 +231,7 @@ class Agent:
             state = packing.unpack(words, self._template)
             return self._begin(given, (state.key, state.lasting))[0]
 
-        fresh: jax.Array = self._with_parameters(begin, controls, words)
-        return fresh
+        return self._with_parameters(begin, controls, words)
 
     def _step(
         self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -70,19 +70,11 @@ def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
     log.warning("%s cannot run fused: %s. Using the slower XLA engine.", spec, cause)
 
 
-def _build(
-    spec: EnvSpec,
-    engine: str,
-    target: Target,
-    on_shape: Callable[[EnvShape], None],
-    turn: ExitStack,
-) -> PreparedEnv:
+def _tracing_device(spec: EnvSpec) -> AbstractContextManager[None]:
     """Trace on the CPU, so that what is cached does not depend on the GPU of whoever came first."""
-    import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
     from sf_brax.envs.engines import jax_device
 
-    with jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu()):
-        return _trace(spec, engine, target, on_shape, turn)
+    return jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu())
 
 
 def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
@@ -163,17 +155,17 @@ def prepare(
         return found
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
-    key, watch = kernel_key(spec, target), watched_files.Watch()
+    key, is_users = kernel_key(spec, target), watched_files.reads_users_files(spec)
+    # JAX must be told to share the GPU before it starts, and what this reads is not the env's.
+    import_brax_envs()
+    watching = watched_files.watching(spec) if is_users else nullcontext(watched_files.Watch())
     with ExitStack() as turn:
-        if watched_files.reads_users_files(spec):
-            import_brax_envs()  # what that reads is not the env's
-            with watched_files.watching(spec) as watch:
-                env = _build(spec, engine, target, on_shape, turn)
+        with watching as watch, _tracing_device(spec):
+            env = _trace(spec, engine, target, on_shape, turn)
+        if is_users:
             watched_files.remember(spec, watch.files)
             if env.kernel:
                 _refuse_blow_ups(spec, env.kernel)
-        else:
-            env = _build(spec, engine, target, on_shape, turn)
         if env.kernel and not watch.edited:
             kernel_cache.keep(key, env.kernel, watch.files)
     return env

@@ -32,19 +32,12 @@ class RunLog(logging.Handler):
 
     def show_footer(self, text: Callable[[int], str] | None) -> None:
         """On a terminal, keep one line under the log. `text` is told the room that it has."""
-        with self._locked(), contextlib.suppress(OSError, ValueError):
+        assert self.lock is not None
+        with self.lock, contextlib.suppress(OSError, ValueError):
             wanted = self.console_level <= logging.INFO and os.environ.get("TERM") != "dumb"
             if wanted and sys.stderr.isatty():
                 width = os.get_terminal_size(sys.stderr.fileno()).columns or _COLUMNS
                 self._print("", text(width - 1) if text else "")
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        self.acquire()
-        try:
-            yield
-        finally:
-            self.release()
 
     def _print(self, lines: str, footer: str) -> None:
         erase, self._footer = _ERASE_LINE if self._footer else "", footer

@@ -70,13 +70,6 @@ def _env_copies(run: Path) -> dict[Path, str]:
     return {folder / x.copy_of(name): x.files[name] for x in records for name in x.files}
 
 
-def _is_older_config(path: Path) -> bool:
-    try:
-        return recognise.is_a_runs_config(config_file.read_object(path) or {})
-    except ValueError:
-        return False
-
-
 def files(run: Path) -> list[Path]:
     """List the run's files, the config last, so that a half deleted folder is still a run."""
     copies = _env_copies(run)
@@ -86,7 +79,7 @@ def files(run: Path) -> list[Path]:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() == copies[path]
         if path == run / "cfg.json":
-            return _is_older_config(path)
+            return recognise.is_config_file(path)
         names = _LAYOUT.get(_layout_key(run, path.parent) or "")
         return is_temporary(path) or bool(names and re.fullmatch(names, path.name))
 

@@ -20,14 +20,17 @@ def is_a_runs_config(stored: Mapping[str, Any]) -> bool:
     return is_sample_factorys or VERSION_KEY in stored or WORLD_MODEL_KEY in stored
 
 
+def is_config_file(path: Path) -> bool:
+    try:
+        return is_a_runs_config(config_file.read_object(path) or {})
+    except ValueError:
+        return False
+
+
 def is_run(folder: Path) -> bool:
     if any(_POLICY.fullmatch(path.name) for path in folder.glob("checkpoint_p*/")):
         return True
-    try:
-        is_configured = is_a_runs_config(config_file.read_object(config_file.path_in(folder)) or {})
-    except ValueError:
-        is_configured = False
-    return is_configured or (folder / "sf_log.txt").is_file()
+    return is_config_file(config_file.path_in(folder)) or (folder / "sf_log.txt").is_file()
 
 
 def in_a_runs_way(names: Collection[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from signal_slot.signal_slot import EventLoop, EventLoopObject
@@ -31,6 +31,22 @@ class Host:
     @property
     def stopping(self) -> bool:
         return self.board.order >= Order.STOP
+
+
+class ShareMeter:
+    """A meter turns running totals of seconds into shares of the time between two reports."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, Mapping[str, float]] | None = None
+
+    def since_last(self, totals: Mapping[str, float]) -> dict[str, float]:
+        """The first call returns nothing, so that start-up is left out."""
+        last, now = self._last, time.perf_counter()
+        self._last = now, totals
+        if last is None:
+            return {}
+        then, before = last
+        return {tag: min((totals[tag] - before[tag]) / (now - then), 1.0) for tag in totals}
 
 
 class Component(EventLoopObject):  # type: ignore[misc]

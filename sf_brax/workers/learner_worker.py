@@ -9,12 +9,11 @@ from sf_brax.errors import RankLost
 from sf_brax.runs.checkpoint_bytes import from_bytes
 from sf_brax.trainer.learner import Learner
 from sf_brax.workers.collective import Collective
-from sf_brax.workers.component import Component, Host
+from sf_brax.workers.component import Component, Host, ShareMeter
 from sf_brax.workers.evaluator import Evaluator
 from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.messages import Finished
 from sf_brax.workers.reporter import Reporter
-from sf_brax.workers.shares import ShareMeter
 
 log = logging.getLogger(__name__)
 _ORDER_SECONDS = 1.0  # for an order to stop to arrive, after another rank has obeyed its own

@@ -8,11 +8,10 @@ import time
 from sf_brax.trainer.collector import Collector
 from sf_brax.trainer.sampler import make_sampler
 from sf_brax.trainer.slots import Slot, synchronize
-from sf_brax.workers.component import Component, Host
+from sf_brax.workers.component import Component, Host, ShareMeter
 from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.messages import Scalars
-from sf_brax.workers.shares import ShareMeter
 
 log = logging.getLogger(__name__)
 
