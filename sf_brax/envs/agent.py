@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ _FREE_JOINT = 0
 _RESET_GROUPS = 16  # a batch is reset this share of its agents at a time
 
 
+T = TypeVar("T")
 Keywords = dict[str, Any]  # for each call of the env: its `parameters`, if it takes them
 Seed = tuple[jax.Array, lasting.Lasting]  # a key, and what lasts
 
@@ -51,14 +52,14 @@ class Transition(NamedTuple):
 
 
 def _physics(state: Any) -> list[Any]:
-    """The positions and velocities of the joints, by Brax's names or by MuJoCo's."""
+    """Return the positions and velocities of the joints, by Brax's names or by MuJoCo's."""
     if hasattr(state, "pipeline_state"):
         return [getattr(state.pipeline_state, name, 0.0) for name in ("q", "qd")]
     return [getattr(getattr(state, "data", None), name, 0.0) for name in ("qpos", "qvel")]
 
 
 class Agent:
-    """`controls` is as `EnvShape.controls` gives it."""
+    """An agent steps and resets one env. Its methods take `controls` from `EnvShape.controls`."""
 
     shape: EnvShape
 
@@ -129,7 +130,7 @@ class Agent:
         )
 
     def _step_seconds(self) -> float:
-        """This is 0 unless the model starts with a free joint, and the command is a velocity."""
+        """Return a step's seconds, or 0 unless a free first joint follows a velocity command."""
         model = getattr(getattr(self.env, "sys", self.env), "mj_model", None)
         is_free = model is not None and model.njnt and model.jnt_type[0] == _FREE_JOINT
         follows = is_free and getattr(self.env, "follows_velocity", True)
@@ -149,7 +150,7 @@ class Agent:
     def _next_state(
         self, given: Keywords, state: AgentState, action: jax.Array
     ) -> tuple[AgentState, jax.Array]:
-        """Also gives the reward, summed over the repeats, followed by the metrics, averaged."""
+        """Return the next state, and the repeats' summed reward followed by their mean metrics."""
         action = jnp.clip(action, -1, 1) if self.spec.clamp_actions else action
         action = (
             action * np.array(self.spec.action_gain, np.float32)
@@ -172,7 +173,7 @@ class Agent:
     def _passed_on(
         self, given: Keywords, state: AgentState, is_over: jax.Array, restart: jax.Array
     ) -> Seed:
-        """An episode that blew up, or was cut short from outside, teaches nothing."""
+        """Seed the next episode. One that blew up, or was cut from outside, teaches nothing."""
         if not state.lasting:
             return state.key, {}
         new = self.env.after_episode(state.env, state.lasting, **given)
@@ -185,14 +186,14 @@ class Agent:
         return state.key, jax.tree.map(chosen, self._lasting, state.lasting, new)
 
     def _begin(self, given: Keywords, seed: Seed) -> tuple[jax.Array, jax.Array]:
-        """The packed state and the observation at the start of a fresh episode."""
+        """Return the packed state and the observation at the start of a fresh episode."""
         state = self._start(given, *seed)
         return packing.pack(state), self._clamp(self._observation(state))
 
     def _transition(
         self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array
     ) -> tuple[Transition, jax.Array, Seed]:
-        """A step without the reset, whether the episode ended, and what the next starts from."""
+        """Return a step without the reset, whether the episode ended, and the next one's seed."""
         state, earned = self._advance(given, packing.unpack(words, self._template), action)
         obs, reward, metrics = self._observation(state), earned[0], earned[1:]
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
@@ -208,34 +209,29 @@ class Agent:
         seed = self._passed_on(given, state, terminated | truncated, controls[1])
         return Transition(packing.pack(state), obs, obs, outcome), ended, seed
 
-    def _with_parameters(
-        self, function: Callable[..., Any], controls: jax.Array, *args: Any
-    ) -> Any:
+    def _with_parameters(self, function: Callable[..., T], controls: jax.Array, *args: Any) -> T:
         numbers = jax.lax.bitcast_convert_type(controls[FIRST_PARAMETER:], jnp.float32)
-        return self._symbols.call(function, numbers, controls[:FIRST_PARAMETER], *args)
+        return cast(T, self._symbols.call(function, numbers, controls[:FIRST_PARAMETER], *args))
 
     def step(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Transition:
-        step: Transition = self._with_parameters(self._step, controls, words, action)
-        return step
+        return self._with_parameters(self._step, controls, words, action)
 
     def step_batch(self, controls: jax.Array, words: jax.Array, actions: jax.Array) -> Transition:
-        """`step` for `[row, agent]` arrays. Only ended episodes pay for a reset."""
-        step: Transition = self._with_parameters(self._step_batch, controls, words, actions)
-        return step
+        """Run `step` on `[row, agent]` arrays. Only ended episodes pay for a reset."""
+        return self._with_parameters(self._step_batch, controls, words, actions)
 
     def transition(self, controls: jax.Array, words: jax.Array, action: jax.Array) -> Any:
-        """This is `step` without the reset."""
+        """Run `step` without the reset."""
         return self._with_parameters(self._transition, controls, words, action)
 
     def restart(self, controls: jax.Array, words: jax.Array) -> jax.Array:
-        """The words at the start of an episode that follows these."""
+        """Return the words at the start of an episode that follows these."""
 
         def begin(given: Keywords, _: jax.Array, words: jax.Array) -> jax.Array:
             state = packing.unpack(words, self._template)
             return self._begin(given, (state.key, state.lasting))[0]
 
-        fresh: jax.Array = self._with_parameters(begin, controls, words)
-        return fresh
+        return self._with_parameters(begin, controls, words)
 
     def _step(
         self, given: Keywords, controls: jax.Array, words: jax.Array, action: jax.Array

@@ -1,16 +1,16 @@
-"""Chooses an env's engine and gets its kernel. With a warm cache, JAX is never imported."""
+"""Preparing an env chooses its engine and gets its kernel. A warm cache never imports JAX."""
 
 import dataclasses
 import importlib.util
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from sf_brax.envs import kept_kernels, watched_files
-from sf_brax.envs.kept_kernels import kernel_key
+from sf_brax.envs import kernel_cache, watched_files
+from sf_brax.envs.kernel_cache import kernel_key
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape, Outcome
@@ -37,13 +37,13 @@ class PreparedEnv:
 
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
-    return PreparedEnv(spec, kept_kernels.shape_of(spec, entry), entry)
+    return PreparedEnv(spec, kernel_cache.shape_of(spec, entry), entry)
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
     if engine == "xla" or not isinstance(source_of(spec.name), JaxSource):
         return None
-    if not (entry := kept_kernels.find(spec, target)):
+    if not (entry := kernel_cache.find(spec, target)):
         return None
     if watched_files.reads_users_files(spec):
         watched_files.remember(spec, entry.notes.get("files", []))
@@ -53,7 +53,7 @@ def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | N
 
 
 def _judge_physics(spec: EnvSpec, shape: EnvShape) -> None:
-    """A user's own model that behaves otherwise in C MuJoCo is refused, unless that is accepted."""
+    """Refuse a user's own model that behaves otherwise in C MuJoCo, unless that is accepted."""
     if not (found := shape.differences):
         return
     text = f"{spec} differs from C MuJoCo in {first_few(found, '; ')}"
@@ -70,31 +70,23 @@ def fall_back(spec: EnvSpec, engine: str, cause: object) -> None:
     log.warning("%s cannot run fused: %s. Using the slower XLA engine.", spec, cause)
 
 
-def _build(
-    spec: EnvSpec,
-    engine: str,
-    target: Target,
-    on_shape: Callable[[EnvShape], None],
-    turn: ExitStack,
-) -> PreparedEnv:
-    """On the CPU, so that what is cached does not depend on the GPU of whoever came first."""
-    import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
+def _tracing_device(spec: EnvSpec) -> AbstractContextManager[None]:
+    """Trace on the CPU, so that what is cached does not depend on the GPU of whoever came first."""
     from sf_brax.envs.engines import jax_device
 
-    with jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu()):
-        return _trace(spec, engine, target, on_shape, turn)
+    return jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu())
 
 
 def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
-    """Other processes with the same step wait until `turn` is closed."""
+    """Compile or reuse a kernel. Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.fuse import Step, build_entries
     from sf_brax.envs.engines.slowness import announce
 
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
-    if same := kept_kernels.await_program(step.digest, target, turn):
+    if same := kernel_cache.await_program(step.digest, target, turn):
         log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
         return step.entry(same.binary, same.notes["kept"], same.arrays)
-    if changed := kept_kernels.changed_arguments(spec, target):
+    if changed := kernel_cache.changed_arguments(spec, target):
         announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
     announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
     entry = build_entries(step, [target])[0]
@@ -137,7 +129,7 @@ def _trace(
 
 
 def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:
-    """Judges by the steps that were recorded to check the kernel against."""
+    """Refuse an env that mostly blows up in the steps recorded to check its kernel against."""
     if (share := entry.arrays["outcome"][Outcome.DIVERGED].mean()) > 0.5:
         raise UsageError(
             f"{spec} blows up in {share:.0%} of its steps under random actions: its observation, "
@@ -163,17 +155,17 @@ def prepare(
         return found
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
-    key, watch = kernel_key(spec, target), watched_files.Watch()
+    key, is_users = kernel_key(spec, target), watched_files.reads_users_files(spec)
+    # JAX must be told to share the GPU before it starts, and what this reads is not the env's.
+    import_brax_envs()
+    watching = watched_files.watching(spec) if is_users else nullcontext(watched_files.Watch())
     with ExitStack() as turn:
-        if watched_files.reads_users_files(spec):
-            import_brax_envs()  # what that reads is not the env's
-            with watched_files.watching(spec) as watch:
-                env = _build(spec, engine, target, on_shape, turn)
+        with watching as watch, _tracing_device(spec):
+            env = _trace(spec, engine, target, on_shape, turn)
+        if is_users:
             watched_files.remember(spec, watch.files)
             if env.kernel:
                 _refuse_blow_ups(spec, env.kernel)
-        else:
-            env = _build(spec, engine, target, on_shape, turn)
         if env.kernel and not watch.edited:
-            kept_kernels.keep(key, env.kernel, watch.files)
+            kernel_cache.keep(key, env.kernel, watch.files)
     return env

@@ -31,7 +31,7 @@ FIRST_PARAMETER = 2
 
 
 class Outcome(IntEnum):
-    """What a step reports about each agent. Flags are 0 or 1. The env's metrics follow."""
+    """The rows that a step reports about each agent. Flags are 0 or 1. The env's metrics follow."""
 
     REWARD = 0
     TERMINATED = 1
@@ -77,7 +77,7 @@ class Parameter(NamedTuple):
     values: tuple[float, ...]
 
 
-class Kept(NamedTuple):
+class CurriculumWord(NamedTuple):
     """A word of state that lasts from one episode to the next."""
 
     field: str
@@ -99,7 +99,7 @@ class EnvShape:
     parameters: tuple[Parameter, ...] = ()
     limits: tuple[Limit, ...] = ()  # of those parameters that have any
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
-    lasting: tuple[Kept, ...] = ()
+    lasting: tuple[CurriculumWord, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
     # For each row of an observation and then of an action: 1 + the row that its left-right image
     # comes from, negated if the sign flips.
@@ -110,13 +110,13 @@ class EnvShape:
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> "EnvShape":
-        """From its fields as JSON holds them. Other keys are left out."""
+        """Build a shape from its fields as JSON holds them. Other keys are left out."""
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
         tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
-        return cls(**tupled | {"lasting": tuple(Kept(*x) for x in values["lasting"])})
+        return cls(**tupled | {"lasting": tuple(CurriculumWord(*x) for x in values["lasting"])})
 
     def controls(self, episode_length: int) -> npt.NDArray[np.int32]:
         numbers = np.array([x for each in self.parameters for x in each.values], np.float32)
@@ -126,7 +126,7 @@ class EnvShape:
         return [self.state_fields.index(each.field) for each in self.lasting]
 
     def groups(self) -> tuple[list[str], list[str]]:
-        """Those that the actor reads, and those that the critic reads instead, if any."""
+        """Return the groups that the actor reads, and any that the critic reads instead."""
         sides: tuple[dict[str, None], ...] = ({}, {})
         row = 0
         for entry in self.observed:

@@ -1,4 +1,4 @@
-"""Tells the folder of a run, ours or Sample Factory's, from one that only looks like it."""
+"""The folder of a run, ours or Sample Factory's, is told from one that only looks like it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -20,14 +20,17 @@ def is_a_runs_config(stored: Mapping[str, Any]) -> bool:
     return is_sample_factorys or VERSION_KEY in stored or WORLD_MODEL_KEY in stored
 
 
+def is_config_file(path: Path) -> bool:
+    try:
+        return is_a_runs_config(config_file.read_object(path) or {})
+    except ValueError:
+        return False
+
+
 def is_run(folder: Path) -> bool:
     if any(_POLICY.fullmatch(path.name) for path in folder.glob("checkpoint_p*/")):
         return True
-    try:
-        is_configured = is_a_runs_config(config_file.read_object(config_file.path_in(folder)) or {})
-    except ValueError:
-        is_configured = False
-    return is_configured or (folder / "sf_log.txt").is_file()
+    return is_config_file(config_file.path_in(folder)) or (folder / "sf_log.txt").is_file()
 
 
 def in_a_runs_way(names: Collection[str]) -> list[str]:
@@ -35,7 +38,7 @@ def in_a_runs_way(names: Collection[str]) -> list[str]:
 
 
 def has_foreign_config(folder: Path) -> bool:
-    """A damaged `config.json` counts as the run's own."""
+    """Tell whether `config.json` is not a run's. A damaged one counts as the run's own."""
     try:
         stored = config_file.read_object(folder / config_file.NAME)
     except ValueError:

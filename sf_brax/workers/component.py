@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from signal_slot.signal_slot import EventLoop, EventLoopObject
@@ -33,6 +33,22 @@ class Host:
         return self.board.order >= Order.STOP
 
 
+class ShareMeter:
+    """A meter turns running totals of seconds into shares of the time between two reports."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, Mapping[str, float]] | None = None
+
+    def since_last(self, totals: Mapping[str, float]) -> dict[str, float]:
+        """The first call returns nothing, so that start-up is left out."""
+        last, now = self._last, time.perf_counter()
+        self._last = now, totals
+        if last is None:
+            return {}
+        then, before = last
+        return {tag: min((totals[tag] - before[tag]) / (now - then), 1.0) for tag in totals}
+
+
 class Component(EventLoopObject):  # type: ignore[misc]
     waiting_label = "wait"
 
@@ -56,7 +72,7 @@ class Component(EventLoopObject):  # type: ignore[misc]
 
     @property
     def seconds_waited(self) -> float:
-        """This counts the time between jobs, up to the start of the latest."""
+        """The time between jobs, up to the start of the latest."""
         return self.profile.parts.get(self.waiting_label, Profile()).seconds
 
     def go_on(self) -> bool:

@@ -8,17 +8,16 @@ import time
 from sf_brax.trainer.collector import Collector
 from sf_brax.trainer.sampler import make_sampler
 from sf_brax.trainer.slots import Slot, synchronize
-from sf_brax.workers.component import Component, Host
+from sf_brax.workers.component import Component, Host, ShareMeter
 from sf_brax.workers.heartbeat import Phase
 from sf_brax.workers.inference_worker import InferenceWorker
 from sf_brax.workers.messages import Scalars
-from sf_brax.workers.shares import ShareMeter
 
 log = logging.getLogger(__name__)
 
 
 class RolloutWorker(Component):
-    """It emits `slot_filled(worker, slot)`."""
+    """The worker emits `slot_filled(worker, slot)`."""
 
     waiting_label = "wait_for_trajectories"
 
@@ -51,7 +50,7 @@ class RolloutWorker(Component):
 
 
 class LocalRolloutWorker(RolloutWorker):
-    """It calls an inference worker in the same process, so a rollout needs no signals."""
+    """This worker calls an inference worker in the same process, so a rollout needs no signals."""
 
     def __init__(self, host: Host, worker: int, inference: InferenceWorker) -> None:
         super().__init__(host, worker)
@@ -65,7 +64,7 @@ class LocalRolloutWorker(RolloutWorker):
 
 
 class RemoteRolloutWorker(RolloutWorker):
-    """It emits `actions_needed(worker, slot, t)` at every step, for another process to answer."""
+    """This worker emits `actions_needed(worker, slot, t)` at each step, for another process."""
 
     def __init__(self, host: Host, worker: int) -> None:
         super().__init__(host, worker)
