@@ -121,7 +121,7 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
 
 
 def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio | None":
-    """`None` if the env cannot be drawn, and only the upload would have liked a video."""
+    """Return the studio, or `None` if there is nothing to draw and only the upload wanted it."""
     from sf_brax.tools.viewing.recording import Length, Take
     from sf_brax.tools.viewing.scene import NothingToDraw
     from sf_brax.tools.viewing.studio import Studio

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Sequence
 
 
 class UsageError(ValueError):
-    """Something that the user can fix. The message names the cause and the fix."""
+    """The user can fix this error. Its message names the cause and the fix."""
 
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence with the known name nearest to `word`, or nothing if none is near."""
+    """Return a sentence with the known name nearest to `word`, or nothing if none is near."""
     names = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
     return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""
 
 
 def first_few(items: Sequence[str], separator: str = ", ") -> str:
-    """A list for a message, which only counts those after the fifth."""
+    """Join items for a message, and only count those after the fifth."""
     more = [f"and {len(items) - 5} more"] if items[5:] else []
     return separator.join([*items[:5], *more])
 
@@ -50,7 +50,7 @@ class Failed(Exception):
 
     @property
     def clause(self) -> str:
-        """Its text, to follow a colon."""
+        """Return the text as a clause, to follow a colon."""
         text = str(self).rstrip(".")
         return f"i{text[1:]}" if text.startswith(("It ", "Its ")) else text
 

@@ -76,7 +76,7 @@ def _save(measured: "Measured", path: Path) -> None:
 
 
 def _null(constant: str) -> None:
-    """JSON has no NaN and no infinity."""
+    """Turn NaN and infinity, which JSON lacks, into null."""
 
 
 def _evaluate(typed: Mapping[str, Any]) -> None:

@@ -21,13 +21,13 @@ _MODULES = {
 
 
 def missing(extra: str) -> list[str]:
-    """Nothing is imported. A mere folder of that name, such as wandb's own, is not the package."""
+    """List an extra's absent modules, importing none. A mere folder, as wandb's, is absent."""
     specs = {name: importlib.util.find_spec(name) for name in _MODULES[extra]}
     return [name for name, spec in specs.items() if not (spec and spec.origin)]
 
 
 def require(extra: str, purpose: str) -> None:
-    """`purpose` is the flag or the command that needs the extra."""
+    """Refuse `purpose`, a flag or a command, unless the extra is installed."""
     if absent := missing(extra):
         root = Path(__file__).parents[1]
         editable = ["-e", f"{root}[{extra}]"]

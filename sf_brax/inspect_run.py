@@ -43,13 +43,13 @@ class InspectSettings:
 
 
 def _every(argv: Sequence[str], flag: str) -> list[str]:
-    """The values of a flag that may be repeated. The parser keeps only the last."""
+    """Return the values of a flag that may be repeated. The parser keeps only the last."""
     words = [part for x in argv for part in (x.split("=", 1) if x.startswith("--") else [x])]
     return [value for word, value in itertools.pairwise(words) if word == flag and value]
 
 
 def _places(settings: InspectSettings, argv: Sequence[str]) -> dict[Path, list[Path]]:
-    """Each folder that was named, with its runs."""
+    """Return each folder that was named, with its runs."""
     train_dir, experiments = (
         Path(os.path.expanduser(settings.train_dir)),
         _every(argv, "--experiment"),

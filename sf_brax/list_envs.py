@@ -1,4 +1,4 @@
-"""`sf-brax envs`: what `--env` can name. Neither JAX nor torch is imported."""
+"""`sf-brax envs` lists what `--env` can name. Neither JAX nor torch is imported."""
 
 import argparse
 from collections.abc import Sequence

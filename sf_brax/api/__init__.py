@@ -1,1 +1,1 @@
-"""What a Python program calls to train, to load a policy and to make an env."""
+"""The functions that a Python program calls to train, load a policy and make an env."""

@@ -1,4 +1,4 @@
-"""`make_env`: any env that can be trained, as a Gymnasium vector env."""
+"""`make_env` gives any env that can be trained as a Gymnasium vector env."""
 
 import os
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ def make_env(
     accept_physics_differences: bool = False,
     **env_kwargs: Any,
 ) -> BraxVectorEnv:
-    """A Gymnasium vector env of `num_envs` agents, over torch tensors. `name` is as `--env`.
+    """Make a Gymnasium vector env of `num_envs` agents, over tensors. `name` is as `--env`.
 
     An episode that ends is reset in the same step, and its last observation is that env's row of
     `info["final_obs"]`. `env_kwargs` go to the env. What is left as `None` is as in training,

@@ -21,7 +21,7 @@ _CPU = torch.device("cpu")
 
 
 class Policy:
-    """Deterministic, and on the CPU. A recurrent one keeps a state for each row of the batch."""
+    """A deterministic policy on the CPU. A recurrent one keeps a state for each row of a batch."""
 
     def __init__(self, model: Model, env: EnvSettings) -> None:
         self._model, self._layout, self._env_actions = model, model.layout, env_actions(env)
@@ -50,7 +50,7 @@ class Policy:
 
     @torch.no_grad()
     def __call__(self, obs: Any) -> Any:
-        """Actions for `[batch, obs]` or `[obs]`: a tensor for a tensor, and else a NumPy array."""
+        """Act on `[batch, obs]` or `[obs]`. A tensor gives a tensor, and all else a NumPy array."""
         given = obs if isinstance(obs, Tensor) else torch.tensor(np.asarray(obs, np.float32))
         sizes = self.obs_size, self._layout.obs_size  # the critic's columns may follow
         if given.ndim not in (1, 2) or given.shape[-1] not in sizes or not given.numel():
@@ -72,7 +72,7 @@ class Policy:
 def load_policy(
     folder: str | os.PathLike[str], checkpoint: str = "latest", policy_index: int = 0
 ) -> Policy:
-    """The policy in a run's folder. `checkpoint` is `latest` or `best`."""
+    """Load the policy in a run's folder. `checkpoint` is `latest` or `best`."""
     path = Path(folder).expanduser().resolve()
     if checkpoint not in (kinds := OPTIONS["load_checkpoint_kind"].choices):
         raise UsageError(f"checkpoint must be {' or '.join(kinds)}, not {checkpoint!r}.")

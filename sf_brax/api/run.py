@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Progress:
-    """`summaries` holds the latest value of every tag. `stop()` saves and ends the run."""
+    """A run's progress. `summaries` has each tag's latest value; `stop()` saves and ends it."""
 
     policy_index: int
     env_steps: int
@@ -41,7 +41,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Result:
-    """`env_steps` and `reward` are policy 0's. `reward` is none if this call has not seen one."""
+    """A run's result, by policy 0. `reward` is none if this call has not seen one."""
 
     folder: Path
     env_steps: int
@@ -55,7 +55,7 @@ class Result:
 
 
 class _Watcher(Listener):
-    """An error in the callback is kept until the run has been saved."""
+    """A listener that calls the callback, and keeps its error until the run has been saved."""
 
     def __init__(self, callback: Callable[[Progress], object], stop: StopRequest) -> None:
         self._callback, self._stop, self._main = callback, stop, sys.modules["__main__"]

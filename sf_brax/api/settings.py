@@ -1,4 +1,4 @@
-"""Reads a program's settings into the checked values that a command line would give."""
+"""A program's settings are read into the checked values that a command line would give."""
 
 import inspect
 import json
@@ -59,6 +59,6 @@ def checked_settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def command_line(typed: Mapping[str, Any]) -> str:
-    """The flags that say the same, for the run's record."""
+    """Return the flags that say the same, for the run's record."""
     texts = {k: ",".join(map(str, v)) if isinstance(v, tuple) else v for k, v in typed.items()}
     return shlex.join(f"--{name}={text}" for name, text in texts.items() if text is not None)

@@ -104,7 +104,7 @@ def _follow(request: TrainingRequest, peers: RankPeers) -> Conclusion:
 
 
 def train(request: TrainingRequest) -> Conclusion:
-    """Raises `UsageError` only while the disk is still untouched."""
+    """Run the job. It raises `UsageError` only while the disk is still untouched."""
     with explaining_ulimits(), joined(request.typed, request.stop) as peers:
         if isinstance(peers, RankPeers) and not peers.is_first:
             outcome = _follow(request, peers)

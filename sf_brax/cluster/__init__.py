@@ -1,1 +1,1 @@
-"""Holds `task`, under the name that batch scripts know it by."""
+"""This package holds `task`, under the name that batch scripts know it by."""

@@ -1,4 +1,4 @@
-"""What an array's task runs. Submitted scripts name this module, so it must stay where it is."""
+"""An array's task runs this module. Submitted scripts name it, so it must stay where it is."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""What users do beside training: sweeps, reports, replays, uploads and other trainers."""
+"""The tools beside training: sweeps, reports, replays, uploads and other trainers."""

@@ -1,4 +1,4 @@
-"""What the commands that use a trained policy share: their flags, outputs and exit codes."""
+"""The flags, outputs and exit codes that the commands which use a trained policy share."""
 
 import logging
 import os
@@ -66,7 +66,7 @@ def chosen_policy(typed: Mapping[str, Any]) -> Trained:
 
 
 def output_path(path: Path, flag: str, suffixes: tuple[str, ...]) -> Path:
-    """Refuses now what `write_output` would fail on, and any file of another kind in the way."""
+    """Refuse now what `write_output` would fail on, and any file of another kind in the way."""
     try:
         if path.is_dir():
             raise UsageError(f"{flag} must name a file, and {path.absolute()} is a folder.")
@@ -82,7 +82,7 @@ def output_path(path: Path, flag: str, suffixes: tuple[str, ...]) -> Path:
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """This also deletes the temporary files that killed commands left of the same output."""
+    """Write an output, and delete the temporary files that killed commands left of it."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         sweep(path.parent, rf"\.{re.escape(path.name)}\.[0-9a-f]{{8}}\.partial", Path.unlink)
@@ -99,7 +99,7 @@ def run_command(
     description: str,
     groups: Sequence[Any],
 ) -> int:
-    """Calls `action` with the typed flags, among which may be any of training's."""
+    """Call `action` with the typed flags, among which may be any of training's."""
     argv = sys.argv[1:] if argv is None else argv
     with logging_to_console() as run_log:
         run_log.append_to(None)

@@ -20,7 +20,7 @@ _LABELS = {
 
 
 def share(count: int, total: int) -> Interval:
-    """Wilson's interval, which is not empty when the count is 0."""
+    """Return Wilson's interval, which is not empty when the count is 0."""
     mean, weight = count / total, _Z**2 / total
     reach = _Z * math.sqrt(mean * (1 - mean) / total + weight / (4 * total))
     low, high = ((mean + weight / 2 + side * reach) / (1 + weight) for side in (-1, 1))
@@ -28,7 +28,7 @@ def share(count: int, total: int) -> Interval:
 
 
 def figures(measured: "Measured") -> tuple[dict[str, Interval], dict[str, Interval]]:
-    """Ours, and the env's metrics."""
+    """Return our own figures, and the env's metrics."""
     ours = {"return": measured.returns, "episode_length": measured.lengths} | measured.errors
     main = {name: interval(values.tolist()) for name, values in ours.items() if len(values)}
     main["falls"] = share(int(measured.fell.sum()), len(measured.fell))

@@ -1,4 +1,4 @@
-"""Scores a world model, and simple baselines, on the same windows."""
+"""An assessment scores a world model, and simple baselines, on the same windows."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ _RIDGE = 1e-6  # per window
 
 @dataclass(frozen=True)
 class Assessment:
-    """Everything is on the CPU."""
+    """A model's predictions on some windows. Everything is on the CPU."""
 
     windows: Windows
     predicted: Predictions
@@ -30,7 +30,7 @@ class Assessment:
         return self.predicted.latent[:, :1].expand_as(self.latents)
 
     def scores(self, predicted: Predictions | None = None) -> dict[str, float]:
-        """The model's, or those of other predictions. Heads count at every step of a window."""
+        """Score the model's predictions, or others. Heads count at every step of a window."""
         latent, reward, value, action = (x.numpy() for x in predicted or self.predicted)
         truth = Windows(*(x.numpy() for x in self.windows))
         success = np.broadcast_to(truth.success[:, None], value.shape)
@@ -74,7 +74,7 @@ def assess(model: WorldModel, windows: Windows) -> Assessment:
 
 
 def _targets(seen: Assessment) -> Tensor:
-    """`[window, step, ...]`: the latent, the reward, the value, then the action."""
+    """Return `[window, step, ...]`: the latent, the reward, the value, then the action."""
     latents, windows = torch.cat([seen.predicted.latent[:, :1], seen.latents], 1), seen.windows
     heads = [windows.reward[..., None], windows.best_value[..., None], windows.best_action]
     return torch.cat([latents, *heads], -1).double()
@@ -93,7 +93,7 @@ def mean_baseline(train: Assessment, test: Assessment) -> Predictions:
 
 
 def linear_baseline(train: Assessment, test: Assessment, history: int) -> Predictions:
-    """For each step, ridge regression on the first history and the actions up to that step."""
+    """Fit a ridge regression per step, on the first history and the actions up to that step."""
 
     def inputs(windows: Windows, step: int) -> Tensor:
         actions = windows.action[:, : step + 1].flatten(1)

@@ -31,7 +31,7 @@ class Comparison:
         self._model.to(self._device)
 
     def of_predictions(self, train: Split, test: Split, seed: int) -> metrics.Scores:
-        """On test windows. The baselines are fitted to training windows."""
+        """Score predictions on test windows. The baselines are fitted to training windows."""
         known, seen = (assess(self._model, loader.sample(x, _WINDOWS, seed)) for x in (train, test))
         columns = {
             "model": seen.scores(),
@@ -64,7 +64,7 @@ class Comparison:
         return lambda obs: torch.cat([steer(z) for z in torch.split(model.encode(obs), agents)])
 
     def of_control(self, episodes: int, settings: PlannerSettings, seed: int) -> metrics.Scores:
-        """All three start from the same states, and none adds noise to its actions."""
+        """Score three controllers from the same states. None adds noise to its actions."""
         model, folder, manifest = self._model, self._dataset.folder, self._dataset.manifest
         source = SourcePolicy(folder, manifest, manifest.best, self._device)
         controllers: dict[str, Controller] = {

@@ -1,4 +1,4 @@
-"""Verifies a recording, and cuts windows from it. It never holds more than a few blocks."""
+"""A dataset verifies a recording and cuts windows from it, holding only a few blocks at once."""
 
 import zlib
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def _damaged(folder: Path, shard: Shard, cause: str) -> UsageError:
 
 
 def _mapped(folder: Path, manifest: DatasetManifest, shard: Shard) -> Array:
-    """Its pages count as this process's memory only until the result is dropped."""
+    """Map a shard. Its pages count as this process's memory only until the result is dropped."""
     try:
         rows: Array = np.lib.format.open_memmap(folder / shard.file, "r")
     except OSError as error:
@@ -50,7 +50,7 @@ def _mapped(folder: Path, manifest: DatasetManifest, shard: Shard) -> Array:
 
 
 def count_windows(folder: Path, manifest: DatasetManifest, shard: Shard, horizon: int) -> Array:
-    """How many windows start in each block of a shard. This verifies all of its bytes."""
+    """Count the windows that start in each block of a shard, and verify all of its bytes."""
     checksum, counts = 0, []
     for start in range(0, max(shard.steps, 1), _SCAN_ROWS):
         rows = _mapped(folder, manifest, shard)[start : start + _SCAN_ROWS]

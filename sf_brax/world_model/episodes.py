@@ -1,4 +1,4 @@
-"""Plays a recording's policies in its env, and turns their episodes into a dataset's rows."""
+"""A recording's policies play in its env, and their episodes become a dataset's rows."""
 
 from pathlib import Path
 
@@ -38,7 +38,7 @@ class SourcePolicy:
         self._forward, self.device = Forward(self._layout, self._model.params), device
 
     def __call__(self, obs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The actions' means and deviations, and the value in the env's units."""
+        """Return the actions' means and deviations, and the value in the env's units."""
         layout, settings = self._layout, self._layout.model
         head = self._forward(normalise_obs(layout, self._transform, obs).T).head
         policy = distribution_of(layout, squashed(layout, head), self._forward.log_std)
@@ -75,7 +75,7 @@ class World:
 def bursts(
     random: np.random.Generator, shape: tuple[int, int, int], share: float, length: int
 ) -> Array:
-    """Noise `[step, action, agent]`: zero, but for a constant standard normal push in each burst.
+    """Draw noise `[step, action, agent]`: zero, but a constant standard normal push per burst.
 
     Agents get anything from none to twice the mean share, so some episodes are calm.
     """
@@ -88,7 +88,7 @@ def bursts(
 
 
 def play(world: World, policy: SourcePolicy, manifest: DatasetManifest, *seed: int) -> Array:
-    """One episode of each agent, as rows without the best policy's. Blown-up ones are left out."""
+    """Play an episode per agent, as rows without the best policy's. Drop blown-up episodes."""
     settings, device, random = manifest.recording, world.obs.device, np.random.default_rng(seed)
     shape = world.max_steps, manifest.action_size, world.agents
     noise = bursts(random, shape, settings["burst_share"], settings["burst_steps"])

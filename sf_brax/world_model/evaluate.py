@@ -1,4 +1,4 @@
-"""`evaluate`: checks the request, and prints the comparison as Markdown or JSON."""
+"""`evaluate` checks the request, and prints the comparison as Markdown or JSON."""
 
 import json
 import logging

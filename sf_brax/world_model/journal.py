@@ -1,4 +1,4 @@
-"""What a world model's training writes: the log, the bar, summaries, checkpoints and plots."""
+"""The journal writes a world model's log, bar, summaries, checkpoints and plots."""
 
 import logging
 import time
@@ -73,7 +73,7 @@ class Journal:
             self._run_log.show_footer(lambda width: self._bar(step, width))
 
     def close(self, step: int, hurried: Callable[[], bool]) -> bool:
-        """Returns whether the newest snapshot is on disk."""
+        """Finish writing, and return whether the newest snapshot is on disk."""
         self._run_log.show_footer(None)
         self._report(step)
         saved = self._checkpoints.close()

@@ -1,4 +1,4 @@
-"""What a sweep needs to know to train world models."""
+"""The entry through which a sweep trains world models."""
 
 from collections.abc import Mapping
 from pathlib import Path

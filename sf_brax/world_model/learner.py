@@ -39,7 +39,7 @@ class Learner:
         self.first_scores: dict[str, float] = {}  # of the weights that `--init_from` brought
 
     def learn(self, windows: Windows, rate: float) -> dict[str, Tensor]:
-        """The losses, and the gradient's norm before clipping."""
+        """Take one step, and return the losses and the gradient's norm before clipping."""
         model, settings, batch = self.model, self._settings, on_device(windows, self._device)
         terms = loss_terms(model, batch, model.predict(batch), model.later_latents(batch))
         loss = torch.stack(
@@ -55,7 +55,7 @@ class Learner:
         return {name: term.detach() for name, term in terms.items()} | {"grad_norm": norm}
 
     def state(self) -> checkpoint_bytes.Checkpoint:
-        """In the form of a policy's checkpoint, whose frames are here the steps."""
+        """Return the state as a policy's checkpoint, whose frames are here the steps."""
         state: dict[str, Any] = {
             "train_step": self.steps,
             "env_steps": self.steps,

@@ -28,7 +28,7 @@ def steps_per_epoch(split: Split, batch_size: int) -> int:
 
 
 def _epoch(split: Split, size: int, seed: int, epoch: int, skip: int) -> Iterator[Windows]:
-    """Pieces that end where a batch or a buffer does, after the first `skip` windows."""
+    """Yield pieces that end where a batch or a buffer does, after the first `skip` windows."""
     position = 0
     for number, blocks in enumerate(_buffers(split, seed, epoch)):
         first, position = position, position + int(split.counts[blocks].sum())
@@ -47,7 +47,7 @@ def _joined(pieces: list[Windows]) -> Windows:
 
 
 def batches(split: Split, size: int, seed: int, first_step: int) -> Iterator[Windows]:
-    """For ever. An epoch has each window once, so its last batch may be smaller."""
+    """Yield batches for ever. An epoch has each window once, so its last batch may be smaller."""
     first_epoch, skipped = divmod(first_step, steps_per_epoch(split, size))
     for epoch in itertools.count(first_epoch):
         pieces: list[Windows] = []
@@ -61,7 +61,7 @@ def batches(split: Split, size: int, seed: int, first_step: int) -> Iterator[Win
 
 
 def sample(split: Split, count: int, seed: int) -> Windows:
-    """Up to `count` different windows, from blocks all over the split."""
+    """Draw up to `count` different windows, from blocks all over the split."""
     buffer = split.load(_buffers(split, seed, 0)[0])
     return buffer.windows(np.random.default_rng(seed).permutation(buffer.starts)[:count])
 

@@ -23,7 +23,7 @@ _FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
 def row_type(obs_size: int, action_size: int) -> np.dtype[Any]:
-    """One step: the observation, the action that was taken on it, and what came of that."""
+    """Return a step's dtype: the observation, the action taken on it, and what came of that."""
     fields = [
         ("obs", "<f4", (obs_size,)),
         ("action", "<f4", (action_size,)),
@@ -75,7 +75,7 @@ class DatasetManifest:
 
     @property
     def fingerprint(self) -> str:
-        """The same wherever the same data lies."""
+        """Return a hash that is the same wherever the same data lies."""
         contents = [(shard.split, shard.steps, shard.crc32) for shard in self.shards]
         return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""How well predictions match the truth. What is undefined, as for a constant, is NaN."""
+"""Metrics of how well predictions match the truth. What is undefined, as for a constant, is NaN."""
 
 import math
 from typing import Any
@@ -24,7 +24,7 @@ def r2(truth: Array, guess: Array) -> float:
 
 
 def explained_variance(truth: Array, guess: Array) -> float:
-    """Unlike `r2`, it forgives a constant offset."""
+    """Return the explained variance, which unlike `r2` forgives a constant offset."""
     truth, guess = _flat(truth, guess)
     return _share_explained(float((truth - guess).var()), truth)
 
@@ -35,7 +35,7 @@ def pearson_r(truth: Array, guess: Array) -> float:
 
 
 def auc(is_positive: Array, score: Array) -> float:
-    """The chance that a positive outscores a negative, with ties as halves."""
+    """Return the chance that a positive outscores a negative, with ties as halves."""
     labels, score = _flat(is_positive, score)
     positives, negatives = score[labels == 1], np.sort(score[labels == 0])
     if not (len(positives) and len(negatives)):
@@ -45,7 +45,7 @@ def auc(is_positive: Array, score: Array) -> float:
 
 
 def latent_metrics(encoded: Array, predicted: Array) -> dict[str, float]:
-    """Both are `[window, horizon, latent]`. A variance is over the windows, at the last step."""
+    """Compare two `[window, horizon, latent]`. A variance is over windows, at the last step."""
     errors = np.square(predicted - encoded).mean((0, 2), np.float64)
     return {
         **{f"latent_rollout_error/h{k + 1}": float(error) for k, error in enumerate(errors)},

@@ -14,7 +14,7 @@ _CLIP = 10.0  # standard deviations
 
 
 class Predictions(NamedTuple):
-    """For each step of each window, from its first history and its actions. In the env's units."""
+    """Each window's predicted steps, from its first history and its actions, in the env's units."""
 
     latent: Tensor  # [window, step, latent]
     reward: Tensor  # [window, step]
@@ -32,7 +32,7 @@ class Scale(nn.Module):
         self.register_buffer("std", torch.ones(shape))
 
     def fit(self, x: Tensor) -> None:
-        """To `[window, step, ...]`. What never varies is left at its scale."""
+        """Fit the scale to `[window, step, ...]`. What never varies is left at its scale."""
         std = x.std((0, 1), correction=0)
         self.mean.copy_(x.mean((0, 1)))
         self.std.copy_(torch.where(std > 1e-6, std, 1))
@@ -78,7 +78,7 @@ class WorldModel(nn.Module):
         return torch.cat([z, action.clamp(-1, 1), self.action_scale.standardised(action)], -1)
 
     def encode(self, obs: Tensor) -> Tensor:
-        """From `[..., history, obs]`, oldest first."""
+        """Encode observations `[..., history, obs]`, oldest first."""
         return _on_sphere(self.encoder(self.obs_scale.standardised(obs).flatten(-2)))
 
     def advance(self, z: Tensor, action: Tensor) -> Tensor:
@@ -102,7 +102,7 @@ class WorldModel(nn.Module):
 
     @torch.no_grad()
     def later_latents(self, windows: Windows) -> Tensor:
-        """`[window, horizon, latent]`: what the encoder makes of the steps after the first."""
+        """Encode the steps after the first, as `[window, horizon, latent]`."""
         return self.encode(windows.obs[:, 1:].unfold(1, self.history, 1).transpose(-1, -2))
 
 

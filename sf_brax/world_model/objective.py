@@ -13,7 +13,7 @@ from sf_brax.world_model.settings import LearningSettings
 def loss_terms(
     model: WorldModel, windows: Windows, predicted: Predictions, latents: Tensor
 ) -> dict[str, Tensor]:
-    """Mean squared errors, in standard deviations. `latents` are the targets after the first step.
+    """Return mean squared errors in standard deviations. `latents` are the later steps' targets.
 
     No gradient reaches those targets (as in TD-MPC2: Hansen, Su and Wang, arXiv 2310.16828), and
     the heads need the latent to carry the state, which together keep it from collapsing.
@@ -49,7 +49,7 @@ def loss_scalars(
 
 
 def learning_rate(step: int, total: int, settings: LearningSettings) -> float:
-    """Of the step that follows `step` others: a straight rise, then half a cosine down to 0."""
+    """Return the rate after `step` steps: a straight rise, then half a cosine down to 0."""
     warmup = math.ceil(settings.warmup_share * total)
     if step < warmup:
         return settings.learning_rate * (step + 1) / warmup

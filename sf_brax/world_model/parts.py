@@ -57,7 +57,7 @@ class Parts:
         return rows[: self._size + rows["steps_left"][self._size - 1]]
 
     def record(self, part: int, stopping: Callable[[], bool]) -> list[Shard] | None:
-        """Writes a part's shards. `None` if it was called off."""
+        """Write a part's shards, or return `None` if it was called off."""
         manifest, names = self._manifest, self._manifest.checkpoints
         name = names[((part + 1) * len(names) - 1) // self._count]
         if (rows := self._episodes(part, name, stopping)) is None:

@@ -16,7 +16,7 @@ _PERSISTENCE = 0.9  # of a plan's departure, from one step to the next
 
 
 def departures(shape: tuple[int, int, int, int], generator: torch.Generator) -> Tensor:
-    """Smooth standard noise `[step, agent, plan, action]`, in opposite pairs, which cancel."""
+    """Draw smooth standard noise `[step, agent, plan, action]`, in opposite pairs that cancel."""
     steps, agents, plans, actions = shape
     noise = torch.randn(
         steps, agents, -(-plans // 2), actions, generator=generator, device=generator.device
@@ -29,7 +29,7 @@ def departures(shape: tuple[int, int, int, int], generator: torch.Generator) -> 
 def plan(
     model: WorldModel, z: Tensor, noise: Tensor, gamma: float, settings: PlannerSettings
 ) -> Tensor:
-    """The first action of the plans' mean, each weighted by the exponential of its return.
+    """Return the first action of the plans' mean, each weighted by the exponential of its return.
 
     A plan departs from what the action head would do along the way, and ends in the value head.
     """
@@ -47,7 +47,7 @@ def plan(
 
 @torch.no_grad()
 def returns_of(world: World, controller: Controller, history: int, seed: int) -> Tensor:
-    """One episode of each agent in the real env. Only the agents still playing are steered."""
+    """Play one episode per agent in the real env. Only the agents still playing are steered."""
     world.reset(seed)
     seen = world.obs.T[:, None].repeat(1, history, 1)
     returns = seen.new_zeros(world.agents)

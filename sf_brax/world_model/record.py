@@ -1,4 +1,4 @@
-"""`record`: fills a dataset part by part, so that a kill loses only the part under way."""
+"""`record` fills a dataset part by part, so that a kill loses only the part under way."""
 
 import contextlib
 import dataclasses
@@ -41,7 +41,7 @@ def _check_same_recording(
 
 
 def _sound(folder: Path, manifest: DatasetManifest) -> DatasetManifest:
-    """Without the parts that have a damaged shard."""
+    """Return the manifest without the parts that have a damaged shard."""
     damaged = set()
     for shard in manifest.shards:
         try:

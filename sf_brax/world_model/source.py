@@ -1,4 +1,4 @@
-"""Chooses the checkpoints that a new recording plays, and describes it in a manifest."""
+"""A new recording's source: the checkpoints that it plays, and the manifest that describes it."""
 
 import dataclasses
 import logging
@@ -67,7 +67,7 @@ def _check_recordable(config: Config, shape: EnvShape) -> None:
 
 
 def with_moved_env(manifest: DatasetManifest, typed: Mapping[str, Any]) -> DatasetManifest:
-    """With the place of the env's code that `--env` and `--env_folder` give, if they do."""
+    """Move the env's code to the place that `--env` and `--env_folder` give, if they do."""
     given = {name: typed[name] for name in ("env", "env_folder") if typed.get(name) is not None}
     earlier = manifest.config.env.env
     if not env_names.continues(earlier, given.get("env", earlier)):
@@ -80,7 +80,7 @@ def with_moved_env(manifest: DatasetManifest, typed: Mapping[str, Any]) -> Datas
 
 
 def describe(typed: Mapping[str, Any]) -> tuple[DatasetManifest, list[Found]]:
-    """A manifest without shards, and the checkpoints that it names."""
+    """Return a manifest without shards, and the checkpoints that it names."""
     wanted = ("experiment", "train_dir", "policy_index", "env", "env_folder", *ENV_CHANGES)
     trained = find_trained({k: typed[k] for k in wanted if typed.get(k) is not None})
     run, policy = trained.config.folder, trained.policy

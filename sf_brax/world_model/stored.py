@@ -71,7 +71,7 @@ def read(folder: Path) -> SavedModel | None:
 
 
 def trained(*folders: Path) -> SavedModel:
-    """The first of these that holds a world model with a checkpoint."""
+    """Return the first of these that holds a world model with a checkpoint."""
     for folder in folders:
         if (saved := read(folder)) and saved.found:
             return saved
@@ -123,7 +123,7 @@ def _source(values: dict[str, Any], dataset: Dataset) -> SavedModel:
 
 
 def checked(typed: Mapping[str, Any]) -> CheckedFit:
-    """It changes nothing on disk, and reads no shard."""
+    """Check a request to train. This changes nothing on disk, and reads no shard."""
     folder = folder_of(typed)
     is_resuming = typed.get("restart_behavior", "resume") == "resume"
     saved = read(folder) if is_resuming else None

@@ -1,4 +1,4 @@
-"""`train`: checks the request and the data, takes the run's folder, and trains."""
+"""`train` checks the request and the data, takes the run's folder, and trains."""
 
 import contextlib
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def _check_memory(config: TrainConfig) -> None:
-    """By a low estimate of one step's activations."""
+    """Refuse settings that exceed the memory, by a low estimate of one step's activations."""
     learning, shape = config.learning, config.shape
     needed = (
         4 * learning.batch_size * learning.horizon * (9 * shape.hidden_size + 4 * shape.latent_size)

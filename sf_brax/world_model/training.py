@@ -50,7 +50,7 @@ class Training:
             self.learner.first_scores = assess(model, self._test).scores()
 
     def run(self, journal: Journal, stopping: Callable[[], bool]) -> None:
-        """Stretch by stretch, each of which ends at a summary."""
+        """Train stretch by stretch, each of which ends at a summary."""
         learner, run = self.learner, self._config.run
         source = loader.batches(
             self._train, self._config.learning.batch_size, self._seed, learner.steps

@@ -1,1 +1,1 @@
-"""All that a controller needs to run a policy, in one folder."""
+"""A bundle holds all that a controller needs to run a policy, in one folder."""

@@ -22,7 +22,7 @@ _NO_BOUND = 3e38
 
 
 def unwritable(model: Model) -> str | None:
-    """The part of a model that has no form in C."""
+    """Name the part of a model that has no form in C."""
     settings, tower = model.layout.model, model.layout.towers[0]
     if not all(isinstance(layer, Linear | LayerNorm) for layer in tower.layers):
         return "its encoder"
@@ -36,7 +36,7 @@ def _number(value: float) -> str:
 
 
 class _Program:
-    """Its statements pass a vector back and forth between the arrays `a` and `b`."""
+    """A C program whose statements pass a vector back and forth between the arrays `a` and `b`."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._now, self._next = model, "a", "b"

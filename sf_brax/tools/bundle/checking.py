@@ -1,4 +1,4 @@
-"""Steps a bundle's `run.py` beside the env, both in C MuJoCo, and compares what they observe."""
+"""The check steps a bundle's `run.py` beside the env in C MuJoCo, and compares observations."""
 
 import dataclasses
 import json
@@ -27,7 +27,7 @@ _COMMAND = 0.3, -0.2, 0.4
 
 
 def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
-    """One agent, without noise, pushes or a drawn model."""
+    """Open one agent, without noise, pushes or a drawn model."""
     kwargs = json.dumps(spec.kwargs | dict(wiring.quiet), sort_keys=True)
     spec = dataclasses.replace(
         spec, kwargs_json=kwargs, physics=IN_MUJOCO, domain_randomization=False, randomiser=""
@@ -93,7 +93,7 @@ def _compare(about: dict[str, run.Array], built: run.Array, seen: run.Array, ste
 
 
 def check(folder: Path, envs: EnvBatch, wiring: Wiring, model: mujoco.MjModel) -> None:
-    """This compares `STEPS` steps, over as many episodes as that takes, or raises `Failed`.
+    """Compare `STEPS` steps, over as many episodes as that takes, or raises `Failed`.
 
     Each step starts from the env's state, so the gains and the timing are checked too. `model` is
     what model.xml was written from.

@@ -1,4 +1,4 @@
-"""How a policy is wired to its robot, and `policy.json`, which says so."""
+"""The wiring of a policy to its robot, and `policy.json`, which describes it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,7 +72,7 @@ def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int, rest: Floats) -> d
 
 
 def _servos(wiring: Wiring, model: mujoco.MjModel) -> list[int]:
-    """The driven ones are in the actions' order, and the others keep their places."""
+    """List the servos: the driven ones in the actions' order, and the others in their places."""
     names = [model.joint(k).name for k in model.actuator_trnid[:, 0]]
     driven = map(names.index, wiring.action_scales)
     return [next(driven) if name in wiring.action_scales else k for k, name in enumerate(names)]

@@ -36,7 +36,7 @@ def _ours(folder: Path) -> dict[str, str]:
 
 
 def check_place(folder: Path) -> Path:
-    """Refuses now what `replacing` would fail on. Returns the folder without links."""
+    """Refuse now what `replacing` would fail on, and return the folder without links."""
     folder = folder.resolve()
     try:
         if folder.exists() and not folder.is_dir():
@@ -78,7 +78,7 @@ def _scratch(folder: Path, kind: str) -> Path:
 
 
 def recover(folder: Path) -> None:
-    """This undoes what killed exports to `folder` left beside it."""
+    """Undo what killed exports to `folder` left beside it."""
     pattern = rf"\.{re.escape(folder.name)}\.[0-9a-f]{{8}}\.(new|old)"
     sweep(folder.parent, pattern, lambda scratch: _clear(folder, scratch))
 

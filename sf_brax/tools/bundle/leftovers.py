@@ -19,7 +19,7 @@ _PATIENCE, _PAUSE = 10.0, 0.02  # seconds
 
 @contextlib.contextmanager
 def _locked(folder: Path, kind: int, patience: float) -> Iterator[bool]:
-    """It yields whether it has the lock, which some network file systems never give."""
+    """Yield whether the lock is held, which some network file systems never give."""
     with contextlib.ExitStack() as stack:
         has_lock, deadline = False, time.monotonic() + patience
         with contextlib.suppress(OSError):
@@ -42,7 +42,7 @@ def writing_in(folder: Path) -> contextlib.AbstractContextManager[bool]:
 
 
 def sweep(folder: Path, pattern: str, clear: Callable[[Path], None]) -> None:
-    """This clears each entry whose whole name matches, unless a writer is at work in `folder`."""
+    """Clear each entry whose whole name matches, unless a writer is at work in `folder`."""
     with _locked(folder, fcntl.LOCK_EX, 0) as is_alone:
         for path in sorted(folder.iterdir()) if is_alone else ():
             if re.fullmatch(pattern, path.name):

@@ -21,7 +21,7 @@ _BASE = [Feature(x, 3) for x in (Sensor.LINEAR_VELOCITY, Sensor.ANGULAR_VELOCITY
 
 
 def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
-    """With what the env's code changed in its model, and without stand-ins for meshes."""
+    """Return the model with what the env's code changed in it, and without stand-in meshes."""
     files, model = dict(env.model_assets), env.mj_model
     spec = mujoco.MjSpec.from_string(Path(env.xml_path).read_text("utf-8"), files, files)
     spec.option.timestep, spec.option.ccd_iterations = model.opt.timestep, model.opt.ccd_iterations

@@ -21,7 +21,7 @@ _DIGITS = 12  # decimals, with which a vertex comes back as the same float32
 
 
 def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
-    """Moves the meshes and the height field out of the model's text."""
+    """Move the meshes and the height field out of the model's text."""
     assets = {}
     for mesh in spec.meshes:
         points, faces = (np.reshape(x, (-1, 3)) for x in (mesh.uservert, mesh.userface))

@@ -1,4 +1,4 @@
-"""Which runs can have a bundle. It loads no env."""
+"""The checks of which runs can have a bundle. They load no env."""
 
 import json
 from pathlib import Path
@@ -63,7 +63,7 @@ def _check_files(trained: Trained) -> None:
 
 
 def check_offer(trained: Trained) -> None:
-    """Refuses all that it can tell from the settings and the run's records."""
+    """Refuse a bundle for any cause that the settings and the run's records show."""
     env = trained.config.env
     if not (env.env.startswith(WIRED) or source_of(env.env).is_users_code):
         raise Undescribed(env.env)
@@ -78,7 +78,7 @@ def check_offer(trained: Trained) -> None:
 
 
 def write_if_offered(trained: Trained, folder: Path) -> bool:
-    """False for an env that has no description. Any other trouble is raised."""
+    """Write the bundle, or return false if the env has no description. Other trouble is raised."""
     try:
         check_offer(trained)
         from sf_brax.tools.bundle.writing import write_bundle

@@ -15,7 +15,7 @@ _STAY = 0.01  # the pull of each joint towards its last angle
 
 
 def _tip(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> Floats:
-    """This is a geom's lowest point in its own frame, or the centre of a round end."""
+    """Return a geom's lowest point in its own frame, or the centre of a round end."""
     down, size, kinds = -data.geom_xmat[geom, 6:], model.geom_size[geom], mujoco.mjtGeom
     match kinds(model.geom_type[geom]):
         case kinds.mjGEOM_SPHERE:
@@ -37,7 +37,7 @@ def _tip(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> Floats:
 
 
 def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
-    """This is the height of a geom's lowest point."""
+    """Return the height of a geom's lowest point."""
     kinds = mujoco.mjtGeom
     is_round = kinds(model.geom_type[geom]) in (kinds.mjGEOM_SPHERE, kinds.mjGEOM_CAPSULE)
     tip = data.geom_xpos[geom, 2] + data.geom_xmat[geom, 6:] @ _tip(model, data, geom)
@@ -45,7 +45,7 @@ def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
 
 
 def _joints_above(model: mujoco.MjModel, geoms: list[int]) -> list[int]:
-    """These are the servos' joints between the base and the geoms."""
+    """Return the servos' joints between the base and the geoms."""
     bodies = set()
     for body in model.geom_bodyid[geoms]:
         while body:

@@ -34,7 +34,7 @@ Array = Any
 
 
 class Sensors(NamedTuple):
-    """SI units. Joints are in policy.json's order. The IMU's frame has x ahead and z up."""
+    """The readings, in SI units and policy.json's order. The IMU's frame has x ahead and z up."""
 
     time: float  # when the oldest of these was measured, by the clock of `now()`
     joint_positions: Array
@@ -124,14 +124,14 @@ class Simulation:
         return scan["base_height"] + up[2] - np.array(rays)
 
     def velocity(self) -> Array:
-        """The truth, as a command has it. Only a simulation knows."""
+        """Return the true velocity, in a command's form. Only a simulation knows it."""
         mujoco.mju_quat2Mat(turn := np.zeros(9), self.data.qpos[3:7])
         return np.append((self.data.qvel[:3] @ turn.reshape(3, 3))[:2], self.data.qvel[5])
 
 
 # ------------------------------------------------------------------------------------------------
 class Controller:
-    """From sensors to motors. After a fault it only ever damps."""
+    """The controller maps sensors to motors. After a fault it only ever damps."""
 
     def __init__(self, about: dict[str, Any], folder: Path) -> None:
         self.about = upgraded(about)
@@ -177,7 +177,7 @@ class Controller:
         return np.array(known[source])
 
     def observe(self, sensors: Sensors, command: Array) -> Array:
-        """Once for each step. An entry's history starts as its first reading, over again."""
+        """Observe, once for each step. An entry's history starts as its first reading, repeated."""
         parts = []
         for entry in self.about["observations"]:
             value = entry["scale"] * self._reading(entry["source"], sensors, command)
@@ -272,7 +272,7 @@ class Signals:
 
 
 class Motion:
-    """It takes the robot through a run's phases, and checks each reading before it writes."""
+    """A motion takes the robot through a run's phases, and checks each reading before it writes."""
 
     def __init__(self, robot: Any, controller: Controller, signals: Signals) -> None:
         self.robot, self.controller, self.signals = robot, controller, signals

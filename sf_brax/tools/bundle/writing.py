@@ -1,4 +1,4 @@
-"""Writes a trained policy's bundle, and checks it."""
+"""`write_bundle` writes a trained policy's bundle, and checks it."""
 
 import dataclasses
 import json
@@ -32,7 +32,7 @@ _ITERATIONS, _LINE_SEARCH = 100, 50  # MuJoCo's own, in place of the few that tr
 
 
 def _spec(trained: Trained) -> EnvSpec:
-    """With the env's parameters as training had left them."""
+    """Return the env's spec, with its parameters as training had left them."""
     spec, stored = env_spec(trained.config.env), trained.found.contents.own.get("parameters", {})
     values = {k: x if x[1:] else x[0] for k, x in stored.items() if k not in PROGRESS}
     kwargs = json.dumps(dotted(spec.kwargs) | values, sort_keys=True)

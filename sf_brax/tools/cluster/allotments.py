@@ -1,4 +1,4 @@
-"""Shares a machine's cores and GPUs out among the runs that go at one time."""
+"""An allotment is one run's share of the machine's cores and GPUs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

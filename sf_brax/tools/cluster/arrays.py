@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Arrays:
-    """Making one checks everything that can be checked, and writes nothing."""
+    """The Slurm backend. Making it checks everything that can be checked, and writes nothing."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ MAX_STALLS = 5
 
 
 class Attempt:
-    """`recorded` is false for all ranks but the first, where a run has several."""
+    """One start of a run's trainer. Of a run's ranks, only the first is `recorded`."""
 
     def __init__(
         self, manifest: Manifest, submission: Submission, index: int, recorded: bool = True
@@ -54,12 +54,12 @@ class Attempt:
             self._process.send_signal(number)
 
     def poll(self) -> int | None:
-        """The trainer's exit code once it has ended, as a shell would give it."""
+        """Return the trainer's exit code once it has ended, as a shell would give it."""
         code = self._process.poll() if self._process else None
         return 128 - code if code is not None and code < 0 else code
 
     def conclude(self, code: int, requeueing: bool = False) -> int:
-        """Records the exit code, or a failure if requeueing has stopped making progress."""
+        """Record the exit code, or a failure if requeueing has stopped making progress."""
         reading = read_progress(self._ledger.log(self._submission, self.index))
         frames = reading.frames if reading else 0
         stalls = self.outcome.stalls + requeueing if frames <= self.outcome.frames else 0

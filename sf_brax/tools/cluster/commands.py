@@ -1,4 +1,4 @@
-"""Launching a sweep, and cancelling it."""
+"""The commands that launch a sweep and cancel it."""
 
 import contextlib
 import logging
@@ -31,7 +31,7 @@ class _Plan:
 
 
 def _described(request: LaunchRequest) -> tuple[Manifest, Description]:
-    """The sweep as the command line gives it, which need not be as it was frozen."""
+    """Return the sweep as the command line gives it, which need not be as it was frozen."""
     settings = request.sweep
     if not settings.run:
         raise UsageError("--run is needed: a TOML file, or a module with a RUN_DESCRIPTION.")
@@ -47,7 +47,7 @@ def _described(request: LaunchRequest) -> tuple[Manifest, Description]:
 
 
 def _plan(request: LaunchRequest, described: Manifest, description: Description) -> _Plan:
-    """Checks all that can be checked. It writes nothing."""
+    """Check all that can be checked, and write nothing."""
     if frozen := manifest.read(described.folder):
         if change := freeze.difference(frozen.sweep, description):
             log.warning(
@@ -71,7 +71,7 @@ def _plan(request: LaunchRequest, described: Manifest, description: Description)
 
 
 def launch(request: LaunchRequest) -> int:
-    """Starts the runs that are neither finished, queued nor running. Returns the exit code."""
+    """Start the runs that are neither finished, queued nor running, and return the exit code."""
     settings, print_only = request.sweep, request.slurm.slurm_print_only
     described, description = _described(request)
     with contextlib.ExitStack() as lifetime, contextlib.ExitStack() as deciding:
@@ -111,7 +111,7 @@ def launch(request: LaunchRequest) -> int:
 
 
 def cancel(frozen: Manifest) -> int:
-    """Ends the queued and running runs, and waits while they save. Returns the exit code."""
+    """End the queued and running runs, wait while they save, and return the exit code."""
     ledger = Ledger(frozen)
     with ledger.exclusive():
         active = [state for state in survey(frozen) if state.is_active]

@@ -1,4 +1,4 @@
-"""Checks a sweep's runs as the trainer would, and fixes what would differ between launches."""
+"""Freezing checks a sweep's runs as the trainer would, and fixes what may vary by launch."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ def _each_warning_once() -> Iterator[None]:
 
 
 def check(manifest: Manifest, indices: Iterable[int]) -> dict[int, Checked]:
-    """These runs' configs, or one error that names the runs at fault. It writes nothing."""
+    """Return these runs' configs, or raise one error that names those at fault. Write nothing."""
     configs = {}
     problems: dict[str, list[str]] = {}
     with _each_warning_once():
@@ -65,7 +65,7 @@ def frozen(manifest: Manifest, configs: dict[int, Checked]) -> Manifest:
 
 
 def clear_old_runs(configs: Iterable[Checked]) -> None:
-    """Does what `--restart_behavior` asks, for the first launch alone."""
+    """Do what `--restart_behavior` asks, for the first launch alone."""
     for config in configs:
         behavior = config.restart_behavior
         if behavior != "resume" and config.folder.exists():
@@ -75,7 +75,7 @@ def clear_old_runs(configs: Iterable[Checked]) -> None:
 
 
 def difference(then: Sweep, description: Description) -> str | None:
-    """The first way in which a sweep's file no longer gives the runs that were frozen."""
+    """Return the first way in which a sweep's file no longer gives the runs that were frozen."""
     now = description.sweep
     if len(now.runs) != len(then.runs):
         return f"it has {len(now.runs)} runs, not {len(then.runs)}"

@@ -1,4 +1,4 @@
-"""What has been submitted, and how each run's latest attempt went.
+"""The ledger records what has been submitted, and how each run's latest attempt went.
 
 No file has two writers: launchers write the submissions, under a lock, and whoever runs a run
 writes its outcome.
@@ -42,11 +42,11 @@ class Ledger:
         self.state = self._folder / "state"
 
     def exclusive(self) -> AbstractContextManager[int]:
-        """Held from looking at what is active until the new submissions are on record."""
+        """Hold the lock from looking at what is active until the new submissions are on record."""
         return locks.holding(self.state / "lock")
 
     def launcher_lock(self, submission: Submission) -> Path:
-        """Held while a launch of processes, or any of its runs, is alive."""
+        """Return the lock that a launch of processes holds while it or any of its runs lives."""
         return self.state / f"launcher_{submission.number}.lock"
 
     def workdir(self, submission: Submission) -> Path:
@@ -62,15 +62,15 @@ class Ledger:
         return self.workdir(submission) / f"sbatch_{self._tag}_{submission.number}.sh"
 
     def stop_file(self, index: int) -> Path:
-        """The signal that a run's batch script has received."""
+        """Return the file with the signal that a run's batch script has received."""
         return self.state / f"{index}.stop"
 
     def exit_file(self, index: int) -> Path:
-        """The exit code for a run's batch script, which deletes it at each start."""
+        """Return the file with the exit code for a run's batch script, which clears it first."""
         return self.state / f"{index}.exit"
 
     def submissions(self) -> dict[int, Submission]:
-        """By number, oldest first."""
+        """Return the submissions by number, oldest first."""
         path = self.state / "submissions.json"
         entries = stored.read(path, lambda values: [Submission(**e) for e in values["submissions"]])
         return {entry.number: entry for entry in entries or ()}

@@ -1,4 +1,4 @@
-"""Finds what `--run` names."""
+"""The lookup of the sweep that `--run` names."""
 
 import os
 from pathlib import Path
@@ -25,12 +25,12 @@ def describe(settings: SweepSettings) -> Description:
 
 
 def in_folder(folder: Path, suffix: str) -> Manifest | None:
-    """The manifest, if this is the folder of a sweep that has been launched."""
+    """Return the manifest, if this is the folder of a sweep that has been launched."""
     return manifest.read(launch_folder(folder, suffix)) if os.path.isdir(folder) else None
 
 
 def launched(settings: SweepSettings) -> list[Manifest]:
-    """The sweep that `--run` names, or without it all those in `--train_dir`."""
+    """Return the sweep that `--run` names, or without it all those in `--train_dir`."""
     train_dir, suffix = absolute(settings.train_dir), settings.experiment_suffix
     if not settings.run:
         paths = sorted(train_dir.glob(f"*/launch*/{manifest.NAME}"))

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def holding(path: Path) -> Iterator[int]:
-    """Waits for the lock. A child that inherits the descriptor holds it too."""
+    """Wait for the lock. A child that inherits the descriptor holds it too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         try:

@@ -52,12 +52,12 @@ def read_progress(path: Path) -> Reading | None:
 
 
 def has_stopped(path: Path) -> bool:
-    """Whether the trainer saved and exited on a signal, by its own word."""
+    """Tell whether the trainer saved and exited on a signal, by its own word."""
     return any(line.endswith(f"] {STOPPED}") for line in _tail(path).splitlines()[-20:])
 
 
 def last_words(path: Path) -> str:
-    """The line that most likely says why a run failed."""
+    """Return the line that most likely says why a run failed."""
     lines = [line for line in _tail(path).splitlines() if line.strip()]
     errors = [line for line in lines[-20:] if re.search(r"[Ee]rror: |Training failed", line)]
     line = re.sub(r"^\[.*?\]\[\d+\] ", "", (errors or lines or [""])[-1])

@@ -28,12 +28,12 @@ class Manifest:
 
     @property
     def folder(self) -> Path:
-        """Holds the launcher's files, beside the folders of the runs."""
+        """Return the folder of the launcher's files, which lies beside those of the runs."""
         return launch_folder(self.train_dir / self.sweep.name, self.sweep.suffix)
 
     @property
     def tag(self) -> str:
-        """Names the sweep's jobs, scripts and logs. No other sweep has it, and it is plain text."""
+        """Return a unique, plain-text name for the sweep's jobs, scripts and logs."""
         place = hashlib.sha256(os.fsencode(self.folder.resolve())).hexdigest()[:8]
         return f"{re.sub(r'[^A-Za-z0-9]+', '_', self.sweep.name)[:40]}-{place}"
 
@@ -49,7 +49,7 @@ class Manifest:
         return words + [f"--pipeline={unstated}"] * (is_older and unstated != default_pipeline(env))
 
     def digest(self, index: int) -> str:
-        """Changes when a run's entry is edited, after which it no longer counts as finished."""
+        """Hash a run's entry. Once that is edited, the run no longer counts as finished."""
         run = self.sweep.runs[index]
         entry = json.dumps([run.group, run.name, run.module, run.flags], sort_keys=True)
         return hashlib.sha256(entry.encode()).hexdigest()[:16]
@@ -69,7 +69,7 @@ def _run(entry: dict[str, Any]) -> SweepRun:
 
 
 def read(folder: Path) -> Manifest | None:
-    """The manifest in a launch folder. It holds no absolute path, so a sweep can be moved."""
+    """Read the manifest in a launch folder. It holds no absolute path, so a sweep can be moved."""
 
     def interpret(values: dict[str, Any]) -> Manifest:
         runs = [_run(entry) for entry in values["runs"]]

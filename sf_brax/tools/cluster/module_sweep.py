@@ -41,7 +41,7 @@ def _load(source: str) -> Any:
 
 
 def _command_flags(command: str) -> Flags:
-    """The flags that make this trainer do what the command asks for."""
+    """Return the flags that make this trainer do what the command asks for."""
     try:
         words = shlex.split(command)
     except ValueError as error:

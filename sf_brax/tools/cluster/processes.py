@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.25
 
 
 class Processes:
-    """Making one checks the machine, and writes nothing."""
+    """The backend for one machine. Making it checks the machine, and writes nothing."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Processes:
             yield
 
     def run(self) -> signal.Signals | None:
-        """Returns when all runs have ended, with the signal that stopped them if one did."""
+        """Wait until all runs have ended, and return the signal that stopped them if one did."""
         log.info("Runs to go: %d, %d at a time", len(self._waiting), len(self._seats))
         started = shown = -math.inf
         with StopRequest().listening() as stop:

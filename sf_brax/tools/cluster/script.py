@@ -97,14 +97,14 @@ def check_paths(*paths: Path) -> None:
 
 
 def ranges(numbers: Sequence[int]) -> str:
-    """Ascending numbers in the form `0-3,7`."""
+    """Write ascending numbers in the form `0-3,7`."""
     groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
     spans = [[number for _, number in group] for _, group in groups]
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
 def _resources(settings: SlurmSettings) -> tuple[list[str], list[str]]:
-    """The options that are defaults, which a template overrides, and those that were typed."""
+    """Return the default options, which a template overrides, and those that were typed."""
     typed = {
         "partition": settings.slurm_partition,
         "account": settings.slurm_account,

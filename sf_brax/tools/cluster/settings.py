@@ -91,7 +91,7 @@ class SlurmSettings:
 
     @property
     def warning_seconds(self) -> int:
-        """At most a quarter of the limit, or a short task would be warned as soon as it starts."""
+        """Return at most a quarter of the limit, or a short task would be warned at its start."""
         days, *rest = re.findall(_SLURM_TIME, self.slurm_time or "0")[0]
         units = (3600, 60, 1) if days or rest[2] else (60, 1, 0)
         limit = 86400 * int(days or 0)

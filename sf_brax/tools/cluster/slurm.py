@@ -50,7 +50,7 @@ def _call(command: Sequence[str], environment: Mapping[str, str]) -> str:
 
 
 def array_size(environment: Mapping[str, str]) -> int:
-    """How many tasks an array may have, counting from task 0."""
+    """Return how many tasks an array may have, counting from task 0."""
     config = _call(["scontrol", "show", "config"], environment)
     limits = re.findall(r"(?:^MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config, re.MULTILINE)
     if not (size := min(map(int, limits), default=DEFAULT_ARRAY_SIZE)):
@@ -59,7 +59,7 @@ def array_size(environment: Mapping[str, str]) -> int:
 
 
 def submit(command: Sequence[str], environment: Mapping[str, str]) -> str:
-    """The new job's id."""
+    """Submit a job, and return its id."""
     output = _call(command, environment)
     if not (ids := re.findall(r"^(\d+)(?:;.*)?$", output, re.MULTILINE)):
         raise SlurmError(f"sbatch gave no job id, but {output!r}.")
@@ -67,7 +67,7 @@ def submit(command: Sequence[str], environment: Mapping[str, str]) -> str:
 
 
 def queue(job_name: str, environment: Mapping[str, str]) -> list[ArrayTask]:
-    """The tasks of that name, with those that ended in the last few minutes.
+    """Return the tasks of that name, with those that ended in the last few minutes.
 
     A task's script tells its submission, so a job counts even if `sbatch` never reported its id.
     """

@@ -37,7 +37,7 @@ class RunState:
 
 
 def is_stop(exit_code: int) -> bool:
-    """Whether a trainer that exits so was asked to stop."""
+    """Tell whether a trainer that exits so was asked to stop."""
     return exit_code - 128 in STOP_SIGNALS
 
 
@@ -51,7 +51,7 @@ def _active(task: ArrayTask) -> tuple[Stage, str]:
 def _ended(
     submission: Submission, outcome: AttemptRecord | None, task: ArrayTask | None
 ) -> tuple[Stage, str]:
-    """The state of a run that is neither active nor finished."""
+    """Return the state of a run that is neither active nor finished."""
     code = outcome.exit_code if outcome else None
     verdict = task.state if task else ""
     if code == 0:
@@ -68,7 +68,7 @@ def _ended(
 
 
 def _outlived_its_launcher(ledger: Ledger, submission: Submission, index: int) -> bool:
-    """No one then records its exit code."""
+    """Tell whether a run stopped after its launcher died, so that no one recorded its exit code."""
     return submission.backend == "processes" and has_stopped(ledger.log(submission, index))
 
 

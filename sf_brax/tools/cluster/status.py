@@ -28,7 +28,7 @@ def _setting(run: SweepRun, name: str) -> float:
 
 
 def seconds_left(run: SweepRun, reading: Reading, elapsed: float) -> float:
-    """At the present speed, or NaN if there is none yet."""
+    """Estimate the seconds left at the present speed, or return NaN if there is none yet."""
     if not reading.fps > 0:
         return math.nan
     goal = reading.goal or _setting(run, "train_for_env_steps") * _setting(run, "num_policies")
@@ -77,7 +77,7 @@ def report(manifest: Manifest, states: Sequence[RunState]) -> str:
 
 
 def show(manifests: Sequence[Manifest]) -> bool:
-    """Returns whether no run has failed."""
+    """Print the tables, and return whether no run has failed."""
     surveys = [survey(manifest) for manifest in manifests]
     print("\n\n".join(map(report, manifests, surveys)), flush=True)
     return all(state.state is not Stage.FAILED for states in surveys for state in states)
@@ -93,7 +93,7 @@ def redraw(text: str, whole: bool = False) -> None:
 
 
 def watch(manifests: Sequence[Manifest], interval: float) -> bool:
-    """Shows the table until no run is active. Returns whether all have finished."""
+    """Show the table until no run is active, and return whether all have finished."""
     shown, silences = "", 0
     while True:
         try:

@@ -18,7 +18,7 @@ def write(path: Path, values: dict[str, Any]) -> None:
 
 
 def read(path: Path, interpret: Callable[[dict[str, Any]], T]) -> T | None:
-    """`None` if there is no such file."""
+    """Read and interpret a file, or return `None` if there is none."""
     try:
         values = json.loads(path.read_bytes())
         if (version := values.pop("version")) != VERSION:

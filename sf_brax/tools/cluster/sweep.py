@@ -113,7 +113,7 @@ def as_flags(values: Mapping[str, Any]) -> Flags:
 
 
 def run_name(index: int, base: str, parameters: Mapping[str, Any]) -> str:
-    """For example `03_walk_env_ant_n.epo_5`, where `n.epo` stands for `num_epochs`."""
+    """Name a run, as in `03_walk_env_ant_n.epo_5`, where `n.epo` stands for `num_epochs`."""
     labels: dict[str, Any] = {}
     for name, value in parameters.items():
         *leading, last = re.split(r"[._-]", name)
@@ -129,7 +129,7 @@ def run_name(index: int, base: str, parameters: Mapping[str, Any]) -> str:
 def experiment_runs(
     base: str, suffix: str, flags: Flags, points: Sequence[Mapping[str, Any]], named: bool = True
 ) -> list[SweepRun]:
-    """One run per point. `named` puts a point's values in its run's name."""
+    """Make one run per point. `named` puts a point's values in its run's name."""
     return [
         SweepRun(
             f"{base}_{suffix}", run_name(i, base, point if named else {}), flags | as_flags(point)

@@ -1,4 +1,4 @@
-"""What an array's task runs: `python -m sf_brax.cluster.task FOLDER SUBMISSION RUN TIMEOUT`.
+"""An array's task runs `python -m sf_brax.cluster.task FOLDER SUBMISSION RUN TIMEOUT`.
 
 A user's template stands between the batch script and this process, and passes on neither signals
 nor exit codes. So the script writes the signal that it got to `RUN.stop`, and this process writes
@@ -70,7 +70,7 @@ def _run(frozen: Manifest, number: int, index: int, timeout: float, stop: StopRe
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the trainer's exit code. 128 + SIGUSR1 asks the script to requeue the task."""
+    """Return the trainer's exit code. 128 + SIGUSR1 asks the script to requeue the task."""
     argv = sys.argv[1:] if argv is None else argv
     with logging_to_console(), StopRequest().listening() as stop:
         try:

@@ -1,4 +1,4 @@
-"""Reads a file that a person wrote."""
+"""`read_text` reads a file that a person wrote."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ MAX_BYTES = 1 << 20
 
 
 def read_text(path: Path) -> str:
-    """The text, with Unix line ends, from UTF-8, UTF-16 or UTF-32."""
+    """Return the text, with Unix line ends, from UTF-8, UTF-16 or UTF-32."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

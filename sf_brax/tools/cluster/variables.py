@@ -14,7 +14,7 @@ def carrying(
     by_group: Mapping[str, Mapping[str, str]],
     runs: Iterable[SweepRun],
 ) -> dict[str, str]:
-    """The environment from which `for_run` gives each of these runs its own."""
+    """Return the environment from which `for_run` gives each of these runs its own."""
     for run in runs:
         if missing := set(run.variables) - {*by_group.get(run.group, ()), *environment}:
             raise UsageError(

@@ -1,4 +1,4 @@
-"""What can be said of this machine without importing torch or JAX."""
+"""The facts about this machine that need neither torch nor JAX."""
 
 import importlib.metadata
 import os

@@ -1,4 +1,4 @@
-"""A kernel and a gradient against their references, by the checks that each run makes."""
+"""The trials compare a kernel and a gradient with their references, as each run does."""
 
 import os
 

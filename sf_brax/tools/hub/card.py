@@ -41,7 +41,7 @@ class Score:
 
 
 def can_film() -> bool:
-    """If not, the log says what to install."""
+    """Tell whether a video can be made. If not, the log says what to install."""
     try:
         extras.require("video", "The upload will have no video, which")
     except UsageError as lack:

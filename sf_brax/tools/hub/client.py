@@ -61,7 +61,7 @@ def _why_unwritable(repository: str, user: dict[str, Any] | None) -> str:
 
 
 def _user(api: HfApi) -> dict[str, Any] | None:
-    """`None` if the Hub will not say just now. It limits this question far more than others."""
+    """Return the user, or `None` if the Hub will not say now: it limits this question most."""
     try:
         return dict(api.whoami())
     except HfHubHTTPError as error:
@@ -85,7 +85,7 @@ def _can_write(api: HfApi, repository: str, create: bool) -> bool:
 
 
 def check(repository: str, wants_name: bool) -> str | None:
-    """Returns once the repository exists and can be written, with the user's name if it is had."""
+    """Make sure that the repository exists and can be written. Return the user's name if known."""
     if not (token := _token()):
         raise Failed(f"There is no token. Make one with write access at {_TOKENS}; {_LOG_IN}.")
     api = HfApi(token=token)

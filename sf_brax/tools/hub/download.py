@@ -57,7 +57,7 @@ def with_experiment(typed: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _wanted(listing: Listing, place: Place) -> list[str]:
-    """The config, then the rest, with the checkpoints last. Milestones stay on the Hub."""
+    """List the config, then the rest, with the checkpoints last. Milestones stay on the Hub."""
     sizes = listing.sizes
     config = next((name for name in _CONFIGS if name in sizes), None)
     checkpoints = [name for name in sizes if is_checkpoint(name) and not is_milestone(name)]
@@ -121,7 +121,7 @@ def _check_same_run(theirs: Mapping[str, Any], run: Path, names: Iterable[str]) 
 
 
 def _install(files: Mapping[str, Path], directory: RunDirectory) -> None:
-    """Adds files and replaces none. The config goes first, so a kill leaves a run to fill up."""
+    """Add files and replace none. The config goes first, so a kill leaves a run to fill up."""
     directory.claim("resume")
     try:
         for name, downloaded in files.items():
@@ -160,7 +160,7 @@ def _fetch(repository: Repository, typed: Mapping[str, Any], run: Path, staging:
 
 
 def fetch(typed: Mapping[str, Any], stopping: Callable[[], bool] = never) -> None:
-    """Fills the experiment's folder from `--load_from_hub`, unless it is as far on already."""
+    """Fill the experiment's folder from `--load_from_hub`, unless it is as far on already."""
     place, run = _source(typed), run_folder(typed)
     if typed.get("restart_behavior", "resume") != "resume" or typed.get("init_from"):
         raise UsageError(

@@ -51,7 +51,7 @@ def _listed(index: bytes, folder: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Exhibits:
-    """These are the ones in a run's folder on the Hub that are provably ours."""
+    """The exhibits in a run's folder on the Hub that are provably ours."""
 
     cards: list[str]
     videos: dict[str, str]  # SHA-256 by name
@@ -113,7 +113,7 @@ def changes(
     video: Path | None,
     bundle: Path | None,
 ) -> Changes:
-    """If they are `is_outdated`, ours show other checkpoints than this upload's, and go."""
+    """Plan an upload's exhibits. If `is_outdated`, ours show other checkpoints, and go."""
     theirs, result = set(remote) - ours.names, Changes()
 
     def is_free(name: str) -> bool:

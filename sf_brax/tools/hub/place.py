@@ -1,4 +1,4 @@
-"""Where a run lies on the Hub, and which of its files travel."""
+"""A run's place on the Hub, and the rules for which of its files travel."""
 
 import os
 import re
@@ -40,7 +40,7 @@ def is_events(name: str) -> bool:
 
 
 def genes_policy(name: str) -> int | None:
-    """The policy whose mutated settings a file holds, if it is such a file."""
+    """Return the policy whose mutated settings a file holds, if it is such a file."""
     return int(match[1]) if (match := _GENES.fullmatch(name)) else None
 
 
@@ -49,12 +49,12 @@ def travels(name: str) -> bool:
 
 
 def furthest(names: Iterable[str]) -> int:
-    """The most frames of any checkpoint among a run's files, or -1 if there is none."""
+    """Return the most frames of any checkpoint among a run's files, or -1 if there is none."""
     return max((int(match[1]) for match in map(_CHECKPOINT.fullmatch, names) if match), default=-1)
 
 
 def local_files(run: Path) -> list[str]:
-    """A run's checkpoints, summaries and policies' settings."""
+    """List a run's checkpoints, summaries and policies' settings."""
     paths = [*run.glob("checkpoint_p*/**/*.pth"), *run.glob(".summary/*/*"), *run.glob("*.json")]
     names = (path.relative_to(run).as_posix() for path in paths)
     return sorted(filter(travels, names))
@@ -82,7 +82,7 @@ class Place:
         return cls(repository, "/".join(parts))
 
     def path(self, name: str) -> str:
-        """A run's file, from the top of the repository."""
+        """Return the path of a run's file from the top of the repository."""
         return f"{self.folder}/{name}" if self.folder else name
 
     def __str__(self) -> str:

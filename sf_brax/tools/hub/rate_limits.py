@@ -1,4 +1,4 @@
-"""How long the Hub asks a client to wait, when it answers 429."""
+"""The time that the Hub asks a client to wait when it answers 429."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ _SECONDS = {"second": 1, "minute": 60, "hour": 3600}
 
 
 def wait_asked(headers: Mapping[str, str], message: str) -> float:
-    """In seconds. `headers` ignores case, and `message` is the Hub's own."""
+    """Return the wait in seconds. `headers` ignores case, and `message` is the Hub's own."""
     waits = re.findall(r"^\s*(\d{1,9})\s*$", headers.get("retry-after", ""))
     # Every answer has this header. It is the cause only if no request remains.
     waits += re.findall(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d{1,9})", headers.get("ratelimit", ""))

@@ -59,7 +59,7 @@ class Listing:
 
 
 def _has_checkpoints(listing: Listing, run: Path, local: Collection[str]) -> bool:
-    """It tells whether the Hub has this run's kept checkpoints already, byte for byte."""
+    """Tell whether the Hub has this run's kept checkpoints already, byte for byte."""
     here, there = (
         {name for name in names if is_checkpoint(name) and not is_milestone(name)}
         for names in (local, listing.sizes)
@@ -76,7 +76,7 @@ class Repository:
     def __init__(
         self, place: Place, give_up: Callable[[], bool] = never, patient: bool = True
     ) -> None:
-        """A `patient` one waits until rate limits are over, for about an hour in all."""
+        """A `patient` repository waits until rate limits are over, for about an hour in all."""
         self.place, self.give_up = place, give_up
         self.patience = PATIENCE if patient else 0.0  # seconds that are left
         self.is_replacing = False  # the next upload takes the place of a run that was overwritten
@@ -133,7 +133,7 @@ class Repository:
             return {name: path.read_bytes() for name, path in paths.items()}
 
     def stored_config(self, listing: Listing) -> dict[str, Any]:
-        """The `config.json` that is there. It is empty if there is none that can be read."""
+        """Return the Hub's `config.json`, which is empty if there is none that can be read."""
         if listing.sizes.get(config_file.NAME, math.inf) > MAX_CONFIG_BYTES:
             return {}
         with tempfile.TemporaryDirectory(prefix="sf_brax_") as folder:
@@ -144,7 +144,7 @@ class Repository:
                 return {}
 
     def check(self) -> Listing:
-        """Makes sure that the repository can be written. A new one is private."""
+        """Make sure that the repository can be written. A new one is private."""
         is_alone = not self.place.folder  # many runs may not all ask whose the token is
         user, listing = self._call("check", is_alone), self.look()
         only_config = config_file.NAME in listing.sizes and furthest(listing.sizes) < 0
@@ -164,7 +164,7 @@ class Repository:
         video: Path | None = None,
         bundle: Path | None = None,
     ) -> None:
-        """One commit, with the config and the kept checkpoints. With a card go the summaries."""
+        """Upload the config and kept checkpoints in one commit, and with a card the summaries."""
         listing, local = self.look(), local_files(run)
         paths = {n: run / n for n in (config_file.NAME, *local) if card or not is_events(n)}
         ours = Exhibits.find(listing.sizes, listing.digests, functools.partial(self._read, listing))

@@ -1,4 +1,4 @@
-"""Uploads a run while it trains, from a thread that nothing waits for until the end."""
+"""The uploader sends a run while it trains, from a thread that is awaited only at the end."""
 
 import contextlib
 import functools
@@ -42,7 +42,7 @@ def _whereabouts(config: Config) -> str:
 
 
 class Uploader(Listener):
-    """Failures that may pass never turn it off while the run trains. They only slow it down."""
+    """A listener that uploads. While the run trains, failures that may pass only slow it down."""
 
     def __init__(self, config: Config, repository: Repository, films: bool, run: RunFolder) -> None:
         self._config, self._repository, self._films, self._run = config, repository, films, run
@@ -58,7 +58,7 @@ class Uploader(Listener):
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def check(self) -> None:
-        """Whether the run may go there, judged by how far on it was when it started."""
+        """Check whether the run may go there, judged by how far on it was when it started."""
         if not self._is_checked:
             _check(self._config, self._repository, self._first_frames, self._overwritten)
             self._is_checked = True
@@ -175,7 +175,7 @@ class Uploader(Listener):
 
 
 def _overwritten(config: Config) -> Mapping[str, Any]:
-    """It reads the settings of the run that this start will delete, while that is still there."""
+    """Read the settings of the run that this start will delete, while that is still there."""
     if config.run.restart_behavior == "overwrite":
         with contextlib.suppress(ValueError):
             return config_file.read_object(config_file.path_in(config.folder)) or {}
@@ -210,7 +210,7 @@ def _check(
 def uploader(
     config: Config, stopping: Callable[[], bool] = never, run: RunFolder | None = None
 ) -> Listener | None:
-    """Checks the credentials. If they are refused, the log says why, and training goes on."""
+    """Check the credentials. If they are refused, the log says why, and training goes on."""
     if not (place := upload_place(config.hub)):
         return None
     extras.require("hub", "Uploading to the Hub")

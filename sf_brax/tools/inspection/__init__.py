@@ -1,1 +1,1 @@
-"""Reads runs back, ours and other trainers', and reports on them without torch or JAX."""
+"""Inspection reads our runs and other trainers', and reports on them without torch or JAX."""

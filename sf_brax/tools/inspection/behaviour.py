@@ -27,7 +27,7 @@ def _levels(curve: Series) -> list[float]:
 
 
 def stalled_tracking(run: Run) -> Iterator[str]:
-    """Only the terms per step, since those per episode grow with its length alone."""
+    """Judge only the terms per step, since those per episode grow with its length alone."""
     reward = run.curve(*run.trainer.reward)
     if not reward or len(reward) < _LEAST_POINTS:
         return

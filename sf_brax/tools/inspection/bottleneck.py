@@ -1,4 +1,4 @@
-"""Which component limits a run's FPS, from its summaries or else from its log's profile."""
+"""The component that limits a run's FPS, from its summaries or else from its log's profile."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _FIXES = {
 
 
 def _typical(run: Run, *tags: str) -> float | None:
-    """The median of the run's later half."""
+    """Return the median of the run's later half."""
     curve = run.curve(*tags)
     return float(np.median(curve.values[len(curve) // 2 :])) if curve else None
 

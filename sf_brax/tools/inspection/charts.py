@@ -43,7 +43,7 @@ def thinned(name: str, series: Series, points: int = _POINTS) -> Line:
 
 
 def averaged(name: str, seeds: Sequence[Series]) -> Line:
-    """The mean of the seeds that reach each step, and its 95% confidence interval."""
+    """Return the mean of the seeds that reach each step, and its 95% confidence interval."""
     lines = [thinned(name, series, _SWEEP_POINTS) for series in seeds]
     first, last = min(line.x[0] for line in lines), max(line.x[-1] for line in lines)
     x = np.unique(np.linspace(first, last, min(_SWEEP_POINTS, max(map(len, seeds)))))
@@ -61,7 +61,7 @@ def averaged(name: str, seeds: Sequence[Series]) -> Line:
 def run_charts(
     tags: Sequence[str], main: Sequence[str], unit: str, named: Mapping[str, Mapping[str, Series]]
 ) -> list[Chart]:
-    """A chart per tag, with a line for each of `named`. Tags beyond `main` go by their prefix."""
+    """Make a chart per tag, with a line for each of `named`. Tags beyond `main` go by prefix."""
     return [
         Chart(
             "" if tag in main else tag.partition("/")[0] if "/" in tag else "other",

@@ -32,7 +32,7 @@ class Checkpoint:
 
 
 def find_checkpoints(run: Path, policy: int) -> list[Checkpoint]:
-    """Oldest first. Of those at one step, the one that a resume would take is last."""
+    """List checkpoints oldest first. Of those at one step, the one a resume takes is last."""
     folder, found = policy_folder(run, policy), []
     for path in (*folder.glob(f"{MILESTONES}/*"), *sorted(folder.glob("*")), *run.glob("*.pt")):
         if match := next(filter(None, (name.fullmatch(path.name) for name in _NAMES)), None):

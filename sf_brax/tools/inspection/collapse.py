@@ -1,10 +1,10 @@
-"""Whether a world model's latents have collapsed, as its training and a report both judge it."""
+"""The test for collapsed latents, which a world model's training and a report share."""
 
 _COLLAPSED, _SHRUNK = 0.01, 0.1  # of the most that latents can vary, and of the encoded ones'
 
 
 def collapse(encoded: float, predicted: float) -> str | None:
-    """A warning, from the latents' variances."""
+    """Return a warning if the latents' variances show a collapse."""
     if encoded < _COLLAPSED:
         return (
             f"The latents have collapsed: their variance is {encoded:.2g}, of at most 1, so a low "

@@ -1,4 +1,4 @@
-"""Takes out of a run's curves what its own schedules put there."""
+"""A run's curves without the effects of its own schedules."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def _parameters(run: Run) -> dict[str, Series]:
 
 
 def settled_reward(run: Run) -> Series | None:
-    """From the last change of a parameter on, if that is most of the run.
+    """Return the reward since the last change of a parameter, if that is most of the run.
 
     Earlier returns are of another task.
     """
@@ -27,7 +27,7 @@ def settled_reward(run: Run) -> Series | None:
 
 
 def unweighted(run: Run, tag: str) -> Series | None:
-    """A term of the reward, divided by a scheduled parameter of its name."""
+    """Return a term of the reward, divided by a scheduled parameter of its name."""
     curve, term = run.curve(tag), tag.rpartition("/")[2]
     for name, weight in _parameters(run).items():
         if curve and name.rpartition(".")[2] == term and (weight.values > 0).all():

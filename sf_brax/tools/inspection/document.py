@@ -30,7 +30,7 @@ Block = Heading | Bullets | Table | str
 
 
 def printable(text: str) -> str:
-    """Line breaks, terminal escapes and undecodable file names, spelled out."""
+    """Spell out line breaks, terminal escapes and undecodable file names."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

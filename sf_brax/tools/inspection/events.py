@@ -71,7 +71,7 @@ def _unusual_scalar(tensor: bytes) -> float | None:
 
 
 def _tensor_scalars(data: bytes, tensors: Spans) -> Iterator[tuple[Indices, Floats]]:
-    """The owners of the tensors that hold one number, and those numbers."""
+    """Yield the owners of the tensors that hold one number, and those numbers."""
     typed, content, *packed = wire.fields(data, tensors, _DTYPE, _CONTENT, _FLOAT_VAL, _DOUBLE_VAL)
     dtypes = np.full(len(tensors), _STRING)
     dtypes[typed.owner] = wire.varints(data, typed.start)[0]
@@ -108,7 +108,7 @@ def _scalars(data: bytes, records: Spans) -> Iterator[tuple[str, Series]]:
 
 
 def _read_file(file: RecordFile) -> tuple[float, dict[str, Series]]:
-    """When the file was begun, by its first event, and its scalars."""
+    """Return when the file was begun, by its first event, and its scalars."""
     began, parts = math.inf, collections.defaultdict(list)
     for data, records in file.blocks():
         (times,) = wire.fields(data, records.where(np.arange(min(len(records), 1))), _WALL_TIME)
@@ -132,7 +132,7 @@ def _surviving(files: list[Series]) -> Series:
 
 
 def read_events(paths: Iterable[Path]) -> Events:
-    """The files of one run, as one series per tag. Whatever can be read of each is used."""
+    """Read the files of one run, as one series per tag. Whatever can be read of each is used."""
     contents, damage = [], []
     for file in map(RecordFile, sorted(paths)):
         try:

@@ -1,4 +1,4 @@
-"""Says in words what is wrong with a run. Each check is a pure function of what was read."""
+"""Findings say what is wrong with a run. Each check is a pure function of what was read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -174,7 +174,7 @@ def _files(run: Run) -> Iterator[Finding]:
 
 
 def findings(run: Run) -> list[Finding]:
-    """Problems first."""
+    """Return a run's findings, problems first."""
     is_policy = run.trainer is not trainers.WORLD_MODEL
     own = (_learning_rate, _reward, _behaviour, _critic) if is_policy else (_world_model,)
     checks = _interruptions, _numbers, *own, _files

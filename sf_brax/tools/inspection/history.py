@@ -1,4 +1,4 @@
-"""What `sf_log.txt` says about a run's restarts, its end, and where its time went."""
+"""A run's restarts, its end and where its time went, as `sf_log.txt` tells them."""
 
 import re
 from dataclasses import dataclass

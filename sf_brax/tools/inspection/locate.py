@@ -1,4 +1,4 @@
-"""Finds runs on disk: the one that a path names, the latest one, or all those of a sweep."""
+"""The search for runs on disk: the one that a path names, the latest, or those of a sweep."""
 
 import collections
 import contextlib
@@ -18,7 +18,7 @@ _MAX_FOLDERS = 20_000
 
 
 def runs_under(root: Path) -> list[Path]:
-    """`root` itself if it is a run. Runs that a restart moved to NAME_old0001 are left out."""
+    """List the runs at or under `root`, except those that a restart moved to NAME_old0001."""
     found, seen, waiting = [], set(), collections.deque([root])
     while waiting:
         folder = waiting.popleft()
@@ -55,7 +55,7 @@ def _some_runs_under(root: Path, fix: str) -> list[Path]:
 
 
 def named(path: Path, train_dir: Path) -> tuple[Path, list[Path]]:
-    """The folder that `path` stands for, and its runs. A part of a run stands for the run."""
+    """Return the folder that `path` stands for, and its runs. A run's part stands for the run."""
     if not os.path.exists(path) and os.path.exists(train_dir / path):
         path = train_dir / path
     path = Path(os.path.abspath(path))
@@ -70,7 +70,7 @@ def named(path: Path, train_dir: Path) -> tuple[Path, list[Path]]:
 
 
 def last_written(run: Path) -> float:
-    """Of the files that training writes, so that a report saved into the run does not count."""
+    """Return when training last wrote a file. A report saved into the run does not count."""
     times = [0.0]
     for pattern in _WRITTEN:
         for path in run.glob(pattern):
@@ -98,7 +98,7 @@ def latest(train_dir: Path, experiment: str) -> Path:
 
 
 def short_labels(folders: Sequence[Path]) -> list[str]:
-    """Of several different folders: their paths without the start and the end that all share."""
+    """Label several folders by their paths, without the start and the end that all share."""
     parts = [folder.parts for folder in folders]
     for end in (0, -1):
         while all(len(each) > 1 and each[end] == parts[0][end] for each in parts):

@@ -1,4 +1,4 @@
-"""What a report consists of, whatever it is about, and its JSON."""
+"""The parts that every report consists of, and its JSON."""
 
 import dataclasses
 import json
@@ -27,7 +27,7 @@ class Report:
 
 
 def plain(value: Any) -> Any:
-    """Only what strict JSON has. NaNs and infinities become `None`."""
+    """Keep only what strict JSON has. NaNs and infinities become `None`."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):

@@ -34,7 +34,7 @@ class Run:
         return next((tag for tag in candidates if tag in self.events.series), None)
 
     def curve(self, *candidates: str) -> Series | None:
-        """The finite points of the first of these tags that the run has, if there are any."""
+        """Return the finite points, if any, of the first of these tags that the run has."""
         tag = self.tag(*candidates)
         return (self.events.series[tag].finite or None) if tag else None
 
@@ -52,7 +52,7 @@ class Run:
 
     @property
     def last_step(self) -> int:
-        """By the main tags, since rsl_rl plots some others against seconds."""
+        """Return the main tags' last step, since rsl_rl plots some others against seconds."""
         series = self.events.series
         tags = [tag for tag in self.trainer.main_tags if tag in series] or series
         steps = [int(series[tag].steps[-1]) for tag in tags]
@@ -60,7 +60,7 @@ class Run:
 
     @property
     def best(self) -> Checkpoint | None:
-        """rsl_rl marks none as the best, so there it is the one saved at the highest reward."""
+        """Return the best checkpoint. rsl_rl marks none, so take that at the highest reward."""
         marked = [checkpoint for checkpoint in self.checkpoints if checkpoint.metric]
         reward = self.curve(*self.trainer.reward)
         if self.trainer is not trainers.RSL_RL or not reward or not self.checkpoints:

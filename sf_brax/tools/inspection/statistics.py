@@ -18,7 +18,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Summary:
-    """`start` and `end` are as written. The others are of the finite points, if there are any."""
+    """A curve's figures. `start` and `end` are as written; the others are of its finite points."""
 
     start: Point
     end: Point
@@ -40,7 +40,7 @@ class Interval:
 
 
 def tail(series: Series) -> Series:
-    """The last tenth of the points, rounded up."""
+    """Return the last tenth of the points, rounded up."""
     return series.where(slice(-math.ceil(len(series) / 10), None))
 
 
@@ -61,13 +61,13 @@ def summarise(series: Series) -> Summary:
 
 
 def windows(series: Series, count: int) -> list[Series]:
-    """At most `count` stretches with as many points each, give or take one."""
+    """Cut a series into at most `count` stretches with as many points each, give or take one."""
     bounds = np.linspace(0, len(series), min(count, len(series)) + 1).round().astype(int)
     return [series.where(slice(bounds[i], bounds[i + 1])) for i in range(len(bounds) - 1)]
 
 
 def t_quantile(freedom: npt.ArrayLike) -> Floats:
-    """How many standard errors a two-sided 95% interval reaches, by Student's t."""
+    """Return how many standard errors a two-sided 95% interval reaches, by Student's t."""
     from scipy.special import stdtrit  # slow, and only sweeps need it
 
     return np.asarray(stdtrit(freedom, 0.975))
@@ -82,7 +82,7 @@ def interval(samples: Sequence[float]) -> Interval:
 
 
 def difference(first: Sequence[float], second: Sequence[float]) -> Interval:
-    """The first mean less the second, with Welch's interval: the variances may differ."""
+    """Return the first mean less the second, with Welch's interval: the variances may differ."""
     mean, counts = float(np.mean(first) - np.mean(second)), np.array([len(first), len(second)])
     if counts.min() < 2:
         return Interval(mean, None, None, int(counts.sum()))

@@ -1,4 +1,4 @@
-"""Groups a sweep's runs by their settings, so that each group holds the seeds of one setting."""
+"""A sweep's runs, grouped so that each group holds the seeds of one setting."""
 
 import collections
 import json
@@ -40,7 +40,7 @@ class Group:
         return self.runs[0].trainer.score
 
     def scores(self, tag: str) -> list[float]:
-        """Each run's tail-mean, where it has one."""
+        """Return each run's tail-mean, where it has one."""
         return [score for run in self.runs if (score := run.score(tag)) is not None]
 
     @property
@@ -68,13 +68,13 @@ def _settings(run: Run, root: Path) -> dict[str, Any]:
 
 
 def _key(settings: dict[str, Any], names: Sequence[str]) -> str:
-    """1 and 1.0 are the same setting, and so are two objects whose keys differ in order."""
+    """Return a key in which 1 and 1.0 are the same, as are objects whose keys differ in order."""
     text = json.dumps([settings.get(name) for name in names], sort_keys=True)
     return json.dumps(json.loads(text, parse_int=float))
 
 
 def _telling_names(runs: Sequence[Run], settings: list[dict[str, Any]]) -> list[str]:
-    """The settings that differ. One that was not typed and merely follows others is left out."""
+    """List the settings that differ, except one that was not typed and merely follows others."""
 
     def kinds(names: list[str], among: list[dict[str, Any]]) -> int:
         return len({_key(values, names) for values in among})

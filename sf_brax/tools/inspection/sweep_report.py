@@ -30,7 +30,7 @@ class _Standing:
 
 
 def _ranked(groups: Sequence[Group]) -> list[_Standing]:
-    """Groups of one task, best first."""
+    """Rank the groups of one task, best first."""
     scored = [group for group in groups if group.rewards]
     scored.sort(key=lambda group: -interval(group.rewards).mean)
     standings = [
@@ -158,7 +158,7 @@ def _charts(section: str, groups: Sequence[Group], tags: Sequence[str]) -> Itera
 
 
 def _differences(groups: Sequence[Group]) -> list[Block]:
-    """For groups that go by their labels, which do not say what was different."""
+    """Tabulate the settings of groups that go by labels, which do not say what was different."""
     names = dict.fromkeys(name for group in groups for name in group.settings if name != "folder")
     rows = [[name, *(shown(group.settings.get(name, "-")) for group in groups)] for name in names]
     header = ["setting", *(group.name for group in groups)]

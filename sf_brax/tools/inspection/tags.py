@@ -1,4 +1,4 @@
-"""Which tags a report shows."""
+"""The choice of the tags that a report shows."""
 
 import fnmatch
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Selection:
     available: list[str]  # the main tags first
 
     def hints(self) -> list[Block]:
-        """Tells a reader who did not get what they asked for what there is."""
+        """Tell a reader who did not get what they asked for what there is."""
         what = f"No tag matches {', '.join(self.unmatched)}." if self.unmatched else ""
         if self.tags or not self.available:
             return [f"{what} --all-tags shows those that exist."] if what and self.tags else []

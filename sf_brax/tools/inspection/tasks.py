@@ -1,4 +1,4 @@
-"""Which runs have rewards that mean the same, so that they can be ranked together."""
+"""Runs share a task if their rewards mean the same, so that they can be ranked together."""
 
 import json
 import re
@@ -31,12 +31,12 @@ def _definition(run: Run) -> dict[str, Any]:
 
 
 def _same(value: Any) -> str:
-    """1 and 1.0 are the same, and so are two objects whose keys differ in order."""
+    """Return a key in which 1 and 1.0 are the same, as are objects whose keys differ in order."""
     return json.dumps(json.loads(json.dumps(value, sort_keys=True), parse_int=float))
 
 
 def task_names(runs: Sequence[Run]) -> list[str]:
-    """For each run its env, and whatever else defines its reward differently from another's."""
+    """Name each run's env, and whatever else defines its reward differently from another's."""
     envs, definitions = [_env(run) for run in runs], [_definition(run) for run in runs]
     spellings: dict[tuple[str, str], dict[str, str]] = {}
     for env, definition in zip(envs, definitions, strict=True):

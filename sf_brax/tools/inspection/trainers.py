@@ -1,11 +1,11 @@
-"""What each trainer calls the things that a report is about."""
+"""Each trainer's names for the things that a report is about."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """Where a field lists several tags, releases differ, and the first one present is used."""
+    """A trainer's tags. Where a field lists several, releases differ; the first present is used."""
 
     name: str
     step: str  # what its steps count

@@ -1,1 +1,1 @@
-"""What follows a run from the side, in the supervisor. Nothing here imports torch or JAX."""
+"""Listeners follow a run from the side, in the supervisor. None imports torch or JAX."""

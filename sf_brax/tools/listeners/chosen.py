@@ -13,7 +13,7 @@ _PLOT_REST = 30.0  # seconds; without it, plots of best checkpoints take 4% of t
 
 
 def chosen_listeners(config: Config, folder: RunFolder, stopping: Callable[[], bool]) -> Listener:
-    """Raises `UsageError` for a missing extra. The slowest to close comes last."""
+    """Make the listeners, the slowest to close last. A missing extra raises `UsageError`."""
     chosen = [
         Diagnostics.of_policies(config, folder, _PLOT_REST) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,

@@ -1,4 +1,4 @@
-"""Gives each kept checkpoint a folder of plots, and takes the folder away with the checkpoint."""
+"""Each kept checkpoint gets a folder of plots, which is deleted with the checkpoint."""
 
 import contextlib
 import logging

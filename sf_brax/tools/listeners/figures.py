@@ -30,7 +30,7 @@ def panels(title: str) -> tuple[Figure, Axes, Axes]:
 def as_pngs(
     plots: Mapping[str, Callable[[Any, str], Figure]], sample: Any, subject: str
 ) -> dict[str, bytes]:
-    """Files by name. They look the same whatever the user's matplotlibrc says."""
+    """Draw PNG files by name. They look the same whatever the user's matplotlibrc says."""
     images = {}
     with matplotlib.rc_context():
         matplotlib.rcdefaults()

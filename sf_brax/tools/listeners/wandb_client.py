@@ -12,7 +12,7 @@ _START_SECONDS = 30
 
 class WandbClient:
     def open(self, arguments: dict[str, Any], offline: bool) -> str:
-        """Returns where the summaries go."""
+        """Start the run, and return where the summaries go."""
         Path(arguments["dir"]).mkdir(parents=True, exist_ok=True)
         self._run = wandb.init(
             **arguments,

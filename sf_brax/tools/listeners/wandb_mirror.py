@@ -1,4 +1,4 @@
-"""Mirrors the summaries to Weights & Biases, through a process that may fail or hang."""
+"""The mirror sends summaries to Weights & Biases, through a process that may fail or hang."""
 
 import collections
 import logging
@@ -22,7 +22,7 @@ _FORBIDDEN = {"project": "/\\#?%:", "unique_id": "/#?:;,'"}
 
 
 def _check(config: Config) -> None:
-    """wandb would refuse these only once training has begun."""
+    """Refuse now the settings that wandb would refuse only once training has begun."""
     for name, longest in _MAX_LENGTHS.items():
         value, forbidden = getattr(config.wandb, f"wandb_{name}"), _FORBIDDEN.get(name, "")
         for text in [value] if isinstance(value, str) else value or ():

@@ -82,7 +82,7 @@ def _refuse(text: str) -> NoReturn:
 
 
 class _Refusal:
-    """Raises a `UsageError` in the process that unpickles it."""
+    """This object raises a `UsageError` in the process that unpickles it."""
 
     def __init__(self, error: Exception) -> None:
         self._text = f"The env could not be made: {error}"
@@ -92,7 +92,7 @@ class _Refusal:
 
 
 class Factory:
-    """Sample Factory passes it to each of its processes, the learners included.
+    """Sample Factory passes this factory to each of its processes, the learners included.
 
     Those cannot read their own checkpoints with today's torch, for a NumPy scalar in them, and
     would silently start from scratch. So wherever this arrives, it allows that scalar.

@@ -1,4 +1,4 @@
-"""Builds Sample Factory's config from ours, and runs its unmodified runner."""
+"""This module builds Sample Factory's config from ours, and runs its unmodified runner."""
 
 import contextlib
 import logging
@@ -20,7 +20,7 @@ _LEAST_HEARTBEAT_SECONDS = 180  # its components beat every 20 s, and not during
 
 
 class _TiedFactory(Factory):
-    """Each process that receives it dies with the runner's, and cannot go on writing to the run."""
+    """Each process that receives this factory dies with the runner's, and so stops writing."""
 
     def __init__(self, runner: int) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ def sample_factory_values(plan: Plan) -> dict[str, Any]:
 
 
 def run(plan: Plan, stop: StopRequest, restore_config: Callable[[], None]) -> bool:
-    """Whether it ended well. `restore_config` is called once it has written its own."""
+    """Run, and tell if it ended well. `restore_config` is called once it has written its own."""
     values, cfg = sample_factory_values(plan), default_cfg()
     vars(cfg).update(values, cli_args=values)
     register_env(cfg.env, _TiedFactory(os.getpid()))

@@ -1,1 +1,1 @@
-"""Plays a trained policy, and shows it as a video or as a page."""
+"""This package plays a trained policy, and shows it as a video or as a page."""

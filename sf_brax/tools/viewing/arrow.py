@@ -17,7 +17,7 @@ def _head(before: Floats, tip: Floats, size: float) -> Floats:
 
 
 def segments(commands: Floats, turns: Floats, size: float) -> Floats:
-    """`[step, segment, 2, 3]`, level and around the origin. `turns` are the base's quaternions.
+    """Return `[step, segment, 2, 3]`, level and at the origin. `turns` are the base's quaternions.
 
     Points of the plane are complex numbers. At 1 m/s the arrow is 0.6 of the robot's size.
     """

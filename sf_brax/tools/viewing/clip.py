@@ -34,7 +34,7 @@ class Clip:
 
 
 def _in_real_time(values: Floats, step_seconds: float, fps: int) -> Floats:
-    """Values at each step, interpolated to each frame."""
+    """Interpolate values at each step to each frame."""
     count = max(math.ceil(len(values) * step_seconds * fps - 1e-3), 1)
     steps = np.minimum(np.arange(count) / (fps * step_seconds), len(values) - 1)
     before = steps.astype(int)
@@ -48,7 +48,7 @@ def _middle(points: Floats, axes: tuple[int, ...]) -> Floats:
 
 
 def _followed(poses: Floats, fps: int) -> Floats:
-    """The robot's middle, averaged over a window that is centred, so the camera does not lag."""
+    """Return the robot's middle, averaged over a centred window, so the camera does not lag."""
     reach = round(_STEADYING_SECONDS * fps)
     weights = np.hanning(2 * reach + 3)[1:-1]
     path = np.pad(_middle(poses, (1, 2)), ((reach, reach), (0, 0)), "reflect", reflect_type="odd")

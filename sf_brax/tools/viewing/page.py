@@ -20,7 +20,7 @@ def _packed(values: Floats) -> str:
 
 
 def _relief(clip: Clip) -> dict[str, Any] | None:
-    """Only the part that the camera comes near."""
+    """Return only the part of the height field that the camera comes near."""
     if not clip.scene.relief:
         return None
     near = clip.scene.relief.around(clip.targets[:, :2], _RELIEF_CELLS)

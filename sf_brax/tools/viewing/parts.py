@@ -42,7 +42,7 @@ class Solid:
 
 @dataclass(frozen=True)
 class Piece:
-    """`points` are in the body's frame: a capsule's ends, or a solid's centre and three axes."""
+    """A shape in its body's frame. `points` are a capsule's ends, or a solid's centre and axes."""
 
     body: int
     points: Floats
@@ -58,13 +58,13 @@ def rotated(quaternions: Floats, vectors: Floats) -> Floats:
 
 
 def _directions() -> Floats:
-    """Spread evenly over a sphere, along a spiral."""
+    """Spread directions evenly over a sphere, along a spiral."""
     z, turns = np.linspace(-1, 1, _MAX_CORNERS), np.arange(_MAX_CORNERS) * np.pi * (3 - 5**0.5)
     return np.stack([*(np.sqrt(1 - z * z) * [np.cos(turns), np.sin(turns)]), z], 1)
 
 
 def _surface(model: Any, geom: int) -> Floats:
-    """Points whose hull is the geom, in its own frame."""
+    """Return points whose hull is the geom, in its own frame."""
     kind, size = model.geom_type[geom], model.geom_size[geom]
     if kind == _MESH:
         start, count = (
@@ -118,14 +118,14 @@ def _paint(model: Any, geom: int) -> Floats:
 
 
 def _bones(model: Any, body: int, size: float) -> list[Piece]:
-    """From the body's origin to those of its children, or else through its centre of mass."""
+    """Draw bones from the body's origin to its children's, or else through its centre of mass."""
     ends = list(model.body_pos[model.body_parentid == body]) or [2 * model.body_ipos[body]]
     colour = _colour_of_body(model, body)
     return [Piece(body, np.stack([np.zeros(3), end]), _BONE * size, colour) for end in ends]
 
 
 def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
-    """Capsules first. `painted` keeps the model's own colours, and `size` is the robot's.
+    """List the pieces, capsules first. `painted` keeps the model's colours; `size` is the robot's.
 
     A moving body shows its visible geoms, or else those for collisions. If most of a robot's
     bodies have none visible, as when its meshes are left out, bones join them up.

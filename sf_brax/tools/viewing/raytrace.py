@@ -1,4 +1,4 @@
-"""Draws capsules and solids above chequered ground, with no display, GPU or GL library.
+"""The tracer draws capsules and solids above chequered ground, with no display, GPU or GL.
 
 Each part, and each shadow, is traced only within its rectangle on the screen. Edges are
 smoothed by how closely a ray passes, so one ray a pixel is enough.
@@ -34,7 +34,7 @@ def _dot(vector: Floats, image: Floats) -> Floats:
 
 
 def _stripes(x: Floats, sharpness: Floats) -> Floats:
-    """A square wave of period 2 between -1 and 1, with sloping edges."""
+    """Return a square wave of period 2 between -1 and 1, with sloping edges."""
     phase = x * 0.5 + 0.25
     return np.asarray(np.clip((np.abs(phase - np.rint(phase)) - 0.25) * sharpness, -1, 1))
 
@@ -44,7 +44,7 @@ def _lit(normals: Floats, facing: Floats) -> Floats:
 
 
 def _shading(normals: Floats) -> Floats:
-    """The ground's brightness, against a level floor's."""
+    """Return the ground's brightness, against a level floor's."""
     return np.asarray(1 + SLOPE_SHADE * (_dot(_SUN, normals) - _SUN[2] + normals[2] - 1))
 
 
@@ -65,7 +65,7 @@ class Tracer:
         self._unevenness = 0.0  # how much further than on a level floor a shadow may fall
 
     def _look_from(self, height: float, depth: Floats | None = None) -> None:
-        """The ground, which is level unless each ray's `depth` is given. That seldom changes."""
+        """Trace the ground, level unless each ray's `depth` is given. The view seldom changes."""
         self._height, rays = height, self._rays
         level = max(height, 1e-3) / np.maximum(-rays[2], 1e-4)
         self._depth = level if depth is None else depth
@@ -84,7 +84,7 @@ class Tracer:
         self._contrast = (_colour(LIGHT_TILE) - floor) * self._clear
 
     def _window(self, ends: Floats, radius: float) -> Window:
-        """The pixels that the hull of spheres can cover, at `ends` relative to the camera."""
+        """Return the pixels that the hull of spheres at `ends` from the camera can cover."""
         seen = ends @ self._axes.T
         if seen[:, 2].min() <= 2 * radius:
             return slice(None), slice(None)
@@ -156,7 +156,7 @@ class Tracer:
         image[:, *window] += (_colour(colour) * light - image[:, *window]) * cover
 
     def draw(self, pose: Floats, target: Floats) -> npt.NDArray[np.uint8]:
-        """`[row, column, rgb]`, looking at `target`."""
+        """Draw an image `[row, column, rgb]`, looking at `target`."""
         scene, eye = self._scene, target - self._axes[2] * self._distance
         if relief := scene.relief:
             depth = relief.depths(eye, self._rays, 2 * HAZE_DISTANCES * self._distance)

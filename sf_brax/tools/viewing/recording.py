@@ -1,4 +1,4 @@
-"""Plays one agent, and keeps its pose at every step."""
+"""A recording plays one agent, and keeps its pose at every step."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ _MAX_SECONDS = 600
 
 @dataclass(frozen=True)
 class Length:
-    """A recording ends at the first of these."""
+    """A recording ends at the first of these limits."""
 
     episodes: int = 1
     steps: int = sys.maxsize
@@ -30,7 +30,7 @@ class Length:
 
 @dataclass(frozen=True)
 class Take:
-    """Who plays, and how."""
+    """The policy that plays, and how it does."""
 
     trained: Trained
     on_gpu: bool
@@ -40,7 +40,7 @@ class Take:
     def play(
         self, envs: EnvBatch, step_seconds: float, length: Length, keep: Callable[[int], None]
     ) -> list[float]:
-        """The returns. `keep` is called before each step, with the number of steps so far."""
+        """Play, and return the returns. `keep` gets the number of steps so far before each step."""
 
         def go_on(steps: int) -> bool:
             seconds = steps * step_seconds

@@ -19,12 +19,12 @@ class Relief:
 
     @functools.cached_property
     def _rimmed(self) -> Floats:
-        """Beyond its edges lies a floor at its lowest."""
+        """Pad the heights with the floor beyond their edges, which lies at their lowest."""
         low = self.heights.min()
         return np.pad(self.heights, (1, 2), constant_values=low).astype(np.float32)
 
     def _cells(self, x: Floats, y: Floats) -> tuple[Floats, ...]:
-        """The heights at the four corners of each point's cell, and where in it the point is."""
+        """Return the heights at the corners of each point's cell, and the point's place in it."""
         (rows, columns), flat = self._rimmed.shape, self._rimmed.ravel()
         u = np.clip((x - float(self.corner[0])) / float(self.spacing[0]) + 1, 0, columns - 2)
         v = np.clip((y - float(self.corner[1])) / float(self.spacing[1]) + 1, 0, rows - 2)
@@ -37,7 +37,7 @@ class Relief:
         return np.asarray(a + (b - a) * u + (c - a + (a - b - c + d) * u) * v)
 
     def normals(self, x: Floats, y: Floats) -> Floats:
-        """`[3, ...]`."""
+        """Return the normals at these points, `[3, ...]`."""
         a, b, c, d, u, v = self._cells(x, y)
         rises = b - a + (a - b - c + d) * v, c - a + (a - b - c + d) * u
         slopes = [-rise / float(step) for rise, step in zip(rises, self.spacing, strict=True)]
@@ -45,7 +45,7 @@ class Relief:
         return np.asarray(up / np.linalg.norm(up, axis=0))
 
     def around(self, points: Floats, cells: int) -> "Relief":
-        """The part within so many cells of these points, `[point, 2]`."""
+        """Return the part within so many cells of these points, `[point, 2]`."""
         places, sides = (points - self.corner) / self.spacing, self.heights.shape[::-1]
         low = np.clip(places.min(0).astype(int) - cells, 0, np.subtract(sides, 2))
         high = np.clip(places.max(0).astype(int) + cells, low + 2, sides)
@@ -53,7 +53,7 @@ class Relief:
         return Relief(heights, self.corner + low * self.spacing, self.spacing)
 
     def depths(self, eye: Floats, rays: Floats, furthest: float) -> Floats:
-        """How far each of `[3, ...]` rays goes. Where it meets nothing near, as to the floor."""
+        """Return how far each of `[3, ...]` rays goes: to the floor, if it meets nothing near."""
         (x, y, z), start = rays.reshape(3, -1), eye.astype(np.float32)
         low, high = float(self.heights.min()), float(self.heights.max())
         pace = 1 / np.maximum(-z, 1e-4)

@@ -33,7 +33,7 @@ def _picture(spec: EnvSpec, env: making.Env) -> Picture:
 
 
 class Rendered:
-    """Raises `NothingToDraw` unless a trial picture comes out."""
+    """An env that draws itself. It raises `NothingToDraw` unless a trial picture comes out."""
 
     def __init__(self, spec: EnvSpec) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame then needs no devices
@@ -52,7 +52,7 @@ class Rendered:
         self.step_seconds = spec.action_repeat / (metadata.get("render_fps") or _STEPS_PER_SECOND)
 
     def film(self, take: Take, length: Length, fps: int, width: int | None) -> Footage:
-        """In real time, so steps are skipped or repeated. No `width` keeps the env's own size."""
+        """Film in real time, skipping or repeating steps. No `width` keeps the env's own size."""
         from PIL import Image
 
         settings, cpu = take.trained.config.env, torch.device("cpu")

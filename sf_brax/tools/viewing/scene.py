@@ -1,4 +1,4 @@
-"""What an env looks like, and where its parts are for an agent's words of state.
+"""A scene is what an env looks like, and where its parts are for an agent's words of state.
 
 A pose is an array of pairs of points, `[pair, 2, 3]`, in the world's frame. First come the ends of
 each capsule; a sphere's coincide. Each solid follows with two pairs: its centre, and the tips of
@@ -75,7 +75,7 @@ class Scene:
         self.reaches: Floats = np.array([part.radius for part in pairs])[self.framed]
 
     def _pose_paths(self, spec: EnvSpec) -> list[str]:
-        """The arrays of the env's state that say where its bodies are."""
+        """Name the arrays of the env's state that say where its bodies are."""
         if self._is_brax:
             return list(_JOINTS[1:] if spec.pipeline in ("generalized", "mjx") else _LINKS)
         import jax
@@ -113,7 +113,7 @@ class Scene:
         return {path: np.array(array, float) for path, array in arrays.items()}
 
     def _frames(self, steps: dict[str, Floats]) -> tuple[Floats, Floats]:
-        """The bodies' centres of mass and rotations, for fields of an `MjData` at each step."""
+        """Return the bodies' centres of mass and rotations, for `MjData` fields at each step."""
         import mujoco
 
         data, frames = mujoco.MjData(self.model), []
@@ -127,7 +127,7 @@ class Scene:
     def frames(
         self, fields: Sequence[str], words: npt.NDArray[np.int32]
     ) -> tuple[Floats, Floats, Floats | None]:
-        """The bodies' centres and rotations, and the command's arrow, for states `[step, field]`.
+        """Return the bodies' centres and rotations, and the arrow, for states `[step, field]`.
 
         A kernel carries only what its next step reads: joint positions in reduced coordinates,
         and otherwise each link's centre of mass and rotation. It leaves out the words that never
@@ -159,7 +159,7 @@ class Scene:
         return centres, turns, above + arrow.segments(commands, turns[:, 1], self.size)
 
     def poses(self, fields: Sequence[str], words: npt.NDArray[np.int32]) -> Floats:
-        """`[step, pair, 2, 3]`."""
+        """Return the poses of these states, `[step, pair, 2, 3]`."""
         centres, turns, lines = self.frames(fields, words)
         arms = self._points - self.model.body_ipos[self._bodies, None]
         poses = centres[:, self._bodies, None] + rotated(turns[:, self._bodies, None], arms)

@@ -23,7 +23,7 @@ def _returns(trained: Trained) -> list[float]:
 
 
 def score(location: dict[str, Any], policies: int) -> tuple[list[float], int]:
-    """The returns of the population's best policy, and its index."""
+    """Return the returns of the population's best policy, and its index."""
     scores = [_returns(find_trained(location | {"policy_index": i})) for i in range(policies)]
     best = max(scores, key=statistics.fmean)
     return best, scores.index(best)

@@ -19,20 +19,20 @@ class Placed:
         self._offsets = (self._normals * a).sum(1)
 
     def _outline(self, facing: Floats) -> tuple[Floats, Floats]:
-        """The starts and ends of the edges around the faces for which `facing` is positive."""
+        """Return the starts and ends of the edges around the faces whose `facing` is positive."""
         is_front, faces = facing > 0, self._solid.faces
         is_edge = is_front[:, None] & ~is_front[self._solid.neighbours]
         return self.corners[faces[is_edge]], self.corners[np.roll(faces, -1, 1)[is_edge]]
 
     def inside_shadow(self, sun: Floats, points: Floats) -> Floats:
-        """How far within the shadow each of `[3, row, column]` points lies, as the sun sees it."""
+        """Return how deep in the shadow, seen from the sun, `[3, row, column]` points lie."""
         starts, ends = self._outline(self._normals @ sun)
         inward = _unit(np.cross(sun, ends - starts))
         depths = np.tensordot(inward, points, 1) - (inward * starts).sum(1)[:, None, None]
         return np.asarray(depths.min(0)) if len(starts) else np.full_like(points[0], -np.inf)
 
     def hit(self, rays: Floats) -> tuple[Floats, Floats, Floats] | None:
-        """For each ray: its angle within the outline, the distance to the surface, and the normal.
+        """Return each ray's angle within the outline, distance to the surface, and normal.
 
         `None` if the camera is inside.
         """

@@ -1,4 +1,4 @@
-"""Films a take of any env: from its model, or by Gymnasium's own pictures."""
+"""A studio films a take of any env: from its model, or by Gymnasium's own pictures."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ SIZE, FPS, _PAGE_FPS = 480, 30, 60
 
 
 class Studio:
-    """Raises `NothingToDraw` at once if that is so. The policy plays only when it is needed."""
+    """A studio raises `NothingToDraw` at once if that is so, and plays only when it must."""
 
     def __init__(self, take: Take, length: Length) -> None:
         self._take, self._length, spec = take, length, env_spec(take.trained.config.env)

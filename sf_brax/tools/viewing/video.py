@@ -16,7 +16,7 @@ _GIF_PIXELS = 500_000_000  # of all frames, which Pillow holds in memory
 
 
 def as_mp4(footage: Footage) -> bytes:
-    """H.264 in 4:2:0, which browsers play. That needs an even size, so an odd one is stretched."""
+    """Encode H.264 in 4:2:0, which browsers play. It needs even sizes, so stretch odd ones."""
     with av.open(file := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("libx264", footage.fps, {"crf": "21", "preset": "veryfast"})
         codec = stream.codec_context

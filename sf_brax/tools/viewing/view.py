@@ -1,4 +1,4 @@
-"""From where an env is seen, and the ground beneath it."""
+"""The angle from which an env is seen, and the ground beneath it."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _TILES = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
 
 @dataclass(frozen=True)
 class View:
-    """Degrees. At an azimuth of 0 the x axis points to the right."""
+    """A camera's angles, in degrees. At an azimuth of 0 the x axis points to the right."""
 
     azimuth: float = 18.0
     elevation: float = 11.0
@@ -40,7 +40,7 @@ BRAX_VIEWS = {
 
 
 def robot_size(model: Any, data: Any) -> float:
-    """The diagonal of a box around the moving bodies, for `data` after `mj_kinematics`."""
+    """Return the diagonal of a box around the moving bodies, for `data` after `mj_kinematics`."""
     is_moving = model.body_weldid > 0
     geoms = is_moving[model.geom_bodyid]
     reach = model.geom_rbound[geoms, None] / 2
@@ -51,7 +51,7 @@ def robot_size(model: Any, data: Any) -> float:
 
 
 def view_of(model: Any, data: Any, size: float) -> View:
-    """Follows a robot that can travel, and looks down on one that moves in a level plane."""
+    """Follow a robot that can travel, and look down on one that moves in a level plane."""
     roots = model.body_rootid[model.jnt_bodyid]
     kinds, upright = model.jnt_type, np.abs(data.xaxis[:, 2])
     is_loose = (kinds == _FREE) | ((kinds == _SLIDE) & (model.jnt_limited == 0))
@@ -64,7 +64,7 @@ def view_of(model: Any, data: Any, size: float) -> View:
 
 
 def ground_of(model: Any, data: Any, lowest: float) -> tuple[float, Relief | None]:
-    """The floor's height: a height field's lowest, or a level plane's, or else below `lowest`."""
+    """Find the floor: a height field's lowest, or a level plane, or else below `lowest`."""
     is_level = data.geom_xmat[:, 8] > 0.999
     for geom in np.flatnonzero(is_level & (model.geom_type == HEIGHT_FIELD))[:1]:
         field, place = model.hfield(model.geom_dataid[geom]), data.geom_xpos[geom]

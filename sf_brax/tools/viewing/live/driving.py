@@ -1,4 +1,4 @@
-"""Plays one agent in real time, as the panel says."""
+"""The live view plays one agent in real time, as the panel says."""
 
 import itertools
 import logging
@@ -27,7 +27,7 @@ _NO_PUSHES = {"random.push": (0.0,)}  # a task's own would look like faults
 
 
 class Pilot(Watcher):
-    """It rests while it is paused, and while nobody watches."""
+    """The player of the live view. It rests while it is paused, and while nobody watches."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Pilot(Watcher):
         self.is_watched = False
 
     def play(self, seed: int, deterministic: bool) -> None:
-        """For ever."""
+        """Play for ever."""
         for number in itertools.count(seed):
             self._set_parameters()
             self._seconds = self._pictured = self._told = 0.0

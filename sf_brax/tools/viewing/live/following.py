@@ -1,4 +1,4 @@
-"""Keeps a model at a run's newest checkpoint."""
+"""A follower keeps a model at a run's newest checkpoint."""
 
 import dataclasses
 import logging
@@ -25,7 +25,7 @@ class Follower:
         return [path.name for path in paths]
 
     def has_moved_on(self) -> bool:
-        """If so, the model has the new weights."""
+        """Tell whether there is a newer checkpoint. If so, the model has its weights."""
         if time.monotonic() - self._looked < _POLL_SECONDS:
             return False
         self._looked, old = time.monotonic(), self.trained

@@ -1,4 +1,4 @@
-"""Serves the live view, on the loopback alone."""
+"""The live view's server, which listens on the loopback alone."""
 
 import contextlib
 import dataclasses
@@ -42,7 +42,7 @@ def _started(port: int) -> Any:
 
 
 def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str) -> None:
-    """Until Ctrl-C. One agent needs no GPU, and it gives way to any training."""
+    """Serve until Ctrl-C. One agent needs no GPU, and it gives way to any training."""
     if isinstance(source_of(trained.config.env.env), PythonSource):
         raise UsageError("--live needs an env with a MuJoCo model. For this one, use --save_video.")
     import torch

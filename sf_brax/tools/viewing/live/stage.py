@@ -15,7 +15,7 @@ _STEADYING = 0.1  # of the way to the robot, at each picture
 
 
 def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
-    """In its body's frame. A mesh is shown as it is, not as its hull."""
+    """Return a piece's surface in its body's frame. A mesh is shown as it is, not as its hull."""
     model, geom = scene.model, piece.mesh_geom
     if geom is not None:
         mesh = model.geom_dataid[geom]
@@ -67,7 +67,7 @@ class Display:
         server.initial_camera.look_at = 0, 0, 0
 
     def show(self, centres: Floats, turns: Floats, lines: Floats | None) -> None:
-        """The bodies' centres of mass and rotations, and the command's arrow."""
+        """Show the bodies' centres of mass and rotations, and the command's arrow."""
         origins = centres - rotated(turns, self._scene.model.body_ipos)
         middle = centres[self._scene.model.body_weldid > 0].mean(0)
         if self._centre is None or np.linalg.norm(middle - self._centre) > 2 * self._scene.size:
