@@ -21,6 +21,7 @@ if sys.platform == "win32":
 if TYPE_CHECKING:
     from sf_brax.api.envs import make_env
     from sf_brax.api.policy import Policy, load_policy
+    from sf_brax.api.trainer import make_trainer
     from sf_brax.tools.sample_factory.envs import register_sample_factory_envs
 
 __all__ = [
@@ -29,12 +30,14 @@ __all__ = [
     "UsageError",
     "load_policy",
     "make_env",
+    "make_trainer",
     "register_sample_factory_envs",
 ]
 _HOMES = {
     "Policy": "api.policy",
     "load_policy": "api.policy",
     "make_env": "api.envs",
+    "make_trainer": "api.trainer",
     "register_sample_factory_envs": "tools.sample_factory.envs",
 }
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 
+from sf_brax import make_trainer
 from sf_brax.errors import UsageError
 from sf_brax.runs.checkpoint_bytes import from_bytes, to_bytes
-from sf_brax.trainer.create import make_trainer
 
 COMMON = {
     "env": "inverted_pendulum",

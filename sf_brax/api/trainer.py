@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sf_brax.api.settings import checked_settings
 from sf_brax.config.settings import OPTIONS
 from sf_brax.envs import own_presets
 from sf_brax.envs.prepare import fall_back, prepare
 from sf_brax.envs.specify import env_spec
-from sf_brax.errors import KernelMismatch, UsageError, suggestion
+from sf_brax.errors import KernelMismatch, UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.kernel.target import CUDA, host_cpu
 from sf_brax.runs.checkpoint_bytes import Checkpoint
@@ -24,12 +25,9 @@ def make_trainer(
     settings: Mapping[str, Any], checkpoint: Checkpoint | None = None, replay: Replay | None = None
 ) -> Trainer:
     """Take the flags of `sf_brax.train` as a dict, and compile the env in this process."""
-    typed: dict[str, Any] = {"serial_mode": True, "async_rl": False}
-    for name, value in settings.items():
-        if name not in OPTIONS:
-            raise UsageError(f"Unknown setting {name!r}.{suggestion(name, OPTIONS)}")
-        typed[name] = OPTIONS[name].parse(value)
-        if name in _NEED_A_SUPERVISOR and typed[name] != OPTIONS[name].default:
+    typed = {"serial_mode": True, "async_rl": False} | checked_settings(settings)
+    for name, value in typed.items():
+        if name in _NEED_A_SUPERVISOR and value != OPTIONS[name].default:
             raise UsageError(f"A Trainer cannot take {name}. Use sf_brax.train.run.")
     config = resolve(typed, bring=own_presets.cached_or_read)
     validate(config)
