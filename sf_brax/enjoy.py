@@ -32,7 +32,7 @@ from sf_brax.tools.policy_command import (
 from sf_brax.tools.viewing.live.server import check_port, serve
 
 if TYPE_CHECKING:
-    from sf_brax.tools.viewing.studio import Studio
+    from sf_brax.tools.viewing.recorder import ReplayRecorder
 
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.enjoy")
@@ -120,11 +120,11 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
     return returns
 
 
-def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio | None":
-    """Return the studio, or `None` if there is nothing to draw and only the upload wanted it."""
-    from sf_brax.tools.viewing.recording import Length, Take
+def _recorder(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "ReplayRecorder | None":
+    """Return a recorder, or `None` if there is nothing to draw and only the upload wanted it."""
+    from sf_brax.tools.viewing.recorder import ReplayRecorder
+    from sf_brax.tools.viewing.recording import Length, Playback
     from sf_brax.tools.viewing.scene import NothingToDraw
-    from sf_brax.tools.viewing.studio import Studio
 
     playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     length = Length(steps=playing.max_num_frames)
@@ -132,7 +132,9 @@ def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio
         seconds = settings.video_frames / settings.rate
         length = Length(typed.get("max_num_episodes", sys.maxsize), length.steps, seconds)
     try:
-        return Studio(Take(trained, on_gpu, playing.seed, playing.eval_deterministic), length)
+        return ReplayRecorder(
+            Playback(trained, on_gpu, playing.seed, playing.eval_deterministic), length
+        )
     except NothingToDraw as lack:
         if settings.save_video or settings.html is not None:
             raise UsageError(
@@ -143,16 +145,16 @@ def _studio(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Studio
 
 
 def _save_replays(
-    studio: "Studio", settings: ReplaySettings, video: Path | None, page: Path | None
+    recorder: "ReplayRecorder", settings: ReplaySettings, video: Path | None, page: Path | None
 ) -> None:
     if page:
-        write_output(page, studio.page())
+        write_output(page, recorder.page())
         log.info("Replay page saved to %s", page)
     if video:
         from sf_brax.tools.viewing.video import as_gif, as_mp4
 
         frames = settings.video_frames if settings.video_frames > 0 else None
-        footage = studio.footage(settings.rate, settings.brax_render_res, frames)
+        footage = recorder.footage(settings.rate, settings.brax_render_res, frames)
         log.info("Drawing %d frames, %.1f s...", footage.count, footage.count / footage.fps)
         write_output(video, (as_gif if settings.is_gif else as_mp4)(footage))
         log.info("Replay video saved to %s!", video)
@@ -222,11 +224,11 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
         import torch  # bad input should not wait for it
 
         trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
-        studio = _studio(trained, typed, on_gpu) if video or page else None
-        video = video if studio else None
+        recorder = _recorder(trained, typed, on_gpu) if video or page else None
+        video = video if recorder else None
         returns = _report_returns(trained, playing, on_gpu)
-        if studio:
-            _save_replays(studio, replays, video, page)
+        if recorder:
+            _save_replays(recorder, replays, video, page)
         elif not returns:
             raise UsageError("No episode ended within --max_num_frames. Raise it.")
         if repository:

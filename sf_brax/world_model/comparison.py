@@ -11,7 +11,7 @@ from sf_brax.runs.checkpoint_files import Found
 from sf_brax.world_model import loader, metrics
 from sf_brax.world_model.assessment import assess, linear_baseline, mean_baseline
 from sf_brax.world_model.dataset import Dataset, Split
-from sf_brax.world_model.episodes import SourcePolicy, World
+from sf_brax.world_model.episodes import EpisodeBatch, SourcePolicy
 from sf_brax.world_model.learner import load_weights, new_model
 from sf_brax.world_model.planner import Controller, departures, plan, returns_of
 from sf_brax.world_model.settings import PlannerSettings, TrainConfig
@@ -72,10 +72,10 @@ class Comparison:
             "action_head": lambda obs: model.action(model.encode(obs)),
             "source_policy": lambda obs: source(obs[:, -1].T)[0].T,
         }
-        world, means, errors = World(manifest, episodes, self._device), {}, {}
+        batch, means, errors = EpisodeBatch(manifest, episodes, self._device), {}, {}
         for name, controller in controllers.items():
             log.info("Playing %d episodes with the %s...", episodes, name.replace("_", " "))
-            returns = returns_of(world, controller, model.history, seed).double()
+            returns = returns_of(batch, controller, model.history, seed).double()
             means[name] = float(returns.mean())
             errors[name] = float(returns.std()) / math.sqrt(episodes) if episodes > 1 else math.nan
         return {"return": means, "return_standard_error": errors}

@@ -49,7 +49,7 @@ class SourcePolicy:
         return policy.mean, policy.log_std.exp(), value / self._reward_scale
 
 
-class World:
+class EpisodeBatch:
     """A batch of agents in a dataset's env, of which each plays one episode."""
 
     def __init__(self, manifest: DatasetManifest, agents: int, device: torch.device) -> None:
@@ -73,7 +73,7 @@ class World:
 
 
 def bursts(
-    random: np.random.Generator, shape: tuple[int, int, int], share: float, length: int
+    rng: np.random.Generator, shape: tuple[int, int, int], share: float, length: int
 ) -> Array:
     """Draw noise `[step, action, agent]`: zero, but a constant standard normal push per burst.
 
@@ -81,33 +81,33 @@ def bursts(
     """
     steps, actions, agents = shape
     slots = -(-steps // length) + 1
-    active = random.random((slots, 1, agents)) < random.uniform(0, 2 * share, agents)
-    pushes = random.standard_normal((slots, actions, agents), np.float32) * active
-    slot = (np.arange(steps)[:, None] + random.integers(length, size=agents)) // length
+    active = rng.random((slots, 1, agents)) < rng.uniform(0, 2 * share, agents)
+    pushes = rng.standard_normal((slots, actions, agents), np.float32) * active
+    slot = (np.arange(steps)[:, None] + rng.integers(length, size=agents)) // length
     return np.take_along_axis(pushes, slot[:, None], 0)
 
 
-def play(world: World, policy: SourcePolicy, manifest: DatasetManifest, *seed: int) -> Array:
+def play(batch: EpisodeBatch, policy: SourcePolicy, manifest: DatasetManifest, *seed: int) -> Array:
     """Play an episode per agent, as rows without the best policy's. Drop blown-up episodes."""
-    settings, device, random = manifest.recording, world.obs.device, np.random.default_rng(seed)
-    shape = world.max_steps, manifest.action_size, world.agents
-    noise = bursts(random, shape, settings["burst_share"], settings["burst_steps"])
-    actions = torch.from_numpy(random.standard_normal(shape, np.float32)).to(device)
+    settings, device, rng = manifest.recording, batch.obs.device, np.random.default_rng(seed)
+    shape = batch.max_steps, manifest.action_size, batch.agents
+    noise = bursts(rng, shape, settings["burst_share"], settings["burst_steps"])
+    actions = torch.from_numpy(rng.standard_normal(shape, np.float32)).to(device)
     pushes = settings["burst_stddev"] * torch.from_numpy(noise).to(device)
-    obs = actions.new_empty(world.max_steps, manifest.obs_size, world.agents)
-    outcomes = actions.new_zeros(world.max_steps, len(Outcome), world.agents)
-    counts = torch.zeros(world.agents, dtype=torch.int64, device=device)
-    world.reset(*seed)
-    for t in range(world.max_steps):
-        counts += world.playing
-        mean, stddev, _ = policy(obs[t].copy_(world.obs))
-        world.step(actions[t].mul_(stddev).add_(pushes[t]).add_(mean))
-        outcomes[t] = world.outcome[: len(Outcome)]
-        if not world.playing.any():
+    obs = actions.new_empty(batch.max_steps, manifest.obs_size, batch.agents)
+    outcomes = actions.new_zeros(batch.max_steps, len(Outcome), batch.agents)
+    counts = torch.zeros(batch.agents, dtype=torch.int64, device=device)
+    batch.reset(*seed)
+    for t in range(batch.max_steps):
+        counts += batch.playing
+        mean, stddev, _ = policy(obs[t].copy_(batch.obs))
+        batch.step(actions[t].mul_(stddev).add_(pushes[t]).add_(mean))
+        outcomes[t] = batch.outcome[: len(Outcome)]
+        if not batch.playing.any():
             break
     lengths, results = counts.cpu().numpy(), outcomes.cpu().numpy()
-    last = results[lengths - 1, :, np.arange(world.agents)]
-    kept = (np.arange(world.max_steps) < lengths[:, None]) & (last[:, Outcome.DIVERGED, None] == 0)
+    last = results[lengths - 1, :, np.arange(batch.agents)]
+    kept = (np.arange(batch.max_steps) < lengths[:, None]) & (last[:, Outcome.DIVERGED, None] == 0)
     agent, step = kept.nonzero()
     rows = np.zeros(len(agent), manifest.row_type)
     rows["obs"], rows["action"] = (x.cpu().numpy()[step, :, agent] for x in (obs, actions))

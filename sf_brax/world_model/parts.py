@@ -11,7 +11,7 @@ import torch
 from sf_brax.errors import NumbersError, UsageError
 from sf_brax.files import write_atomically
 from sf_brax.world_model.dataset import Array
-from sf_brax.world_model.episodes import SourcePolicy, World, label, play
+from sf_brax.world_model.episodes import EpisodeBatch, SourcePolicy, label, play
 from sf_brax.world_model.manifest import SPLITS, DatasetManifest, Shard
 
 _PART_BYTES = 64 << 20
@@ -31,8 +31,8 @@ class Parts:
         room = max(4 * _PART_BYTES // (longest * manifest.row_type.itemsize), 1)
         agents = min(max(2 * self._size // longest, _MIN_AGENTS), _MAX_AGENTS, room)
         torch.set_num_threads(1)
-        self._world = World(manifest, agents, self._device)
-        if (size := len(self._world.obs)) != manifest.obs_size:
+        self._batch = EpisodeBatch(manifest, agents, self._device)
+        if (size := len(self._batch.obs)) != manifest.obs_size:
             raise UsageError(
                 f"With these --env_kwargs an observation has {size} numbers, and the run's policy "
                 f"takes {manifest.obs_size}."
@@ -52,7 +52,7 @@ class Parts:
                 return None
             if len(rounds) >= _MAX_EMPTY_ROUNDS and not steps:
                 raise NumbersError(f"The physics blows up in every episode of {name}.")
-            rounds.append(play(self._world, policy, self._manifest, seed, part, len(rounds)))
+            rounds.append(play(self._batch, policy, self._manifest, seed, part, len(rounds)))
         rows = np.concatenate(rounds, dtype=self._manifest.row_type)
         return rows[: self._size + rows["steps_left"][self._size - 1]]
 

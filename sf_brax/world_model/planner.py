@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.shape import Outcome
-from sf_brax.world_model.episodes import World
+from sf_brax.world_model.episodes import EpisodeBatch
 from sf_brax.world_model.network import WorldModel
 from sf_brax.world_model.settings import PlannerSettings
 
@@ -46,16 +46,16 @@ def plan(
 
 
 @torch.no_grad()
-def returns_of(world: World, controller: Controller, history: int, seed: int) -> Tensor:
+def returns_of(batch: EpisodeBatch, controller: Controller, history: int, seed: int) -> Tensor:
     """Play one episode per agent in the real env. Only the agents still playing are steered."""
-    world.reset(seed)
-    seen = world.obs.T[:, None].repeat(1, history, 1)
-    returns = seen.new_zeros(world.agents)
-    while (playing := world.playing.clone()).any():
+    batch.reset(seed)
+    seen = batch.obs.T[:, None].repeat(1, history, 1)
+    returns = seen.new_zeros(batch.agents)
+    while (playing := batch.playing.clone()).any():
         chosen = controller(seen[playing])
-        actions = chosen.new_zeros(world.agents, chosen.shape[1])
+        actions = chosen.new_zeros(batch.agents, chosen.shape[1])
         actions[playing] = chosen
-        world.step(actions.T)
-        returns += world.outcome[Outcome.REWARD] * playing
-        seen = torch.cat([seen[:, 1:], world.obs.T[:, None]], 1)
+        batch.step(actions.T)
+        returns += batch.outcome[Outcome.REWARD] * playing
+        seen = torch.cat([seen[:, 1:], batch.obs.T[:, None]], 1)
     return returns.cpu()

@@ -62,7 +62,7 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
             log.info("Settings that differ from the last start: %s", request.changes)
         if found := resumed or request.weights:
             log.info("Loading state from checkpoint %s...", found.path)
-        from sf_brax.world_model.journal import Journal  # these are slow to import
+        from sf_brax.world_model.reporter import Reporter  # these are slow to import
         from sf_brax.world_model.training import Training
 
         training = Training(request, splits, total, on_gpu)
@@ -75,11 +75,11 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
             resumed.set_aside_passed_over()
         run_log.append_to(directory.log_path)
         steps = range(training.learner.steps, total)
-        journal = Journal(config, directory, request.document["env"], steps, run_log)
+        reporter = Reporter(config, directory, request.document["env"], steps, run_log)
         try:
-            training.run(journal, stop.is_requested)
+            training.run(reporter, stop.is_requested)
         finally:
-            saved = journal.close(training.learner.steps, stop.is_requested)
+            saved = reporter.close(training.learner.steps, stop.is_requested)
         if not saved:
             raise OSError(
                 "The last checkpoint could not be saved. A resume starts from an earlier one."

@@ -16,10 +16,10 @@ from sf_brax.workers.gpu_stats import GpuMonitor
 from sf_brax.world_model import loader
 from sf_brax.world_model.assessment import assess
 from sf_brax.world_model.dataset import Split, Windows
-from sf_brax.world_model.journal import Journal
 from sf_brax.world_model.learner import Learner, load_weights, new_model
 from sf_brax.world_model.network import on_device
 from sf_brax.world_model.objective import learning_rate, loss_scalars
+from sf_brax.world_model.reporter import Reporter
 from sf_brax.world_model.stored import CheckedFit
 
 log = logging.getLogger(__name__)
@@ -49,26 +49,26 @@ class Training:
         elif request.weights:
             self.learner.first_scores = assess(model, self._test).scores()
 
-    def run(self, journal: Journal, stopping: Callable[[], bool]) -> None:
+    def run(self, reporter: Reporter, stopping: Callable[[], bool]) -> None:
         """Train stretch by stretch, each of which ends at a summary."""
         learner, run = self.learner, self._config.run
         source = loader.batches(
             self._train, self._config.learning.batch_size, self._seed, learner.steps
         )
         if learner.first_scores and not learner.steps:
-            journal.scalars(0, {f"eval/{name}": x for name, x in learner.first_scores.items()})
+            reporter.scalars(0, {f"eval/{name}": x for name, x in learner.first_scores.items()})
         with loader.prefetched(source) as batches:
             while learner.steps < self._total and not stopping():
                 periods = run.summary_every_steps, run.eval_every_steps
                 end = min(self._total, *((learner.steps // p + 1) * p for p in periods))
-                self._stretch(batches, end, journal, stopping)
+                self._stretch(batches, end, reporter, stopping)
                 if learner.steps % run.eval_every_steps == 0 and learner.steps < self._total:
-                    self._evaluate_and_save(journal)
+                    self._evaluate_and_save(reporter)
         if learner.steps % run.eval_every_steps or learner.steps == self._total:
-            self._evaluate_and_save(journal)
+            self._evaluate_and_save(reporter)
 
     def _stretch(
-        self, batches: Iterator[Windows], end: int, journal: Journal, stopping: Callable[[], bool]
+        self, batches: Iterator[Windows], end: int, reporter: Reporter, stopping: Callable[[], bool]
     ) -> None:
         learner, settings = self.learner, self._config.learning
         started, waited, samples, history = time.perf_counter(), 0.0, 0, []
@@ -78,7 +78,7 @@ class Training:
             waited, samples = waited + time.perf_counter() - asked, samples + len(windows.obs)
             rate = learning_rate(learner.steps, self._total, settings)
             history.append(learner.learn(windows, rate))
-            journal.tick(learner.steps)
+            reporter.tick(learner.steps)
             if learner.steps == end or stopping():
                 break
         means = {k: float(torch.stack([step[k] for step in history]).mean()) for k in history[0]}
@@ -95,9 +95,9 @@ class Training:
         scalars["perf/steps_per_second"] = len(history) / seconds
         scalars["perf/samples_per_second"] = samples / seconds
         scalars["perf/dataloader_wait_frac"] = waited / seconds
-        journal.scalars(learner.steps, scalars | self._gpu.scalars())
+        reporter.scalars(learner.steps, scalars | self._gpu.scalars())
 
-    def _evaluate_and_save(self, journal: Journal) -> None:
+    def _evaluate_and_save(self, reporter: Reporter) -> None:
         learner, state = self.learner, self.learner.state()
         if not checkpoint_bytes.is_finite([state["model"], state["optimizer"]]):
             raise NumbersError(
@@ -106,8 +106,10 @@ class Training:
         seen, step = assess(learner.model, self._test), learner.steps
         scores, scalars = seen.scores(), loss_scalars("test", seen.losses, self._config.learning)
         defined = {f"eval/{name}": score for name, score in scores.items() if not math.isnan(score)}
-        journal.scalars(step, scalars | defined)
-        journal.save(Snapshot(checkpoint_bytes.to_bytes(state), step, step, None, seen.for_plots()))
+        reporter.scalars(step, scalars | defined)
+        reporter.save(
+            Snapshot(checkpoint_bytes.to_bytes(state), step, step, None, seen.for_plots())
+        )
         horizon = self._config.learning.horizon
         furthest = f"latent_rollout_error/h{horizon}"
         log.info(

@@ -18,7 +18,7 @@ from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.progress import ProgressMeter
 from sf_brax.tools.cluster.log_tail import has_stopped
 from sf_brax.world_model import manifest
-from sf_brax.world_model.journal import Journal
+from sf_brax.world_model.reporter import Reporter
 from sf_brax.world_model.settings import PhysicsChanges, RecordSettings, TrainConfig
 from sf_brax.world_model.source import describe, with_moved_env
 from tests.conftest import SMALL
@@ -47,9 +47,9 @@ def test_a_world_models_speed_is_a_number_before_its_first_summary(tmp_path, mon
     caplog.set_level("INFO", "sf_brax")
     monkeypatch.setattr(time, "monotonic", lambda: 0.0)
     config = TrainConfig.from_values({"diagnostics": False})
-    journal = Journal(config, tmp_path, "ant", range(100, 900), RunLog())
+    reporter = Reporter(config, tmp_path, "ant", range(100, 900), RunLog())
     monkeypatch.setattr(time, "monotonic", lambda: 10.0)
-    journal.close(130, lambda: False)
+    reporter.close(130, lambda: False)
     assert caplog.messages == ["Step 130 of 900: 3.0 steps/s"]
 
 

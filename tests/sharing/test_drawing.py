@@ -250,12 +250,15 @@ def on_hills():
 
 
 def test_rays_meet_a_height_field_where_mujocos_do():
-    relief, model = scene_of(EnvSpec(f"{__name__}:on_hills", "own")).relief, on_hills().mj_model
+    height_field, model = (
+        scene_of(EnvSpec(f"{__name__}:on_hills", "own")).height_field,
+        on_hills().mj_model,
+    )
     mujoco.mj_forward(model, data := mujoco.MjData(model))
     eye, rays = np.array([0.5, -2, 1]), np.random.default_rng(0).normal([0, 1, -1], 0.2, (200, 3))
     rays /= np.linalg.norm(rays, axis=1, keepdims=True)
     theirs = np.array([mujoco.mj_rayHfield(model, data, 0, eye, ray) for ray in rays])
-    misses = abs(relief.depths(eye, rays.T.astype("f4"), 20) - theirs)
+    misses = abs(height_field.depths(eye, rays.T.astype("f4"), 20) - theirs)
     assert np.median(misses) < 0.02 and np.quantile(misses, 0.9) < 0.1 < np.std(theirs * rays[:, 2])
 
 

@@ -40,7 +40,7 @@ class Wiring:
     start: Sequence[float]  # a `qpos`, with the joints in their default pose
     imu: str
     control_seconds: float
-    readings: Sequence[Feature]
+    features: Sequence[Feature]
     action_scales: Mapping[str, float]  # of the driven joints, in the actions' order
     commands: Sequence[Sequence[float]]
     clock: Mapping[str, Any] | None = None
@@ -78,14 +78,14 @@ def _servos(wiring: Wiring, model: mujoco.MjModel) -> list[int]:
     return [next(driven) if name in wiring.action_scales else k for k, name in enumerate(names)]
 
 
-def _entry(reading: Feature) -> dict[str, Any]:
-    sensor = reading.sensor
+def _entry(feature: Feature) -> dict[str, Any]:
+    sensor = feature.sensor
     return {
-        "name": reading.name or sensor.name.lower(),
+        "name": feature.name or sensor.name.lower(),
         "source": sensor.name.lower(),
-        "size": reading.size,
-        "history": reading.history,
-        "delay_steps": reading.delay_steps,
+        "size": feature.size,
+        "history": feature.history,
+        "delay_steps": feature.delay_steps,
         "history_order": "newest_first",
         "frame": sensor.frame,
         "unit": sensor.unit,
@@ -104,7 +104,7 @@ def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -
         "model": "model.xml",
         "imu": wiring.imu,
         "control_seconds": wiring.control_seconds,
-        "observations": [_entry(reading) for reading in wiring.readings],
+        "observations": [_entry(feature) for feature in wiring.features],
         "joints": [_joint(wiring, model, servo, rest) for servo in _servos(wiring, model)],
         "locked_joints": dict(wiring.locked),
         "commands": {axis: list(ends) for axis, ends in zip(AXES, wiring.commands, strict=True)},

@@ -46,10 +46,10 @@ def wiring_of(name: str, env: Any) -> Wiring:
     model, config, frequency = env.mj_model, env._config, _FREQUENCIES.get(name[:2])
     joints = [Feature(x, model.nu) for x in (Sensor.JOINT_POSITIONS, Sensor.JOINT_VELOCITIES)]
     joints.append(Feature(Sensor.LAST_ACTION, model.nu, delay_steps=1))
-    readings, quiet = [*_BASE, *joints, Feature(Sensor.COMMAND, 3)], {"pert_config.enable": False}
+    features, quiet = [*_BASE, *joints, Feature(Sensor.COMMAND, 3)], {"pert_config.enable": False}
     clock, words = None, {}
     if frequency:
-        readings = [
+        features = [
             *_BASE,
             Feature(Sensor.COMMAND, 3),
             *joints,
@@ -68,7 +68,7 @@ def wiring_of(name: str, env: Any) -> Wiring:
         start=env._init_q.tolist(),
         imu=model.site(gyro.objid[0]).name,
         control_seconds=float(env.dt),
-        readings=readings,
+        features=features,
         action_scales=dict.fromkeys(driven, config.action_scale),
         commands=trained_ranges(configs.defaults_of(config)),
         clock=clock,

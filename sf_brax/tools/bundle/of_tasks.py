@@ -37,7 +37,7 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
     return assets
 
 
-def _reading(env: TaskEnv, entry: Observed) -> Feature:
+def _feature(env: TaskEnv, entry: Observed) -> Feature:
     term = {**env.task.observations, **env.task.privileged}[entry.name]
     if not term.sensor:
         raise UsageError(
@@ -53,8 +53,8 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
     robot, course, settings = env.scene.robot, env.scene.course, env.settings
     if env.scene.objects or type(env.task.action) is not JointTargets:
         raise UsageError("run.py knows no objects, and no action but the joints' targets.")
-    readings, spec, start = (
-        [_reading(env, x) for x in seen],
+    features, spec, start = (
+        [_feature(env, x) for x in seen],
         env.scene.spec(env.timestep),
         robot.home(),
     )
@@ -74,7 +74,7 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
         start=start.tolist(),
         imu=IMU,
         control_seconds=env.dt,
-        readings=readings,
+        features=features,
         action_scales={robot.joints[k].name: scales[k] for k in robot.driven},
         commands=[settings[f"commands.{axis}"] for axis in AXES],
         clock={
@@ -82,7 +82,7 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
             "phases": [0.0],
             "phase_when_still": None,
         },
-        height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in readings) else None,
+        height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in features) else None,
         locked=robot.locked,
         quiet={"noise.level": 0.0}
         | {k: x for term in env.terms.values() for k, x in term.calm.items()},

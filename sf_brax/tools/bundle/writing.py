@@ -100,12 +100,12 @@ def write_bundle(trained: Trained, folder: Path) -> None:
         with quiet_mujoco():
             checking.check(new, envs, wiring, model)
     log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
-    for reading in wiring.readings:
-        if needs := reading.sensor.needs:
+    for feature in wiring.features:
+        if needs := feature.sensor.needs:
             log.warning(
                 "The policy observes %s, which no usual sensor measures. On hardware it needs %s. "
                 "A student (--teacher) of a velocity: task does without.",
-                *(reading.sensor.name.lower(), needs),
+                *(feature.sensor.name.lower(), needs),
             )
     log.info(
         "Exported the bundle to %s. Try: python %s --command 0.3 0 0", folder, folder / "run.py"

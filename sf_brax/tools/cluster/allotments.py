@@ -40,7 +40,7 @@ def _gpus(settings: MachineSettings, environment: Mapping[str, str]) -> list[str
     return names[:wanted]
 
 
-def seats(
+def allot(
     request: LaunchRequest, configs: Collection[Checked], environment: Mapping[str, str]
 ) -> list[Allotment]:
     settings, placements = request.machine, {config.placement for config in configs}

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 from sf_brax.processes.signals import StopRequest
 from sf_brax.tools.cluster import locks, status, variables
-from sf_brax.tools.cluster.allotments import seats
+from sf_brax.tools.cluster.allotments import allot
 from sf_brax.tools.cluster.attempt import Attempt
 from sf_brax.tools.cluster.ledger import Ledger, Submission
 from sf_brax.tools.cluster.manifest import Manifest
@@ -35,10 +35,10 @@ class Processes:
     ) -> None:
         self._settings, self._manifest, self._environment = request.sweep, manifest, environment
         self._ledger = Ledger(manifest)
-        self._seats = seats(request, list(configs.values()), environment)
+        self._allotments = allot(request, list(configs.values()), environment)
         self._submission = Submission(self._ledger.next_number(), "processes", list(configs))
         self._waiting = collections.deque(configs)
-        self._running: dict[int, Attempt] = {}  # by seat
+        self._running: dict[int, Attempt] = {}  # by slot
         self._lock = -1
 
     @contextlib.contextmanager
@@ -51,7 +51,7 @@ class Processes:
 
     def run(self) -> signal.Signals | None:
         """Wait until all runs have ended, and return the signal that stopped them if one did."""
-        log.info("Runs to go: %d, %d at a time", len(self._waiting), len(self._seats))
+        log.info("Runs to go: %d, %d at a time", len(self._waiting), len(self._allotments))
         started = shown = -math.inf
         with StopRequest().listening() as stop:
             while self._waiting or self._running:
@@ -60,7 +60,7 @@ class Processes:
                     for attempt in self._running.values():
                         attempt.stop(signal.SIGTERM)
                 self._collect()
-                free = [seat for seat in range(len(self._seats)) if seat not in self._running]
+                free = [slot for slot in range(len(self._allotments)) if slot not in self._running]
                 now = time.monotonic()
                 if self._waiting and free and now - started >= self._settings.pause_between:
                     started = now
@@ -71,14 +71,14 @@ class Processes:
                 time.sleep(_POLL_SECONDS)
             return stop.signal
 
-    def _start(self, index: int, seat: int) -> None:
-        run, place = self._manifest.sweep.runs[index], self._seats[seat]
+    def _start(self, index: int, slot: int) -> None:
+        run, place = self._manifest.sweep.runs[index], self._allotments[slot]
         gpus = {} if place.gpus is None else {"CUDA_VISIBLE_DEVICES": place.gpus}
         environment = variables.for_run({**self._environment, **gpus}, run)
         path = self._ledger.log(self._submission, index)
-        self._running[seat] = Attempt(self._manifest, self._submission, index)
+        self._running[slot] = Attempt(self._manifest, self._submission, index)
         with path.open("ab") as output:
-            self._running[seat].start(
+            self._running[slot].start(
                 environment,
                 place.cores,
                 stdout=output,
@@ -88,9 +88,9 @@ class Processes:
         log.info("Started %s, with its log in %s", run.name, path)
 
     def _collect(self) -> None:
-        for seat, attempt in list(self._running.items()):
+        for slot, attempt in list(self._running.items()):
             if (code := attempt.poll()) is not None:
-                del self._running[seat]
+                del self._running[slot]
                 attempt.conclude(code)
                 name = self._manifest.sweep.runs[attempt.index].name
                 level = logging.WARNING if code else logging.INFO

@@ -17,8 +17,8 @@ from sf_brax.errors import Abandoned, Failed
 from sf_brax.processes.service import Service, never
 from sf_brax.runs import config_file
 from sf_brax.runs.recognise import is_a_runs_config
-from sf_brax.tools.hub import exhibits
-from sf_brax.tools.hub.exhibits import Card, Exhibits
+from sf_brax.tools.hub import artifacts
+from sf_brax.tools.hub.artifacts import Artifacts, Card
 from sf_brax.tools.hub.place import (
     MAX_CONFIG_BYTES,
     Place,
@@ -66,7 +66,8 @@ def _has_checkpoints(listing: Listing, run: Path, local: Collection[str]) -> boo
     )
     try:
         return here == there and all(
-            listing.digests.get(name) == exhibits.sha256((run / name).read_bytes()) for name in here
+            listing.digests.get(name) == artifacts.sha256((run / name).read_bytes())
+            for name in here
         )
     except FileNotFoundError:  # training has moved on
         return False
@@ -167,9 +168,11 @@ class Repository:
         """Upload the config and kept checkpoints in one commit, and with a card the summaries."""
         listing, local = self.look(), local_files(run)
         paths = {n: run / n for n in (config_file.NAME, *local) if card or not is_events(n)}
-        ours = Exhibits.find(listing.sizes, listing.digests, functools.partial(self._read, listing))
+        ours = Artifacts.find(
+            listing.sizes, listing.digests, functools.partial(self._read, listing)
+        )
         is_outdated = bool(ours.names) and not _has_checkpoints(listing, run, local)
-        shown = exhibits.changes(ours, listing.sizes, is_outdated, card, video, bundle)
+        shown = artifacts.changes(ours, listing.sizes, is_outdated, card, video, bundle)
         paths |= shown.files
         times, size = {}, 0
         for name, path in paths.items():

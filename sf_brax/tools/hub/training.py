@@ -20,8 +20,8 @@ from sf_brax.processes.service import Service, never
 from sf_brax.runs import config_file
 from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, SavedCheckpoint
+from sf_brax.tools.hub.artifacts import Card
 from sf_brax.tools.hub.card import CardSettings, Score, can_film, model_card
-from sf_brax.tools.hub.exhibits import Card
 from sf_brax.tools.hub.place import BUNDLE, VIDEO, furthest, local_files, upload_place
 from sf_brax.tools.hub.repository import PATIENCE, Repository
 
@@ -32,7 +32,7 @@ _SHOWCASE_SECONDS = 600.0
 _LONGEST_PAUSE, _LAST_PAUSE = 1800.0, 1.0
 
 
-def _whereabouts(config: Config) -> str:
+def _upload_advice(config: Config) -> str:
     flags = {"train_dir": config.run.train_dir, "experiment": config.run.experiment}
     command = shlex.join(f"--{name}={value}" for name, value in flags.items())
     return (
@@ -50,7 +50,7 @@ class Uploader(Listener):
         self._overwritten = _overwritten(config)
         self._changed = threading.Condition()
         self._unsent = self._closing = self._is_off = self._is_checked = False
-        self._failures = self._lasting = 0  # in a row: of any kind, and those that count against it
+        self._failures = self._hard_failures = 0  # in a row: all, and those that count against it
         self._period = config.hub.hf_upload_every_sec
         self._hurried: Callable[[], bool] = never
         self._deadline = math.inf
@@ -101,13 +101,13 @@ class Uploader(Listener):
             self._unsent = True
             self._on_failure(cause if isinstance(cause, Failed) else Failed(f"{cause}."), is_last)
             return False
-        self._failures = self._lasting = 0
+        self._failures = self._hard_failures = 0
         return True
 
     def _on_failure(self, cause: Failed, is_last: bool) -> None:
-        place, rest = self._repository.place, _whereabouts(self._config)
+        place, rest = self._repository.place, _upload_advice(self._config)
         self._failures += 1
-        self._lasting = self._lasting + 1 if is_last or not cause.passing else 0
+        self._hard_failures = self._hard_failures + 1 if is_last or not cause.passing else 0
         if cause.wait is not None:  # the runs that share a repository settle on a rate that fits
             self._period = max(self._period, min(2 * self._period, _LONGEST_PAUSE))
         is_hopeless = isinstance(cause, Abandoned) or cause.wait is not None or not self._is_checked
@@ -117,7 +117,7 @@ class Uploader(Listener):
         elif (is_last and is_hopeless) or (self._closing and isinstance(cause, Abandoned)):
             self._is_off = True
             log.warning("The last upload to %s is incomplete. %s %s", place, cause, rest)
-        elif self._lasting >= _MAX_FAILURES:
+        elif self._hard_failures >= _MAX_FAILURES:
             self._is_off = True
             log.warning(
                 "Uploads to %s are off, after %d failures in a row. %s %s",
@@ -221,7 +221,7 @@ def uploader(
     except Failed as cause:
         repository.close()
         if stopping() or not cause.passing:
-            log.warning("Uploads to %s are off. %s %s", place, cause, _whereabouts(config))
+            log.warning("Uploads to %s are off. %s %s", place, cause, _upload_advice(config))
             return None
         log.warning("Cannot reach %s yet, and will try again while training. %s", place, cause)
     return listener

@@ -12,18 +12,18 @@ from sf_brax.tools.viewing import raytrace
 from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
 from sf_brax.tools.viewing.parts import Floats
 
-_RELIEF_CELLS = 128
+_HEIGHT_FIELD_CELLS = 128
 
 
 def _packed(values: Floats) -> str:
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
-def _relief(clip: Clip) -> dict[str, Any] | None:
+def _height_field(clip: Clip) -> dict[str, Any] | None:
     """Return only the part of the height field that the camera comes near."""
-    if not clip.scene.relief:
+    if not clip.scene.height_field:
         return None
-    near = clip.scene.relief.around(clip.targets[:, :2], _RELIEF_CELLS)
+    near = clip.scene.height_field.around(clip.targets[:, :2], _HEIGHT_FIELD_CELLS)
     grid = {"corner": near.corner.tolist(), "spacing": near.spacing.tolist()}
     return grid | {"sides": near.heights.shape[::-1], "heights": _packed(near.heights)}
 
@@ -55,7 +55,7 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "look": look,
         "view": dataclasses.asdict(scene.view) | {"distance": clip.distance},
         "floor": scene.floor,
-        "relief": _relief(clip),
+        "relief": _height_field(clip),
         "radii": scene.radii.tolist(),
         "solids": [
             {"corners": s.corners.round(4).tolist(), "faces": s.faces.tolist()}

@@ -158,9 +158,9 @@ class Tracer:
     def draw(self, pose: Floats, target: Floats) -> npt.NDArray[np.uint8]:
         """Draw an image `[row, column, rgb]`, looking at `target`."""
         scene, eye = self._scene, target - self._axes[2] * self._distance
-        if relief := scene.relief:
-            depth = relief.depths(eye, self._rays, 2 * HAZE_DISTANCES * self._distance)
-            under = relief.at(pose[..., 0], pose[..., 1])
+        if height_field := scene.height_field:
+            depth = height_field.depths(eye, self._rays, 2 * HAZE_DISTANCES * self._distance)
+            under = height_field.at(pose[..., 0], pose[..., 1])
             self._unevenness = 2 * float(np.ptp(under))
             self._look_from(float(eye[2] - under.mean()), depth)
         elif not abs(eye[2] - scene.floor - self._height) < 1e-6:
@@ -172,8 +172,8 @@ class Tracer:
         )
         image = self._contrast * (x * y)
         image += self._backdrop
-        if relief:
-            normals = relief.normals(*(self._ground[i] + float(eye[i]) for i in range(2)))
+        if height_field:
+            normals = height_field.normals(*(self._ground[i] + float(eye[i]) for i in range(2)))
             image *= 1 + (_shading(normals) - 1) * self._clear
         ends, frames = np.split((pose - eye).astype(np.float32), [len(scene.radii)])
         solids, shade = list(map(Placed, scene.solids, frames.reshape(-1, 4, 3))), np.zeros_like(x)

@@ -29,7 +29,7 @@ class Length:
 
 
 @dataclass(frozen=True)
-class Take:
+class Playback:
     """The policy that plays, and how it does."""
 
     trained: Trained
@@ -56,14 +56,14 @@ class Take:
         return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
 
 
-def record(take: Take, scene: Scene, length: Length) -> list[Episode]:
-    envs = envs_for(take.trained, take.on_gpu, 1)
+def record(playback: Playback, scene: Scene, length: Length) -> list[Episode]:
+    envs = envs_for(playback.trained, playback.on_gpu, 1)
     states = []
 
     def keep(steps: int) -> None:
         states.append(envs.state[:, 0].to("cpu", copy=True))
 
-    totals = take.play(envs, scene.step_seconds, length, keep)
+    totals = playback.play(envs, scene.step_seconds, length, keep)
     words, fields = torch.stack(states).numpy(), envs.shape.state_fields
     starts = np.flatnonzero(words[:, fields.index("steps")] == 0)[1:]
     returns = np.split(words[:, fields.index("episode_return")].view(np.float32), starts)

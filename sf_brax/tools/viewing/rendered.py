@@ -15,7 +15,7 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.tools.viewing.footage import Footage, Picture
-from sf_brax.tools.viewing.recording import Length, Take
+from sf_brax.tools.viewing.recording import Length, Playback
 from sf_brax.tools.viewing.scene import NothingToDraw
 
 _MODE, _STEPS_PER_SECOND = "rgb_array", 30
@@ -51,11 +51,11 @@ class Rendered:
             raise NothingToDraw(spec, str(error).removeprefix(f"{spec}: ").rstrip(".")) from error
         self.step_seconds = spec.action_repeat / (metadata.get("render_fps") or _STEPS_PER_SECOND)
 
-    def film(self, take: Take, length: Length, fps: int, width: int | None) -> Footage:
+    def film(self, playback: Playback, length: Length, fps: int, width: int | None) -> Footage:
         """Film in real time, skipping or repeating steps. No `width` keeps the env's own size."""
         from PIL import Image
 
-        settings, cpu = take.trained.config.env, torch.device("cpu")
+        settings, cpu = playback.trained.config.env, torch.device("cpu")
         envs = GymnasiumEnvs(env_spec(settings), 1, settings.episode_length, cpu, render_mode=_MODE)
         frames: list[bytes] = []  # packed, since minutes of them would not fit in memory
         size = (0, 0)
@@ -76,5 +76,5 @@ class Rendered:
                 yield np.frombuffer(zlib.decompress(packed), np.uint8).reshape(*size[::-1], 3)
 
         with contextlib.closing(envs):
-            take.play(envs, self.step_seconds, length, keep)
+            playback.play(envs, self.step_seconds, length, keep)
         return Footage(images, len(frames), fps, size, keeps_colours=False)

@@ -63,7 +63,7 @@ class Scene:
         self._lift = data.xipos[model.body_weldid > 0, 2].max() - data.xipos[1, 2] + size / 4
         self.view = BRAX_VIEWS.get(spec.name) or view_of(model, data, size)
         lowest = np.inf if self._is_brax else data.xpos[model.body_weldid > 0, 2].min() - size
-        self.floor, self.relief = ground_of(model, data, float(lowest))
+        self.floor, self.height_field = ground_of(model, data, float(lowest))
         self.radii: Floats = np.array([part.radius for part in parts if not part.solid])
         self.solids = [part.solid for part in parts if part.solid]
         self.colours: Floats = np.array([part.colour for part in parts])  # capsules, then solids

@@ -10,8 +10,8 @@ from sf_brax.policy.evaluation import play
 from sf_brax.policy.trained import Trained, find_trained
 from sf_brax.tools.bundle.offer import write_if_offered
 from sf_brax.tools.hub.place import VIDEO
-from sf_brax.tools.viewing.recording import Length, Take
-from sf_brax.tools.viewing.studio import Studio
+from sf_brax.tools.viewing.recorder import ReplayRecorder
+from sf_brax.tools.viewing.recording import Length, Playback
 
 _EPISODES, _MAX_STEPS, _SEED = 64, 10**9, 0
 _SECONDS = 20
@@ -37,6 +37,6 @@ def film(location: dict[str, Any], policy: int) -> None:
     from sf_brax.tools.viewing.video import as_mp4
 
     trained = find_trained(location | {"policy_index": policy})
-    take = Take(trained, use_gpu(trained.config.placement.device), _SEED, True)
-    footage = Studio(take, Length(seconds=_SECONDS)).footage()
+    playback = Playback(trained, use_gpu(trained.config.placement.device), _SEED, True)
+    footage = ReplayRecorder(playback, Length(seconds=_SECONDS)).footage()
     write_atomically(trained.config.folder / VIDEO, as_mp4(footage))

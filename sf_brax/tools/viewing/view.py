@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax.tools.viewing.height_field import HeightField
 from sf_brax.tools.viewing.parts import HEIGHT_FIELD, PLANE
-from sf_brax.tools.viewing.relief import Relief
 
 _FREE, _SLIDE, _HINGE = 0, 2, 3  # mjtJoint
 _FLOOR_IF_NONE = -0.7  # below a pole that hangs down
@@ -63,13 +63,13 @@ def view_of(model: Any, data: Any, size: float) -> View:
     return View(follows=follows, tile=tile) if is_planar else View(35, 18, follows, tile)
 
 
-def ground_of(model: Any, data: Any, lowest: float) -> tuple[float, Relief | None]:
+def ground_of(model: Any, data: Any, lowest: float) -> tuple[float, HeightField | None]:
     """Find the floor: a height field's lowest, or a level plane, or else below `lowest`."""
     is_level = data.geom_xmat[:, 8] > 0.999
     for geom in np.flatnonzero(is_level & (model.geom_type == HEIGHT_FIELD))[:1]:
         field, place = model.hfield(model.geom_dataid[geom]), data.geom_xpos[geom]
         heights = place[2] + field.size[2] * np.array(field.data)
         spacing = 2 * field.size[:2] / np.maximum(np.array(heights.shape[::-1]) - 1, 1)
-        return float(heights.min()), Relief(heights, place[:2] - field.size[:2], spacing)
+        return float(heights.min()), HeightField(heights, place[:2] - field.size[:2], spacing)
     planes = data.geom_xpos[is_level & (model.geom_type == PLANE), 2]
     return float(next(iter(planes), min(_FLOOR_IF_NONE, lowest))), None

@@ -15,9 +15,9 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.policy.commands import base_velocity, velocity_rows
 from sf_brax.policy.player import Player, Watcher
 from sf_brax.policy.trained import Trained
+from sf_brax.tools.viewing.live.display import Display
 from sf_brax.tools.viewing.live.following import Follower
 from sf_brax.tools.viewing.live.panel import PUSH, RESET, Panel
-from sf_brax.tools.viewing.live.stage import Display
 from sf_brax.tools.viewing.scene import Scene
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _PUSH = 1.0  # m/s, for a robot that is a metre in size
 _NO_PUSHES = {"random.push": (0.0,)}  # a task's own would look like faults
 
 
-class Pilot(Watcher):
+class LivePlayer(Watcher):
     """The player of the live view. It rests while it is paused, and while nobody watches."""
 
     def __init__(
@@ -34,11 +34,11 @@ class Pilot(Watcher):
         trained: Trained,
         envs: EnvBatch,
         scene: Scene,
-        stage: Display,
+        display: Display,
         panel: Panel,
         kind: str,
     ) -> None:
-        self._envs, self._scene, self._stage, self._panel = envs, scene, stage, panel
+        self._envs, self._scene, self._display, self._panel = envs, scene, display, panel
         model, self._rows = trained.model(envs.device, envs.shape), velocity_rows(envs.shape)
         self._follower = Follower(trained, model, envs.shape, kind)
         self._player = Player(envs, model, Threads(), panel.command)
@@ -75,7 +75,7 @@ class Pilot(Watcher):
         if now - self._pictured >= _PICTURE_SECONDS:
             self._pictured, fields = now, self._envs.shape.state_fields
             centres, turns, lines = self._scene.frames(fields, self._envs.state.T.cpu().numpy())
-            self._stage.show(centres[0], turns[0], None if lines is None else lines[0])
+            self._display.show(centres[0], turns[0], None if lines is None else lines[0])
         if now - self._told >= _FIGURE_SECONDS and self._recent:
             means, first = torch.stack(self._recent).mean(0).tolist(), 3 * bool(self._rows)
             trained, outcome, self._told = self._follower.trained, means[first:], now
@@ -92,10 +92,10 @@ class Pilot(Watcher):
             if self._follower.has_moved_on():
                 self._player.reload()
                 self._set_parameters()
-            while not self._panel.wishes.empty():
-                if (wish := self._panel.wishes.get()) == RESET:
+            while not self._panel.requests.empty():
+                if (request := self._panel.requests.get()) == RESET:
                     return False
-                if wish == PUSH:
+                if request == PUSH:
                     self._push()
             self._show(time.monotonic())
             if self.is_watched and not self._panel.is_paused:

@@ -1,4 +1,4 @@
-"""The page's controls, and its figures. Handlers only note wishes, for the playing thread."""
+"""The page's controls, and its figures. Handlers only note requests, for the playing thread."""
 
 import functools
 import html
@@ -34,7 +34,7 @@ class Panel:
     def __init__(self, gui: Any, ranges: Sequence[Sequence[float]], first: Command) -> None:
         """Without `ranges`, the env follows no command."""
         gui.configure_theme(show_logo=False, show_share_button=False)
-        self.wishes: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self.requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._status = gui.add_html("")
         self._sliders = [
             gui.add_slider(label, min(low, value, 0), max(high, value, _NUDGE), 0.01, float(value))
@@ -44,9 +44,9 @@ class Panel:
             for key, step in zip(keys, (_NUDGE, -_NUDGE), strict=True):
                 nudge = functools.partial(self._nudge, slider, step)
                 gui.add_command(f"{slider.label}: {step:+g}", hotkey=key).on_trigger(nudge)
-        actions = [(RESET, "R", lambda _: self.wishes.put(RESET))]
+        actions = [(RESET, "R", lambda _: self.requests.put(RESET))]
         if ranges:
-            actions += [(PUSH, "P", lambda _: self.wishes.put(PUSH)), ("Stop", "X", self._stop)]
+            actions += [(PUSH, "P", lambda _: self.requests.put(PUSH)), ("Stop", "X", self._stop)]
         for label, key, action in actions:
             gui.add_button(label).on_click(action)
             gui.add_command(label, hotkey=key).on_trigger(action)

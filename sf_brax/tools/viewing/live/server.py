@@ -49,9 +49,9 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
 
     from sf_brax.policy.commands import trained_ranges
     from sf_brax.policy.evaluation import envs_for
-    from sf_brax.tools.viewing.live.driving import Pilot
+    from sf_brax.tools.viewing.live.display import Display
+    from sf_brax.tools.viewing.live.driving import LivePlayer
     from sf_brax.tools.viewing.live.panel import Panel
-    from sf_brax.tools.viewing.live.stage import Display
     from sf_brax.tools.viewing.scene import Scene
 
     os.nice(_NICENESS)
@@ -67,10 +67,10 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
     server = _started(port)
     try:
         panel = Panel(server.gui, ranges, trained.command)
-        pilot = Pilot(trained, envs, scene, Display(server, scene), panel, kind)
+        player = LivePlayer(trained, envs, scene, Display(server, scene), panel, kind)
 
         def count_watchers(_: Any) -> None:
-            pilot.is_watched = bool(server.get_clients())
+            player.is_watched = bool(server.get_clients())
 
         server.on_client_connect(count_watchers)
         server.on_client_disconnect(count_watchers)
@@ -78,7 +78,7 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
             "Open http://%s:%d. From another machine, first run: ssh -L %d:%s:%d %s",
             *(HOST, port, port, HOST, port, socket.gethostname()),
         )
-        pilot.play(seed, deterministic)
+        player.play(seed, deterministic)
     finally:
         with contextlib.redirect_stdout(io.StringIO()):
             server.stop()

@@ -50,15 +50,15 @@ def _listed(index: bytes, folder: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Exhibits:
-    """The exhibits in a run's folder on the Hub that are provably ours."""
+class Artifacts:
+    """The artifacts in a run's folder on the Hub that are provably ours."""
 
     cards: list[str]
     videos: dict[str, str]  # SHA-256 by name
     bundles: dict[str, list[str]]  # the files by their folder
 
     @classmethod
-    def find(cls, sizes: Mapping[str, int], known: Mapping[str, str], read: Read) -> "Exhibits":
+    def find(cls, sizes: Mapping[str, int], known: Mapping[str, str], read: Read) -> "Artifacts":
         """`known` has the SHA-256 of the large files, which then need no download."""
 
         def digests(names: Collection[str]) -> dict[str, str]:
@@ -106,14 +106,14 @@ def _first_free(what: str, names: Sequence[str], is_free: Callable[[str], bool])
 
 
 def changes(
-    ours: Exhibits,
+    ours: Artifacts,
     remote: Collection[str],
     is_outdated: bool,
     card: Card | None,
     video: Path | None,
     bundle: Path | None,
 ) -> Changes:
-    """Plan an upload's exhibits. If `is_outdated`, ours show other checkpoints, and go."""
+    """Plan an upload's artifacts. If `is_outdated`, ours show other checkpoints, and go."""
     theirs, result = set(remote) - ours.names, Changes()
 
     def is_free(name: str) -> bool:

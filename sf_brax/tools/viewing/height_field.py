@@ -12,7 +12,7 @@ _MOST_STEPS, _HALVINGS = 64, 5
 
 
 @dataclass(frozen=True)
-class Relief:
+class HeightField:
     heights: Floats  # [y, x]
     corner: Floats  # where the first one lies
     spacing: Floats  # along x and y
@@ -44,13 +44,13 @@ class Relief:
         up = np.stack([*slopes, np.ones_like(a)])
         return np.asarray(up / np.linalg.norm(up, axis=0))
 
-    def around(self, points: Floats, cells: int) -> "Relief":
+    def around(self, points: Floats, cells: int) -> "HeightField":
         """Return the part within so many cells of these points, `[point, 2]`."""
         places, sides = (points - self.corner) / self.spacing, self.heights.shape[::-1]
         low = np.clip(places.min(0).astype(int) - cells, 0, np.subtract(sides, 2))
         high = np.clip(places.max(0).astype(int) + cells, low + 2, sides)
         heights = self.heights[low[1] : high[1], low[0] : high[0]]
-        return Relief(heights, self.corner + low * self.spacing, self.spacing)
+        return HeightField(heights, self.corner + low * self.spacing, self.spacing)
 
     def depths(self, eye: Floats, rays: Floats, furthest: float) -> Floats:
         """Return how far each of `[3, ...]` rays goes: to the floor, if it meets nothing near."""

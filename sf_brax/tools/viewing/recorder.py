@@ -1,4 +1,4 @@
-"""A studio films a take of any env: from its model, or by Gymnasium's own pictures."""
+"""A recorder films a policy in any env: from its model, or by Gymnasium's own pictures."""
 
 import functools
 import math
@@ -11,38 +11,41 @@ from sf_brax.tools.viewing.clip import Episode, make_clip
 from sf_brax.tools.viewing.footage import Footage
 from sf_brax.tools.viewing.page import as_page, video_page
 from sf_brax.tools.viewing.raytrace import traced
-from sf_brax.tools.viewing.recording import Length, Take, record
+from sf_brax.tools.viewing.recording import Length, Playback, record
 from sf_brax.tools.viewing.rendered import Rendered
 from sf_brax.tools.viewing.scene import Scene
 
 SIZE, FPS, _PAGE_FPS = 480, 30, 60
 
 
-class Studio:
-    """A studio raises `NothingToDraw` at once if that is so, and plays only when it must."""
+class ReplayRecorder:
+    """A recorder raises `NothingToDraw` at once if that is so, and plays only when it must."""
 
-    def __init__(self, take: Take, length: Length) -> None:
-        self._take, self._length, spec = take, length, env_spec(take.trained.config.env)
-        self._stage = (
+    def __init__(self, playback: Playback, length: Length) -> None:
+        self._playback, self._length, spec = playback, length, env_spec(playback.trained.config.env)
+        self._source = (
             Rendered(spec) if isinstance(source_of(spec.name), PythonSource) else Scene(spec)
         )
         self._played: Callable[[Scene], list[Episode]] = functools.cache(
-            lambda scene: record(take, scene, length)
+            lambda scene: record(playback, scene, length)
         )
 
     def footage(
         self, fps: int = FPS, size: int | None = None, frames: int | None = None
     ) -> Footage:
-        if isinstance(stage := self._stage, Rendered):
-            return stage.film(self._take, self._length, fps, size)
-        return traced(make_clip(stage, self._played(stage), fps, frames), size or SIZE)
+        if isinstance(source := self._source, Rendered):
+            return source.film(self._playback, self._length, fps, size)
+        return traced(make_clip(source, self._played(source), fps, frames), size or SIZE)
 
     def page(self) -> bytes:
-        config, frames = self._take.trained.config, self._take.trained.found.contents.env_steps
+        config, frames = (
+            self._playback.trained.config,
+            self._playback.trained.found.contents.env_steps,
+        )
         headings = config.run.experiment, f"{env_spec(config.env)}, after {frames:,} frames"
-        if isinstance(stage := self._stage, Rendered):
+        if isinstance(source := self._source, Rendered):
             from sf_brax.tools.viewing.video import as_mp4
 
             return video_page(as_mp4(self.footage()), *headings)
-        fps = min(math.ceil(1 / stage.step_seconds), _PAGE_FPS)
-        return as_page(make_clip(stage, self._played(stage), fps), *headings)
+        fps = min(math.ceil(1 / source.step_seconds), _PAGE_FPS)
+        return as_page(make_clip(source, self._played(source), fps), *headings)

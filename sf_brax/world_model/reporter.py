@@ -1,4 +1,4 @@
-"""The journal writes a world model's log, bar, summaries, checkpoints and plots."""
+"""The reporter writes a world model's log, bar, summaries, checkpoints and plots."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ _PLOTTER = "sf_brax.world_model.plots:WorldModelPlotter"
 _REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
 
 
-class Journal:
+class Reporter:
     def __init__(
         self, config: TrainConfig, folder: RunFolder, env: str, steps: range, run_log: RunLog
     ) -> None:
