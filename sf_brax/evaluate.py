@@ -23,6 +23,7 @@ from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.trained import Trained
 from sf_brax.tools import scorecard
+from sf_brax.tools.inspection.report import plain
 from sf_brax.tools.policy_command import (
     CommandChoice,
     chosen_policy,
@@ -75,10 +76,6 @@ def _save(measured: "Measured", path: Path) -> None:
     log.info("Trajectories saved to %s", path)
 
 
-def _null(constant: str) -> None:
-    """Turn NaN and infinity, which JSON lacks, into null."""
-
-
 def _evaluate(typed: Mapping[str, Any]) -> None:
     settings, path = settings_of(EvaluationSettings, typed), None
     if settings.save_trajectories is not None:
@@ -105,7 +102,7 @@ def _evaluate(typed: Mapping[str, Any]) -> None:
         "checkpoint": str(trained.found.path),
         "env_steps": trained.found.contents.env_steps,
     }
-    values = json.loads(json.dumps(scorecard.as_values(measured) | about), parse_constant=_null)
+    values = plain(scorecard.as_values(measured) | about)
     print(json.dumps(values, indent=2) if settings.json else scorecard.as_text(measured))
 
 

@@ -1,7 +1,7 @@
 """`train` takes a job from checked settings to its ending, for the command and for `train.run`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from sf_brax.envs.specify import env_spec
 from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.processes.signals import StopRequest
 from sf_brax.runs import config_file, env_code
+from sf_brax.runs.folders import RunFolder
 from sf_brax.runs.listener import Listener, Listeners
 from sf_brax.runs.log import STOPPED, RunLog
 from sf_brax.runs.recorder import Recorder
@@ -21,10 +22,13 @@ from sf_brax.supervisor.peers import Peers, RankPeers, joined
 from sf_brax.supervisor.plan import following, planned
 from sf_brax.supervisor.runner import Runner
 from sf_brax.tools.hub.download import fetch, with_experiment
-from sf_brax.tools.listeners.chosen import chosen_listeners
+from sf_brax.tools.hub.training import uploader
+from sf_brax.tools.listeners.diagnostics import Diagnostics
+from sf_brax.tools.listeners.wandb_mirror import WandbMirror
 from sf_brax.tools.sample_factory import launch as sample_factory
 
 log = logging.getLogger("sf_brax.train")
+_PLOT_REST = 30.0  # seconds; without it, plots of best checkpoints take 4% of two cores
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,16 @@ def _announce_changes(config: Config) -> None:
         env_code.warn_of_changes(config.folder, env_spec(config.env))
 
 
+def _listeners(config: Config, folder: RunFolder, stopping: Callable[[], bool]) -> Listener:
+    """Make the listeners, the slowest to close last. A missing extra raises `UsageError`."""
+    chosen = [
+        Diagnostics.of_policies(config, folder, _PLOT_REST) if config.report.diagnostics else None,
+        WandbMirror(config) if config.wandb.with_wandb else None,
+        uploader(config, stopping, folder),
+    ]
+    return Listeners(filter(None, chosen))
+
+
 def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
     """Play the part of rank 0, and of a run's only rank."""
     typed, stop = request.typed, request.stop
@@ -76,7 +90,7 @@ def _lead(request: TrainingRequest, peers: Peers) -> Conclusion:
             sample_factory.check(plan, is_watched=request.watcher is not None)
             return Conclusion(sample_factory.train(plan, claim, stop, request.run_log), config)
         peers.offer_config(config)
-        listener = chosen_listeners(config, claim.directory, stop.is_requested)
+        listener = _listeners(config, claim.directory, stop.is_requested)
         if request.watcher:
             listener = Listeners([request.watcher, listener])
         log.info("Training in %s, with preset %s and seed %s", config.folder, run.preset, run.seed)

@@ -10,6 +10,7 @@ from sf_brax.config.option import settings_of
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.runs.log import RunLog
 from sf_brax.tools.inspection.collapse import collapse
+from sf_brax.tools.inspection.report import plain
 from sf_brax.world_model import metrics, stored
 from sf_brax.world_model.dataset import Dataset
 from sf_brax.world_model.settings import EvaluateSettings, PlannerSettings, TrainConfig
@@ -46,12 +47,8 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
     if settings.episodes:
         parts.append(comparison.of_control(settings.episodes, planner, settings.seed))
     if settings.json:
-        strict = {
-            name: {who: x if math.isfinite(x) else None for who, x in row.items()}
-            for part in parts
-            for name, row in part.items()
-        }
-        print(json.dumps(strict, indent=2))
+        rows = {name: row for part in parts for name, row in part.items()}
+        print(json.dumps(plain(rows), indent=2))
     else:
         print("\n\n".join(_table(part, [*next(iter(part.values()))]) for part in parts))
     return 0

@@ -22,23 +22,6 @@ SPLITS = ("train", "test")
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 
 
-def row_type(obs_size: int, action_size: int) -> np.dtype[Any]:
-    """Return a step's dtype: the observation, the action taken on it, and what came of that."""
-    fields = [
-        ("obs", "<f4", (obs_size,)),
-        ("action", "<f4", (action_size,)),
-        ("reward", "<f4"),
-        ("best_action", "<f4", (action_size,)),
-        ("best_value", "<f4"),
-        ("step", "<i4"),  # steps of its episode before this one
-        ("steps_left", "<i4"),  # and after it
-        ("terminated", "?"),
-        ("truncated", "?"),
-        ("success", "?"),  # of its whole episode
-    ]
-    return np.dtype(fields, align=True)
-
-
 @dataclass(frozen=True)
 class Shard:
     file: str
@@ -67,7 +50,20 @@ class DatasetManifest:
 
     @property
     def row_type(self) -> np.dtype[Any]:
-        return row_type(self.obs_size, self.action_size)
+        """Return a step's dtype: the observation, the action on it, and what came of that."""
+        fields = [
+            ("obs", "<f4", (self.obs_size,)),
+            ("action", "<f4", (self.action_size,)),
+            ("reward", "<f4"),
+            ("best_action", "<f4", (self.action_size,)),
+            ("best_value", "<f4"),
+            ("step", "<i4"),  # steps of its episode before this one
+            ("steps_left", "<i4"),  # and after it
+            ("terminated", "?"),
+            ("truncated", "?"),
+            ("success", "?"),  # of its whole episode
+        ]
+        return np.dtype(fields, align=True)
 
     @property
     def steps(self) -> int:

@@ -39,7 +39,7 @@ class _Program:
     """A C program whose statements pass a vector back and forth between the arrays `a` and `b`."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._now, self._next = model, "a", "b"
+        self._model, self.result, self._next = model, "a", "b"
         self.arrays: list[str] = []
 
     def array(self, values: Tensor) -> str:
@@ -51,13 +51,13 @@ class _Program:
     def _layer(self, layer: Layer, rows: int) -> Iterator[str]:
         weight, bias = (self.array(x[:rows]) for x in layer.named(self._model.params).values())
         if isinstance(layer, Linear):
-            yield f"dense({self._next}, {self._now}, {weight}, {bias}, {rows}, {layer.inputs});"
-            self._now, self._next = self._next, self._now
+            yield f"dense({self._next}, {self.result}, {weight}, {bias}, {rows}, {layer.inputs});"
+            self.result, self._next = self._next, self.result
         else:
-            yield f"layer_norm({self._now}, {weight}, {bias}, {rows});"
+            yield f"layer_norm({self.result}, {weight}, {bias}, {rows});"
         if layer.activation:
             name = self._model.layout.model.nonlinearity
-            yield f"for (i = 0; i < {rows}; i++) {self._now}[i] = {name}_of({self._now}[i]);"
+            yield f"for (i = 0; i < {rows}; i++) {self.result}[i] = {name}_of({self.result}[i]);"
 
     def _core(self, tower: Tower) -> Iterator[str]:
         core = tower.core
@@ -67,9 +67,9 @@ class _Program:
             w_in, w_own, b_in, b_own = map(self.array, weights[4 * k :][:4])
             state, rows = f"state + {k * core.parts * size}", core.gates * size
             inputs = size if k else core.inputs
-            yield f"dense({self._next}, {self._now}, {w_in}, {b_in}, {rows}, {inputs});"
-            yield f"dense({self._now}, {state}, {w_own}, {b_own}, {rows}, {size});"
-            yield f"{tower.model.rnn_type}({self._now}, {self._next}, {state}, {size});"
+            yield f"dense({self._next}, {self.result}, {w_in}, {b_in}, {rows}, {inputs});"
+            yield f"dense({self.result}, {state}, {w_own}, {b_own}, {rows}, {size});"
+            yield f"{tower.model.rnn_type}({self.result}, {self._next}, {state}, {size});"
 
     def statements(self, tower: Tower) -> Iterator[str]:
         for layer in tower.encoder:
@@ -79,10 +79,6 @@ class _Program:
         for layer in tower.decoder:
             yield from self._layer(layer, layer.outputs)
         yield from self._layer(tower.head, self._model.layout.action_size)
-
-    @property
-    def result(self) -> str:
-        return self._now
 
 
 def as_c(model: Model, env: EnvSettings) -> str:

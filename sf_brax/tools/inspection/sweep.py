@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.tools.inspection.run import Run
-from sf_brax.tools.inspection.tasks import task_names
+from sf_brax.tools.inspection.tasks import canonical, task_names
 
 # The seed, where things are kept, and how the run was started.
 _NOT_A_SETTING = re.compile(
@@ -68,9 +68,7 @@ def _settings(run: Run, root: Path) -> dict[str, Any]:
 
 
 def _key(settings: dict[str, Any], names: Sequence[str]) -> str:
-    """Return a key in which 1 and 1.0 are the same, as are objects whose keys differ in order."""
-    text = json.dumps([settings.get(name) for name in names], sort_keys=True)
-    return json.dumps(json.loads(text, parse_int=float))
+    return canonical([settings.get(name) for name in names])
 
 
 def _telling_names(runs: Sequence[Run], settings: list[dict[str, Any]]) -> list[str]:

@@ -30,7 +30,7 @@ def _definition(run: Run) -> dict[str, Any]:
     return values | {"env_code": run.env_code, "reward terms": terms or None}
 
 
-def _same(value: Any) -> str:
+def canonical(value: Any) -> str:
     """Return a key in which 1 and 1.0 are the same, as are objects whose keys differ in order."""
     return json.dumps(json.loads(json.dumps(value, sort_keys=True), parse_int=float))
 
@@ -43,12 +43,12 @@ def task_names(runs: Sequence[Run]) -> list[str]:
         for name, value in definition.items():
             if value is not None:
                 text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-                spellings.setdefault((env, name), {}).setdefault(_same(value), text)
+                spellings.setdefault((env, name), {}).setdefault(canonical(value), text)
     names = []
     for env, definition in zip(envs, definitions, strict=True):
         parts = [env] if env else []
         for name, value in definition.items():
             if len(known := spellings.get((env, name), {})) > 1:
-                parts.append(f"{name}={known.get(_same(value), 'unknown')}")
+                parts.append(f"{name}={known.get(canonical(value), 'unknown')}")
         names.append(", ".join(parts))
     return names
