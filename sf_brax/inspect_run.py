@@ -50,10 +50,8 @@ def _every(argv: Sequence[str], flag: str) -> list[str]:
 
 def _places(settings: InspectSettings, argv: Sequence[str]) -> dict[Path, list[Path]]:
     """Return each folder that was named, with its runs."""
-    train_dir, experiments = (
-        Path(os.path.expanduser(settings.train_dir)),
-        _every(argv, "--experiment"),
-    )
+    train_dir = Path(os.path.expanduser(settings.train_dir))
+    experiments = _every(argv, "--experiment")
     if settings.run and (settings.latest or settings.experiment):
         raise UsageError("--run already names a run. Leave out --latest and --experiment.")
     if settings.latest:

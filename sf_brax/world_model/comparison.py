@@ -46,18 +46,11 @@ class Comparison:
 
     def _planner(self, settings: PlannerSettings, seed: int) -> Controller:
         model, manifest = self._model, self._dataset.manifest
-        generator, gamma = (
-            torch.Generator(self._device).manual_seed(seed),
-            manifest.config.returns.gamma,
-        )
+        generator = torch.Generator(self._device).manual_seed(seed)
+        gamma, horizon = manifest.config.returns.gamma, self._config.learning.horizon
 
         def steer(z: Tensor) -> Tensor:
-            shape = (
-                self._config.learning.horizon,
-                len(z),
-                settings.plan_samples,
-                manifest.action_size,
-            )
+            shape = horizon, len(z), settings.plan_samples, manifest.action_size
             return plan(model, z, departures(shape, generator), gamma, settings)
 
         agents = max(_PLANS_AT_ONCE // settings.plan_samples, 1)

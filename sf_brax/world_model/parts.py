@@ -78,9 +78,7 @@ class Parts:
         np.save(file := io.BytesIO(), tidy)
         name = f"{part:06d}_{split}.npy"
         write_atomically(self._folder / name, file.getvalue())
-        successes, checksum = (
-            tidy["success"][tidy["step"] == 0],
-            zlib.crc32(tidy.view(np.uint8).data),
-        )
+        successes = tidy["success"][tidy["step"] == 0]
+        checksum = zlib.crc32(tidy.view(np.uint8).data)
         counts = len(tidy), len(successes), int(successes.sum())
         return Shard(name, split, *counts, checksum, part, checkpoint)

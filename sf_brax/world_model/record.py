@@ -82,10 +82,8 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
     for name in ("experiment", "output"):
         if not typed.get(name):
             raise UsageError(f"--{name} is needed. See --help.")
-    folder, on_gpu = (
-        Path(os.path.abspath(os.path.expanduser(settings.output))),
-        use_gpu(settings.device),
-    )
+    folder = Path(os.path.abspath(os.path.expanduser(settings.output)))
+    on_gpu = use_gpu(settings.device)
     directory = RunDirectory(folder, flag="--output")
     with contextlib.closing(directory), StopRequest().listening() as stop:
         directory.inspect("resume")

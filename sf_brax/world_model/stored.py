@@ -136,11 +136,8 @@ def checked(typed: Mapping[str, Any]) -> CheckedFit:
     values |= {**typed, **run_location(typed)}
     if not values.get("dataset"):
         raise UsageError("--dataset is needed, since there is no such experiment to resume.")
-    dataset, resumed, weights = (
-        Dataset.open(values["dataset"]),
-        saved.found if saved else None,
-        None,
-    )
+    dataset = Dataset.open(values["dataset"])
+    resumed, weights = saved.found if saved else None, None
     values["dataset"] = os.path.abspath(dataset.folder)
     if saved and resumed:
         _check_resume(saved, typed, dataset)

@@ -88,10 +88,9 @@ class Training:
                 f"The gradient turned NaN or infinite by step {learner.steps}. The earlier "
                 "checkpoints are kept. Try a lower --learning_rate."
             )
-        scalars = loss_scalars("train", means, settings) | {
-            "train/lr": rate,
-            "train/grad_norm": norm,
-        }
+        scalars = loss_scalars("train", means, settings)
+        scalars["train/lr"] = rate
+        scalars["train/grad_norm"] = norm
         scalars["perf/steps_per_second"] = len(history) / seconds
         scalars["perf/samples_per_second"] = samples / seconds
         scalars["perf/dataloader_wait_frac"] = waited / seconds
@@ -114,14 +113,8 @@ class Training:
         furthest = f"latent_rollout_error/h{horizon}"
         log.info(
             "Eval at step %d: test loss %.4g, reward_r2 %.3f, value_r2 %.3f, %s %.4g",
-            *(
-                step,
-                scalars["test/loss"],
-                scores["reward_r2"],
-                scores["value_r2"],
-                furthest,
-                scores[furthest],
-            ),
+            *(step, scalars["test/loss"], scores["reward_r2"], scores["value_r2"]),
+            *(furthest, scores[furthest]),
         )
         variances = (scores[f"latent_variance/{kind}"] for kind in ("encoded", "predicted"))
         if warning := collapse(*variances):

@@ -26,10 +26,8 @@ def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
     spec = mujoco.MjSpec.from_string(Path(env.xml_path).read_text("utf-8"), files, files)
     spec.option.timestep, spec.option.ccd_iterations = model.opt.timestep, model.opt.ccd_iterations
     for joint in spec.joints[1:]:
-        joint.damping[0], joint.range = (
-            model.joint(joint.name).damping[0],
-            model.joint(joint.name).range,
-        )
+        joint.damping[0] = model.joint(joint.name).damping[0]
+        joint.range = model.joint(joint.name).range
     for k, servo in enumerate(spec.actuators):
         servo.gainprm, servo.biasprm = model.actuator_gainprm[k], model.actuator_biasprm[k]
         servo.inheritrange, servo.ctrlrange = 0, model.actuator_ctrlrange[k]

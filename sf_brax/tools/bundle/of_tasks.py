@@ -53,11 +53,8 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
     robot, course, settings = env.scene.robot, env.scene.course, env.settings
     if env.scene.objects or type(env.task.action) is not JointTargets:
         raise UsageError("run.py knows no objects, and no action but the joints' targets.")
-    features, spec, start = (
-        [_feature(env, x) for x in seen],
-        env.scene.spec(env.timestep),
-        robot.home(),
-    )
+    features = [_feature(env, x) for x in seen]
+    spec, start = env.scene.spec(env.timestep), robot.home()
     if course:
         start[:2], heights = course.starts[len(course.starts) // 2, 0], course.heights
         cells = np.round(start[1::-1] / heights.spacing).astype(int)

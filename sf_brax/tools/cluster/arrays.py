@@ -32,11 +32,8 @@ class Arrays:
         environment: Mapping[str, str],
     ) -> None:
         self._request, self._settings, self._manifest = request, request.slurm, manifest
-        self._indices, self._environment, self._ledger = (
-            list(configs),
-            environment,
-            Ledger(manifest),
-        )
+        self._indices, self._environment = list(configs), environment
+        self._ledger = Ledger(manifest)
         workdir = self._settings.slurm_workdir
         self._workdir = str(absolute(workdir)) if workdir else ""
         script.check_paths(absolute(workdir) if workdir else manifest.folder)

@@ -67,9 +67,8 @@ def _surface(model: Any, geom: int) -> Floats:
     """Return points whose hull is the geom, in its own frame."""
     kind, size = model.geom_type[geom], model.geom_size[geom]
     if kind == _MESH:
-        start, count = (
-            x[model.geom_dataid[geom]] for x in (model.mesh_vertadr, model.mesh_vertnum)
-        )
+        mesh = model.geom_dataid[geom]
+        start, count = model.mesh_vertadr[mesh], model.mesh_vertnum[mesh]
         return np.array(model.mesh_vert[start : start + count], float)
     if kind == _CYLINDER:
         turns = np.arange(_SIDES) * 2 * np.pi / _SIDES

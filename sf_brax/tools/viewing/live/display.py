@@ -60,10 +60,8 @@ class Display:
             name, surface = f"/world/{piece.body}/{number}", _surface(scene, piece)
             view.add_mesh_simple(name, *surface, color=colour, flat_shading=bool(piece.solid))
         _add_ground(view, scene)
-        lines, colour = (
-            np.zeros((arrow.SEGMENTS, 2, 3)),
-            tuple(round(255 * x) for x in arrow.COLOUR),
-        )
+        lines = np.zeros((arrow.SEGMENTS, 2, 3))
+        colour = tuple(round(255 * x) for x in arrow.COLOUR)
         self._arrow = view.add_line_segments("/world/command", lines, colour)
         server.initial_camera.position = np.array([1.0, -1.6, 0.7]) * scene.size
         server.initial_camera.look_at = 0, 0, 0
