@@ -131,10 +131,9 @@ def _recorder(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Repl
     if settings.video_frames > 0:
         seconds = settings.video_frames / settings.rate
         length = Length(typed.get("max_num_episodes", sys.maxsize), length.steps, seconds)
+    playback = Playback(trained, on_gpu, playing.seed, playing.eval_deterministic)
     try:
-        return ReplayRecorder(
-            Playback(trained, on_gpu, playing.seed, playing.eval_deterministic), length
-        )
+        return ReplayRecorder(playback, length)
     except NothingToDraw as lack:
         if settings.save_video or settings.html is not None:
             raise UsageError(

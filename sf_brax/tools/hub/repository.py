@@ -168,9 +168,8 @@ class Repository:
         """Upload the config and kept checkpoints in one commit, and with a card the summaries."""
         listing, local = self.look(), local_files(run)
         paths = {n: run / n for n in (config_file.NAME, *local) if card or not is_events(n)}
-        ours = Artifacts.find(
-            listing.sizes, listing.digests, functools.partial(self._read, listing)
-        )
+        read = functools.partial(self._read, listing)
+        ours = Artifacts.find(listing.sizes, listing.digests, read)
         is_outdated = bool(ours.names) and not _has_checkpoints(listing, run, local)
         shown = artifacts.changes(ours, listing.sizes, is_outdated, card, video, bundle)
         paths |= shown.files

@@ -64,9 +64,7 @@ def make_clip(scene: Scene, played: Sequence[Episode], fps: int, frames: int | N
     framed = poses[:, scene.framed]
     if scene.view.follows:
         targets = np.concatenate([_followed(part[:, scene.framed], fps) for part in parts])[:frames]
-        if (
-            not scene.height_field
-        ):  # the height stays steady through a gait, and gives way to a leap
+        if not scene.height_field:  # the height stays steady in a gait, and gives way to a leap
             height = np.median(targets[:, 2])
             targets[:, 2] = np.maximum(height, targets[:, 2] - (height - scene.floor) / 2)
     else:

@@ -38,10 +38,8 @@ class ReplayRecorder:
         return traced(make_clip(source, self._played(source), fps, frames), size or SIZE)
 
     def page(self) -> bytes:
-        config, frames = (
-            self._playback.trained.config,
-            self._playback.trained.found.contents.env_steps,
-        )
+        trained = self._playback.trained
+        config, frames = trained.config, trained.found.contents.env_steps
         headings = config.run.experiment, f"{env_spec(config.env)}, after {frames:,} frames"
         if isinstance(source := self._source, Rendered):
             from sf_brax.tools.viewing.video import as_mp4

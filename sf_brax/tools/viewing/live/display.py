@@ -31,15 +31,13 @@ def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
 
 
 def _add_ground(view: Any, scene: Scene) -> None:
-    if not (height_field := scene.height_field):
+    if not (field := scene.height_field):
         view.add_grid("/world/ground", infinite_grid=True, position=(0, 0, scene.floor))
         return
-    stride = -(-max(height_field.heights.shape) // _MOST_POINTS)
-    heights = height_field.heights[::stride, ::stride]
+    stride = -(-max(field.heights.shape) // _MOST_POINTS)
+    heights = field.heights[::stride, ::stride]
     places = np.stack(np.meshgrid(*map(np.arange, heights.shape[::-1])), -1)
-    points = np.dstack(
-        [height_field.corner + places * stride * height_field.spacing, heights]
-    ).reshape(-1, 3)
+    points = np.dstack([field.corner + places * stride * field.spacing, heights]).reshape(-1, 3)
     row = heights.shape[1]
     firsts = np.arange(heights.size).reshape(-1, row)[:-1, :-1].reshape(-1, 1, 1)
     faces = (firsts + np.array([[0, 1, row + 1], [0, row + 1, row]])).reshape(-1, 3)
