@@ -51,7 +51,8 @@ def test_a_recording_holds_whole_episodes_of_every_checkpoint(data, tmp_path):
         assert set(episode["success"]) == {len(episode) == 180 and not episode["terminated"][-1]}
     assert {episode["success"][0] for episode in every} == {True, False}
 
-    env, first = sf_brax.make_env("walker2d", 1, device="cpu"), episodes["train"][0]
+    env = sf_brax.make_env("walker2d", 1, "positional", device="cpu")
+    first = episodes["train"][0]
     assert np.array_equal(env.reset(seed=0)[0][0], first["obs"][0])
     for row, following in itertools.pairwise(first):
         obs, reward, *_ = env.step(row["action"][None])
