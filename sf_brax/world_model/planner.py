@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.shape import Outcome
-from sf_brax.world_model.episodes import World
+from sf_brax.world_model.episodes import EpisodeBatch
 from sf_brax.world_model.network import WorldModel
 from sf_brax.world_model.settings import PlannerSettings
 
@@ -16,7 +16,7 @@ _PERSISTENCE = 0.9  # of a plan's departure, from one step to the next
 
 
 def departures(shape: tuple[int, int, int, int], generator: torch.Generator) -> Tensor:
-    """Smooth standard noise `[step, agent, plan, action]`, in opposite pairs, which cancel."""
+    """Draw smooth standard noise `[step, agent, plan, action]`, in opposite pairs that cancel."""
     steps, agents, plans, actions = shape
     noise = torch.randn(
         steps, agents, -(-plans // 2), actions, generator=generator, device=generator.device
@@ -29,7 +29,7 @@ def departures(shape: tuple[int, int, int, int], generator: torch.Generator) -> 
 def plan(
     model: WorldModel, z: Tensor, noise: Tensor, gamma: float, settings: PlannerSettings
 ) -> Tensor:
-    """The first action of the plans' mean, each weighted by the exponential of its return.
+    """Return the first action of the plans' mean, each weighted by the exponential of its return.
 
     A plan departs from what the action head would do along the way, and ends in the value head.
     """
@@ -46,16 +46,16 @@ def plan(
 
 
 @torch.no_grad()
-def returns_of(world: World, controller: Controller, history: int, seed: int) -> Tensor:
-    """One episode of each agent in the real env. Only the agents still playing are steered."""
-    world.reset(seed)
-    seen = world.obs.T[:, None].repeat(1, history, 1)
-    returns = seen.new_zeros(world.agents)
-    while (playing := world.playing.clone()).any():
+def returns_of(batch: EpisodeBatch, controller: Controller, history: int, seed: int) -> Tensor:
+    """Play one episode per agent in the real env. Only the agents still playing are steered."""
+    batch.reset(seed)
+    seen = batch.obs.T[:, None].repeat(1, history, 1)
+    returns = seen.new_zeros(batch.agents)
+    while (playing := batch.playing.clone()).any():
         chosen = controller(seen[playing])
-        actions = chosen.new_zeros(world.agents, chosen.shape[1])
+        actions = chosen.new_zeros(batch.agents, chosen.shape[1])
         actions[playing] = chosen
-        world.step(actions.T)
-        returns += world.outcome[Outcome.REWARD] * playing
-        seen = torch.cat([seen[:, 1:], world.obs.T[:, None]], 1)
+        batch.step(actions.T)
+        returns += batch.outcome[Outcome.REWARD] * playing
+        seen = torch.cat([seen[:, 1:], batch.obs.T[:, None]], 1)
     return returns.cpu()

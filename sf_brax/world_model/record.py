@@ -1,4 +1,4 @@
-"""`record`: fills a dataset part by part, so that a kill loses only the part under way."""
+"""`record` fills a dataset part by part, so that a kill loses only the part under way."""
 
 import contextlib
 import dataclasses
@@ -41,7 +41,7 @@ def _check_same_recording(
 
 
 def _sound(folder: Path, manifest: DatasetManifest) -> DatasetManifest:
-    """Without the parts that have a damaged shard."""
+    """Return the manifest without the parts that have a damaged shard."""
     damaged = set()
     for shard in manifest.shards:
         try:
@@ -82,10 +82,8 @@ def run(typed: Mapping[str, Any], run_log: RunLog) -> int:
     for name in ("experiment", "output"):
         if not typed.get(name):
             raise UsageError(f"--{name} is needed. See --help.")
-    folder, on_gpu = (
-        Path(os.path.abspath(os.path.expanduser(settings.output))),
-        use_gpu(settings.device),
-    )
+    folder = Path(os.path.abspath(os.path.expanduser(settings.output)))
+    on_gpu = use_gpu(settings.device)
     directory = RunDirectory(folder, flag="--output")
     with contextlib.closing(directory), StopRequest().listening() as stop:
         directory.inspect("resume")

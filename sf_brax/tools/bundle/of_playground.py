@@ -21,15 +21,13 @@ _BASE = [Feature(x, 3) for x in (Sensor.LINEAR_VELOCITY, Sensor.ANGULAR_VELOCITY
 
 
 def _standalone(name: str, env: Any) -> tuple[mujoco.MjSpec, dict[str, bytes]]:
-    """With what the env's code changed in its model, and without stand-ins for meshes."""
+    """Return the model with what the env's code changed in it, and without stand-in meshes."""
     files, model = dict(env.model_assets), env.mj_model
     spec = mujoco.MjSpec.from_string(Path(env.xml_path).read_text("utf-8"), files, files)
     spec.option.timestep, spec.option.ccd_iterations = model.opt.timestep, model.opt.ccd_iterations
     for joint in spec.joints[1:]:
-        joint.damping[0], joint.range = (
-            model.joint(joint.name).damping[0],
-            model.joint(joint.name).range,
-        )
+        joint.damping[0] = model.joint(joint.name).damping[0]
+        joint.range = model.joint(joint.name).range
     for k, servo in enumerate(spec.actuators):
         servo.gainprm, servo.biasprm = model.actuator_gainprm[k], model.actuator_biasprm[k]
         servo.inheritrange, servo.ctrlrange = 0, model.actuator_ctrlrange[k]
@@ -46,10 +44,10 @@ def wiring_of(name: str, env: Any) -> Wiring:
     model, config, frequency = env.mj_model, env._config, _FREQUENCIES.get(name[:2])
     joints = [Feature(x, model.nu) for x in (Sensor.JOINT_POSITIONS, Sensor.JOINT_VELOCITIES)]
     joints.append(Feature(Sensor.LAST_ACTION, model.nu, delay_steps=1))
-    readings, quiet = [*_BASE, *joints, Feature(Sensor.COMMAND, 3)], {"pert_config.enable": False}
+    features, quiet = [*_BASE, *joints, Feature(Sensor.COMMAND, 3)], {"pert_config.enable": False}
     clock, words = None, {}
     if frequency:
-        readings = [
+        features = [
             *_BASE,
             Feature(Sensor.COMMAND, 3),
             *joints,
@@ -68,7 +66,7 @@ def wiring_of(name: str, env: Any) -> Wiring:
         start=env._init_q.tolist(),
         imu=model.site(gyro.objid[0]).name,
         control_seconds=float(env.dt),
-        readings=readings,
+        features=features,
         action_scales=dict.fromkeys(driven, config.action_scale),
         commands=trained_ranges(configs.defaults_of(config)),
         clock=clock,

@@ -21,7 +21,7 @@ _DIGITS = 12  # decimals, with which a vertex comes back as the same float32
 
 
 def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
-    """Moves the meshes and the height field out of the model's text."""
+    """Move the meshes and the height field out of the model's text."""
     assets = {}
     for mesh in spec.meshes:
         points, faces = (np.reshape(x, (-1, 3)) for x in (mesh.uservert, mesh.userface))
@@ -37,7 +37,7 @@ def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
     return assets
 
 
-def _reading(env: TaskEnv, entry: Observed) -> Feature:
+def _feature(env: TaskEnv, entry: Observed) -> Feature:
     term = {**env.task.observations, **env.task.privileged}[entry.name]
     if not term.sensor:
         raise UsageError(
@@ -53,11 +53,8 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
     robot, course, settings = env.scene.robot, env.scene.course, env.settings
     if env.scene.objects or type(env.task.action) is not JointTargets:
         raise UsageError("run.py knows no objects, and no action but the joints' targets.")
-    readings, spec, start = (
-        [_reading(env, x) for x in seen],
-        env.scene.spec(env.timestep),
-        robot.home(),
-    )
+    features = [_feature(env, x) for x in seen]
+    spec, start = env.scene.spec(env.timestep), robot.home()
     if course:
         start[:2], heights = course.starts[len(course.starts) // 2, 0], course.heights
         cells = np.round(start[1::-1] / heights.spacing).astype(int)
@@ -74,7 +71,7 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
         start=start.tolist(),
         imu=IMU,
         control_seconds=env.dt,
-        readings=readings,
+        features=features,
         action_scales={robot.joints[k].name: scales[k] for k in robot.driven},
         commands=[settings[f"commands.{axis}"] for axis in AXES],
         clock={
@@ -82,7 +79,7 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
             "phases": [0.0],
             "phase_when_still": None,
         },
-        height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in readings) else None,
+        height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in features) else None,
         locked=robot.locked,
         quiet={"noise.level": 0.0}
         | {k: x for term in env.terms.values() for k, x in term.calm.items()},

@@ -1,4 +1,4 @@
-"""Writes a trained policy's bundle, and checks it."""
+"""`write_bundle` writes a trained policy's bundle, and checks it."""
 
 import dataclasses
 import json
@@ -32,7 +32,7 @@ _ITERATIONS, _LINE_SEARCH = 100, 50  # MuJoCo's own, in place of the few that tr
 
 
 def _spec(trained: Trained) -> EnvSpec:
-    """With the env's parameters as training had left them."""
+    """Return the env's spec, with its parameters as training had left them."""
     spec, stored = env_spec(trained.config.env), trained.found.contents.own.get("parameters", {})
     values = {k: x if x[1:] else x[0] for k, x in stored.items() if k not in PROGRESS}
     kwargs = json.dumps(dotted(spec.kwargs) | values, sort_keys=True)
@@ -100,12 +100,12 @@ def write_bundle(trained: Trained, folder: Path) -> None:
         with quiet_mujoco():
             checking.check(new, envs, wiring, model)
     log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
-    for reading in wiring.readings:
-        if needs := reading.sensor.needs:
+    for feature in wiring.features:
+        if needs := feature.sensor.needs:
             log.warning(
                 "The policy observes %s, which no usual sensor measures. On hardware it needs %s. "
                 "A student (--teacher) of a velocity: task does without.",
-                *(reading.sensor.name.lower(), needs),
+                *(feature.sensor.name.lower(), needs),
             )
     log.info(
         "Exported the bundle to %s. Try: python %s --command 0.3 0 0", folder, folder / "run.py"

@@ -1,4 +1,4 @@
-"""Shares a machine's cores and GPUs out among the runs that go at one time."""
+"""An allotment is one run's share of the machine's cores and GPUs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ def _gpus(settings: MachineSettings, environment: Mapping[str, str]) -> list[str
     return names[:wanted]
 
 
-def seats(
+def allot(
     request: LaunchRequest, configs: Collection[Checked], environment: Mapping[str, str]
 ) -> list[Allotment]:
     settings, placements = request.machine, {config.placement for config in configs}

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Arrays:
-    """Making one checks everything that can be checked, and writes nothing."""
+    """The Slurm backend. Making it checks everything that can be checked, and writes nothing."""
 
     def __init__(
         self,
@@ -32,11 +32,8 @@ class Arrays:
         environment: Mapping[str, str],
     ) -> None:
         self._request, self._settings, self._manifest = request, request.slurm, manifest
-        self._indices, self._environment, self._ledger = (
-            list(configs),
-            environment,
-            Ledger(manifest),
-        )
+        self._indices, self._environment = list(configs), environment
+        self._ledger = Ledger(manifest)
         workdir = self._settings.slurm_workdir
         self._workdir = str(absolute(workdir)) if workdir else ""
         script.check_paths(absolute(workdir) if workdir else manifest.folder)

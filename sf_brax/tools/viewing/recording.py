@@ -1,4 +1,4 @@
-"""Plays one agent, and keeps its pose at every step."""
+"""A recording plays one agent, and keeps its pose at every step."""
 
 import logging
 import math
@@ -21,7 +21,7 @@ _MAX_SECONDS = 600
 
 @dataclass(frozen=True)
 class Length:
-    """A recording ends at the first of these."""
+    """A recording ends at the first of these limits."""
 
     episodes: int = 1
     steps: int = sys.maxsize
@@ -29,8 +29,8 @@ class Length:
 
 
 @dataclass(frozen=True)
-class Take:
-    """Who plays, and how."""
+class Playback:
+    """The policy that plays, and how it does."""
 
     trained: Trained
     on_gpu: bool
@@ -40,7 +40,7 @@ class Take:
     def play(
         self, envs: EnvBatch, step_seconds: float, length: Length, keep: Callable[[int], None]
     ) -> list[float]:
-        """The returns. `keep` is called before each step, with the number of steps so far."""
+        """Play, and return the returns. `keep` gets the number of steps so far before each step."""
 
         def go_on(steps: int) -> bool:
             seconds = steps * step_seconds
@@ -56,14 +56,14 @@ class Take:
         return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
 
 
-def record(take: Take, scene: Scene, length: Length) -> list[Episode]:
-    envs = envs_for(take.trained, take.on_gpu, 1)
+def record(playback: Playback, scene: Scene, length: Length) -> list[Episode]:
+    envs = envs_for(playback.trained, playback.on_gpu, 1)
     states = []
 
     def keep(steps: int) -> None:
         states.append(envs.state[:, 0].to("cpu", copy=True))
 
-    totals = take.play(envs, scene.step_seconds, length, keep)
+    totals = playback.play(envs, scene.step_seconds, length, keep)
     words, fields = torch.stack(states).numpy(), envs.shape.state_fields
     starts = np.flatnonzero(words[:, fields.index("steps")] == 0)[1:]
     returns = np.split(words[:, fields.index("episode_return")].view(np.float32), starts)

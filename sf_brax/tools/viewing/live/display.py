@@ -15,7 +15,7 @@ _STEADYING = 0.1  # of the way to the robot, at each picture
 
 
 def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
-    """In its body's frame. A mesh is shown as it is, not as its hull."""
+    """Return a piece's surface in its body's frame. A mesh is shown as it is, not as its hull."""
     model, geom = scene.model, piece.mesh_geom
     if geom is not None:
         mesh = model.geom_dataid[geom]
@@ -31,13 +31,13 @@ def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
 
 
 def _add_ground(view: Any, scene: Scene) -> None:
-    if not (relief := scene.relief):
+    if not (field := scene.height_field):
         view.add_grid("/world/ground", infinite_grid=True, position=(0, 0, scene.floor))
         return
-    stride = -(-max(relief.heights.shape) // _MOST_POINTS)
-    heights = relief.heights[::stride, ::stride]
+    stride = -(-max(field.heights.shape) // _MOST_POINTS)
+    heights = field.heights[::stride, ::stride]
     places = np.stack(np.meshgrid(*map(np.arange, heights.shape[::-1])), -1)
-    points = np.dstack([relief.corner + places * stride * relief.spacing, heights]).reshape(-1, 3)
+    points = np.dstack([field.corner + places * stride * field.spacing, heights]).reshape(-1, 3)
     row = heights.shape[1]
     firsts = np.arange(heights.size).reshape(-1, row)[:-1, :-1].reshape(-1, 1, 1)
     faces = (firsts + np.array([[0, 1, row + 1], [0, row + 1, row]])).reshape(-1, 3)
@@ -58,16 +58,14 @@ class Display:
             name, surface = f"/world/{piece.body}/{number}", _surface(scene, piece)
             view.add_mesh_simple(name, *surface, color=colour, flat_shading=bool(piece.solid))
         _add_ground(view, scene)
-        lines, colour = (
-            np.zeros((arrow.SEGMENTS, 2, 3)),
-            tuple(round(255 * x) for x in arrow.COLOUR),
-        )
+        lines = np.zeros((arrow.SEGMENTS, 2, 3))
+        colour = tuple(round(255 * x) for x in arrow.COLOUR)
         self._arrow = view.add_line_segments("/world/command", lines, colour)
         server.initial_camera.position = np.array([1.0, -1.6, 0.7]) * scene.size
         server.initial_camera.look_at = 0, 0, 0
 
     def show(self, centres: Floats, turns: Floats, lines: Floats | None) -> None:
-        """The bodies' centres of mass and rotations, and the command's arrow."""
+        """Show the bodies' centres of mass and rotations, and the command's arrow."""
         origins = centres - rotated(turns, self._scene.model.body_ipos)
         middle = centres[self._scene.model.body_weldid > 0].mean(0)
         if self._centre is None or np.linalg.norm(middle - self._centre) > 2 * self._scene.size:

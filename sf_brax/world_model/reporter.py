@@ -1,4 +1,4 @@
-"""What a world model's training writes: the log, the bar, summaries, checkpoints and plots."""
+"""The reporter writes a world model's log, bar, summaries, checkpoints and plots."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ _PLOTTER = "sf_brax.world_model.plots:WorldModelPlotter"
 _REPORT_SECONDS, _BAR_SECONDS = 5.0, 0.25
 
 
-class Journal:
+class Reporter:
     def __init__(
         self, config: TrainConfig, folder: RunFolder, env: str, steps: range, run_log: RunLog
     ) -> None:
@@ -73,7 +73,7 @@ class Journal:
             self._run_log.show_footer(lambda width: self._bar(step, width))
 
     def close(self, step: int, hurried: Callable[[], bool]) -> bool:
-        """Returns whether the newest snapshot is on disk."""
+        """Finish writing, and return whether the newest snapshot is on disk."""
         self._run_log.show_footer(None)
         self._report(step)
         saved = self._checkpoints.close()
