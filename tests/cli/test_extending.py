@@ -1,7 +1,8 @@
-"""The manual's examples of each seam are added to a copy of the package, as it says."""
+"""The manual's examples of each seam run as it says: as programs, or in a copy of the package."""
 
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,22 @@ from benchmarks.harness import Command
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/extending.md").read_text()
 EXAMPLE = re.compile(r"```python\n# (\S+\.py)(?:, after (.*))?\n((?s:.*?))```")
+PROGRAM = re.compile(r"```python\n# (\w+\.py), (?!after ).*\n((?s:.*?))```")
+
+
+def test_a_loop_of_your_own_trains_a_task_whose_term_keeps_state(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "examples/arm.xml", tmp_path)
+    for name, code in PROGRAM.findall(MANUAL):
+        (tmp_path / name).write_text(code)
+    monkeypatch.chdir(tmp_path)
+    checkpoint = runpy.run_path("loop.py")["checkpoint"]
+    assert checkpoint["env_steps"] == 5 * 64 * 16 and checkpoint["train_step"] > 0
+    assert not (tmp_path / "train_dir").exists()
+
+    (sampler,) = checkpoint["sf_brax"]["samplers"]
+    rows = [row for row, name in enumerate(sampler["fields"]) if "events.heat" in name]
+    heat = sampler["state"][rows].numpy().view(np.float32)
+    assert heat.shape == (3, 64) and np.isfinite(heat).all() and (heat > 0).mean() > 0.9
 
 
 @pytest.fixture
