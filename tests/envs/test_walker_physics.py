@@ -31,7 +31,7 @@ def model():
 
 def test_the_tuned_preset_follows_the_pipeline_and_yields_to_flags():
     def sizes(saved=None, **flags):
-        config = resolve({"env": "walker2d", **flags}, saved)
+        config = resolve({"env": "walker2d", "device": "cpu", **flags}, saved)
         return config.env.pipeline, config.env.env_agents, config.batch.samples
 
     assert sizes(pipeline="positional") == ("positional", 2048, 131_072)
@@ -40,6 +40,23 @@ def test_the_tuned_preset_follows_the_pipeline_and_yields_to_flags():
     assert sizes(preset="reference") == ("mjx", 2048, 65_536)
     stored = SavedConfig({"env": "walker2d", "pipeline": "mjx", "env_agents": 2048}, frozenset())
     assert sizes(stored)[:2] == ("mjx", 2048)
+
+
+@pytest.mark.parametrize(
+    ("flags", "scheduled"),
+    [
+        ({}, {"healthy_angle_range", "healthy_z_range"}),
+        ({"env_kwargs": '{"healthy_z_range": [0.5, 3]}'}, {"healthy_angle_range"}),
+        ({"algo": "SAC"}, set()),
+        ({"engine": "sample_factory"}, set()),
+        ({"preset": "reference"}, set()),
+    ],
+)
+def test_the_presets_curriculum_gives_way_and_ends_at_the_task_itself(flags, scheduled):
+    config = resolve({"env": "walker2d", "device": "cpu", **flags})
+    points = json.loads(config.env.env_schedule)
+    assert set(points) == scheduled
+    assert all(each[-1] == [config.save.save_best_after, "1x"] for each in points.values())
 
 
 @pytest.mark.parametrize("has_config", [True, False])

@@ -1,12 +1,21 @@
 """These are the presets of Brax's envs."""
 
-from sf_brax.settings.presets.preset import Preset, Table
+from sf_brax.settings.presets.preset import Preset, Table, curriculum
+
+# Left to itself, walker2d leans forwards and bounces on stiff legs, at 4.5 m/s. Kept low and
+# leaning back, it mostly learns to bend its knees and run. At their last points, in millions of
+# frames, the ranges are the task's own.
+_LOW_AND_BACK = {
+    "healthy_z_range": ((2, [0.55, 1.27]), (5, [0.8, 1.27]), (8, [0.8, 1.3]), (12, "1x")),
+    "healthy_angle_range": ((8, [-1, 0.05]), (12, "1x")),
+}
+
 
 PRESETS = {
     "ant": Preset(("short_horizon", "ant")),
     "halfcheetah": Preset(("short_horizon", "halfcheetah")),
     "hopper": Preset(("long_horizon", "hopper")),
-    "hopper on mjx": Preset(("hopper_mjx",)),
+    "hopper on mjx": Preset(("planar_on_mjx",), gpu=("planar_on_gpu",)),
     "humanoid": Preset(("short_horizon",), reference=("humanoid_reference",)),
     "humanoidstandup": Preset(("long_horizon",)),
     "inverted_double_pendulum": Preset(("small_body", "pole")),
@@ -15,7 +24,9 @@ PRESETS = {
     "reacher": Preset(("small_body", "arm", "reacher")),
     "swimmer": Preset(("small_body", "swimmer")),
     "walker2d": Preset(("long_horizon",)),
-    "walker2d on mjx": Preset(("walker2d_mjx",)),
+    "walker2d on mjx": Preset(
+        ("planar_on_mjx", "walker2d_on_mjx"), gpu=("planar_on_gpu", "walker2d_on_gpu")
+    ),
 }
 TABLES: dict[str, Table] = {
     # A small network gets through more frames in the same time. With a short horizon walker2d
@@ -31,9 +42,8 @@ TABLES: dict[str, Table] = {
         "lr_schedule_kl_threshold": 0.016,
         "encoder_mlp_layers": (128, 64),
     },
-    # As for the robots: SOAP, a critic of its own, and a rate that decays. Both networks have the
-    # same layers, so that Sample Factory can load them.
-    "walker2d_mjx": {
+    # As for the robots: SOAP, a critic of its own, and a rate that decays.
+    "planar_on_mjx": {
         "env_agents": 256,
         "rollout": 64,
         "num_epochs": 2,
@@ -41,38 +51,28 @@ TABLES: dict[str, Table] = {
         "batch_size": 4096,
         "shuffle_minibatches": True,
         "stagger_episodes": True,
-        "encoder_mlp_layers": (128, 64),
+        "encoder_mlp_layers": (64, 64),
+        "norm_layer": "layer_norm",
         "actor_critic_share_weights": False,
+        "gamma": 0.993,
         "initial_stddev": 0.5,
         "value_loss_coeff": 1.0,
-        "exploration_loss_coeff": 0.003,
+        "exploration_loss_coeff": 0.007,
         "with_soap": True,
         "adam_beta2": 0.99,
         "adam_eps": 1e-8,
         "lr_schedule": "constant",
         "learning_rate": 1e-3,
-        "anneal_half_life": 20_000_000,
+        "anneal_half_life": 12_000_000,
     },
-    "hopper_mjx": {
-        "env_agents": 256,
-        "rollout": 64,
-        "num_epochs": 2,
-        "num_batches_per_epoch": 4,
-        "batch_size": 4096,
-        "shuffle_minibatches": True,
-        "stagger_episodes": True,
-        "encoder_mlp_layers": (128, 64),
-        "actor_critic_share_weights": False,
-        "initial_stddev": 0.5,
-        "value_loss_coeff": 1.0,
-        "exploration_loss_coeff": 0.003,
-        "with_soap": True,
-        "adam_beta2": 0.99,
-        "adam_eps": 1e-8,
-        "lr_schedule": "constant",
-        "learning_rate": 1e-3,
-        "anneal_half_life": 20_000_000,
+    "walker2d_on_mjx": {"initial_stddev": 1.0, **curriculum(_LOW_AND_BACK)},
+    # On a GPU an update has eight times the frames, and the schedules take four times as many.
+    "planar_on_gpu": {
+        "env_agents": 2048,
+        "num_batches_per_epoch": 8,
+        "anneal_half_life": 48_000_000,
     },
+    "walker2d_on_gpu": curriculum(_LOW_AND_BACK, stretch=4),
     # With a long horizon, hopper prefers standing still.
     "hopper": {
         "rollout": 32,

@@ -1,10 +1,8 @@
 """These are the presets of MuJoCo Playground's envs. Each starts from what Playground publishes."""
 
-import json
-
 from sf_brax.envs.sources.playground.mirrors import MIRRORED
 from sf_brax.envs.sources.playground.table import PUBLISHED, Published
-from sf_brax.settings.presets.preset import Preset, Table
+from sf_brax.settings.presets.preset import Preset, Table, curriculum
 
 _FOUR_LEGS = ("Go1", "Spot", "Barkour")
 _TWO_LEGS = ("Apollo", "BerkeleyHumanoid", "G1", "H1", "Op3", "T1")
@@ -12,21 +10,12 @@ _TWO_LEGS = ("Apollo", "BerkeleyHumanoid", "G1", "H1", "Op3", "T1")
 # takes out the jitter that noisy sensors cause. At their last points, in millions of frames, the
 # weights are the task's own.
 _FIRST_STEPS = {
-    "feet_phase": ((3, "5x"), (8, "1x")),
-    "tracking_lin_vel": ((18, "2.5x"), (22, "1x")),
-    "tracking_ang_vel": ((18, "3x"), (22, "1x")),
-    "action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
+    "reward_config.scales.feet_phase": ((3, "5x"), (8, "1x")),
+    "reward_config.scales.tracking_lin_vel": ((18, "2.5x"), (22, "1x")),
+    "reward_config.scales.tracking_ang_vel": ((18, "3x"), (22, "1x")),
+    "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
 }
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
-
-
-def _first_steps(stretch: int) -> Table:
-    points = {
-        f"reward_config.scales.{term}": [[at * stretch * 10**6, value] for at, value in marks]
-        for term, marks in _FIRST_STEPS.items()
-    }
-    last = max(marks[-1][0] for marks in points.values())
-    return {"env_schedule": json.dumps(points, sort_keys=True), "save_best_after": last}
 
 
 def _task(published: Published) -> Table:
@@ -125,9 +114,9 @@ TABLES: dict[str, Table] = {
         "anneal_half_life": 9_000_000,
     },
     "symmetry": {"symmetry": True},
-    "first_steps": _first_steps(1),
+    "first_steps": curriculum(_FIRST_STEPS),
     # On a GPU an update has more frames, so the schedules take four times as many.
     "quadruped_on_gpu": {"learning_rate": 1.25e-3, "anneal_half_life": 24_000_000},
     "biped_on_gpu": {"learning_rate": 6e-4, "anneal_half_life": 36_000_000},
-    "first_steps_on_gpu": _first_steps(4),
+    "first_steps_on_gpu": curriculum(_FIRST_STEPS, stretch=4),
 }

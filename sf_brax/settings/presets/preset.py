@@ -1,5 +1,7 @@
 """A preset lists the tables that an env's runs apply, by name and in order."""
 
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Table = dict[str, Any]  # changes to the defaults, by flag name
@@ -10,3 +12,10 @@ class Preset(NamedTuple):
     reference: tuple[str, ...] = ()  # for --preset=reference
     gpu: tuple[str, ...] = ()  # these follow `tuned` in a run on a GPU
     kind: str = ""  # an algorithm's own presets may have a table for each kind of env
+
+
+def curriculum(marks: Mapping[str, Sequence[tuple[int, Any]]], stretch: int = 1) -> Table:
+    """Schedule parameters by millions of frames. No policy is the best until all have arrived."""
+    points = {name: [[at * stretch * 10**6, x] for at, x in each] for name, each in marks.items()}
+    last = max(each[-1][0] for each in points.values())
+    return {"env_schedule": json.dumps(points, sort_keys=True), "save_best_after": last}
