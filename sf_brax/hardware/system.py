@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,6 @@ class Semaphore:
     """A POSIX semaphore for native code. macOS has only named ones, and no value to read."""
 
     def __init__(self) -> None:
-        self._is_named = False
         if IS_LINUX:
             self._memory = (ctypes.c_int64 * 8)()
             self.address = ctypes.addressof(self._memory)
@@ -107,7 +107,7 @@ class Semaphore:
         self.address = create(name, os.O_CREAT | os.O_EXCL, 0o600, 0)
         if self.address in (0, -1):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self._is_named = True
+        weakref.finalize(self, _libc.sem_close, ctypes.c_void_p(self.address)).atexit = False
         _libc.sem_unlink(name)
 
     def post(self) -> None:
@@ -116,10 +116,6 @@ class Semaphore:
     def wait(self) -> None:
         while _libc.sem_wait(ctypes.c_void_p(self.address)):  # a signal interrupted it
             pass
-
-    def __del__(self) -> None:
-        if self._is_named:
-            _libc.sem_close(ctypes.c_void_p(self.address))
 
 
 # Limits

@@ -7,6 +7,7 @@ import collections
 import functools
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 
 from sf_brax.hardware.system import Semaphore
@@ -18,9 +19,15 @@ class _Mailbox:
     """The threads share this, and not the pool, which could otherwise never be collected."""
 
     def __init__(self, wake: Semaphore) -> None:
+        self._wake = wake
         self.wait: Callable[[], object] = wake.wait
         self.work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self.done: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def send(self, work: Callable[[], None] | None) -> None:
+        """One thread takes the work. `None` ends that thread."""
+        self.work.put(work)
+        self._wake.post()
 
     def serve(self) -> None:
         while True:
@@ -54,6 +61,7 @@ class Threads:
         self._mailbox = _Mailbox(self.wake)
         for _ in range(1, count):
             threading.Thread(target=self._mailbox.serve, daemon=True).start()
+            weakref.finalize(self, self._mailbox.send, None).atexit = False
         self._on_every_thread(setup)
 
     @property
@@ -83,7 +91,7 @@ class Threads:
                     self.on_task_done()
 
         for thread in range(1, used):
-            self._send(functools.partial(work, thread))
+            self._mailbox.send(functools.partial(work, thread))
         try:
             work(0)
         finally:
@@ -94,14 +102,6 @@ class Threads:
     def task_done(self) -> None:
         """Work that does not go through `run` reports its progress here."""
         self.on_task_done()
-
-    def _send(self, work: Callable[[], None] | None) -> None:
-        self._mailbox.work.put(work)
-        self.wake.post()
-
-    def __del__(self) -> None:
-        for _ in range(1, self.count):
-            self._send(None)
 
 
 def _next(take: Callable[[], int]) -> int | None:

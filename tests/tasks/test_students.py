@@ -89,8 +89,17 @@ def test_a_privileged_teacher_trains_a_recurrent_student_in_worker_processes(tra
     train(env=ENV, actor_obs="privileged_state", train_for_env_steps=1e6, **flags).succeed()
     run = train(teacher="pup", experiment="student", use_rnn=True, rnn_size=32, **flags).succeed()
     assert "The actor observes state, and the critic privileged_state" in run.log
-    errors = [x for _, x in scalars(tmp_path / "student")["train/imitation_error"]]
-    assert errors[-1] < 0.8 * errors[0]  # the first is from a few seconds in
+    # The log's first error is no baseline: it follows a whole update, on robots that stand still.
+    # An untrained student acts near zero, so its error is the size of the teacher's actions.
+    teacher, student = (sf_brax.load_policy(tmp_path / name) for name in ("pup", "student"))
+    envs, got, wanted = sf_brax.make_env(ENV, 64), [], []
+    obs, _ = envs.reset(seed=0)
+    for _ in range(100):
+        got.append(student(obs[:, : student.obs_size]))
+        wanted.append(teacher(obs[:, student.obs_size :]))
+        obs, _, terminated, truncated, _ = envs.step(got[-1])
+        student.reset(terminated | truncated)
+    assert (torch.stack(got) - torch.stack(wanted)).norm() < 0.6 * torch.stack(wanted).norm()
     assert json.loads((tmp_path / "student/config.json").read_text())["algo"] == "DISTILL"
 
 
