@@ -33,7 +33,7 @@ CASES: dict[str, dict[str, Any]] = {
     "sac": SAC,
     "sac_bf16": SAC | {"precision": "bf16", "num_critics": 2},
     "discrete": {"env": "gymnasium:CartPole-v1"},
-    "mjx": {"env": "walker2d", **SMALL},
+    "mjx": {"env": "walker2d", "pipeline": "mjx", "preset": "reference", **SMALL},
     "velocity": {"env": f"velocity:{Path(__file__).parents[1]}/examples/pup.urdf", **SMALL},
     "go1": {"env": "Go1JoystickFlatTerrain", "preset": "reference", **SMALL},
 }
