@@ -43,7 +43,7 @@ def _feature(env: TaskEnv, entry: Observed) -> Feature:
         raise UsageError(
             f"The actor observes {str(entry)!r}, which has no `sensor`, so run.py cannot build it. "
             f"Give it one of Sensor.{', '.join(Sensor.__members__)}, move it to `privileged`, "
-            "train a student without it (--teacher), or export the policy without --bundle."
+            "train a student without it (docs/tasks.md), or export the policy without --bundle."
         )
     history = env.settings["history"] if term.history and term.group == entry.group else 1
     return Feature(term.sensor, entry.size // history, history, name=entry.name)

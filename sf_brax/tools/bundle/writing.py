@@ -45,7 +45,7 @@ def _wiring(spec: EnvSpec, seen: list[Observed]) -> Wiring:
     with quiet(), quiet_mujoco():
         if spec.name.startswith(WIRED) and not source_of(spec.name).is_users_code:
             if {entry.group for entry in seen} != {STATE}:
-                raise UsageError(f"run.py builds only {STATE!r}. Train a student with --teacher.")
+                raise UsageError(f"run.py builds only {STATE!r}. Train a student (docs/tasks.md).")
             return of_playground.wiring_of(spec.name, stock_env(spec, "jax"))
         env = source_of(spec.name).task_env(spec, Constants(for_drawing=True))
         if env is None or not env.follows_velocity:
@@ -104,7 +104,7 @@ def write_bundle(trained: Trained, folder: Path) -> None:
         if needs := feature.sensor.needs:
             log.warning(
                 "The policy observes %s, which no usual sensor measures. On hardware it needs %s. "
-                "A student (--teacher) of a velocity: task does without.",
+                "A student of a velocity: task does without (docs/tasks.md).",
                 *(feature.sensor.name.lower(), needs),
             )
     log.info(
