@@ -67,7 +67,7 @@ def links_at_start(spec, system, state):
 
 def check_start(spec, rows_of):
     agent, key = Agent(spec, lambda spec, _: load_env(spec)), np.array([3, 4], np.uint32)
-    state = agent._start(key, {})
+    state = agent._start({}, key, {})
     rows = rows_of(Agent(spec))
     fields, words = np.array(agent.shape.state_fields)[rows], np.array(pack(state))[rows]
     (pose,) = scene_of(spec).poses(fields, words[None])
