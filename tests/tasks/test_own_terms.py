@@ -81,7 +81,7 @@ def test_a_term_that_is_wrong_is_named(tables, message):
 
 def test_an_observation_without_a_mirror_turns_symmetry_off():
     plain, own = (preset_of(task, record_of(task, SPEC)) for task in (velocity(PUP), tall))
-    assert plain["symmetry"] and not own["symmetry"]
+    assert plain.preset["symmetry"] and not own.preset["symmetry"]
 
 
 def test_own_terms_join_the_velocity_task():
