@@ -157,7 +157,7 @@ def test_a_task_needs_no_stand_ins(monkeypatch, first_steps):
     ]:
         monkeypatch.setattr(owner, name, None)
     monkeypatch.setattr(mjx, "step", None)
-    names = [each.name for each in Agent(SPEC.with_task(record)).shape.parameters]
+    names = [each.name for each in Agent(dataclasses.replace(SPEC, task=record)).shape.parameters]
     assert {"rewards.slip", "random.friction", "gait.frequency"} <= set(names)
 
 

@@ -105,7 +105,9 @@ def test_a_step_is_mujocos_with_servos_whose_targets_come_late(late, first_steps
     right, wrong = (
         misses_of_steps(Agents(**settings), model, robot, x) for x in (late, abs(2 - late))
     )
-    assert (np.median(right, 0) < [2e-3, 3e-4]).all() and np.median(wrong[:, 0]) > 0.01
+    # Until the first targets arrive, every delay looks alike.
+    right, wrong = (misses[len(misses) // 2 :] for misses in (right, wrong))
+    assert (np.median(right, 0) < 1e-5).all() and np.median(wrong[:, 0]) > 0.01
 
 
 def test_a_trunk_that_hits_the_ground_is_held_up_and_ends_the_episode(first_steps):

@@ -37,7 +37,7 @@ class PPO(Descent):
         backend, size, fused = self.backend, sizes.batch_size, None
         if not config.loss.extra_loss:  # that goes through autograd
             self.dtype = matmul_dtype(backend, placement, layout.towers, model.params)
-        if placement.learner_engine == "fused" and can_fuse(layout):
+        if placement.learner_engine == "fused" and can_fuse(layout, config.loss):
             build = functools.partial(FusedGradients, model, config.loss, size, backend)
             fused = checked(backend, self.dtype, build, trial.against_autograd)
             self.dtype = fused.passes.dtype if fused else torch.float32

@@ -20,8 +20,8 @@ from sf_brax.nn.recurrence import Memory
 MAX_FUSED_CHOICES = 256  # the kernel grows with each, and so does its time to compile
 
 
-def can_fuse(layout: Layout) -> bool:
-    return layout.has_steps and sum(layout.choices) <= MAX_FUSED_CHOICES
+def can_fuse(layout: Layout, settings: LossSettings) -> bool:
+    return layout.has_steps and sum(layout.choices) <= MAX_FUSED_CHOICES and not settings.extra_loss
 
 
 class FusedGradients(Gradients):
