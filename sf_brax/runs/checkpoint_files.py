@@ -76,7 +76,8 @@ class Found:
         return usable(shape, self.contents.own.get("parameters", {}))
 
     def without_parameters(self, names: Collection[str]) -> "Found":
-        stored = self.contents.own.get("parameters", {})
+        if not (stored := self.contents.own.get("parameters")):
+            return self
         own = self.contents.own | {"parameters": {k: stored[k] for k in stored if k not in names}}
         return replace(self, contents=replace(self.contents, own=own))
 

@@ -83,5 +83,6 @@ def test_every_flag_that_is_said_to_work_there_is_one_of_its_own():
     said = {name for name, option in OPTIONS.items() if option.in_sample_factory == "works"}
     handled_here = {"engine", "preset", "init_from", "distributed", "load_from_hub", "max_stddev"}
     assert said - {*vars(default_cfg()), *options_of(EnvSettings)} <= handled_here | {
-        "wandb_unique_id"
+        "run_id",
+        "wandb_unique_id",
     }

@@ -58,7 +58,7 @@ class Teacher(SourceRun):
         given, planned = (json.loads(typed.get(k, "{}")) for k in ("env_kwargs", "env_schedule"))
         kwargs = task_files.kwargs_of(self.task, self.values.get("env_kwargs", "{}"))
         reached = self.found.without_parameters({*dotted(given), *PROGRESS}).contents.own
-        held = {k: [[0, x if x[1:] else x[0]]] for k, x in reached["parameters"].items()}
+        held = {k: [[0, x if x[1:] else x[0]]] for k, x in reached.get("parameters", {}).items()}
         values = {"env_kwargs": merged(kwargs, given), "env_schedule": held | dotted(planned)}
         return {name: json.dumps(value, sort_keys=True) for name, value in values.items()}
 

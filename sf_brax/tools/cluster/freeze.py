@@ -83,6 +83,8 @@ def difference(then: Sweep, description: Description) -> str | None:
         ignored = {"restart_behavior"}
         if description.seeds_vary or "seed" not in new.flags:
             ignored.add("seed")
+        if "pipeline" not in new.flags:  # the default was written down when it was frozen
+            ignored.add("pipeline")
         for name in ("init_from", "dataset"):  # made absolute when they were frozen
             if len({Path(run.flags.get(name) or "").name for run in (old, new)}) == 1:
                 ignored.add(name)
