@@ -42,6 +42,11 @@ def _keys(key: Array, kept: int) -> tuple[Array, Iterator[Array]]:
     return jax.random.fold_in(key, kept), others
 
 
+def _kinematics(model: Any, data: Any) -> Any:
+    """MJX's would also normalise the quaternions in `qpos`, and so change what is simulated."""
+    return mjx.kinematics(model, data).replace(qpos=data.qpos)
+
+
 class TaskEnv:
     report = ""  # for the log
 
@@ -65,7 +70,7 @@ class TaskEnv:
             spec.option.iterations = settings["control.iterations"]
             spec.option.ls_iterations = _LINE_SEARCH
             self._model = physics.put_model(spec.compile())
-        self._kinematics = jax.jit(functools.partial(mjx.kinematics, self._model))
+        self._kinematics = jax.jit(functools.partial(_kinematics, self._model))
 
     @functools.cached_property
     def mj_model(self) -> mujoco.MjModel:
