@@ -71,7 +71,8 @@ class XlaEnvs(EnvBatch):
         # A copy, since XLA needs an alignment that a row of a slot may lack.
         aligned = tensor.to(self._host, copy=True, memory_format=torch.contiguous_format)
         if not aligned.is_cuda:
-            return jax.dlpack.from_dlpack(aligned)
+            # Through DLPack, a thread of XLA's would free it, and abort if Python is ending.
+            return jax.device_put(aligned.detach().numpy(), jax_device.cpu())
         with torch.cuda.device(self._host):  # torch exports only from the current GPU
             return jax.dlpack.from_dlpack(aligned)
 
