@@ -6,7 +6,7 @@
   </default>
   <worldbody>
     <body name="pedestal">
-      <geom type="cylinder" size="0.07 0.05" pos="0 0 0.05"/>
+      <geom type="box" size="0.06 0.06 0.05" pos="0 0 0.05"/>
       <body name="turret" pos="0 0 0.1">
         <joint name="turn" axis="0 0 1"/>
         <geom fromto="0 0 0 0 0 0.08" size="0.04"/>

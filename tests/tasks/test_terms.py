@@ -111,7 +111,7 @@ def test_an_arm_pushes_a_cube_as_in_mujoco():
     agents = Agents(PUSH, random=quiet, control={"iterations": 10})
     spec = EnvSpec(PUSH, "own")
     env = source_of(spec.name).task_env(spec, Constants())
-    model = env.scene.spec(0.005, is_simple=True).compile()
+    model = env.mj_model  # with the shapes of the file
     start, misses = agents.joints()[0][:, 3:6].copy(), []
     assert np.ptp(start[:, :2], axis=0).min() > 0.04 and (start[:, 2] == np.float32(0.03)).all()
     agents.state[agents.qpos[:5]] = torch.tensor([[-0.4], [0.98], [0.41], [0.3], [0]])

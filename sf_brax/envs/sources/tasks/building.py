@@ -73,6 +73,8 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     if records.is_fixed(earlier, kwargs):
         return earlier.with_changes(kwargs=kwargs)
     given = {k: x for k, x in (own | kwargs).items() if k.startswith(GROUP)}
+    if task.objects:  # a policy would learn to push them with balls that the real robot lacks
+        given.setdefault("robot.shapes", "original")
     robot, choices = _robot(task, given, earlier), robot_settings(given)
     defaults = defaults_for(task, robot)
     usual = defaults | _others(own, name, defaults)
