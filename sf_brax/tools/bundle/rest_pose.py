@@ -58,7 +58,7 @@ def rest_pose(model: mujoco.MjModel, start: Floats) -> Floats:
     """The base comes down from the `qpos` `start`, until the body touches or the legs are folded.
 
     The feet stay where they are, and so does the centre of mass as seen from above. A biped's
-    soles stay level. The result is a `qpos`.
+    soles do not turn. The result is a `qpos`.
     """
     data, base = mujoco.MjData(model), model.jnt_bodyid[0]
     geoms = [k for k in range(model.ngeom) if model.body_rootid[model.geom_bodyid[k]] == base]
@@ -86,7 +86,7 @@ def rest_pose(model: mujoco.MjModel, start: Floats) -> Floats:
         turns = data.geom_xmat[feet].reshape(-1, 3, 3)
         points = data.geom_xpos[feet] + np.einsum("fij,fj->fi", turns, tips)
         places = np.append(points, data.subtree_com[base, :2]) / height
-        return np.append(places, turns[:, 2] if has_ankles else [])
+        return np.append(places, turns if has_ankles else [])
 
     rows = [0, 1, *model.jnt_qposadr[joints]]
     limits = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
