@@ -24,7 +24,8 @@ class EnvSettings:
     env: str = option(
         "",
         "A Brax env such as walker2d, a Playground env such as CheetahRun, a robot as "
-        "velocity:robot.urdf or task.toml, your own module:Class or file.py:Class, or gymnasium:ID",
+        "velocity:robot.urdf (or motion:, recover:, lift:) or task.toml, your own module:Class or "
+        "file.py:Class, or gymnasium:ID",
     )
     pipeline: str = option(
         "positional",

@@ -19,7 +19,7 @@ from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import load_env
 from sf_brax.envs.mirroring import mirror_of
 from sf_brax.envs.parameters import check_limits
-from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Restart
+from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Figure, Restart
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.symbols import Symbols
 from sf_brax.envs.velocity import VelocityRows
@@ -119,6 +119,7 @@ class Agent:
             action_size=self.env.action_size,
             state_fields=tuple(fields),
             metrics=metrics + ("dropped_contacts",) * self._counts_drops,
+            figures=tuple(Figure(*x) for x in getattr(self.env, "task_figures", ())),
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
             limits=tuple(getattr(self.env, "parameter_limits", ())),

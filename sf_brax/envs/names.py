@@ -6,9 +6,9 @@ import re
 from sf_brax.envs.registry import built_in_names, source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
-from sf_brax.envs.sources.tasks.source import Velocity
 from sf_brax.envs.spec import ROBOT_SUFFIXES
 from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks.kinds import KINDS
 
 KNOWN_ENVS = (
     f"Brax's envs are {', '.join(ENV_NAMES)}. --env also takes Playground's, such as CheetahRun, "
@@ -23,9 +23,12 @@ def check_env_name(name: str) -> None:
         meant = f"{Gymnasium.prefix}{match[1] or match[2]}"
         if name != meant:
             raise UsageError(f"Unknown env {name!r}. Did you mean {meant}?")
-    if name.lower().endswith(ROBOT_SUFFIXES) and not name.startswith(Velocity.prefix):
-        robot = name.rpartition(":")[2]
-        raise UsageError(f"--env needs a task for that robot: {Velocity.prefix}{robot}.")
+    if name.lower().endswith(ROBOT_SUFFIXES) and name.partition(":")[0] not in KINDS:
+        first, *others = (f"{kind}:" for kind in KINDS)
+        raise UsageError(
+            f"--env needs a task for that robot: {first}{name.rpartition(':')[2]}. "
+            f"The others are {', '.join(others)}"
+        )
     if name.endswith(".py"):
         raise UsageError(f"--env needs the env's class too: {name}:Class.")
     if not source_of(name).claims(name):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def preset_spec(
     return checked(EnvSpec(name, OWN_PIPELINE, 1, kwargs_json, folder=folder, task=earlier))
 
 
-def _checked(spec: EnvSpec, values: dict[str, Any]) -> dict[str, Any]:
+def _checked(spec: EnvSpec, values: Mapping[str, Any]) -> dict[str, Any]:
     whose = f"The preset of {spec.short_name}"
     for name in map(str, values.keys() - _ALLOWED):
         if name in OPTIONS:
@@ -74,7 +75,8 @@ def cached(spec: EnvSpec) -> Brought | None:
             task = TaskRecord.from_plain(task, _scene_path(task["digest"]).read_bytes())
             task = task.with_changes(kwargs=dotted(spec.kwargs))
             is_current &= scene_digest(task.scene) == task.digest
-        brought = Brought(_checked(spec, stored["preset"]), task, tuple(stored["tables"]))
+        preset, on_gpu = (_checked(spec, stored[name]) for name in ("preset", "gpu_preset"))
+        brought = Brought(preset, task, tuple(stored["tables"]), on_gpu)
         return brought if is_current else None
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return None
@@ -84,20 +86,21 @@ def read(spec: EnvSpec) -> Brought:
     """Import the env's module and read a task's robot, without building the env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
-        values, task, tables = source_of(spec.name).brought(spec)
-        preset = _checked(spec, values)
+        values, task, tables, for_gpu = source_of(spec.name).brought(spec)
+        preset, on_gpu = _checked(spec, values), _checked(spec, for_gpu)
     files = dict(watched_files.fingerprint(watch.files))
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
         task = task.with_changes(files=gone | files)
     stored = {"files": files, "preset": preset, "tables": tables, "task": task and task.as_plain()}
+    stored["gpu_preset"] = on_gpu
     if watch.files and not watch.edited and not (task and len(task.files) > len(files)):
         with contextlib.suppress(OSError):
             (path := watched_files.note_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
             if task:
                 write_atomically(_scene_path(task.digest), task.scene)
             write_atomically(path, json.dumps(stored | {"structure": _structure(spec)}).encode())
-    return Brought(preset, task, tables)
+    return Brought(preset, task, tables, on_gpu)
 
 
 def cached_or_read(spec: EnvSpec) -> Brought:

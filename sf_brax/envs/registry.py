@@ -5,13 +5,14 @@ from sf_brax.envs.sources.brax.source import Brax
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
 from sf_brax.envs.sources.own.source import Own
 from sf_brax.envs.sources.playground.source import Playground
-from sf_brax.envs.sources.tasks.source import Velocity
+from sf_brax.envs.sources.tasks.source import BuiltInTask
+from sf_brax.tasks.kinds import KINDS
 
 SOURCES: tuple[Source, ...] = (
     Brax(),
     Playground(),
     Own(),
-    Velocity(),
+    *map(BuiltInTask, KINDS),
     Gymnasium(),
 )
 

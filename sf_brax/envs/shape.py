@@ -85,6 +85,14 @@ class CurriculumWord(NamedTuple):
     is_float: bool
 
 
+class Figure(NamedTuple):
+    """A metric by which a task says whether it is done, as `tasks.Measure` describes it."""
+
+    name: str
+    over: str  # an episode's steps: "mean", "last" or "max"
+    unit: str
+
+
 @dataclass(frozen=True)
 class EnvShape:
     obs_size: int
@@ -100,6 +108,7 @@ class EnvShape:
     limits: tuple[Limit, ...] = ()  # of those parameters that have any
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[CurriculumWord, ...] = ()
+    figures: tuple[Figure, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
     # For each row of an observation and then of an action: 1 + the row that its left-right image
     # comes from, negated if the sign flips.
@@ -114,6 +123,7 @@ class EnvShape:
         values = {field.name: notes[field.name] for field in fields(cls)}
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
+        tupled["figures"] = tuple(Figure(*x) for x in values["figures"])
         tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
         return cls(**tupled | {"lasting": tuple(CurriculumWord(*x) for x in values["lasting"])})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -28,6 +29,7 @@ class Brought(NamedTuple):
     preset: dict[str, Any]  # by flag name
     task: TaskRecord | None = None
     tables: tuple[str, ...] = ()  # those of `settings/presets` that apply before `preset`
+    gpu_preset: Mapping[str, Any] = {}  # on top of `preset`, in a run on a GPU
 
 
 class JaxEnv(Protocol):

@@ -8,15 +8,23 @@ from typing import Any
 from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import dotted, is_numeric
+from sf_brax.tasks.kinds import KINDS, VELOCITY
 
 ROBOT_SUFFIXES = (".urdf", ".xml", ".mjcf", ".xacro")
 
 
 def short_name(name: str) -> str:
-    """Return the last part of an env's name, fit for a folder or a file."""
-    last = name.rpartition(":")[2]
-    is_file = last.lower().endswith((*ROBOT_SUFFIXES, ".toml"))
-    return Path(last).stem if is_file else last.replace("/", "_")
+    """Return the last part of an env's name, fit for a folder or a file.
+
+    One robot's tasks get different ones: `go2` walks, and `go2_recover` gets up.
+    """
+    kind, _, last = name.rpartition(":")
+    if last.lower().endswith(".toml"):
+        return Path(last).stem
+    is_file = last.lower().endswith(ROBOT_SUFFIXES)
+    stem = Path(last).stem if is_file else last.replace("/", "_")
+    is_named = kind in KINDS and kind != VELOCITY and (is_file or last.islower())
+    return f"{stem}_{kind}" if is_named else stem
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.shape import METRICS, Outcome
+from sf_brax.envs.shape import METRICS, Figure, Outcome
 from sf_brax.envs.velocity import joint_rows
 from sf_brax.errors import UsageError
 from sf_brax.policy.commands import base_velocity, velocity_rows
@@ -28,6 +28,7 @@ class Measured:
     fell: Array  # it terminated, or its physics blew up
     diverged: Array
     metrics: dict[str, Array]  # means per step
+    figures: dict[Figure, Array]  # the task's own measures
     errors: dict[str, Array]  # of those that outlasted the settling; empty without a command
     trajectories: dict[str, Array]  # `[episode, step, ...]`, with zeros after its end
 
@@ -39,6 +40,7 @@ class Meter(Watcher):
         self._joints = dict(zip(("qpos", "qvel"), joint_rows(envs.shape.state_fields), strict=True))
         self._playing = torch.ones(envs.agents, dtype=torch.bool, device=envs.device)
         self._last, self._sums = (envs.rows(envs.shape.outcome_rows).double() for _ in range(2))
+        self._peaks = torch.full_like(self._last, -torch.inf)
         self._errors, self._steps = envs.rows(3).double(), envs.rows(1)[0]  # two sums, and a count
         self._kept: list[dict[str, Tensor]] | None = [] if keeps_steps else None
 
@@ -66,6 +68,7 @@ class Meter(Watcher):
     def after(self, outcome: Tensor, ended: Tensor) -> None:
         self._sums += outcome.where(self._playing, 0)
         self._last = outcome.where(self._playing, self._last)
+        self._peaks = self._peaks.maximum(self._last)
         self._steps += self._playing
         if self._kept is not None:
             self._kept[-1]["reward"] = outcome[Outcome.REWARD].where(self._playing, 0).cpu()
@@ -77,12 +80,17 @@ class Meter(Watcher):
         errors = {"linear_error": linear, "yaw_error": yaw} if self._rows else {}
         diverged = last[Outcome.DIVERGED] > 0
         kept = {k: torch.stack([x[k] for x in steps]).movedim(-1, 0).numpy() for k in steps[0]}
+        names, peaks = self._envs.shape.metrics, self._peaks.cpu().numpy()
+        over = {"mean": means, "last": last[METRICS], "max": peaks[METRICS]}
+        figures = {x: over[x.over][names.index(x.name)] for x in self._envs.shape.figures}
+        metrics = dict(zip(names, means, strict=True))
         return Measured(
             last[Outcome.EPISODE_RETURN],
             last[Outcome.EPISODE_LENGTH],
             (last[Outcome.TERMINATED] > 0) | diverged,
             diverged,
-            dict(zip(self._envs.shape.metrics, means, strict=True)),
+            {k: x for k, x in metrics.items() if k not in {each.name for each in figures}},
+            figures,
             {name: sums[count > 0] / count[count > 0] for name, sums in errors.items()},
             kept and kept | {"steps": self._steps.cpu().numpy().astype(int)},
         )

@@ -131,7 +131,9 @@ def _own_layers(asked: Values, bring: Bring) -> list[Layer]:
     if not source_of(asked["env"]).is_users_code:
         return []
     spec = preset_spec(asked["env"], asked.get("env_kwargs", "{}"), asked.get("env_folder", ""))
-    layers = presets.own_layers(bring(spec))
+    layers = presets.own_layers(brought := bring(spec))
+    if brought.gpu_preset and _is_on_gpu(asked):
+        layers.append(Layer("the env's own preset for a GPU", brought.gpu_preset))
     return layers if asked["preset"] == "tuned" else [layer.without(LEARNING) for layer in layers]
 
 

@@ -6,7 +6,8 @@ The names in `__all__` are public. Nothing else in this package is.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sf_brax.tasks.task import Observation, Prop, Reward, Sensor, Task
+from sf_brax.tasks.kinds import KINDS as _KINDS
+from sf_brax.tasks.task import Measure, Observation, Prop, Reward, Sensor, Task
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 
 if TYPE_CHECKING:
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
     from sf_brax.tasks.moment import Moment
     from sf_brax.tasks.walking import velocity
 
-__all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Moment", "Observation"]
-__all__ += ["OnReset", "Prop", "Reward", "Sensor", "Task", "velocity"]
-_HOMES = {"Goal": "commands", "Moment": "moment", "OnReset": "events", "velocity": "walking"}
+__all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Measure", "Moment"]
+__all__ += ["Observation", "OnReset", "Prop", "Reward", "Sensor", "Task", "velocity"]
+_HOMES = {"Goal": "commands", "Moment": "moment", "OnReset": "events"}
+_HOMES |= {name: kind.module for name, kind in _KINDS.items()}
 
 
 def __getattr__(name: str) -> Any:

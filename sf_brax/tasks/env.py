@@ -62,6 +62,7 @@ class TaskEnv:
         self.timestep = self.dt / settings["control.substeps"]
         self.lasting = {name: term.first for name, term in task.curricula.items() if term}
         self.follows_velocity = isinstance(task.command, Command) and task.command.is_velocity
+        self.task_figures = [(name, x.over, x.unit) for name, x in task.measures.items()]
         own_limits = [x for term in self.terms.values() for x in term.limits(settings)]
         self.parameter_limits = limits_of(settings) + own_limits
         if isinstance(physics, NativePhysics):
@@ -93,7 +94,9 @@ class TaskEnv:
         return ((k, x) for kind in kinds for k, x in self.terms.items() if isinstance(x, kind))
 
     def _metrics(self, m: Moment) -> dict[str, Array]:
-        return {k: x for _, term in self._each(Command) for k, x in term.metrics(m).items()}
+        metrics = {k: x for _, term in self._each(Command) for k, x in term.metrics(m).items()}
+        measures = self.task.measures.items()
+        return metrics | {k: number_of("measure", k, x.term, m) for k, x in measures}
 
     def reset(self, key: Array, lasting: Any = None, parameters: Parameters = None) -> TaskState:
         (key, keys), still, zero = _keys(key, kept=1), jnp.zeros(self.action_size), jnp.float32(0)

@@ -68,6 +68,19 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """A measure says whether the task is done. `term` gives one number, and earns nothing.
+
+    An episode's figure is the mean of its steps', the last, or the largest. The one named
+    `success` is 1 for an episode that did the task, and 0 for any other.
+    """
+
+    term: Function
+    over: Literal["mean", "last", "max"] = "mean"
+    unit: str = ""
+
+
+@dataclass(frozen=True)
 class Prop:
     """A prop is an object in the scene. Its shape and size are as those of MuJoCo's geoms."""
 
@@ -89,6 +102,7 @@ class Task:
     privileged: Mapping[str, Observation] = field(default_factory=dict)  # only the critic's
     rewards: Mapping[str, Reward] = field(default_factory=dict)
     terminations: Mapping[str, Function] = field(default_factory=dict)
+    measures: Mapping[str, Measure] = field(default_factory=dict)
     action: Action | None = None  # the usual one sets the joints' targets
     command: Command | Callable[[Moment, Array], Any] | None = None  # or it draws one from a key
     # These two add to the usual ones, of which a name replaces its entry, and None drops it.
@@ -97,6 +111,7 @@ class Task:
     walks: bool = False  # otherwise its base is fixed
     settings: Mapping[str, Any] = field(default_factory=dict)  # as `--env_kwargs`
     preset: Mapping[str, Any] = field(default_factory=dict)  # as flags
+    gpu_preset: Mapping[str, Any] = field(default_factory=dict)  # on top of that, on a GPU
 
     def plus(self, **tables: Mapping[str, Any]) -> Task:
         """Return a copy with more in its tables. A name replaces its entry, and None drops it."""

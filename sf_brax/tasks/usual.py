@@ -11,7 +11,7 @@ from sf_brax.tasks.actions import JointTargets
 from sf_brax.tasks.commands import Goal
 from sf_brax.tasks.randomisation import Randomisation
 from sf_brax.tasks.settings import pace_of
-from sf_brax.tasks.task import Observation, Prop, Reward, Task
+from sf_brax.tasks.task import Measure, Observation, Prop, Reward, Task
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event, Term
 from sf_brax.tasks.terrain_terms import TerrainLevels, WrapAround
 
@@ -20,10 +20,15 @@ _KINDS_WITH_STATE = {"events": Event, "curricula": Curriculum}
 
 
 def check(task: Task, name: str) -> None:
-    for table, kind in (_KINDS | _KINDS_WITH_STATE | {"objects": Prop}).items():
+    for table, kind in (
+        _KINDS | _KINDS_WITH_STATE | {"objects": Prop, "measures": Measure}
+    ).items():
         for key, entry in getattr(task, table).items():
             if not (isinstance(entry, kind) or (entry is None and table in _KINDS_WITH_STATE)):
                 raise UsageError(f"{name}: {table}[{key!r}] must be a {kind.__name__}(...).")
+    for key, measure in task.measures.items():
+        if measure.over not in ("mean", "last", "max"):
+            raise UsageError(f"{name}: measures[{key!r}] must be over 'mean', 'last' or 'max'.")
     if not isinstance(task.action, Action | None):
         raise UsageError(f"{name}: `action` must be an Action().")
     if not (task.observations and task.rewards):

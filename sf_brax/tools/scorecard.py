@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _Z = 1.959964
+_SUCCESS = "success"
 _LABELS = {
     "falls": "falls, share of episodes",
+    _SUCCESS: "success, share of episodes",
     "linear_error": "linear_error, m/s",
     "yaw_error": "yaw_error, rad/s",
 }
@@ -43,6 +45,10 @@ def figures(measured: "Measured") -> tuple[dict[str, Interval], dict[str, Interv
     ours = {"return": measured.returns, "episode_length": measured.lengths} | measured.errors
     main = {name: interval(values.tolist()) for name, values in ours.items() if len(values)}
     main["falls"] = share(int(measured.fell.sum()), len(measured.fell))
+    for figure, values in measured.figures.items():
+        is_share = figure.name == _SUCCESS
+        count = int((values > 0).sum())
+        main[figure.name] = share(count, len(values)) if is_share else interval(values.tolist())
     return main, {name: interval(values.tolist()) for name, values in measured.metrics.items()}
 
 
@@ -64,7 +70,8 @@ def as_values(measured: "Measured") -> dict[str, Any]:
 
 def as_text(measured: "Measured") -> str:
     main, metrics = figures(measured)
-    named = [(_LABELS.get(name, name), x) for name, x in main.items()]
+    labels = _LABELS | {x.name: f"{x.name}, {x.unit}" for x in measured.figures if x.unit}
+    named = [(labels.get(name, name), x) for name, x in main.items()]
     named += [(f"{name}, per step", x) for name, x in metrics.items()]
     rows = [[name, *map(number, (x.mean, x.low, x.high)), str(x.n)] for name, x in named]
     return as_markdown([Table(("figure", "mean", "95% from", "to", "episodes"), rows)])

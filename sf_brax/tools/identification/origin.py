@@ -5,9 +5,10 @@ from typing import Any
 
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.registry import source_of
-from sf_brax.envs.sources.tasks.source import Velocity
+from sf_brax.envs.sources.tasks.source import BuiltInTask
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.robots.settings import GROUP
+from sf_brax.tasks.kinds import VELOCITY
 from sf_brax.tasks.records import MAP
 
 MESH_FOLDER = "robot.mesh_folder"
@@ -17,7 +18,9 @@ PATHS = (MAP, MESH_FOLDER)  # the settings that name files
 def task_origin(spec: EnvSpec, experiment: str) -> dict[str, Any] | None:
     """Return policy.json's `task`. It is None unless a task file can describe the env."""
     record = spec.task
-    if not (record and record.robot_file and isinstance(source_of(spec.name), Velocity)):
+    source = source_of(spec.name)
+    walks = isinstance(source, BuiltInTask) and source.kind == VELOCITY
+    if not (record and record.robot_file and walks):
         return None
     given = {**record.settings, **record.robot_settings, **record.kwargs, **dotted(spec.kwargs)}
     settings = {k: x for k, x in given.items() if k in record.settings or k.startswith(GROUP)}

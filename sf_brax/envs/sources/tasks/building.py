@@ -112,7 +112,8 @@ def preset_of(task: Task, record: TaskRecord) -> Brought:
     if np.any(robot.action_gains != 1):
         values["action_gain"] = robot.action_gains.round(6).tolist()
     applies = {"task_biped": len(robot.legs) == 2, "task_fast": is_fast, "task_rough": is_rough}
-    return Brought(values | dict(task.preset), record, tuple(k for k in applies if applies[k]))
+    tables = tuple(name for name in applies if applies[name])
+    return Brought(values | dict(task.preset), record, tables, dict(task.gpu_preset))
 
 
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:

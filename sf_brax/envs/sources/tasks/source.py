@@ -1,4 +1,4 @@
-"""This source loads `TASK.toml`, or `velocity:ROBOT` with a file or a name in MuJoCo Menagerie."""
+"""This source loads `TASK.toml`, or `KIND:ROBOT` with a file or a name in MuJoCo Menagerie."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from sf_brax.config import reference
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.source import Brought, JaxSource
-from sf_brax.envs.sources.tasks.task_file import is_task_file, read_task_file
+from sf_brax.envs.sources.tasks.task_file import is_task_file, kind_in, read_task_file
 from sf_brax.envs.spec import ROBOT_SUFFIXES, EnvSpec
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.tasks import records
+from sf_brax.tasks.kinds import KINDS, VELOCITY, built
 from sf_brax.tasks.settings import check_bounds
 
 if TYPE_CHECKING:
@@ -22,12 +23,22 @@ if TYPE_CHECKING:
     from sf_brax.tasks.env import TaskEnv
 
 
-class Velocity(JaxSource):
-    origin, family, prefix = "the robot", "task", "velocity:"
+class BuiltInTask(JaxSource):
+    """Each kind of task has one of these."""
+
+    origin, family = "the robot", "task"
     is_users_code = True
 
+    def __init__(self, kind: str) -> None:
+        self.kind, self.prefix = kind, f"{kind}:"
+
     def claims(self, name: str) -> bool:
-        return name.startswith(self.prefix) or is_task_file(name)
+        """A task file without a prefix says its kind. `lift:Cube` is a class of the user's."""
+        kind, _, robot = name.partition(":")
+        if kind not in KINDS:
+            return is_task_file(name) and kind_in(Path(name).expanduser()) == self.kind
+        is_class = kind != VELOCITY and robot.isidentifier() and not robot.islower()
+        return kind == self.kind and not is_class
 
     def parts(self, name: str) -> tuple[str, str]:
         robot = name.removeprefix(self.prefix)
@@ -71,26 +82,28 @@ class Velocity(JaxSource):
             raise UsageError(f"--env names the file {file}, which does not exist.{hint}")
 
     def listing(self) -> str:
-        return (
-            "Your own robot, following a velocity\n"
-            "  velocity:FILE    a URDF or an MJCF file\n"
-            "  velocity:NAME    one of MuJoCo Menagerie's, such as unitree_go2\n"
-            "  FILE.toml        either, with its settings"
+        """The first kind lists them all."""
+        heading = (
+            "Your own robot: a URDF or an MJCF file, a FILE.toml with its settings, or a name in "
+            "MuJoCo Menagerie such as unitree_go2"
         )
+        lines = [f"  {f'{name}:ROBOT':<17}{kind.purpose}" for name, kind in KINDS.items()]
+        return "\n".join([heading, *lines]) if self.kind == VELOCITY else ""
 
     def _task(self, spec: EnvSpec) -> Task:
         """Return the task. A run's record stands in for a task file that is gone."""
         from sf_brax.robots.files import is_gone
-        from sf_brax.tasks import velocity
 
         self.check_exists(spec)
         robot, record = spec.name.removeprefix(self.prefix), spec.task
         is_fixed = record and records.is_fixed(record, dotted(spec.kwargs))
         if record and record.scene and (is_fixed or is_gone(robot)):
             settings = {**record.settings, **record.robot_settings}
-            return velocity(record.robot_file).plus(settings=settings)
-        robot, settings = read_task_file(Path(robot)) if is_task_file(robot) else (robot, {})
-        return velocity(robot).plus(settings=settings)
+            return built(self.kind, record.robot_file).plus(settings=settings)
+        if not is_task_file(robot):
+            return built(self.kind, robot)
+        robot, settings = read_task_file(Path(robot), self.kind)
+        return built(self.kind, robot).plus(settings=settings)
 
     def brought(self, spec: EnvSpec) -> Brought:
         from sf_brax.envs.sources.tasks.building import preset_of, record_of
@@ -101,11 +114,11 @@ class Velocity(JaxSource):
 
     def task_env(self, spec: EnvSpec, inputs: Constants) -> TaskEnv:
         from sf_brax.envs.sources.tasks.building import env_of
-        from sf_brax.tasks import velocity
 
         with reference.working_in(spec.folder):
             is_stored = spec.task and spec.task.scene
-            return env_of(velocity(spec.name) if is_stored else self._task(spec), spec, inputs)
+            task = built(self.kind, spec.name) if is_stored else self._task(spec)
+            return env_of(task, spec, inputs)
 
     def load(self, spec: EnvSpec, inputs: Constants) -> Any:
         from sf_brax.envs.sources.thinned import ThinnedEnv

@@ -1,4 +1,4 @@
-"""A task file is TOML. It names a robot, and sets what `--env_kwargs` could."""
+"""A task file is TOML. It names a robot and a kind of task, and sets what `--env_kwargs` could."""
 
 import datetime
 import re
@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.envs.arguments import dotted, leaves
-from sf_brax.errors import UsageError
+from sf_brax.errors import UsageError, suggestion
+from sf_brax.tasks.kinds import KINDS, VELOCITY
 
-_ROBOT, _PATHS = "robot.file", ("terrain.map", "robot.mesh_folder")
+_ROBOT, _KIND = "robot.file", "task"
+_PATHS = ("terrain.map", "robot.mesh_folder", "motion.file")
 _MAX_BYTES = 1 << 20
 # A list such as [-0,5, 0,8] has commas both with and without a space after them.
 _DECIMAL_COMMAS = re.compile(r"=\s*(-?\d+,\d+\s*$|\[(?=[^.\]]*\d,\d)[-\d,\s]*[,;]\s[-\d,;\s]*\])")
@@ -42,9 +44,32 @@ def _settings_in(path: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {error}. Correct the file.") from None
 
 
-def read_task_file(path: Path) -> tuple[str, dict[str, Any]]:
+def _stated_kind(path: Path, settings: dict[str, Any]) -> str | None:
+    """A file states its kind as `task = "lift"`, or by a table of that name."""
+    tables = (kind for kind in KINDS if any(name.startswith(f"{kind}.") for name in settings))
+    kind = settings.get(_KIND, next(tables, None))
+    if kind is not None and not (isinstance(kind, str) and kind in KINDS):
+        raise UsageError(
+            f"{path} has {_KIND} = {kind!r}, which must be one of {', '.join(KINDS)}."
+            f"{suggestion(str(kind), KINDS)}"
+        )
+    return kind
+
+
+def kind_in(path: Path) -> str:
+    """Return the kind of a file's task. One that cannot be read is refused when it is loaded."""
+    try:
+        return _stated_kind(path, _settings_in(path)) or VELOCITY
+    except UsageError:
+        return VELOCITY
+
+
+def read_task_file(path: Path, kind: str | None = None) -> tuple[str, dict[str, Any]]:
     """Return the robot, and the settings by dotted name. Paths in the file are relative to it."""
     settings = _settings_in(path)
+    if (stated := _stated_kind(path, settings)) and kind and stated != kind:
+        raise UsageError(f"{path} is a file for the task {stated}:, and --env asks for {kind}:.")
+    settings.pop(_KIND, None)
     for name, value in settings.items():
         if any(isinstance(x, datetime.date | datetime.time) for x in leaves(value)):
             raise UsageError(f"{path} sets {name} to a date or a time. Give it a number.")
