@@ -118,6 +118,12 @@ class Robot:
             assembly.add_shape(spec, self.links[ball.link], ball.shape(), condim=1)
         return spec
 
+    def training_spec(self, ground: Heights | None, timestep: float, shapes: str) -> mujoco.MjSpec:
+        """`shapes` is the setting of that name."""
+        if shapes == "simple":
+            return self.simple_spec(ground, timestep)
+        return self.original_spec(ground, timestep, legs_meet=False)
+
     def original_spec(
         self, ground: Heights | None, timestep: float, legs_meet: bool = True
     ) -> mujoco.MjSpec:

@@ -1,4 +1,4 @@
-"""A resolved robot as the bytes of an `.npz` file, which needs none of the maker's files."""
+"""A resolved robot and its scene, as the bytes of an `.npz` file that needs no other file."""
 
 import dataclasses
 import io
@@ -17,7 +17,7 @@ from sf_brax.robots.shapes import Ball
 from sf_brax.robots.skeleton import Floats, Joint, Link, Shape
 from sf_brax.robots.ties import Equality, Site, Tendon, Ties
 
-VERSION = 2
+VERSION = 3
 _PARTS = (Robot, Link, Joint, Shape, Motor, Leg, Ball, Swap, Ties, Equality, Tendon, Site)
 _KINDS = {kind.__name__: kind for kind in _PARTS}
 _INLINE = 9  # numbers. A larger array, such as a mesh's, is an entry of its own
@@ -52,10 +52,12 @@ def _decoded(value: Any, arrays: Mapping[str, Any]) -> Any:
     return fields if kind == "table" else _KINDS[kind](**fields)
 
 
-def to_bytes(robot: Robot, height_map: Floats | None) -> bytes:
+def to_bytes(
+    robot: Robot, height_map: Floats | None, assets: Mapping[str, Any] | None = None
+) -> bytes:
     """The same robot always gives the same bytes."""
     arrays: dict[str, Any] = {}
-    text = json.dumps(_encoded((robot, height_map), arrays)).encode()
+    text = json.dumps(_encoded((robot, height_map, assets or {}), arrays)).encode()
     np.savez(file := io.BytesIO(), version=VERSION, json=np.bytes_(text), **arrays)
     return file.getvalue()
 
@@ -69,9 +71,18 @@ def _from_version_1(robot: Robot) -> Robot:
     return dataclasses.replace(robot, motors=motors)
 
 
-def from_bytes(data: bytes) -> tuple[Robot, Floats | None]:
+def _read(data: bytes, part: slice) -> tuple[int, Any]:
     with np.load(io.BytesIO(data)) as arrays:
-        if (version := arrays["version"]) not in (1, VERSION):
+        if (version := int(arrays["version"])) not in range(1, VERSION + 1):
             raise UsageError("The run's robot is stored in a format that needs a newer sf_brax.")
-        robot, height_map = _decoded(json.loads(arrays["json"].item()), arrays)
+        return version, _decoded(json.loads(arrays["json"].item())[part], arrays)
+
+
+def from_bytes(data: bytes) -> tuple[Robot, Floats | None]:
+    version, (robot, height_map) = _read(data, slice(2))
     return _from_version_1(robot) if version == 1 else robot, height_map
+
+
+def assets_of(data: bytes) -> Mapping[str, Any]:
+    """Return what the task's loader read beside the robot. Versions 1 and 2 have none."""
+    return next(iter(_read(data, slice(2, 3))[1]), {})

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.tasks.kinds import KINDS as _KINDS
-from sf_brax.tasks.task import Measure, Observation, Prop, Reward, Sensor, Task
+from sf_brax.tasks.task import Loader, Measure, Observation, Prop, Reward, Sensor, Task
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sf_brax.tasks.moment import Moment
     from sf_brax.tasks.walking import velocity
 
-__all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Measure", "Moment"]
+__all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Loader", "Measure", "Moment"]
 __all__ += ["Observation", "OnReset", "Prop", "Reward", "Sensor", "Task", "velocity"]
 _HOMES = {"Goal": "commands", "Moment": "moment", "OnReset": "events"}
 _HOMES |= {name: kind.module for name, kind in _KINDS.items()}

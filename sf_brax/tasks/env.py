@@ -52,9 +52,9 @@ class TaskEnv:
     report = ""  # for the log
 
     def __init__(
-        self, task: Task, scene: Scene, settings: Settings, physics: Physics, is_simple: bool
+        self, task: Task, scene: Scene, settings: Settings, physics: Physics, shapes: str
     ) -> None:
-        """The task is `completed`. In C MuJoCo the robot has its own shapes, never simple ones."""
+        """The task is `completed`. In C MuJoCo the robot has its own shapes, whatever `shapes`."""
         assert task.action is not None
         self.task, self.scene, self.settings, self.physics = task, scene, settings, physics
         self.terms, self.observer = terms_of(task), Observer(task, scene.robot)
@@ -68,7 +68,7 @@ class TaskEnv:
         if isinstance(physics, NativePhysics):
             self._model = physics.put_model_without_contacts(self.mj_model)
         else:
-            spec = scene.spec(self.timestep, is_simple, legs_meet=False)
+            spec = scene.spec(self.timestep, shapes)
             spec.option.iterations = settings["control.iterations"]
             spec.option.ls_iterations = _LINE_SEARCH
             for actuator in spec.actuators if "random.joint_friction" in settings else ():

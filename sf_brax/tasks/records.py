@@ -10,13 +10,14 @@ from sf_brax.errors import UsageError
 from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS
 
 MAP = "terrain.map"
+CLIPS = ("motion.file", "motion.fps", "motion.mirror", "motion.loop")
 _PERIOD = "control.seconds"
 _PLAYABLE = (*MOTOR_SETTINGS, "shapes")  # a stored robot can be played with others
 
 
 def shapes_scene(name: str) -> bool:
     """Return whether a setting takes effect as the user's files are read."""
-    return name.startswith(GROUP) or name == MAP
+    return name.startswith(GROUP) or name in (MAP, *CLIPS)
 
 
 def of_scene(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,4 +105,6 @@ def edits(old: TaskRecord, new: TaskRecord) -> list[str]:
     was, now = settings_of(old), settings_of(new)
     names = [name for name in was | now if was.get(name) != now.get(name)]
     lines = [f"{name} {_shown(was.get(name))} -> {_shown(now.get(name))}" for name in names]
-    return lines + ["the robot's masses or shapes, or the height map"] * (old.digest != new.digest)
+    return lines + ["the robot's masses or shapes, the height map or a clip"] * (
+        old.digest != new.digest
+    )

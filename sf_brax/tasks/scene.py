@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -34,16 +35,15 @@ class Scene:
     robot: Robot
     course: Course | None = None  # the ground is flat without one
     objects: Mapping[str, Prop] = field(default_factory=dict)
+    assets: Mapping[str, Any] = field(default_factory=dict)  # from the task's loader
 
-    def spec(
-        self, timestep: float, is_simple: bool = False, legs_meet: bool = True
-    ) -> mujoco.MjSpec:
-        """The robot has its file's shapes, or the simple ones that stand in for them."""
+    def spec(self, timestep: float, shapes: str | None = None) -> mujoco.MjSpec:
+        """The robot has its file's shapes, unless `shapes` names those on which it trains."""
         heights = self.course.heights if self.course else None
-        if is_simple:
-            spec = self.robot.simple_spec(heights, timestep)
+        if shapes:
+            spec = self.robot.training_spec(heights, timestep, shapes)
         else:
-            spec = self.robot.original_spec(heights, timestep, legs_meet)
+            spec = self.robot.original_spec(heights, timestep)
         if self.objects:  # the robot's links state their own inertias
             spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
         for name, prop in self.objects.items():

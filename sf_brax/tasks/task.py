@@ -91,6 +91,23 @@ class Prop:
     friction: float = 0.5
 
 
+class Loader:
+    """A loader reads a task's files. A run stores what it gives, and needs them no more."""
+
+    names: tuple[str, ...] = ()  # of the settings that it reads, beside those of the robot
+
+    def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
+        """Return the robot and `scene.assets`: tuples, tables, arrays, numbers and text.
+
+        `settings` are those that were given, and `control.seconds`.
+        """
+        raise NotImplementedError
+
+    def files(self, settings: Mapping[str, Any]) -> list[str]:
+        """Return the paths that the settings name."""
+        return []
+
+
 @dataclass(frozen=True)
 class Task:
     """Name one with `--env file.py:NAME`."""
@@ -108,6 +125,7 @@ class Task:
     # These two add to the usual ones, of which a name replaces its entry, and None drops it.
     events: Mapping[str, Event | None] = field(default_factory=dict)
     curricula: Mapping[str, Curriculum | None] = field(default_factory=dict)
+    loader: Loader | None = None  # without one, only the robot is read
     walks: bool = False  # otherwise its base is fixed
     settings: Mapping[str, Any] = field(default_factory=dict)  # as `--env_kwargs`
     preset: Mapping[str, Any] = field(default_factory=dict)  # as flags

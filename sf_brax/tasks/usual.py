@@ -15,6 +15,7 @@ from sf_brax.tasks.task import Measure, Observation, Prop, Reward, Task
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event, Term
 from sf_brax.tasks.terrain_terms import TerrainLevels, WrapAround
 
+CONTROL_SECONDS = 0.02
 _KINDS = {"observations": Observation, "privileged": Observation, "rewards": Reward}
 _KINDS_WITH_STATE = {"events": Event, "curricula": Curriculum}
 
@@ -99,7 +100,7 @@ def defaults_for(task: Task, robot: Robot) -> dict[str, Any]:
     """Return each setting's value by its dotted name, before the task's own and any kwargs."""
     values: dict[str, Any] = {
         "history": 3,
-        "control.seconds": 0.02,
+        "control.seconds": CONTROL_SECONDS,
         "control.substeps": 4,
         "control.iterations": _iterations(robot),
         "control.max_delay": 0.1,

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +31,19 @@ from sf_brax.tasks.observing import Observer
 from sf_brax.tasks.records import MAP
 from sf_brax.tasks.scene import Scene
 from sf_brax.tasks.settings import STRUCTURAL, check_bounds, pace_of
-from sf_brax.tasks.usual import check, completed, defaults_for
+from sf_brax.tasks.usual import CONTROL_SECONDS, check, completed, defaults_for
 
 _RUNNING = 1.5  # times the usual top speed
 _WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
 
-def _others(given: dict[str, Any], name: str, defaults: dict[str, Any]) -> dict[str, Any]:
-    return configs.checked(
-        name, {k: x for k, x in given.items() if not k.startswith(GROUP)}, defaults
-    )
+def _is_read(task: Task, name: str) -> bool:
+    """Return whether a setting is read with the files, and so has no default."""
+    return name.startswith(GROUP) or bool(task.loader and name in task.loader.names)
+
+
+def _others(task: Task, given: dict[str, Any], name: str, usual: dict[str, Any]) -> dict[str, Any]:
+    return configs.checked(name, {k: x for k, x in given.items() if not _is_read(task, k)}, usual)
 
 
 def _wiring(robot: Robot) -> dict[str, Any]:
@@ -52,12 +56,17 @@ def _wiring(robot: Robot) -> dict[str, Any]:
     return {"joints": joints, "driven": [robot.joints[k].name for k in robot.driven]}
 
 
-def _robot(task: Task, given: dict[str, Any], earlier: TaskRecord) -> Robot:
-    """Load the robot. A run's own copy stands in for a file that is gone."""
-    file = os.fspath(task.robot)
-    if earlier.scene and is_gone(file) and given == earlier.robot_settings:
-        return stored.from_bytes(earlier.scene)[0]
-    return load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules)
+def _loaded(
+    task: Task, settings: dict[str, Any], given: dict[str, Any], earlier: TaskRecord
+) -> tuple[Robot, Mapping[str, Any]]:
+    """Load the robot and the assets. A run's own copy stands in for a file that is gone."""
+    file, others = os.fspath(task.robot), task.loader.files(given) if task.loader else []
+    is_missing = is_gone(file) or not all(map(os.path.exists, others))
+    if earlier.scene and is_missing and given == earlier.robot_settings:
+        return stored.from_bytes(earlier.scene)[0], stored.assets_of(earlier.scene)
+    if task.loader:
+        return task.loader.load(file, {"control.seconds": CONTROL_SECONDS} | settings | given)
+    return load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules), {}
 
 
 def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
@@ -75,19 +84,19 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     check_bounds(own | kwargs)
     if records.is_fixed(earlier, kwargs):
         return earlier.with_changes(kwargs=kwargs)
-    given = {k: x for k, x in (own | kwargs).items() if k.startswith(GROUP)}
+    given = {k: x for k, x in (own | kwargs).items() if _is_read(task, k)}
     if task.objects:  # a policy would learn to push them with balls that the real robot lacks
         given.setdefault("robot.shapes", "original")
-    robot, choices = _robot(task, given, earlier), robot_settings(given)
+    (robot, assets), choices = _loaded(task, own | kwargs, given, earlier), robot_settings(given)
     defaults = (as_first_released if earlier.has_first_rules else defaults_for)(task, robot)
-    usual = defaults | _others(own, name, defaults)
-    settings = usual | _others(kwargs, name, defaults)
+    usual = defaults | _others(task, own, name, defaults)
+    settings = usual | _others(task, kwargs, name, defaults)
     timestep = settings["control.seconds"] / settings["control.substeps"]
     also_simple = choices.shapes == "simple" and not earlier.has_first_rules
     stood = stand(robot, timestep, also_simple=also_simple) if robot.floats else None
     if stood and choices.must_stand:
         stood.refuse_if_fallen(robot)
-    scene = stored.to_bytes(robot, _height_map(settings.get(MAP, ""), earlier))
+    scene = stored.to_bytes(robot, _height_map(settings.get(MAP, ""), earlier), assets)
     return TaskRecord(
         env=spec.name,
         robot_file=os.path.abspath(task.robot) if Path(task.robot).suffix else str(task.robot),
@@ -124,7 +133,7 @@ def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
     record = record_of(task, spec)
     if spec.task:
         records.refuse_rewiring(spec.task, record)
-    others = _others(dict(record.kwargs), spec.short_name, dict(record.settings))
+    others = _others(task, dict(record.kwargs), spec.short_name, dict(record.settings))
     return record, {name: value for name, value in others.items() if name != MAP}
 
 
@@ -141,9 +150,10 @@ def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
     usual = as_first_released(task, robot) | dict(record.settings)
     fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
     free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
-    scene = Scene(robot, terrain.course_of(fixed, height_map), task.objects)
+    course, assets = terrain.course_of(fixed, height_map), stored.assets_of(record.scene)
+    scene = Scene(robot, course, task.objects, assets)
     task, settings = completed(task, bool(scene.course)), inputs.will_pass(*free) | fixed
     physics = physics_for(spec.physics, spec.contact_budget)
-    env = TaskEnv(task, scene, settings, physics, choices.shapes == "simple")
+    env = TaskEnv(task, scene, settings, physics, choices.shapes)
     env.report = record.report
     return env
