@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
     from sf_brax.config.limits import Limit
     from sf_brax.robots.robot import Robot
+    from sf_brax.robots.skeleton import Floats
     from sf_brax.tasks.moment import Moment
+    from sf_brax.tasks.scene import Scene
 
     Keys = Iterator[Array]
 
@@ -64,6 +66,14 @@ class Command(Term):
     def metrics(self, m: Moment) -> dict[str, Array]:
         """These say how well it is followed, in the summaries and in `evaluate`."""
         return {}
+
+    def ghost(self, scene: Scene, state: Floats) -> Floats | None:
+        """This gives the robot's `qpos` that a state asks for, to be drawn. It uses NumPy."""
+        return None
+
+    def target(self, scene: Scene, state: Floats) -> Floats | None:
+        """This gives the point in the world that a state asks for, to be drawn. It uses NumPy."""
+        return None
 
 
 class Event(Term):
