@@ -19,7 +19,7 @@ from sf_brax.envs.libraries import quiet
 from sf_brax.envs.loading import load_env
 from sf_brax.envs.mirroring import mirror_of
 from sf_brax.envs.parameters import check_limits
-from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Figure, Restart
+from sf_brax.envs.shape import BLOW_UP, CLAMP, FIRST_PARAMETER, EnvShape, Figure, Part, Restart
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.symbols import Symbols
 from sf_brax.envs.velocity import VelocityRows
@@ -120,6 +120,7 @@ class Agent:
             state_fields=tuple(fields),
             metrics=metrics + ("dropped_contacts",) * self._counts_drops,
             figures=tuple(Figure(*x) for x in getattr(self.env, "task_figures", ())),
+            parts=tuple(Part(*x) for x in getattr(self.env, "task_parts", ())),
             privileged_size=sum(entry.size for entry in critic),
             observed=(*actor, *critic),
             limits=tuple(getattr(self.env, "parameter_limits", ())),
@@ -200,7 +201,8 @@ class Agent:
         watched = jnp.concatenate([jnp.ravel(x) for x in (obs, reward, *_physics(state.env))])
         sane = jnp.all(jnp.abs(watched) < BLOW_UP)
         terminated = sane & (state.env.done != 0)
-        truncated = sane & ~terminated & (state.steps >= controls[0])
+        is_late = (state.steps >= controls[0]) | getattr(state.env, "finished_part", False)
+        truncated = sane & ~terminated & is_late
         obs, reward = (jnp.where(sane, self._clamp(x), 0) for x in (obs, reward))
         state = state._replace(episode_return=state.episode_return + reward)
         rows = (reward, terminated, truncated, ~sane, state.episode_return, state.steps)

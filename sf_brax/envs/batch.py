@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sf_brax.config.told import PLAYING, TURN
 from sf_brax.envs.parameters import Values, in_order
 from sf_brax.envs.shape import (
     CUT_SHORT,
@@ -33,6 +34,7 @@ class EnvBatch:
         size = len(shape.state_fields), agents + 32
         self.state = torch.zeros(size, dtype=torch.int32, device=device)[:, :agents]
         self.controls = torch.from_numpy(shape.controls(episode_length)).to(device)
+        self._told: Values = {}
 
     @property
     def parameters(self) -> Tensor:
@@ -42,7 +44,23 @@ class EnvBatch:
 
     def set_parameters(self, changed: Values) -> None:
         """Set these parameters, and put the others back to the values that the env began with."""
-        self.parameters.copy_(torch.tensor(in_order(self.shape, changed)))
+        self.parameters.copy_(torch.tensor(in_order(self.shape, changed | self._told)))
+
+    def set_playing(self) -> None:
+        """Tell a task that it is played from now on. Its parts then get the time that they need."""
+        self._told = {PLAYING: (1.0,)}
+        names = [each.name for each in self.shape.parameters for _ in each.values]
+        if PLAYING in names:
+            self.parameters[names.index(PLAYING)] = 1
+        if self.shape.parts:
+            self.controls[0] = max(part.steps for part in self.shape.parts)
+
+    def take_turns(self, obs: Tensor) -> None:
+        """After a seeded reset, start each agent on the next of the task's parts."""
+        for kept, row in zip(self.shape.lasting, self.shape.rows_of_lasting(), strict=True):
+            if kept.label == TURN:
+                self.state[row] = torch.arange(self.agents)
+                obs.copy_(self.reset(None))
 
     def bind(
         self, action: Tensor, obs: Tensor, final_obs: Tensor, outcome: Tensor

@@ -12,6 +12,7 @@ import numpy as np
 
 from sf_brax.config.limits import Limit
 from sf_brax.config.settings import Config
+from sf_brax.config.told import TOLD
 from sf_brax.envs import parameters
 from sf_brax.envs.arguments import dotted, is_numeric
 from sf_brax.envs.parameters import Values
@@ -52,7 +53,7 @@ def points_of(config: Config) -> dict[str, list[Any]]:
                 raise UsageError(
                     f"{_FLAG}: the frames of {name} must rise, and {later:g} follows {earlier:g}."
                 )
-        if name in PROGRESS:
+        if name in (*PROGRESS, *TOLD):
             raise UsageError(f"{_FLAG}: {name} is set by the trainer. Schedule another parameter.")
     return schedules
 

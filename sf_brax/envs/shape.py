@@ -93,6 +93,14 @@ class Figure(NamedTuple):
     unit: str
 
 
+class Part(NamedTuple):
+    """A part of a task, such as a clip, is played from its start to its end."""
+
+    name: str
+    steps: int
+    seconds: float
+
+
 @dataclass(frozen=True)
 class EnvShape:
     obs_size: int
@@ -109,6 +117,7 @@ class EnvShape:
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[CurriculumWord, ...] = ()
     figures: tuple[Figure, ...] = ()
+    parts: tuple[Part, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
     # For each row of an observation and then of an action: 1 + the row that its left-right image
     # comes from, negated if the sign flips.
@@ -124,6 +133,7 @@ class EnvShape:
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
         tupled["figures"] = tuple(Figure(*x) for x in values["figures"])
+        tupled["parts"] = tuple(Part(*x) for x in values["parts"])
         tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
         return cls(**tupled | {"lasting": tuple(CurriculumWord(*x) for x in values["lasting"])})

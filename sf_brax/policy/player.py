@@ -36,6 +36,7 @@ class Player:
     ) -> None:
         """Make a player that reads `model` afresh at every `play`."""
         self._envs, self._model, shape = envs, model, envs.shape
+        envs.set_playing()
         self._command = HeldCommand(envs, command) if command else None
         self._actor = Actor(model.layout, envs.agents, envs.device, threads, critic=False)
         self._obs, self._actions = envs.rows(shape.obs_size), envs.rows(shape.action_size)
@@ -68,6 +69,7 @@ class Player:
         agents, device = self._envs.agents, self._envs.device
         self.reload()
         self._obs.copy_(self._envs.reset([seed]))
+        self._envs.take_turns(self._obs)
         self._state.zero_()
         generator, steps, watcher = seeded(device, seed), 0, watcher or Watcher()
         owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)

@@ -35,6 +35,7 @@ class TaskState(NamedTuple):
     done: Array
     metrics: dict[str, Array]
     info: dict[str, Any]  # the next key, the last action, what lasts, and each term's state
+    finished_part: Any = False
 
 
 def _keys(key: Array, kept: int) -> tuple[Array, Iterator[Array]]:
@@ -63,6 +64,8 @@ class TaskEnv:
         self.lasting = {name: term.first for name, term in task.curricula.items() if term}
         self.follows_velocity = isinstance(task.command, Command) and task.command.is_velocity
         self.task_figures = [(name, x.over, x.unit) for name, x in task.measures.items()]
+        parts = task.command.parts(scene) if isinstance(task.command, Command) else []
+        self.task_parts = [(name, steps, steps * self.dt) for name, steps in parts]
         own_limits = [x for term in self.terms.values() for x in term.limits(settings)]
         self.parameter_limits = limits_of(settings) + own_limits
         if isinstance(physics, NativePhysics):
@@ -136,6 +139,9 @@ class TaskEnv:
             with blaming("term", name):
                 data, info[name] = event.step(m, info[name], keys)
             m = self._moved(m, data)
+        for name, command in self._each(Command):
+            with blaming("term", name):
+                info[name] = command.advance(m, info[name], keys)
         m = self._moved(m, data := self._simulated(m))
 
         terms = {k: number_of("reward", k, x.term, m) for k, x in task.rewards.items()}
@@ -143,6 +149,7 @@ class TaskEnv:
         ends = [number_of("termination", k, x, m) for k, x in task.terminations.items()]
         reward, metrics = self.dt * jnp.float32(sum(earned.values())), earned | self._metrics(m)
         done = jnp.float32(sum(abs(x) for x in ends) > 0)
+        finished = next((x.finishes_part(m) for _, x in self._each(Command)), False)
 
         for name, term in self._each(Action, Curriculum, Command):
             with blaming("term", name):
@@ -151,7 +158,7 @@ class TaskEnv:
         for name, event in self._each(Event):
             with blaming("term", name):
                 info[name] = event.after_step(m, info[name])
-        return TaskState(data, obs, reward, done, metrics, info | {"action": action})
+        return TaskState(data, obs, reward, done, metrics, info | {"action": action}, finished)
 
     def after_episode(self, state: TaskState, lasting: Any, parameters: Parameters = None) -> Any:
         info, later = state.info | {"lasting": lasting}, {}

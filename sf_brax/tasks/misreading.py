@@ -14,6 +14,8 @@ FALLIBLE = (
     Sensor.GRAVITY,
     Sensor.JOINT_POSITIONS,
     Sensor.JOINT_VELOCITIES,
+    Sensor.JOINT_ERRORS,
+    Sensor.ORIENTATION_ERROR,
 )
 
 
@@ -35,10 +37,14 @@ def misread(m: Moment, sensor: Sensor | None, truths: Array) -> Array:
         return truths[0]
     ages = np.arange(len(truths), dtype=np.float32)
     value: Array = jnp.maximum(1 - abs(ages - errors["sensor_delay"] / m.seconds), 0) @ truths
-    if sensor is Sensor.JOINT_POSITIONS:
+    if sensor in (Sensor.JOINT_POSITIONS, Sensor.JOINT_ERRORS):
         motors = np.array([m.robot.actuated.index(k) for k in m.posed_joints], int)
         return jnp.add(value, errors["encoder_offset"][motors])
     if sensor is Sensor.JOINT_VELOCITIES:
         return value
+    if sensor is Sensor.ORIENTATION_ERROR:  # it reads the world's axes
+        return jnp.concatenate(
+            [_in_turned_frame(x, errors["imu_tilt"]) for x in value.reshape(-1, 3)]
+        )
     value = _in_turned_frame(value, errors["imu_tilt"])
     return value + errors["gyro_bias"] if sensor is Sensor.ANGULAR_VELOCITY else value

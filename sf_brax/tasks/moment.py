@@ -1,8 +1,8 @@
 """A moment is what a term can ask about one agent, at the end of a control step."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +21,7 @@ from sf_brax.tasks.terrain_terms import WrapAround
 
 _TOUCHES_WITHIN = 0.012  # of a leg's length
 _NEEDED = object()
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,13 @@ class Moment:
     terms: Mapping[str, Term]
     info: Mapping[str, Any]  # with the terms' states, under their names
     action: Array  # that led here
+    _known: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    def once(self, function: Callable[["Moment"], T]) -> T:
+        """This is `function(self)`, which is traced once however many terms ask for it."""
+        if function not in self._known:
+            self._known[function] = function(self)
+        return cast(T, self._known[function])
 
     def _name_of(self, term: Term | type[Term]) -> str | None:
         kind = term if isinstance(term, type) else ()

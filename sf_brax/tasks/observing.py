@@ -94,16 +94,25 @@ class Observer:
                 read[name], past[name] = misread(m, self._seen[name].sensor, truths), truths[:-1]
         return read, past
 
+    def _computed(self, m: Moment, readings: dict[str, Array]) -> dict[str, Array]:
+        values = dict(readings)
+        for name, entry in self._all.items():
+            if entry.then:
+                with blaming("observation", name):
+                    values[name] = jnp.ravel(entry.then(m, readings[name]))
+        return values
+
     def observe(self, moment: Moment, key: Array, before: Groups | None) -> tuple[Groups, Any]:
         """Return the groups and `PAST`. At first, the history is the first reading over again."""
         true = {
             k: _value_of("observation", k, x.term, moment).ravel() for k, x in self._all.items()
         }
+        read, past = self._read(moment, true)
+        read, true = self._computed(moment, read), self._computed(moment, true)
         sizes = [len(true[name]) * bool(x.noise) for name, x in self._seen.items()]
         draws = moment.settings["noise.level"] * jax.random.uniform(key, (sum(sizes),), minval=-1)
         noises = dict(zip(self._seen, jnp.split(draws, np.cumsum(sizes)[:-1]), strict=True))
         groups: Groups = {PRIVILEGED: true}
-        read, past = self._read(moment, true)
         for name, entry in self._seen.items():
             value, length = read[name], moment.settings["history"] if entry.history else 1
             if entry.noise:

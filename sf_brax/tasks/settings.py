@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sf_brax.config.limits import Limit
+from sf_brax.config.told import TOLD
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.robots.settings import robot_settings
 
@@ -71,7 +72,7 @@ def can_stand(robot: Robot) -> bool:
 
 def limits_of(settings: Settings) -> list[Limit]:
     """The settings that are read at run time must keep to these."""
-    return [_limit(name) for name in settings if not name.startswith(STRUCTURAL)]
+    return [_limit(name) for name in settings if not (name.startswith(STRUCTURAL) or name in TOLD)]
 
 
 def _limit(name: str) -> Limit:

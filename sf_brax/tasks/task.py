@@ -32,6 +32,13 @@ class Sensor(Enum):
     LAST_ACTION = "joints", "1", "The policy's last output, and zeros at first"
     COMMAND = "base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"
     CLOCK = "none", "1", "The cosine of each of the clock's phases, and then the sines"
+    JOINT_ERRORS = (
+        "joints",
+        "rad",
+        "The angles of the driven joints but wheels, less the reference's",
+    )
+    ORIENTATION_ERROR = "imu", "1", "The reference's x axis, and then its y axis"
+    REFERENCE = "none", "1", "The reference's row: what it does now, and what it will do soon"
     LINEAR_VELOCITY = "imu", "m/s", "Of the IMU", "a state estimator"
     HEIGHT_SCAN = (
         *("heading", "m", "The ground's height at each point, less the base's, plus base_height"),
@@ -65,6 +72,8 @@ class Observation:
     mirror: Mirror | None = None
     sensor: Sensor | None = None  # how hardware measures it
     group: str = "state"
+    # A controller may compute more from a sensor's reading, which has its latency and errors.
+    then: Callable[[Moment, Array], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,8 @@ class Loader:
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         """Return the robot and `scene.assets`: tuples, tables, arrays, numbers and text.
 
-        `settings` are those that were given, and `control.seconds`.
+        `settings` are those that were given, and `control.seconds`. An asset named "settings"
+        holds those of the robot's that follow from the files, such as `robot.shapes`.
         """
         raise NotImplementedError
 

@@ -59,6 +59,10 @@ class Command(Term):
     def reset(self, m: Moment, keys: Keys) -> Array:
         raise NotImplementedError
 
+    def advance(self, m: Moment, state: Array, keys: Keys) -> Array:
+        """This comes before the physics, for a command that moves with time."""
+        return state
+
     def step(self, m: Moment, state: Array, keys: Keys) -> Array:
         """This comes after the rewards, and before the observations."""
         return state
@@ -66,6 +70,14 @@ class Command(Term):
     def metrics(self, m: Moment) -> dict[str, Array]:
         """These say how well it is followed, in the summaries and in `evaluate`."""
         return {}
+
+    def parts(self, scene: Scene) -> list[tuple[str, int]]:
+        """These are names and numbers of steps, if a policy is judged on each of several."""
+        return []
+
+    def finishes_part(self, m: Moment) -> Any:
+        """This ends an episode that is played, and is no failure. It must not in training."""
+        return False
 
     def ghost(self, scene: Scene, state: Floats) -> Floats | None:
         """This gives the robot's `qpos` that a state asks for, to be drawn. It uses NumPy."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sf_brax.config.task_record import TaskRecord, scene_digest
+from sf_brax.config.told import TOLD
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.source import Brought
 from sf_brax.envs.sources import configs
@@ -87,7 +88,8 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     given = {k: x for k, x in (own | kwargs).items() if _is_read(task, k)}
     if task.objects:  # a policy would learn to push them with balls that the real robot lacks
         given.setdefault("robot.shapes", "original")
-    (robot, assets), choices = _loaded(task, own | kwargs, given, earlier), robot_settings(given)
+    robot, assets = _loaded(task, own | kwargs, given, earlier)
+    choices = robot_settings({**assets.get("settings", {}), **given})
     defaults = (as_first_released if earlier.has_first_rules else defaults_for)(task, robot)
     usual = defaults | _others(task, own, name, defaults)
     settings = usual | _others(task, kwargs, name, defaults)
@@ -142,16 +144,16 @@ def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
     record, kwargs = _recorded(task, spec)
     (robot, height_map), changes = stored.from_bytes(record.scene), robot_settings(kwargs)
     robot = dataclasses.replace(robot, motors=overridden(dict(robot.motors), changes))
-    choices = robot_settings({**record.robot_settings, **kwargs})
+    assets = stored.assets_of(record.scene)
+    choices = robot_settings({**assets.get("settings", {}), **record.robot_settings, **kwargs})
     if inputs.for_drawing:
         robot = with_looks(robot, record.robot_file, choices)
     if MAP in kwargs:
         height_map = _height_map(kwargs[MAP], TaskRecord())
-    usual = as_first_released(task, robot) | dict(record.settings)
+    usual = as_first_released(task, robot) | dict(record.settings) | TOLD
     fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
     free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
-    course, assets = terrain.course_of(fixed, height_map), stored.assets_of(record.scene)
-    scene = Scene(robot, course, task.objects, assets)
+    scene = Scene(robot, terrain.course_of(fixed, height_map), task.objects, assets)
     task, settings = completed(task, bool(scene.course)), inputs.will_pass(*free) | fixed
     physics = physics_for(spec.physics, spec.contact_budget)
     env = TaskEnv(task, scene, settings, physics, choices.shapes)
