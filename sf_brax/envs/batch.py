@@ -49,9 +49,7 @@ class EnvBatch:
     def set_playing(self) -> None:
         """Tell a task that it is played from now on. Its parts then get the time that they need."""
         self._told = {PLAYING: (1.0,)}
-        names = [each.name for each in self.shape.parameters for _ in each.values]
-        if PLAYING in names:
-            self.parameters[names.index(PLAYING)] = 1
+        self.parameters[self.shape.span_of(PLAYING)] = 1
         if self.shape.parts:
             self.controls[0] = max(part.steps for part in self.shape.parts)
 

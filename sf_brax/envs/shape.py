@@ -142,6 +142,12 @@ class EnvShape:
         numbers = np.array([x for each in self.parameters for x in each.values], np.float32)
         return np.append([episode_length, Restart.NO], numbers.view(np.int32)).astype(np.int32)
 
+    def span_of(self, parameter: str) -> slice:
+        """Return where a parameter lies among the numbers of all. It is empty if none is read."""
+        names = [each.name for each in self.parameters for _ in each.values]
+        first = names.index(parameter) if parameter in names else 0
+        return slice(first, first + names.count(parameter))
+
     def rows_of_lasting(self) -> list[int]:
         return [self.state_fields.index(each.field) for each in self.lasting]
 

@@ -14,6 +14,7 @@ _EARLIER = {
 # reward that reads how high their feet were.
 _MAY_BE_ZERO = (
     "env.data._impl.solver_niter",
+    "env.finished_part",
     "env.info['motors']",
     "env.info['sensors']",
     "env.info['events.randomisation']['errors']",

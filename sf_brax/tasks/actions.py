@@ -28,13 +28,17 @@ class JointTargets(Action):
         return jnp.zeros((max(steps - 1, 0), len(m.action)))
 
     def controls(self, m: Moment, state: Array) -> Callable[[Array], Array]:
+        return self.delayed(m, jnp.vstack([m.action, m.previous_action, state]))
+
+    def delayed(self, m: Moment, sent: Array) -> Callable[[Array], Array]:
         """The motors go on with their old targets until the next ones arrive.
 
-        A step of the physics in which they arrive gets a blend, so every millisecond counts.
+        `sent` has the actions, newest first. A step of the physics in which one arrives gets a
+        blend, so every millisecond counts.
         """
-        robot, sent = m.robot, jnp.vstack([m.action, m.previous_action, state])
+        robot = m.robot
         delays = jnp.asarray(robot.column("delay"), jnp.float32) + m.drawn.get("delay", 0.0)
-        steps = jnp.minimum(jnp.floor(delays / m.seconds), len(state))
+        steps = jnp.minimum(jnp.floor(delays / m.seconds), len(sent) - 2)
         ages = steps[np.array(robot.driven)] - np.arange(len(sent), dtype=np.float32)[:, None]
         old, new = (_controls(robot, jnp.where(ages == x, sent, 0).sum(0)) for x in (-1, 0))
         rests = (delays - steps * m.seconds)[np.array(robot.actuated)]

@@ -1,0 +1,208 @@
+"""The robot imitates motion clips. Lengths scale with its legs, so the weights carry over."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sf_brax.clips.loading import files_named, robot_and_clips
+from sf_brax.config.told import FAILED_AT, TURN
+from sf_brax.errors import UsageError
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.tracked import tracked_points
+from sf_brax.tasks import sensing, walking
+from sf_brax.tasks.moment import Moment
+from sf_brax.tasks.playback import (
+    MAX_CLIPS,
+    Drift,
+    FailedAt,
+    Playback,
+    ReferenceTargets,
+    StartOnTape,
+    Turn,
+    reference,
+    row_at,
+)
+from sf_brax.tasks.records import CLIPS
+from sf_brax.tasks.tape import AHEAD, Row, tape_of
+from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
+
+_LOST_HEIGHT, _LOST_GRAVITY = 0.38, 0.8  # in lengths of a leg, 25 cm on G1; and of its z
+
+
+class ClipLoader(Loader):
+    names = CLIPS
+
+    def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
+        if settings.get("terrain.kind", "flat") != "flat" or settings.get("terrain.map"):
+            raise UsageError("A clip is played on flat ground. Leave out the terrain's settings.")
+        loaded, clips = robot_and_clips(robot, settings)
+        if len(clips) > MAX_CLIPS:
+            raise UsageError(f"motion.file has {len(clips):,} clips, and may have {MAX_CLIPS:,}.")
+        return loaded, tape_of(loaded, clips, settings["control.seconds"]).as_assets()
+
+    def files(self, settings: Mapping[str, Any]) -> list[str]:
+        return files_named(settings)
+
+
+def _points(m: Moment) -> Array:
+    points = tracked_points(m.robot)
+    return m._in_world(np.array([x.link for x in points]), np.array([x.place for x in points]))
+
+
+def _body_misses(m: Moment) -> Array:
+    """Return `[point, 3]`, with the reference moved to the root's place and turned as it heads."""
+    asked = reference(m).moment
+    turn = m.rotation @ asked.rotation.T
+    twist = jnp.stack([turn[0, 0] + turn[1, 1], turn[1, 0] - turn[0, 1]])
+    c, s = twist / jnp.sqrt(jnp.sum(twist**2) + 1e-12)
+    x, y, z = (asked.once(_points) - asked.data.qpos[:3]).T
+    return jnp.asarray(m.once(_points) - m.data.qpos[:3]) - jnp.stack(
+        [c * x - s * y, s * x + c * y, z], 1
+    )
+
+
+def body_error(m: Moment) -> Array:
+    return jnp.sqrt(jnp.sum(m.once(_body_misses) ** 2, 1)).mean()
+
+
+def _root_miss(m: Moment) -> Array:
+    return jnp.asarray(m.data.qpos[:3] - reference(m).moment.data.qpos[:3])
+
+
+def root_error(m: Moment) -> Array:
+    return jnp.sqrt(jnp.sum(_root_miss(m) ** 2))
+
+
+def _recent_root_miss(m: Moment) -> Array:
+    return _root_miss(m) - jnp.append(m.state(Drift), 0)
+
+
+def _velocity_miss(m: Moment) -> Array:
+    """The miss is in the base's frame, so that an error of the heading is paid for only once."""
+    return m.linear_velocity - jnp.asarray(reference(m).row.linear_velocity)
+
+
+def _height_misses(m: Moment) -> Array:
+    """Return the errors in the heights of the root, the feet and the other limbs' ends."""
+    ends = np.flatnonzero([x.is_end for x in tracked_points(m.robot)])
+    misses = m.once(_points) - reference(m).moment.once(_points)
+    return jnp.append(_root_miss(m)[2], misses[ends, 2])
+
+
+def lost(m: Moment) -> Array:
+    is_off = abs(_height_misses(m)).max() > _LOST_HEIGHT * m.robot.leg_length
+    return jnp.asarray(is_off | (abs(m.gravity[2] - reference(m).row.gravity[2]) > _LOST_GRAVITY))
+
+
+def _near(miss: Callable[[Moment], Any], width: float, in_legs: bool = False) -> Callable[..., Any]:
+    """Return a term that is 1 without a miss, and 1/e where its numbers' RMS is the width."""
+
+    def term(m: Moment) -> Array:
+        return jnp.exp(-jnp.mean(miss(m) ** 2) / (width * m.robot.leg_length**in_legs) ** 2)
+
+    return term
+
+
+def _joint_misses(m: Moment) -> Array:
+    return m.joint_positions - reference(m).moment.joint_positions
+
+
+def joint_limits(m: Moment) -> Array:
+    """A joint may come as near to its limit as the reference does."""
+    return jnp.maximum(walking.joint_limits(m) - walking.joint_limits(reference(m).moment), 0)
+
+
+def seen(robot: Robot, now: Row, soon: Row) -> list[Any]:
+    """Return what the actor is told of the tape, in parts. The rows may be one, or many."""
+    posed = np.array([k for k in robot.driven if k not in robot.wheels], int)
+    angles = now.angles[..., posed]
+    speeds, change = now.speeds[..., np.array(robot.driven)], soon.angles[..., posed] - angles
+    return [now.root, soon.root, angles, speeds, change]
+
+
+def _seen_of_tape(m: Moment) -> Array:
+    now = reference(m).row
+    return jnp.concatenate(seen(m.robot, now, row_at(m, now.links[AHEAD])))
+
+
+OBSERVATIONS = {
+    **{name: sensing.MEASURED[name] for name in ("angular_velocity", "gravity")},
+    "orientation_error": Observation(
+        lambda m: m.rotation,
+        noise=0.05,
+        sensor=Sensor.ORIENTATION_ERROR,
+        then=lambda m, axes: reference(m).moment.rotation.T[:2] @ axes.reshape(3, 3),
+    ),
+    "joint_errors": dataclasses.replace(
+        sensing.MEASURED["joint_positions"],
+        sensor=Sensor.JOINT_ERRORS,
+        then=lambda m, angles: angles - reference(m).moment.joint_positions,
+    ),
+    **{name: sensing.MEASURED[name] for name in ("joint_velocities", "last_action")},
+    "reference": Observation(_seen_of_tape, sensor=Sensor.REFERENCE),
+}
+PRIVILEGED = {
+    "velocity_error": Observation(_velocity_miss),
+    "root_error": Observation(lambda m: _recent_root_miss(m) @ m.rotation),
+    "body_error": Observation(body_error),
+    "height_errors": Observation(_height_misses),
+    **{name: sensing.PRIVILEGED[name] for name in ("foot_heights", "friction", "payload", "delay")},
+}
+REWARDS = {
+    "bodies": Reward(_near(lambda m: m.once(_body_misses), 0.09, in_legs=True), 1.5),
+    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 2.0),
+    "joints": Reward(_near(_joint_misses, 0.25), 0.5),
+    "feet": Reward(
+        _near(lambda m: m.foot_heights - reference(m).moment.foot_heights.clip(0), 0.06, True), 1.0
+    ),
+    "orientation": Reward(_near(lambda m: m.rotation - reference(m).moment.rotation, 0.15), 1.0),
+    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 0.5),
+    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 1.0),
+    "spin": Reward(_near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5),
+    "action_rate": Reward(walking.action_rate, -1.0),
+    "torque": Reward(walking.torque, -0.5),
+    "joint_limits": Reward(joint_limits, -1.0),
+    "speed_limits": Reward(walking.speed_limits, -3.0),
+}
+_PRESET = {
+    "episode_length": 400,
+    "initial_stddev": 0.3,
+    "max_stddev": 0.5,
+    "encoder_mlp_layers": (256, 128),
+    "critic_mlp_layers": (128, 64),
+    "gamma": 0.98,
+    "learning_rate": 1.5e-3,
+    "exploration_loss_coeff": 0.002,
+    "anneal_half_life": 10_000_000,
+    "train_for_env_steps": 50_000_000,
+}
+
+
+def motion(robot: str | os.PathLike[str], **settings: Any) -> Task:
+    """Build the task of `--env motion:ROBOT`. `settings` nest, as `motion={"file": "a.npz"}`."""
+    unused = dict.fromkeys(("clock", "was_moving", "feet_before"))
+    return Task(
+        robot,
+        observations=OBSERVATIONS,
+        privileged=PRIVILEGED,
+        rewards=REWARDS,
+        terminations={"lost": lost},
+        measures={
+            "success": Measure(lambda m: ~lost(m), over="last"),
+            "body_error": Measure(body_error, unit="m"),
+            "root_error": Measure(root_error, unit="m"),
+        },
+        action=ReferenceTargets(),
+        command=Playback(),
+        events={"start": StartOnTape(), "drift": Drift(), **unused},
+        curricula={TURN: Turn(), FAILED_AT: FailedAt()},
+        loader=ClipLoader(),
+        walks=True,
+        settings={"history": 1, **settings},
+        preset=_PRESET,
+    )
