@@ -4,10 +4,10 @@ import dataclasses
 import importlib.util
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sf_brax.envs import kernel_cache, watched_files
 from sf_brax.envs.kernel_cache import kernel_key
@@ -34,10 +34,12 @@ class PreparedEnv:
     spec: EnvSpec
     shape: EnvShape
     kernel: cache.Entry | None
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of its arguments
 
 
 def _fused(spec: EnvSpec, entry: cache.Entry) -> PreparedEnv:
-    return PreparedEnv(spec, kernel_cache.shape_of(spec, entry), entry)
+    defaults = entry.notes["arguments"]["defaults"]
+    return PreparedEnv(spec, kernel_cache.shape_of(spec, entry), entry, defaults)
 
 
 def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | None:
@@ -125,7 +127,7 @@ def _trace(
             fall_back(spec, engine, why_not_fused(agent, cause))
     elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
         announce(f"{spec} is large. {forecast}. The engine 'auto' may be far faster.")
-    return PreparedEnv(spec, agent.shape, None)
+    return PreparedEnv(spec, agent.shape, None, agent.compiled.defaults)
 
 
 def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:

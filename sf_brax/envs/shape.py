@@ -91,6 +91,8 @@ class Figure(NamedTuple):
     name: str
     over: str  # an episode's steps: "mean", "last" or "max"
     unit: str
+    at_least: float | None = None
+    at_most: float | None = None
 
 
 class Part(NamedTuple):

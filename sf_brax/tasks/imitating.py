@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from sf_brax.clips.loading import files_named, robot_and_clips
+from sf_brax.clips.settings import NAMES
 from sf_brax.config.told import FAILED_AT, TURN
 from sf_brax.errors import UsageError
 from sf_brax.robots.robot import Robot
@@ -27,7 +28,6 @@ from sf_brax.tasks.playback import (
     reference,
     row_at,
 )
-from sf_brax.tasks.records import CLIPS
 from sf_brax.tasks.tape import AHEAD, Row, tape_of
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
 
@@ -35,7 +35,7 @@ _LOST_HEIGHT, _LOST_GRAVITY = 0.38, 0.8  # in lengths of a leg, 25 cm on G1; and
 
 
 class ClipLoader(Loader):
-    names = CLIPS
+    names = NAMES
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         if settings.get("terrain.kind", "flat") != "flat" or settings.get("terrain.map"):
@@ -163,7 +163,9 @@ REWARDS = {
     "orientation": Reward(_near(lambda m: m.rotation - reference(m).moment.rotation, 0.15), 1.0),
     "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 0.5),
     "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 1.0),
-    "spin": Reward(_near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5),
+    "spin": Reward(
+        _near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5
+    ),
     "action_rate": Reward(walking.action_rate, -1.0),
     "torque": Reward(walking.torque, -0.5),
     "joint_limits": Reward(joint_limits, -1.0),

@@ -85,7 +85,10 @@ class StartOnTape(Event):
         return {"random.start": 0.2, "motion.retry": 0.5}
 
     def _row(self, m: Moment, key: Array) -> Array:
-        (anywhere, choice, retry, run_up), length = between(key, (0, 1), 4), row_at(m, 0).links[LENGTH]
+        (anywhere, choice, retry, run_up), length = (
+            between(key, (0, 1), 4),
+            row_at(m, 0).links[LENGTH],
+        )
         failures = jnp.array(m.settings[FAILURES])
         failure = failures[(choice * len(failures)).astype(int)]
         early, late = np.array(_RUN_UP_SECONDS, np.float32) / m.seconds
@@ -146,7 +149,9 @@ class ReferenceTargets(JointTargets):
         return jnp.asarray(m.action + offsets / np.float32(scale))
 
     def reset(self, m: Moment, keys: Iterator[Array]) -> Array:
-        return jnp.tile(self._sending(m, m.state(StartOnTape)), (len(super().reset(m, keys)) + 1, 1))
+        return jnp.tile(
+            self._sending(m, m.state(StartOnTape)), (len(super().reset(m, keys)) + 1, 1)
+        )
 
     def controls(self, m: Moment, state: Array) -> Callable[[Array], Array]:
         return self.delayed(m, jnp.vstack([self._sending(m, m.command[0]), state]))

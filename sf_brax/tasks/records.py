@@ -5,19 +5,19 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sf_brax.clips.settings import NAMES as CLIPS
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.errors import UsageError
 from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS
 
 MAP = "terrain.map"
-CLIPS = ("motion.file", "motion.fps", "motion.mirror", "motion.loop")
 _PERIOD = "control.seconds"
 _PLAYABLE = (*MOTOR_SETTINGS, "shapes")  # a stored robot can be played with others
 
 
 def shapes_scene(name: str) -> bool:
     """Return whether a setting takes effect as the user's files are read."""
-    return name.startswith(GROUP) or name in (MAP, *CLIPS)
+    return name.startswith((GROUP, *CLIPS)) or name == MAP
 
 
 def of_scene(kwargs: Mapping[str, Any]) -> dict[str, Any]:

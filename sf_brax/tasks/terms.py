@@ -106,6 +106,10 @@ class Event(Term):
         """This gives the state that the next step sees, once all else has been computed."""
         return state
 
+    def scales(self, scene: Scene, state: Any) -> Mapping[str, Floats]:
+        """This gives each resized object's factors along its axes, to be drawn. It uses NumPy."""
+        return {}
+
 
 class Curriculum(Term):
     """A curriculum keeps a value from one episode to the next, which is `m.lasting(term)`."""
