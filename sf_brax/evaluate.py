@@ -39,9 +39,10 @@ if TYPE_CHECKING:
 __all__ = ["main"]
 log = logging.getLogger("sf_brax.evaluate")
 _DESCRIPTION = """Play a run's policy for many seeded episodes, and report its return, its falls,
-the env's metrics and how well it follows a velocity command. The settings come from the run's
-config.json; sf_brax.train's env flags, such as --env_kwargs or --episode_length, replace them."""
-_TRAJECTORIES_VERSION = 1
+the env's metrics, a task's success, and how well it follows a velocity command. A motion clip is
+played from its first frame to its last. The settings come from the run's config.json;
+sf_brax.train's env flags, such as --env_kwargs or --episode_length, replace them."""
+_TRAJECTORIES_VERSION = 2
 _STRESS_EPISODES, _MOST_STRESS_EPISODES = 4, 64  # in each row
 
 
@@ -76,8 +77,13 @@ def _on_mujoco(trained: Trained) -> Trained:
     return dataclasses.replace(trained, config=trained.config.with_values(changes))
 
 
-def _save(measured: "Measured", path: Path) -> None:
+def _save(measured: "Measured", trained: Trained, path: Path) -> None:
+    """With its rate and its joints' names, the file can serve as a motion clip."""
     arrays: dict[str, Any] = measured.trajectories | {"fell": measured.fell}
+    if measured.step_seconds:
+        arrays["fps"] = 1 / measured.step_seconds
+    if (task := trained.config.env.task) and task.wiring:
+        arrays["joint_names"] = list(task.wiring["joints"])
     np.savez_compressed(file := io.BytesIO(), version=_TRAJECTORIES_VERSION, **arrays)
     write_output(path, file.getvalue())
     log.info("Trajectories saved to %s", path)
@@ -142,7 +148,7 @@ def _evaluate(typed: Mapping[str, Any]) -> None:
     if blown_up := int(measured.diverged.sum()):
         log.warning("The physics blew up in %d episodes, which count as falls.", blown_up)
     if path:
-        _save(measured, path)
+        _save(measured, trained, path)
     values = plain(scorecard.as_values(measured) | _about(trained))
     print(json.dumps(values, indent=2) if settings.json else scorecard.as_text(measured))
 

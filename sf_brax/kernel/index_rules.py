@@ -70,13 +70,17 @@ class _Reader:
         self.lasts = [whole - size for whole, size in zip(x.shape, sizes, strict=False)]
 
     def window(self, starts: Sequence[Start]) -> Array:
-        if isinstance(self.x, SharedArray):
-            kind: Kind = "f" if self.x.is_float else "i"
-            return self._looked_up(self.x.buffer, self.x.start, kind, starts)
+        if isinstance(x := self.x, SharedArray):
+            words = (self.graph.const(x.entry + k, "i") for k in range(2))
+            first, rows = (self.graph.lookup(x.buffer, word, "i") for word in words)
+            lasts = [rows - self.sizes[0], *self.lasts[1:]] if x.is_whole else self.lasts
+            kind: Kind = "f" if x.is_float else "i"
+            return self._looked_up(x.buffer, first + x.skipped, kind, starts, lasts)
         pairs = zip(starts, self.lasts, strict=True)
         chain = math.prod(last + 1 for k, last in pairs if isinstance(k, Node) and k.op != "const")
         if chain > _LONGEST_CHAIN and self._table and self._is_varied:
-            return self._looked_up(self._table, 0, self.x.flat[0].kind, starts)
+            first = self.graph.const(0, "i")
+            return self._looked_up(self._table, first, self.x.flat[0].kind, starts, self.lasts)
         flags, parts = [], []
         for flag, corner in _windows(self.graph, starts, self.lasts, clamp=self.fill is None):
             flags.append(flag)
@@ -105,18 +109,23 @@ class _Reader:
         return np.array([node.attr for node in self.x.flat], dtype).tobytes()
 
     def _looked_up(
-        self, table: bytes | int, first: int, kind: Kind, starts: Sequence[Start]
+        self,
+        table: bytes | int,
+        first: Node,
+        kind: Kind,
+        starts: Sequence[Start],
+        lasts: Sequence[Start],
     ) -> Array:
         graph = self.graph
-        corner, inside = graph.const(0, "i"), graph.const(True, "b")
-        for axis, (start, last) in enumerate(zip(starts, self.lasts, strict=True)):
+        corner, inside = first, graph.const(True, "b")
+        for axis, (start, last) in enumerate(zip(starts, lasts, strict=True)):
             start = start if isinstance(start, Node) else graph.const(start, "i")
             moved = start.clip(0, last)
             corner = corner + moved * math.prod(self.x.shape[axis + 1 :])
             inside = inside & moved.call("eq", start)
 
         def element(offset: int) -> Node:
-            value = graph.lookup(table, corner + (first + offset), "f" if kind == "f" else "i")
+            value = graph.lookup(table, corner + offset, "f" if kind == "f" else "i")
             value = value.call("ne", 0) if kind == "b" else value
             return value if self.fill is None else inside.where(value, self.fill)
 

@@ -31,7 +31,10 @@ class Kernel:
         """Return a call that runs the kernel on these tensors, one for each buffer, in order."""
         lanes = set()
         for buffer, tensor in zip(self.binary.buffers, tensors, strict=True):
-            fits = tensor.shape[0] == buffer.rows and tensor.ndim == (1 if buffer.uniform else 2)
+            has_tables = buffer.uniform and tensor.shape[0] > buffer.rows
+            fits = (has_tables or tensor.shape[0] == buffer.rows) and tensor.ndim == (
+                1 if buffer.uniform else 2
+            )
             dense = tensor.stride(-1) == 1 or tensor.shape[-1] == 1 or not buffer.rows
             typed = tensor.dtype == getattr(torch, buffer.dtype)
             if not (fits and dense and typed and tensor.device == self.device):

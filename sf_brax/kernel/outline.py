@@ -1,7 +1,7 @@
 """What a jaxpr computes, as a digest, and which of its constants can be tables.
 
-A table is a large constant that is only ever indexed. Its numbers stay out of the digest, and so
-do names, files and lines. Two jaxprs with one digest have the same kernel.
+A table is a large constant that is only ever indexed. Its numbers and its length stay out of the
+digest, and so do names, files and lines. Two jaxprs with one digest have the same kernel.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from jax.extend.core import Literal
 
 from sf_brax.kernel.arrays import kind_of
 from sf_brax.kernel.flatten import CALLS, inner_jaxprs, scan_counts
-from sf_brax.kernel.tables import Content, content_of, is_large, is_view
+from sf_brax.kernel.tables import Content, content_of, is_large, is_view, reshapes
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
@@ -73,7 +73,7 @@ class _Digester:
         if not is_large(value):
             return repr(content_of(value)), None
         self.large.setdefault(content := content_of(value), value)
-        return repr((list(self.large).index(content), content[:2])), content
+        return repr((list(self.large).index(content), content[0], content[1][1:])), content
 
     def _only_indexed(self, eqn: Any, inner: list[Any]) -> set[int]:
         if eqn.primitive.name in ("gather", "dynamic_slice") or is_view(eqn):
@@ -93,7 +93,7 @@ class _Digester:
         origins: dict[Any, int | Content | None] = {var: k for k, var in enumerate(jaxpr.invars)}
         for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
             names[var], origins[var] = self._constant(value)
-        lines, used = [str([str(var.aval) for var in jaxpr.invars])], set()
+        lines, used = [str(len(jaxpr.invars))], set()  # their types follow from the caller's
 
         def read(var: Any) -> tuple[str, int | Content | None]:
             aval = var.aval
@@ -111,6 +111,7 @@ class _Digester:
             lines += [self.body(body).digest for body in inner]
             names |= {var: f"{number}.{k}" for k, var in enumerate(eqn.outvars)}
             if is_view(eqn):
+                lines += [str(eqn.outvars[0].aval)] * reshapes(eqn)
                 origins[eqn.outvars[0]] = inputs[0][1]
         for name, origin in map(read, jaxpr.outvars):
             lines.append(name)
@@ -122,7 +123,8 @@ class _Digester:
 
 def outline(closed: Any) -> Outline:
     reader = _Digester()
-    parts: list[object] = [reader.body(closed).digest]
+    inputs = [str(var.aval) for var in getattr(closed, "jaxpr", closed).invars]
+    parts: list[object] = [inputs, reader.body(closed).digest]
     parts += [content if content in reader.computed_with else None for content in reader.large]
     tables = [x for content, x in reader.large.items() if content not in reader.computed_with]
     return Outline(hashlib.sha256(repr(parts).encode()).hexdigest(), tuple(tables))

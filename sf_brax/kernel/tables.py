@@ -1,9 +1,12 @@
-"""Large constants that a kernel reads from a buffer, so that their numbers are not in its code."""
+"""Large constants that a kernel reads from a buffer, so that their numbers are not in its code.
+
+Nor are their lengths, so one kernel serves a table with any number of rows.
+"""
 
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,9 +31,11 @@ class SharedArray:
     """A shared array lies, row by row, in a buffer of words that all lanes share."""
 
     buffer: int
-    start: int
+    entry: int  # this word says where its table starts, and the next how many rows that has
     shape: tuple[int, ...]
     is_float: bool
+    skipped: int = 0  # words of the table, before a view of it
+    is_whole: bool = True  # otherwise `shape` says how many rows it has
 
     @property
     def ndim(self) -> int:
@@ -38,10 +43,15 @@ class SharedArray:
 
     def viewed(self, eqn: Any) -> "SharedArray":
         """Return the result of an equation for which `is_view` holds."""
+        if not reshapes(eqn):
+            return self
         skipped = eqn.params.get("start_indices", [0])[0] * math.prod(self.shape[1:])
-        return SharedArray(
-            self.buffer, self.start + skipped, eqn.outvars[0].aval.shape, self.is_float
-        )
+        shape = eqn.outvars[0].aval.shape
+        return replace(self, shape=shape, skipped=self.skipped + skipped, is_whole=False)
+
+
+def reshapes(eqn: Any) -> bool:
+    return eqn.primitive.name in ("squeeze", "reshape", "slice")
 
 
 def is_view(eqn: Any) -> bool:
@@ -58,16 +68,19 @@ def is_view(eqn: Any) -> bool:
 
 
 class Tables:
-    """Tables hold these arrays, one after the other, from the word `start` of a buffer."""
+    """From the word `start` of a buffer come an index of these arrays, and then their numbers."""
 
     def __init__(self, arrays: Sequence[Any] = (), buffer: int = 0, start: int = 0) -> None:
         self._places: dict[Content, SharedArray] = {}
+        self.index_size = 2 * len(arrays)
+        index, first = list[int](), start + self.index_size
         for array in arrays:
-            is_float = array.dtype == np.float32
-            self._places[content_of(array)] = SharedArray(buffer, start, array.shape, is_float)
-            start += math.prod(array.shape)
+            entry, is_float = start + len(index), array.dtype == np.float32
+            self._places[content_of(array)] = SharedArray(buffer, entry, array.shape, is_float)
+            index += [first, array.shape[0]]
+            first += math.prod(array.shape)
         words = [np.ravel(np.asarray(array)).view(np.int32) for array in arrays]
-        self.words: npt.NDArray[np.int32] = np.concatenate([np.zeros(0, np.int32), *words])
+        self.words: npt.NDArray[np.int32] = np.concatenate([np.array(index, np.int32), *words])
 
     def find(self, value: Any) -> SharedArray | None:
         return self._places.get(content_of(value)) if self._places and is_large(value) else None

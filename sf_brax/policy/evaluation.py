@@ -1,5 +1,7 @@
 """An evaluation plays a checkpoint's policy for a fixed number of episodes."""
 
+import logging
+
 import torch
 
 from sf_brax.envs.batch import EnvBatch
@@ -9,6 +11,8 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.policy.measuring import Measured, Meter
 from sf_brax.policy.player import Player
 from sf_brax.policy.trained import Trained
+
+log = logging.getLogger(__name__)
 
 
 def envs_for(trained: Trained, on_gpu: bool, agents: int) -> EnvBatch:
@@ -42,6 +46,9 @@ def measure(
 ) -> Measured:
     trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
     envs = envs_for(trained, on_gpu, episodes)
+    if (parts := len(envs.shape.parts)) > episodes:
+        log.info("Playing %d episodes, which is one for each clip.", episodes := parts)
+        envs = envs_for(trained, on_gpu, episodes)
     meter = Meter(envs, keeps_steps)
     player_of(trained, envs).play(episodes, seed, deterministic, lambda _: True, meter)
     envs.close()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.shape import METRICS, Figure, Outcome
+from sf_brax.envs.shape import METRICS, Figure, Outcome, Part
 from sf_brax.envs.velocity import joint_rows
 from sf_brax.errors import UsageError
 from sf_brax.policy.commands import base_velocity, velocity_rows
@@ -30,6 +30,8 @@ class Measured:
     metrics: dict[str, Array]  # means per step
     figures: dict[Figure, Array]  # the task's own measures
     errors: dict[str, Array]  # of those that outlasted the settling; empty without a command
+    parts: tuple[Part, ...]  # such as clips, which the episodes take in turn
+    step_seconds: float  # 0 unless the env follows a velocity, or has parts
     trajectories: dict[str, Array]  # `[episode, step, ...]`, with zeros after its end
 
 
@@ -80,10 +82,10 @@ class Meter(Watcher):
         errors = {"linear_error": linear, "yaw_error": yaw} if self._rows else {}
         diverged = last[Outcome.DIVERGED] > 0
         kept = {k: torch.stack([x[k] for x in steps]).movedim(-1, 0).numpy() for k in steps[0]}
-        names, peaks = self._envs.shape.metrics, self._peaks.cpu().numpy()
+        shape, peaks = self._envs.shape, self._peaks.cpu().numpy()
         over = {"mean": means, "last": last[METRICS], "max": peaks[METRICS]}
-        figures = {x: over[x.over][names.index(x.name)] for x in self._envs.shape.figures}
-        metrics = dict(zip(names, means, strict=True))
+        figures = {x: over[x.over][shape.metrics.index(x.name)] for x in shape.figures}
+        metrics = dict(zip(shape.metrics, means, strict=True))
         return Measured(
             last[Outcome.EPISODE_RETURN],
             last[Outcome.EPISODE_LENGTH],
@@ -92,5 +94,7 @@ class Meter(Watcher):
             {k: x for k, x in metrics.items() if k not in {each.name for each in figures}},
             figures,
             {name: sums[count > 0] / count[count > 0] for name, sums in errors.items()},
+            shape.parts,
+            next((x.seconds / x.steps for x in shape.parts), shape.command_seconds),
             kept and kept | {"steps": self._steps.cpu().numpy().astype(int)},
         )

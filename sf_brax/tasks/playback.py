@@ -27,7 +27,7 @@ _ANCHOR_SECONDS = 1.0
 
 
 def row_at(m: Moment, number: Any) -> Row:
-    tape, start = Tape.of(m.scene.assets), jnp.asarray(number).astype(jnp.uint32)
+    tape, start = Tape.of(m.scene.assets), jnp.asarray(number).astype(int).astype(jnp.uint32)
     return tape.split(jax.lax.dynamic_index_in_dim(tape.table, start, keepdims=False))
 
 

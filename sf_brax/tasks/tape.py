@@ -5,6 +5,7 @@ how a controller starts and ends it. A row says how far the root has moved, and 
 any row can follow another of the same pose, which joins the clips into a ring, and closes loops.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -82,7 +83,7 @@ class Tape:
     def split(self, numbers: Any) -> Row:
         """Name the columns of any of the table's rows."""
         ends = np.cumsum([0, *self.widths])
-        return Row(*(numbers[..., a:b] for a, b in zip(ends, ends[1:], strict=False)))
+        return Row(*(numbers[..., a:b] for a, b in itertools.pairwise(ends)))
 
 
 def _rotations(qpos: Floats) -> Any:

@@ -1,5 +1,6 @@
 """An evaluation's figures with their 95% intervals, as JSON's values and as tables."""
 
+import collections
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,38 @@ def figures(measured: "Measured") -> tuple[dict[str, Interval], dict[str, Interv
     return main, {name: interval(values.tolist()) for name, values in measured.metrics.items()}
 
 
+def _of_parts(measured: "Measured") -> list[dict[str, Any]]:
+    """Return each clip's figures, and the seconds into it at which episodes failed."""
+    count, found = len(measured.parts), []
+    for number, part in enumerate(measured.parts[: len(measured.returns)]):
+        own = slice(number, None, count)
+        failures = measured.lengths[own][measured.fell[own]] * measured.step_seconds
+        found.append(
+            {
+                "name": part.name,
+                "seconds": round(part.seconds, 6),
+                "episodes": len(measured.fell[own]),
+            }
+            | {x.name: float(values[own].mean()) for x, values in measured.figures.items()}
+            | {"failures": sorted(failures.round(6).tolist())}
+        )
+    return found
+
+
+def _when(seconds: list[float]) -> str:
+    counts = collections.Counter(map(math.floor, seconds))
+    return some([f"{count} in {at}-{at + 1} s" for at, count in counts.most_common()]) or "-"
+
+
+def _parts_table(measured: "Measured") -> Table:
+    names = ["seconds", "episodes", *(figure.name for figure in measured.figures)]
+    rows = [
+        [part["name"], *(number(part[name]) for name in names), _when(part["failures"])]
+        for part in _of_parts(measured)
+    ]
+    return Table(("clip", *names, "failures"), rows)
+
+
 def as_values(measured: "Measured") -> dict[str, Any]:
     main, metrics = figures(measured)
     every = main | {f"metrics/{name}": x for name, x in metrics.items()}
@@ -62,6 +95,7 @@ def as_values(measured: "Measured") -> dict[str, Any]:
         "episodes": len(measured.returns),
         "diverged": int(measured.diverged.sum()),
         "metrics": {name: x.mean for name, x in metrics.items()},
+        **({"clips": _of_parts(measured)} if measured.parts else {}),
         "intervals": {
             name: None if x.low is None else [x.low, x.high] for name, x in every.items()
         },
@@ -74,7 +108,8 @@ def as_text(measured: "Measured") -> str:
     named = [(labels.get(name, name), x) for name, x in main.items()]
     named += [(f"{name}, per step", x) for name, x in metrics.items()]
     rows = [[name, *map(number, (x.mean, x.low, x.high)), str(x.n)] for name, x in named]
-    return as_markdown([Table(("figure", "mean", "95% from", "to", "episodes"), rows)])
+    whole = Table(("figure", "mean", "95% from", "to", "episodes"), rows)
+    return as_markdown([whole, _parts_table(measured)] if measured.parts else [whole])
 
 
 def _stress_cells(row: dict[str, Any], episodes: int) -> list[str]:

@@ -54,8 +54,8 @@ COMPUTED = {
 }
 
 
-def on(function, seed):
-    heights = jnp.asarray(normal(40, 120, seed))
+def on(function, seed, rows=40):
+    heights = jnp.asarray(normal(rows, 120, seed))
     return lambda x: function(heights, x)
 
 
@@ -65,14 +65,14 @@ def traced(f):
 
 def program_of(f):
     tables = Tables(outline(jaxpr := traced(f)).tables, 0, FIRST)
-    program = Program(Graph(tables), [Buffer("words", FIRST + len(tables.words), "int32", True)])
+    program = Program(Graph(tables), [Buffer("words", FIRST + tables.index_size, "int32", True)])
     (y,) = flatten(program.graph, jaxpr, [np.array(program.read(Buffer("x", 2)), object)])
     program.write(Buffer("y", y.size), list(y))
     return simplify(program)
 
 
 def words_of(f):
-    return np.append(np.zeros(FIRST, np.int32), Tables(outline(traced(f)).tables).words)
+    return np.append(np.zeros(FIRST, np.int32), Tables(outline(traced(f)).tables, 0, FIRST).words)
 
 
 @pytest.mark.parametrize("name", INDEXED)
@@ -88,6 +88,28 @@ def test_one_kernel_serves_any_numbers_in_its_table(name):
         np.testing.assert_allclose(y, wanted, rtol=1e-6, atol=1e-6)
     stored = Interpreter(program)([words_of(new), x])
     np.testing.assert_allclose([stored[2, k] for k in range(len(wanted))], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [35, 90])
+def test_one_kernel_serves_a_table_of_any_length_and_stays_inside_it(rows):
+    def read(heights, x):
+        start = abs(40 * x[0]).astype(int).astype(jnp.uint32)
+        window = jax.jit(lambda h: jax.lax.dynamic_slice_in_dim(h, start, 2))(heights)
+        return window[:, 7] + on(INDEXED["element"], 3)(x)
+
+    old, new, x = on(read, 1), on(read, 2, rows), normal(2)
+    assert outline(traced(old)).digest == outline(traced(new)).digest
+    assert (abs(40 * x[0]) > 40).any()
+    kernel = load(compile_program(program_of(old), host_cpu()), torch.device("cpu"))
+    y = torch.zeros((wanted := in_jax(new, x)).shape)
+    kernel.bind(torch.tensor(words_of(new)), torch.tensor(x), y)()
+    np.testing.assert_allclose(y, wanted, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["element", "view"])
+def test_a_length_that_the_program_reads_counts_in_the_digest(name):
+    old, new = (outline(traced(on(INDEXED[name], 1, rows))) for rows in (40, 50))
+    assert old.digest != new.digest
 
 
 def test_a_table_assembles_for_a_gpu(tmp_path):

@@ -61,7 +61,7 @@ class Step:
     def _flattened(self, jaxpr: Any) -> tuple[Program, list[Any]]:
         program, inputs = Program(Graph(self.tables)), _inputs(self.agent)
         args = [np.array(program.read(buffer), object) for buffer in inputs]
-        rows = inputs[_CONTROLS].rows + len(self.tables.words)
+        rows = inputs[_CONTROLS].rows + self.tables.index_size
         program.buffers[_CONTROLS] = dataclasses.replace(inputs[_CONTROLS], rows=rows)
         return program, flatten(program.graph, jaxpr, args)
 
