@@ -9,6 +9,7 @@ from sf_brax.robots.legs import Leg
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import RobotSettings
 from sf_brax.robots.sides import find_sides
+from sf_brax.robots.whole_body import Collisions
 
 
 def fitted(
@@ -52,4 +53,5 @@ def fitted(
         foot_swap=foot_swap,
         changes=tuple(changes),
         ties=kinematics.ties,
+        collisions=Collisions(with_itself=settings.self_collision),
     )

@@ -9,12 +9,13 @@ import mujoco
 import numpy as np
 
 from sf_brax.physics.mirror import Swap
-from sf_brax.robots import assembly
-from sf_brax.robots.assembly import HIDDEN, PASSIVE, SHOWN, VELOCITY, Heights, Motor
+from sf_brax.robots import assembly, self_collision
+from sf_brax.robots.assembly import HIDDEN, PASSIVE, SHOWN, VELOCITY, Heights, KinematicModel, Motor
 from sf_brax.robots.legs import Leg
 from sf_brax.robots.shapes import Ball
 from sf_brax.robots.skeleton import Floats, Joint, Link, Shape, chain
 from sf_brax.robots.ties import NO_TIES, Ties, add_ties
+from sf_brax.robots.whole_body import Collisions, WholeBody, add_whole_body, fit_whole_body
 
 _STABLE = 1.0  # damping times the step over the inertia. An explicit step diverges at 2
 
@@ -36,6 +37,7 @@ class Robot:
     foot_swap: Swap | None
     changes: tuple[str, ...]
     ties: Ties = NO_TIES
+    collisions: Collisions = Collisions()
 
     @functools.cached_property
     def joints(self) -> list[Joint]:
@@ -90,6 +92,28 @@ class Robot:
         base = [0, 0, self.height, 1, 0, 0, 0] * self.floats
         return np.concatenate([base, self.column("pose")])
 
+    def _posed(self) -> KinematicModel:
+        kinematics = KinematicModel(self.links)
+        kinematics.pose(self.column("pose"))
+        return kinematics
+
+    @functools.cached_property
+    def whole_body(self) -> WholeBody:
+        """These are the "fitted" shapes."""
+        return fit_whole_body(self._posed(), self.legs, self.feet, self.collisions)
+
+    @functools.cached_property
+    def _kept_apart(self) -> set[self_collision.Pair]:
+        return self_collision.links_kept_apart(self._posed(), self.column("pose"))
+
+    @functools.cached_property
+    def meeting_parts(self) -> list[self_collision.Pair]:
+        """These pairs of the fitted shapes collide with each other."""
+        if not self.collisions.with_itself:
+            return []
+        pose, parts = self.column("pose"), self.whole_body.parts
+        return self_collision.meeting_parts(self._posed(), pose, parts, self._kept_apart)
+
     def _spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
         spec = assembly.bare_spec(self.links, self.floats)
         spec.modelname, spec.option.timestep = Path(self.file_name).stem, timestep
@@ -118,10 +142,20 @@ class Robot:
             assembly.add_shape(spec, self.links[ball.link], ball.shape(), condim=1)
         return spec
 
+    def fitted_spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
+        """Give the whole body a few primitives with friction."""
+        spec = self._spec(ground, timestep)
+        add_whole_body(spec, self.links, self.whole_body)
+        if self.meeting_parts:
+            self_collision.add_pairs(spec, self.meeting_parts)
+        return spec
+
     def training_spec(self, ground: Heights | None, timestep: float, shapes: str) -> mujoco.MjSpec:
         """`shapes` is the setting of that name."""
         if shapes == "simple":
             return self.simple_spec(ground, timestep)
+        if shapes == "fitted":
+            return self.fitted_spec(ground, timestep)
         return self.original_spec(ground, timestep, legs_meet=False)
 
     def original_spec(
@@ -134,10 +168,16 @@ class Robot:
             for k in chain(self.links, leg.foot)[-count:][1:]:
                 bits[k] = 2 << number
         every = sum(set(bits))
+        if self.collisions.with_itself:  # without friction, which the ground and objects bring
+            spec.geom(assembly.GROUND).condim = 3
+            for a, b in sorted(self._kept_apart):
+                spec.add_exclude(bodyname1=self.links[a].name, bodyname2=self.links[b].name)
         for link, bit in zip(self.links, bits, strict=True):
             has_looks = not all(shape.collides for shape in link.shapes)
             for shape in link.shapes:
                 others = {"contype": bit, "conaffinity": 1 | (every & ~bit if bit else 0)}
+                if self.collisions.with_itself:
+                    others = {"contype": 2, "conaffinity": 3, "condim": 1}
                 group = HIDDEN if shape.collides and has_looks else SHOWN
                 masks = others if shape.collides else {}
                 assembly.add_shape(spec, link, shape, group=group, **masks)

@@ -16,7 +16,7 @@ MOTOR_SETTINGS: tuple[str, ...] = ("kp", "kd", "torque_limit", "action_scale", "
 MOTOR_SETTINGS += ("speed_limit", "friction", "damping", "delay", "strength")
 _BY_JOINT = ("pose", *MOTOR_SETTINGS)
 _MAY_BE_ZERO = ("kd", "armature", "speed_limit", "friction", "damping", "delay")
-_SHAPES = ("simple", "original")
+_SHAPES = ("simple", "fitted", "original")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class RobotSettings:
     delay: ByJoint = field(default_factory=dict)
     strength: ByJoint = field(default_factory=dict)
     shapes: str = "simple"
+    self_collision: bool = False
     mesh_folder: str = ""
     mend_inertia: bool = False
     must_stand: bool = True
@@ -72,7 +73,7 @@ def _wanted(name: str, value: Any) -> str | None:
         return None if _is_number(value) and 0.2 <= value <= 1 else "a share from 0.2 to 1"
     if name == "shapes":
         return None if value in _SHAPES else " or ".join(map(repr, _SHAPES))
-    if name in ("symmetric", "mend_inertia", "must_stand"):
+    if name in ("symmetric", "self_collision", "mend_inertia", "must_stand"):
         return None if isinstance(value, bool) else "true or false"
     return None if isinstance(value, str) else "a name"
 
