@@ -16,10 +16,11 @@ from sf_brax.robots.robot import Robot
 from sf_brax.robots.shapes import Ball
 from sf_brax.robots.skeleton import Floats, Joint, Link, Shape
 from sf_brax.robots.ties import Equality, Site, Tendon, Ties
+from sf_brax.robots.whole_body import Collisions
 
 VERSION = 3
 _PARTS = (Robot, Link, Joint, Shape, Motor, Leg, Ball, Swap, Ties, Equality, Tendon, Site)
-_KINDS = {kind.__name__: kind for kind in _PARTS}
+_KINDS = {kind.__name__: kind for kind in (*_PARTS, Collisions)}
 _INLINE = 9  # numbers. A larger array, such as a mesh's, is an entry of its own
 
 
@@ -34,6 +35,8 @@ def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
         return {"table": [[key, _encoded(x, arrays)] for key, x in value.items()]}
     if (kind := type(value).__name__) in _KINDS:
         names = getattr(value, "_fields", None) or [x.name for x in dataclasses.fields(value)]
+        if isinstance(value, Robot) and value.collisions == Collisions():
+            names.remove("collisions")  # so a robot without such choices keeps its digest
         return {kind: [[name, _encoded(getattr(value, name), arrays)] for name in names]}
     if isinstance(value, tuple):
         return [_encoded(x, arrays) for x in value]
