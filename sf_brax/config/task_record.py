@@ -10,6 +10,7 @@ from typing import Any
 from sf_brax.errors import UsageError
 
 VERSION = 1
+_NOT_STORED = ("scene", "stated", "inferred")
 
 
 def scene_digest(scene: bytes) -> str:
@@ -36,6 +37,9 @@ class TaskRecord:
     has_first_rules: bool = False
     digest: str = ""  # of the scene
     scene: bytes = b""  # the robot and any height map, as `robots/stored.py` writes them
+    # These two say where settings came from. Only a record that was just read from files has them.
+    stated: tuple[str, ...] | None = None  # the names that the `Task` or its file sets
+    inferred: Mapping[str, Any] = field(default_factory=dict)  # the robot's settings, as resolved
 
     def __repr__(self) -> str:
         """Show only what can shape a kernel, since caches know a record by this text."""
@@ -43,14 +47,14 @@ class TaskRecord:
         return f"TaskRecord({json.dumps(about, sort_keys=True)})"
 
     def as_plain(self) -> dict[str, Any]:
-        values = {name: value for name, value in vars(self).items() if name != "scene"}
+        values = {name: value for name, value in vars(self).items() if name not in _NOT_STORED}
         return dict(json.loads(json.dumps({"version": VERSION, **values})))
 
     @classmethod
     def from_plain(cls, stored: Any, scene: bytes = b"") -> "TaskRecord":
         if not isinstance(stored, dict) or stored.get("version") != VERSION:
             raise UsageError("The checkpoint's record of its task needs a newer sf_brax.")
-        usual = {name: value for name, value in vars(cls()).items() if name != "scene"}
+        usual = {name: value for name, value in vars(cls()).items() if name not in _NOT_STORED}
         if any(type(stored.get(name)) is not type(value) for name, value in usual.items()):
             raise UsageError("The checkpoint's record of its task is damaged.")
         return cls(**{name: stored[name] for name in usual}, scene=scene)
