@@ -10,6 +10,7 @@ from sf_brax.algorithms.summaries import spread
 from sf_brax.envs.shape import CUT_SHORT, ENDINGS, METRICS, TOTALS, Outcome
 from sf_brax.nn.ranks import Ranks
 from sf_brax.runs.formats import OWN_KEY
+from sf_brax.tasks import gauges
 
 
 class EpisodeWindow:
@@ -76,16 +77,20 @@ class Episodes:
             self.window.ring.copy_(saved["ring"])
             self.window.count.copy_(saved["count"])
 
-    def scalars(self, metrics: Sequence[str]) -> dict[str, Tensor]:
-        """Returns the summaries by their whole tags. `metrics` names the env's own."""
-        rewards, means = self._outcomes[:, Outcome.REWARD], self._outcomes[:, METRICS].mean((0, 2))
+    def means(self, metrics: Sequence[str]) -> dict[str, Tensor]:
+        """Returns the batch's mean of each of the env's own metrics, which `metrics` names."""
+        return dict(zip(metrics, self._outcomes[:, METRICS].mean((0, 2)), strict=True))
+
+    def scalars(self, means: Mapping[str, Tensor], latest: Tensor) -> dict[str, Tensor]:
+        """Returns the summaries by their whole tags. `latest` has the episodes to report."""
+        rewards = self._outcomes[:, Outcome.REWARD]
         scalars = {
             "train/diverged_agents": self.diverged,
             "policy_stats/avg_min_raw_reward": rewards.amin(0).mean(),
             "policy_stats/avg_max_raw_reward": rewards.amax(0).mean(),
-            **{f"env/{name}": mean for name, mean in zip(metrics, means, strict=True)},
+            **{f"env/{k}": mean for k, mean in means.items() if not k.startswith(gauges.PREFIX)},
         }
-        if (latest := self.window.latest()).shape[1] == self.window.size:
+        if latest.shape[1] == self.window.size:
             for tag, row in zip(("reward/reward", "len/len"), latest, strict=True):
                 scalars |= spread(row.to(rewards.device), tag, tag)
         return scalars

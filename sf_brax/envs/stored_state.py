@@ -15,6 +15,7 @@ _EARLIER = {
 _MAY_BE_ZERO = (
     "env.data._impl.solver_niter",
     "env.finished_part",
+    "env.metrics['gauge/",  # no step reads them
     "env.info['motors']",
     "env.info['sensors']",
     "env.info['events.randomisation']['errors']",

@@ -3,10 +3,12 @@
 import logging
 
 from sf_brax.config.settings import Config
+from sf_brax.config.told import TOLD
 from sf_brax.envs import parameters, schedule
 from sf_brax.envs.shape import PROGRESS, EnvShape
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.runs.policy_files import Genes
+from sf_brax.tasks import gauges
 
 log = logging.getLogger(__name__)
 _FLAG, _TRUE = "--pbt_env_parameters", "true_objective"
@@ -15,7 +17,7 @@ _FLAG, _TRUE = "--pbt_env_parameters", "true_objective"
 def initial_shaping(config: Config, shape: EnvShape) -> Genes:
     """Return the run's own values of those that mutate. A group stands for its single numbers."""
     single = {each.name: each.values[0] for each in shape.parameters if len(each.values) == 1}
-    driven, chosen = {*schedule.points_of(config), *PROGRESS}, Genes()
+    driven, chosen = {*schedule.points_of(config), *PROGRESS, *TOLD}, Genes()
     for name in config.population.pbt_env_parameters if config.population.with_pbt else ():
         members = {k: x for k, x in single.items() if k.startswith(f"{name}.") and k not in driven}
         if not members and parameters.named(shape, name, _FLAG).name not in single:
@@ -28,7 +30,8 @@ def initial_shaping(config: Config, shape: EnvShape) -> Genes:
 
 def objective_tag(config: Config, shape: EnvShape) -> str | None:
     """Return the summary that ranks the policies, if that is one of the env's metrics."""
-    settings, tags = config.population, [f"env/{name}" for name in shape.metrics]
+    settings = config.population
+    tags = [f"env/{name}" for name in shape.metrics if not name.startswith(gauges.PREFIX)]
     wanted = settings.pbt_target_objective
     if not settings.with_pbt or wanted in ("reward", "len"):
         return None

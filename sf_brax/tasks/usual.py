@@ -14,6 +14,7 @@ from sf_brax.tasks.settings import pace_of
 from sf_brax.tasks.task import Measure, Observation, Prop, Reward, Task
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event, Term
 from sf_brax.tasks.terrain_terms import TerrainLevels, WrapAround
+from sf_brax.tasks.walking import VelocityCommand
 
 CONTROL_SECONDS = 0.02
 _KINDS = {"observations": Observation, "privileged": Observation, "rewards": Reward}
@@ -50,6 +51,8 @@ def completed(task: Task, has_terrain: bool) -> Task:
     command = task.command
     if command and not isinstance(command, Command):
         command = Goal(command, is_velocity=task.walks)
+    if type(command) is Goal and command.is_velocity and task.walks:
+        command = VelocityCommand(command.draw, command.success, is_velocity=True)
     return dataclasses.replace(
         task,
         action=task.action or JointTargets(),
@@ -74,7 +77,7 @@ def _of_walking(robot: Robot) -> dict[str, Any]:
     """A walker's own terms may read these, as those of `velocity` do."""
     pace = pace_of(robot)
     sideways = 0.0 if len(robot.legs) == 2 and robot.wheels else 0.5 * pace  # it only rolls
-    return terrain.settings_for(robot) | {
+    return {
         "commands.forward": [-0.8 * pace, 1.0 * pace],
         "commands.sideways": [0 - sideways, sideways],
         "commands.turn": [-1.0, 1.0],
@@ -105,9 +108,13 @@ def defaults_for(task: Task, robot: Robot) -> dict[str, Any]:
         "control.iterations": _iterations(robot),
         "control.max_delay": 0.1,
         "noise.level": 1.0,
-        **(_of_walking(robot) if robot.floats else {}),
+        **(terrain.settings_for(robot) if robot.floats else {}),
     }
-    for term in terms_of(completed(task, robot.floats)).values():
+    whole = completed(task, robot.floats)
+    follows = isinstance(whole.command, Command) and whole.command.is_velocity
+    if robot.floats and (follows or not task.loader):
+        values |= _of_walking(robot)
+    for term in terms_of(whole).values():
         values |= term.settings(robot)
     values = {name: _tidy(value) for name, value in values.items()}
     values |= {f"noise.{k}": float(x.noise) for k, x in task.observations.items() if x.noise}

@@ -11,7 +11,7 @@ from jax import Array
 
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
-from sf_brax.tasks import sensing
+from sf_brax.tasks import gauges, sensing
 from sf_brax.tasks.commands import Goal
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.settings import can_stand
@@ -39,6 +39,17 @@ def draw_command(m: Moment, key: Array) -> Array:
     axis = (draws[3] * (3 / _TRACKED_SHARE)).astype(int)
     is_kept = ((axis == np.arange(3)) | (axis > 2)) & (draws[4] >= m.settings["commands.still"])
     return jnp.where(is_kept, low + draws[:3] * (high - low), 0.0)
+
+
+class VelocityCommand(Goal):
+    """Its gauges tell a run whether the robot follows it, and whether it stands when told to."""
+
+    def metrics(self, m: Moment) -> dict[str, Array]:
+        if m.command.shape != (3,):
+            return super().metrics(m)
+        velocity = jnp.append(m.linear_velocity[:2], m.angular_velocity[2])
+        feet_up = jnp.mean(~m.foot_contacts) if can_stand(m.robot) else None
+        return super().metrics(m) | gauges.readings(m.command, velocity, feet_up)
 
 
 def beats(robot: Robot) -> Floats:
@@ -194,19 +205,19 @@ def fell(m: Moment) -> Array:
     return m.trunk_contact | is_low | (-m.gravity[2] < _FALLEN_COSINE)
 
 
-def _by_legs(usual: float, biped: float) -> Callable[[Robot], float]:
+def by_legs(usual: float, biped: float) -> Callable[[Robot], float]:
     """A biped that gains little by lifting a foot would rather shuffle than risk a fall."""
     return lambda robot: biped if len(robot.legs) == 2 else usual
 
 
 REWARDS = {
     "speed": Reward(speed, 3.0),
-    "exact_speed": Reward(exact_speed, _by_legs(1.5, 2)),
-    "turn": Reward(turn, _by_legs(2, 3)),
-    "gait": Reward(gait, _by_legs(4, 12)),
-    "tuck": Reward(tuck, _by_legs(0, 6)),
-    "stand": Reward(stand, _by_legs(2, 3)),
-    "high_step": Reward(high_step, _by_legs(-8, -12)),
+    "exact_speed": Reward(exact_speed, by_legs(1.5, 2)),
+    "turn": Reward(turn, by_legs(2, 3)),
+    "gait": Reward(gait, by_legs(4, 12)),
+    "tuck": Reward(tuck, by_legs(0, 6)),
+    "stand": Reward(stand, by_legs(2, 3)),
+    "high_step": Reward(high_step, by_legs(-8, -12)),
     "tilt": Reward(lambda m: jnp.sum(m.gravity[:2] ** 2), -3.0),
     "height": Reward(lambda m: (m.height / m.robot.height - _SAG) ** 2, -10.0),
     "bounce": Reward(lambda m: m.linear_velocity[2] ** 2 / m.robot.leg_length, -0.3),
@@ -232,7 +243,7 @@ def velocity(robot: str | os.PathLike[str], **settings: Any) -> Task:
         privileged=sensing.PRIVILEGED,
         rewards=REWARDS,
         terminations={"fell": fell},
-        command=Goal(draw_command, is_velocity=True),
+        command=VelocityCommand(draw_command, is_velocity=True),
         curricula={"level": TerrainLevels(score=speed)},
         walks=True,
         settings=settings,

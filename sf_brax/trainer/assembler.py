@@ -44,6 +44,7 @@ class BatchAssembler:
         for field in dataclasses.fields(Trajectories):
             source = getattr(slot.trajectories, field.name).narrow(-1, self._read, count)
             getattr(self._batch, field.name).narrow(-1, self._written, count).copy_(source)
+        self._learner.tally.assign(self._written, worker * agents + self._read, count)
         self._read, self._written = (self._read + count) % agents, self._written + count
         if self.is_full:
             self._batched_frames += sizes.samples * self._learner.ranks.count

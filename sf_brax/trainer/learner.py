@@ -8,6 +8,7 @@ from torch import Tensor
 from sf_brax.algorithms.checkpoint import capture
 from sf_brax.algorithms.episodes import Episodes
 from sf_brax.algorithms.protocol import Algorithm, Setup
+from sf_brax.algorithms.summaries import as_floats
 from sf_brax.config.settings import Config
 from sf_brax.nn.ranks import Ranks
 from sf_brax.nn.widening import Widening
@@ -16,9 +17,11 @@ from sf_brax.runs.formats import OWN_KEY
 from sf_brax.settings.algorithm import algorithm_spec, learner_class
 from sf_brax.trainer.context import Context
 from sf_brax.trainer.curriculum import Curriculum
+from sf_brax.trainer.following import following
 from sf_brax.trainer.graphs import Graphed
 from sf_brax.trainer.lag import LaggedWeights
 from sf_brax.trainer.slots import synchronize
+from sf_brax.trainer.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,7 @@ class Learner:
         self.algorithm: Algorithm = learner_class(config)(setup)
         batch = self.algorithm.batch
         self.episodes = Episodes(batch.outcomes, config.report.stats_avg, self.ranks)
+        self.tally = Tally(config, shape, batch.outcomes)
         self.curriculum = Curriculum(context, self.ranks)
         self.env_steps = batch.intake.frames = context.first_frame  # the frames trained on
         # The agents as of the last update. Those in the intake move on with the next batch.
@@ -53,6 +57,7 @@ class Learner:
     def _restore(self, saved: Checkpoint) -> None:
         self.algorithm.restore(saved, self._context.rate_was_typed)
         self.episodes.restore(saved)
+        self.tally.restore(self._context.saved.get("tally", {}))
         log.info(
             "Loaded experiment state at self.train_step=%d, self.env_steps=%d",
             *(saved["train_step"], saved["env_steps"]),
@@ -84,7 +89,34 @@ class Learner:
         return Graphed("update", self.learn, self.state_tensors(), may_capture)
 
     def state_tensors(self) -> list[Tensor]:
-        return [*self.algorithm.state_tensors(), *self.episodes.state_tensors()]
+        parts = self.algorithm, self.episodes, self.tally
+        return [tensor for part in parts for tensor in part.state_tensors()]
+
+    def _has_fair_sample(self) -> bool:
+        """The first episodes to end are the failures, until the others have had time to end."""
+        config = self._context.config
+        env, agents = config.env, config.placement.num_workers * config.env.env_agents
+        steps = -(-env.episode_length // env.action_repeat) * (1 + env.stagger_episodes)
+        has_had_time = self.env_steps >= steps * agents * self.ranks.count
+        return has_had_time or int(self.episodes.window.count) >= agents
+
+    def latest_episodes(self) -> Tensor:
+        """Return `[2, episode]` on the host. A trained policy's first failures are held back."""
+        latest = self.episodes.window.latest()
+        is_early = self._context.config.run.init_from and not self._has_fair_sample()
+        return latest[:, :0] if is_early else latest
+
+    def scalars(self) -> dict[str, float]:
+        """Read all the summaries, by their tags. The host waits for the device here."""
+        shape = self._context.env.shape
+        means = self.episodes.means(shape.metrics)
+        learnt = {f"train/{name}": value for name, value in self.algorithm.scalars().items()}
+        return {
+            **as_floats(learnt | self.episodes.scalars(means, self.latest_episodes())),
+            **(self.tally.scalars() if self._has_fair_sample() else {}),
+            **following(shape, means, self._samplers),
+            **self.curriculum.scalars(self.env_steps),
+        }
 
     def prepare(self) -> None:
         """Do the part of an update that no graph holds, and count its frames."""
@@ -101,6 +133,7 @@ class Learner:
 
     def learn(self) -> None:
         self.episodes.record()
+        self.tally.record()
         self.algorithm.update()
 
     def update(self) -> None:
@@ -125,6 +158,7 @@ class Learner:
         config, env_steps = self._context.config, self.env_steps
         observed = [list(entry) for entry in self._context.env.shape.observed]
         env = {"samplers": self._samplers, "observed": observed} | self.curriculum.state(env_steps)
+        env["tally"] = self.tally.state()
         if self.lagged:
             env["lagged"] = self.lagged.state()
         return capture(config, self.algorithm, self.episodes, env_steps, best, env)

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 
-from sf_brax.algorithms.summaries import as_floats
 from sf_brax.errors import NumbersError
 from sf_brax.runs.checkpoint_bytes import is_finite, to_bytes
 from sf_brax.runs.formats import DiagnosticsBatch, Snapshot, UpdateReport
@@ -73,7 +72,7 @@ class Reporter:
         if self._rank:
             return
         if summaries:
-            scalars = self._scalars() | self._learner.curriculum.scalars(env_steps)
+            scalars = self._learner.scalars()
             self._channel.send(Scalars(scalars | self._gpu.scalars() | self._timings()))
         if self._due("snapshot", now, final or review):
             self._snapshot(env_steps, self._due("best", now, final))
@@ -84,12 +83,8 @@ class Reporter:
         period = settings.pbt_period_env_steps
         return settings.with_pbt and env_steps // period > self._captured // period
 
-    def _scalars(self) -> dict[str, float]:
-        learnt = {f"train/{name}": value for name, value in self._algorithm.scalars().items()}
-        return as_floats(learnt | self._episodes.scalars(self._job.env.shape.metrics))
-
     def _progress(self, env_steps: int, now: float) -> None:
-        latest, frames = self._episodes.window.latest(), self._algorithm.batch.intake.frames
+        latest, frames = self._learner.latest_episodes(), self._algorithm.batch.intake.frames
         reward, length = latest.mean(1).tolist() if latest.numel() else (None, None)
         lag = self._algorithm.health().lag
         self._channel.send(UpdateReport(now, env_steps, frames, lag, reward, length))
@@ -120,14 +115,14 @@ class Reporter:
     def _sample(self) -> DiagnosticsBatch | None:
         if not (diagnostics := self._algorithm.diagnostics()):
             return None
-        tensors = *self._episodes.window.latest(), *diagnostics
+        tensors = *self._learner.latest_episodes(), *diagnostics
         totals, lengths, values, returns, actions = (x.cpu().numpy().copy() for x in tensors)
         return DiagnosticsBatch(
             totals, lengths, values, returns, actions, self._job.env.shape.choices
         )
 
     def _new_best(self, env_steps: int) -> float | None:
-        settings, episodes = self._job.config.save, self._episodes.window.latest()
+        settings, episodes = self._job.config.save, self._learner.latest_episodes()
         if env_steps <= settings.save_best_after or not episodes.numel():
             return None
         metric = float(episodes[0 if settings.save_best_metric == "reward" else 1].mean())

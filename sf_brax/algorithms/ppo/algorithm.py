@@ -129,8 +129,9 @@ class PPO(Descent):
 
     def scalars(self) -> dict[str, Tensor]:
         table, one = self.samples, torch.ones_like(self.valid_share)
+        ranks, config = self.ranks.count, self.config
         return super().scalars() | {
-            **summaries.last_minibatch(self.gradients, table.table, self.terms, self.ranks.count),
+            **summaries.last_minibatch(self.gradients, table.table, self.terms, ranks, config),
             "actual_lr": self.optimiser.rate * self.valid_share * self.gradients.annealing,
             "explained_variance": summaries.explained_variance(table.values, table.returns),
             "valids_fraction": self.valid_share,

@@ -7,14 +7,15 @@ from sf_brax.algorithms.ppo.autograd import Gradients
 from sf_brax.algorithms.ppo.loss import MAX_RATIO, MIN_RATIO, Terms, coefficients, split
 from sf_brax.algorithms.ppo.table import SampleTable
 from sf_brax.algorithms.protocol import DiagnosticsBatch
-from sf_brax.algorithms.summaries import spread
+from sf_brax.algorithms.summaries import saturation, spread
+from sf_brax.config.settings import Config
 from sf_brax.nn.distributions import Gaussian, distribution_of, squashed
 
 _DIAGNOSTIC_STEPS = 4096
 
 
 def last_minibatch(
-    gradients: Gradients, table: Tensor, sums: Tensor, ranks: int
+    gradients: Gradients, table: Tensor, sums: Tensor, ranks: int, config: Config
 ) -> dict[str, Tensor]:
     """Returns the last minibatch's summaries. `sums` are its `Terms`, over all ranks."""
     model, head, settings = gradients.model, gradients.head, gradients.settings
@@ -50,8 +51,7 @@ def last_minibatch(
     }
     if isinstance(policy, Gaussian):
         scalars |= spread(policy.mean, "action_mean", "action_mean")
-        beyond = (policy.mean.abs() > 1).float().mean(1)  # by action
-        scalars |= {"actions_at_clamp": beyond.mean(), "actions_at_clamp_max": beyond.max()}
+        scalars |= saturation(policy.mean, config)
         scalars |= spread(policy.log_std, "action_log_std_mean", "action_log_std")
         scalars |= spread(policy.log_std.exp(), "action_stddev_mean", "action_stddev")
     return scalars | ({"extra_loss": extra} if settings.extra_loss else {})
