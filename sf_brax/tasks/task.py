@@ -39,6 +39,13 @@ class Sensor(Enum):
     )
     ORIENTATION_ERROR = "imu", "1", "The reference's x axis, and then its y axis"
     REFERENCE = "none", "1", "The reference's row: what it does now, and what it will do soon"
+    HAND_POSE = "base", "m, 1", "The grasp point, and the direction in which the fingers close"
+    HAND_LEAD = "base", "m", "Where the hand is aimed, less the grasp point"
+    OBJECT_POSE = (
+        *("base", "m, 1", "The object less the grasp point, and its turn against the fingers"),
+        "a tracker of the object, such as a camera and a marker",
+    )
+    GOAL = "base", "m", "The goal, less the object's tracked position"
     LINEAR_VELOCITY = "imu", "m/s", "Of the IMU", "a state estimator"
     HEIGHT_SCAN = (
         *("heading", "m", "The ground's height at each point, less the base's, plus base_height"),
@@ -81,12 +88,16 @@ class Measure:
     """A measure says whether the task is done. `term` gives one number, and earns nothing.
 
     An episode's figure is the mean of its steps', the last, or the largest. The one named
-    `success` is 1 for an episode that did the task, and 0 for any other.
+    `success` is 1 for an episode that did the task, and 0 for any other. A run is told if its
+    episodes' mean stays below `at_least` or above `at_most`. For `success`, `at_least` is 0.5
+    unless stated.
     """
 
     term: Function
     over: Literal["mean", "last", "max"] = "mean"
     unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +149,7 @@ class Task:
     loader: Loader | None = None  # without one, only the robot is read
     walks: bool = False  # otherwise its base is fixed
     settings: Mapping[str, Any] = field(default_factory=dict)  # as `--env_kwargs`
-    preset: Mapping[str, Any] = field(default_factory=dict)  # as flags
+    preset: Mapping[str, Any] = field(default_factory=dict)  # as flags, or functions of the robot
     gpu_preset: Mapping[str, Any] = field(default_factory=dict)  # on top of that, on a GPU
 
     def plus(self, **tables: Mapping[str, Any]) -> Task:

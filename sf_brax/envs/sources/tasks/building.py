@@ -110,6 +110,7 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
         has_first_rules=earlier.has_first_rules,
         digest=scene_digest(scene),
         scene=scene,
+        stated=tuple(own),
     )
 
 
@@ -118,13 +119,20 @@ def preset_of(task: Task, record: TaskRecord) -> Brought:
     robot, height_map = stored.from_bytes(record.scene)
     settings = records.settings_of(record)
     is_rough = height_map is not None or settings.get("terrain.kind", "flat") != "flat"
-    is_fast = robot.floats and max(settings["commands.forward"]) > _RUNNING * pace_of(robot)
+    is_fast = robot.floats and max(settings.get("commands.forward", [0])) > _RUNNING * pace_of(
+        robot
+    )
     values: dict[str, Any] = {"symmetry": Observer(completed(task, is_rough), robot).is_symmetric}
-    if np.any(robot.action_gains != 1):
+    has_joint_actions = not task.action or task.action.size(robot) == len(robot.driven)
+    if has_joint_actions and np.any(robot.action_gains != 1):
         values["action_gain"] = robot.action_gains.round(6).tolist()
     applies = {"task_biped": len(robot.legs) == 2, "task_fast": is_fast, "task_rough": is_rough}
     tables = tuple(name for name in applies if applies[name])
-    return Brought(values | dict(task.preset), record, tables, dict(task.gpu_preset))
+    own, on_gpu = (
+        {name: x(robot) if callable(x) else x for name, x in preset.items()}
+        for preset in (task.preset, task.gpu_preset)
+    )
+    return Brought(values | own, record, tables, on_gpu)
 
 
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
