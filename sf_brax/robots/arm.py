@@ -1,0 +1,139 @@
+"""An arm is made ready to lift: its gripper, the object that suits it, and its workspace."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sf_brax.errors import UsageError
+from sf_brax.robots.chain import Chain
+from sf_brax.robots.gripper import Gripper, find_gripper, gripping_motors
+from sf_brax.robots.motors import GRAVITY, overridden, rounded
+from sf_brax.robots.outline import outline
+from sf_brax.robots.robot import Robot
+from sf_brax.robots.settings import RobotSettings
+from sf_brax.robots.skeleton import joints_to
+from sf_brax.robots.workspace import Workspace, chain_of, find_workspace
+
+GROUP = "lift."
+_LARGEST = 0.06  # metres, of a cube whose size is inferred
+_DENSITY = 800.0  # kg/m^3, about that of wood
+_GRIP = 20.0  # times the object's weight
+_DEPTH, _CLEARANCE = 0.3, 0.12  # of the object's size
+
+
+@dataclass(frozen=True)
+class ArmSettings:
+    """Each is `lift.NAME` to the user. One that is empty, or None, is inferred."""
+
+    fingers: tuple[str, ...] = ()
+    size: float | None = None  # the cube's edge
+    mass: float | None = None
+    force: float | None = None  # of each finger
+    depth: float | None = None  # of the grasp point, behind the fingertips
+    table: float | None = None  # its height
+    place: tuple[float, ...] = ()  # x and y of the workspace's middle
+    gravity_compensation: bool = True
+
+
+NAMES = tuple(GROUP + each.name for each in dataclasses.fields(ArmSettings))
+
+
+class Arm(NamedTuple):
+    robot: Robot  # in its ready pose, with the gripper open
+    gripper: Gripper
+    chain: Chain
+    workspace: Workspace
+    size: float
+    mass: float
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _wanted(name: str, value: Any) -> str | None:
+    """Return what the value should have been, if it is not."""
+    pair = value if isinstance(value, list | tuple) and len(value) == 2 else [None]
+    if name == "fingers":
+        return None if all(isinstance(x, str) for x in pair) else "the names of two links"
+    if name == "place":
+        return None if all(map(_is_number, pair)) else "x and y in metres, such as [0.4, 0]"
+    if name == "gravity_compensation":
+        return None if isinstance(value, bool) else "true or false"
+    if name == "table":
+        return None if _is_number(value) else "a height in metres"
+    return None if _is_number(value) and value > 0 else "a positive number"
+
+
+def arm_settings(given: Mapping[str, Any]) -> ArmSettings:
+    """Read these settings from among all the dotted ones."""
+    values: dict[str, Any] = {}
+    for key in (key for key in NAMES if key in given):
+        name, value = key.removeprefix(GROUP), given[key]
+        if wanted := _wanted(name, value):
+            raise UsageError(f"{key} must be {wanted}, not {json.dumps(value, default=str)}.")
+        values[name] = tuple(value) if isinstance(value, list) else value
+    return ArmSettings(**values)
+
+
+def _size(gripper: Gripper, given: float | None) -> float:
+    """A cube of half the opening fits between the fingers at any yaw."""
+    closed = max(float(gripper.gaps[0]), 0.0)
+    usual = min((closed + gripper.opening) / 2, closed + min(gripper.length, _LARGEST))
+    if given and not closed < given < gripper.opening:
+        raise UsageError(
+            f"lift.size is {given:g} m, and the gap between the fingers goes from {closed:.3f} to "
+            f"{gripper.opening:.3f} m. Give the cube's edge in metres, within that."
+        )
+    return given or float(f"{usual:.2g}")
+
+
+def _table(robot: Robot) -> float:
+    """The arm stands on the table."""
+    base = robot.links[0]
+    heights = outline(base)[:, 2]
+    return round(float(heights.min() if len(heights) else base.origin[2]), 2) + 0.0
+
+
+def _notes(arm: Arm, force: float, is_compensated: bool) -> list[str]:
+    robot, gripper, space = arm.robot, arm.gripper, arm.workspace
+    first, second, hand = (robot.links[k].name for k in (*gripper.fingers, gripper.hand))
+    x, y, z = (f"{low:.2f} to {high:.2f}" for low, high in space.goals.T)
+    return [
+        f"The hand is {hand}, and its fingers {first} and {second} open by "
+        f"{100 * gripper.opening:.1f} cm (lift.fingers)",
+        f"The gripper's gains and limits are set for a grip of up to {force:.3g} N (lift.force)",
+        f"The cube has edges of {100 * arm.size:.1f} cm, and weighs {1000 * arm.mass:.3g} g "
+        "(lift.size, lift.mass)",
+        f"It lies on a table at the height {space.table:g} m, with x from {x} and y from {y}. "
+        f"Goals are above that, from {z} m (lift.table, lift.place)",
+        "The pose is changed to one near it, in which the open hand points down at the table",
+        f"The arm's own controller is taken {'' if is_compensated else 'not '}to compensate "
+        "gravity (lift.gravity_compensation)",
+    ]
+
+
+def ready_to_lift(robot: Robot, settings: ArmSettings, choices: RobotSettings) -> Arm:
+    gripper = find_gripper(robot, settings.fingers)
+    size = _size(gripper, settings.size)
+    mass = settings.mass or rounded(_DENSITY * size**3)
+    force, depth = settings.force or _GRIP * GRAVITY * mass, settings.depth or _DEPTH * size
+    table = _table(robot) if settings.table is None else settings.table
+    lowest = depth + max(_CLEARANCE * size, 1.15 * size - gripper.length)
+    chain = chain_of(robot, gripper, depth)
+    chain, workspace = find_workspace(chain, size, table, lowest, settings.place)
+
+    arm_joints, pose = joints_to(robot.links, gripper.hand), robot.column("pose")
+    pose[arm_joints], pose[list(gripper.joints)] = chain.ready, gripper.poses[-1]
+    motors = overridden({**robot.motors, **gripping_motors(robot, gripper, force)}, choices)
+    for name, angle in zip(list(motors), np.ravel(pose).tolist(), strict=True):
+        motors[name] = dataclasses.replace(motors[name], pose=angle)
+    robot = dataclasses.replace(robot, motors=motors, driven=(*arm_joints, *gripper.motors))
+    arm = Arm(robot, gripper, chain, workspace, size, mass)
+    changes = (*robot.changes, *_notes(arm, force, settings.gravity_compensation))
+    return arm._replace(robot=dataclasses.replace(robot, changes=changes))
