@@ -122,9 +122,9 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
 
 def _recorder(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "ReplayRecorder | None":
     """Return a recorder, or `None` if there is nothing to draw and only the upload wanted it."""
+    from sf_brax.tools.viewing.env_scene import NothingToDraw
     from sf_brax.tools.viewing.recorder import ReplayRecorder
     from sf_brax.tools.viewing.recording import Length, Playback
-    from sf_brax.tools.viewing.scene import NothingToDraw
 
     playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     length = Length(steps=playing.max_num_frames)

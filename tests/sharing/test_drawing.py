@@ -22,14 +22,14 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.threads import Threads
 from sf_brax.tools.viewing import arrow
 from sf_brax.tools.viewing.clip import HALF_ANGLE, Episode, make_clip
+from sf_brax.tools.viewing.env_scene import EnvScene
 from sf_brax.tools.viewing.page import as_page
 from sf_brax.tools.viewing.parts import parts_of
 from sf_brax.tools.viewing.raytrace import Tracer
-from sf_brax.tools.viewing.scene import Scene
 from tests.browser import opened
 
 WALKER = EnvSpec("walker2d", "positional")
-scene_of = functools.cache(Scene)
+scene_of = functools.cache(EnvScene)
 
 
 def shown(model):

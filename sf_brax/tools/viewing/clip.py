@@ -12,6 +12,7 @@ from sf_brax.tools.viewing.scene import Scene
 
 HALF_ANGLE = math.radians(19)  # of the camera's field of view
 SUN = np.array([-0.35, -0.45, 0.82]) / math.hypot(-0.35, -0.45, 0.82)
+MAX_SECONDS = 600  # of a replay
 _STEADYING_SECONDS = 0.3  # on each side of a frame
 _MARGIN = 1.15
 
@@ -19,7 +20,7 @@ _MARGIN = 1.15
 @dataclass(frozen=True)
 class Episode:
     poses: Floats  # before each step
-    returns: Floats  # so far; the last is the whole return
+    returns: Floats | None = None  # so far; the last is the whole return
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Clip:
     fps: int
     poses: Floats  # [frame, pair, 2, 3]
     episodes: npt.NDArray[np.int64]  # [frame]: which episode it shows, from 0
-    returns: Floats  # [frame]: of that episode, so far
+    returns: Floats | None  # [frame]: of that episode, so far
     targets: Floats  # [frame, 3]: where the camera looks
     distance: float  # from the camera to its target
 
@@ -57,13 +58,15 @@ def _followed(poses: Floats, fps: int) -> Floats:
 
 def make_clip(scene: Scene, played: Sequence[Episode], fps: int, frames: int | None = None) -> Clip:
     parts = [_in_real_time(episode.poses, scene.step_seconds, fps) for episode in played]
-    returns = [_in_real_time(episode.returns, scene.step_seconds, fps) for episode in played]
-    for shown, episode in zip(returns, played, strict=True):
-        shown[-1] = episode.returns[-1]
+    returns = [
+        np.append(_in_real_time(episode.returns, scene.step_seconds, fps)[:-1], episode.returns[-1])
+        for episode in played
+        if episode.returns is not None
+    ]
     poses = np.concatenate(parts)[:frames]
-    framed = poses[:, scene.framed]
+    framed = scene.in_view(poses)
     if scene.view.follows:
-        targets = np.concatenate([_followed(part[:, scene.framed], fps) for part in parts])[:frames]
+        targets = np.concatenate([_followed(scene.in_view(part), fps) for part in parts])[:frames]
         if not scene.height_field:  # the height stays steady in a gait, and gives way to a leap
             height = np.median(targets[:, 2])
             targets[:, 2] = np.maximum(height, targets[:, 2] - (height - scene.floor) / 2)
@@ -72,5 +75,5 @@ def make_clip(scene: Scene, played: Sequence[Episode], fps: int, frames: int | N
     reaches = np.linalg.norm(framed - targets[:, None, None], axis=-1) + scene.reaches[:, None]
     distance = _MARGIN * np.quantile(reaches.max((1, 2)), 0.98) / math.sin(HALF_ANGLE)
     episodes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])[:frames]
-    so_far = np.concatenate(returns)[:frames]
+    so_far = np.concatenate(returns)[:frames] if returns else None
     return Clip(scene, fps, poses, episodes, so_far, targets, float(distance))

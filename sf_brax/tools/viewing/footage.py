@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 Picture = npt.NDArray[np.uint8]  # [row, column, rgb]
+SIZE, FPS = 480, 30  # unless others are asked for
 
 
 @dataclass(frozen=True)

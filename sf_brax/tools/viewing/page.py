@@ -11,7 +11,9 @@ from typing import Any
 from sf_brax.tools.viewing import raytrace
 from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
 from sf_brax.tools.viewing.parts import Floats
+from sf_brax.tools.viewing.scene import GHOST_OPACITY
 
+PAGE_FPS = 60  # at most
 _HEIGHT_FIELD_CELLS = 128
 
 
@@ -48,6 +50,7 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         "shadow": raytrace.SHADOW,
         "slopeShade": raytrace.SLOPE_SHADE,
         "hazeDistances": raytrace.HAZE_DISTANCES,
+        "ghostOpacity": GHOST_OPACITY,
         "sun": SUN.tolist(),
         "halfAngle": HALF_ANGLE,
     }
@@ -63,11 +66,12 @@ def as_page(clip: Clip, title: str, subtitle: str) -> bytes:
         ],
         "fixed": (~scene.framed[len(scene.radii) :: 2]).tolist(),
         "colours": scene.colours.tolist(),
+        "ghostly": scene.is_ghost.tolist(),
         "fps": clip.fps,
         "episodes": clip.episodes.tolist(),
         "poses": _packed(clip.poses),
         "targets": _packed(clip.targets),
-        "returns": _packed(clip.returns),
+        "returns": None if clip.returns is None else _packed(clip.returns),
     }
     script = (files / "viewer.js").read_text("utf-8")
     # The data is numbers and base64, so nothing in it can end the script.

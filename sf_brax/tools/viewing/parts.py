@@ -1,5 +1,6 @@
 """A MuJoCo model's geoms as what can be drawn: capsules, and convex solids."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy.spatial import ConvexHull, QhullError
 
 Floats = npt.NDArray[np.floating[Any]]
 Integers = npt.NDArray[np.integer[Any]]
+Flags = npt.NDArray[np.bool_]
 Colour = tuple[float, float, float]
 PLANE, HEIGHT_FIELD, _SPHERE, _CAPSULE, _ELLIPSOID, _CYLINDER, _BOX, _MESH = range(8)  # mjtGeom
 _BODY, _LEFT_SIDE, _FIXED = (0.95, 0.52, 0.16), (0.16, 0.55, 0.85), (0.55, 0.58, 0.64)
@@ -50,6 +52,7 @@ class Piece:
     colour: Colour
     solid: Solid | None = None
     mesh_geom: int | None = None  # of which the solid is the hull
+    is_ghost: bool = False  # if so, it is translucent and casts no shadow
 
 
 def rotated(quaternions: Floats, vectors: Floats) -> Floats:
@@ -74,13 +77,17 @@ def _surface(model: Any, geom: int) -> Floats:
         turns = np.arange(_SIDES) * 2 * np.pi / _SIDES
         rims = [[np.cos(t), np.sin(t), z] for t in turns for z in (-1, 1)]
         return np.asarray(rims * size[[0, 0, 1]])
+    if kind in (_SPHERE, _CAPSULE):
+        ends = np.sign(_directions()) * [0, 0, size[1] * (kind == _CAPSULE)]
+        return np.asarray(ends + _directions() * size[0])
     cube = np.array(list(np.ndindex(2, 2, 2))) * 2.0 - 1
     return np.asarray((_directions() if kind == _ELLIPSOID else cube) * size)
 
 
-def _part(model: Any, geom: int, colour: Colour) -> Piece | None:
+def _part(model: Any, geom: int, colour: Colour, may_resize: bool) -> Piece | None:
+    """A round geom that may be resized becomes a solid, as a capsule's radius is fixed."""
     kind, size, body = model.geom_type[geom], model.geom_size[geom], int(model.geom_bodyid[geom])
-    if kind in (_SPHERE, _CAPSULE):
+    if kind in (_SPHERE, _CAPSULE) and not may_resize:
         points, radius = np.outer([-1, 1], [0, 0, size[1] * (kind == _CAPSULE)]), size[0]
         solid = None
     else:
@@ -91,7 +98,7 @@ def _part(model: Any, geom: int, colour: Colour) -> Piece | None:
             solid = Solid.around((surface - centre) / np.maximum(half, 1e-9))
         except QhullError:  # a flat mesh
             return None
-        if len(surface) == 4 and radius < _STAND_IN:
+        if len(surface) == 4 and radius < _STAND_IN and not may_resize:
             return None
     points = model.geom_pos[geom] + rotated(model.geom_quat[geom], points)
     return Piece(body, points, float(radius), colour, solid, geom if kind == _MESH else None)
@@ -123,11 +130,11 @@ def _bones(model: Any, body: int, size: float) -> list[Piece]:
     return [Piece(body, np.stack([np.zeros(3), end]), _BONE * size, colour) for end in ends]
 
 
-def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
+def parts_of(model: Any, size: float, painted: bool, objects: Collection[int] = ()) -> list[Piece]:
     """List the pieces, capsules first. `painted` keeps the model's colours; `size` is the robot's.
 
-    A moving body shows its visible geoms, or else those for collisions. If most of a robot's
-    bodies have none visible, as when its meshes are left out, bones join them up.
+    A robot's or an object's body shows its visible geoms, or else those for collisions. If most of
+    a robot's bodies have none visible, as when its meshes are left out, bones join them up.
     """
     parts: list[Piece] = []
     hidden: dict[int, list[Piece]] = {body: [] for body in range(model.nbody)}
@@ -137,14 +144,14 @@ def parts_of(model: Any, size: float, painted: bool) -> list[Piece]:
         colour = _colour_of_body(model, body)
         if painted and is_visible and tuple(paint) != _UNPAINTED:
             colour = tuple(paint[:3].tolist())
-        if paint[3] > 0 and (part := _part(model, geom, colour)):
+        is_object = model.body_rootid[body] in objects
+        if paint[3] > 0 and (part := _part(model, geom, colour, is_object)):
             (parts if is_visible else hidden[body]).append(part)
     seen = {part.body for part in parts}
-    for body in range(model.nbody):
-        if model.body_weldid[body] > 0:
-            robot = np.flatnonzero(model.body_rootid == model.body_rootid[body])
-            is_bare = 2 * len(seen.intersection(robot.tolist())) < len(robot)
-            parts += hidden[body] * (body not in seen) + (
-                _bones(model, body, size) if is_bare else []
-            )
+    for root in sorted({*model.body_rootid[model.body_weldid > 0].tolist(), *objects}):
+        bodies = np.flatnonzero(model.body_rootid == root).tolist()
+        is_bare = 2 * len(seen.intersection(bodies)) < len(bodies) and root not in objects
+        for body in bodies:
+            parts += [] if body in seen else hidden[body]
+            parts += _bones(model, body, size) if is_bare else []
     return sorted(parts, key=lambda part: part.solid is not None)

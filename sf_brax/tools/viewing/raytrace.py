@@ -11,8 +11,8 @@ import numpy.typing as npt
 
 from sf_brax.tools.viewing.clip import HALF_ANGLE, SUN, Clip
 from sf_brax.tools.viewing.footage import Footage
-from sf_brax.tools.viewing.parts import Floats
-from sf_brax.tools.viewing.scene import Scene
+from sf_brax.tools.viewing.parts import Floats, Integers
+from sf_brax.tools.viewing.scene import GHOST_OPACITY, Scene
 from sf_brax.tools.viewing.solids import Placed
 
 Window = tuple[slice, slice]
@@ -177,18 +177,27 @@ class Tracer:
             image *= 1 + (_shading(normals) - 1) * self._clear
         ends, frames = np.split((pose - eye).astype(np.float32), [len(scene.radii)])
         solids, shade = list(map(Placed, scene.solids, frames.reshape(-1, 4, 3))), np.zeros_like(x)
-        for solid in solids:
-            self._add_solid_shadow(shade, solid)
-        for capsule, radius in zip(ends, scene.radii.tolist(), strict=True):
-            self._add_shadow(shade, capsule, radius)
+        casts = ~scene.is_ghost
+        for i in np.flatnonzero(casts[len(ends) :]):
+            self._add_solid_shadow(shade, solids[i])
+        for i in np.flatnonzero(casts[: len(ends)]):
+            self._add_shadow(shade, ends[i], float(scene.radii[i]))
         image *= 1 - SHADOW * shade * self._clear
         depth = self._depth.copy()
         centres = np.concatenate([ends.mean(1), frames[::2, 0]])
-        for i in np.argsort(-centres @ self._axes[2]):  # smoothed edges need what lies behind
-            if i < len(ends):
-                self._add_capsule(image, depth, ends[i], float(scene.radii[i]), scene.colours[i])
-            else:
-                self._add_solid(image, depth, solids[i - len(ends)], scene.colours[i])
+        order = np.argsort(-centres @ self._axes[2])  # smoothed edges need what lies behind
+
+        def add(onto: Floats, parts: Integers) -> None:
+            for i in parts:
+                if i < len(ends):
+                    self._add_capsule(onto, depth, ends[i], float(scene.radii[i]), scene.colours[i])
+                else:
+                    self._add_solid(onto, depth, solids[i - len(ends)], scene.colours[i])
+
+        add(image, order[casts[order]])
+        if scene.is_ghost.any():  # as one layer, so that a ghost's inner parts do not show
+            add(layer := image.copy(), order[scene.is_ghost[order]])
+            image += GHOST_OPACITY * (layer - image)
         image *= 255
         return np.stack(tuple(np.clip(image, 0, 255, out=image).astype(np.uint8)), -1)
 

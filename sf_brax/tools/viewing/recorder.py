@@ -8,14 +8,12 @@ from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import PythonSource
 from sf_brax.envs.specify import env_spec
 from sf_brax.tools.viewing.clip import Episode, make_clip
-from sf_brax.tools.viewing.footage import Footage
-from sf_brax.tools.viewing.page import as_page, video_page
+from sf_brax.tools.viewing.env_scene import EnvScene
+from sf_brax.tools.viewing.footage import FPS, SIZE, Footage
+from sf_brax.tools.viewing.page import PAGE_FPS, as_page, video_page
 from sf_brax.tools.viewing.raytrace import traced
 from sf_brax.tools.viewing.recording import Length, Playback, record
 from sf_brax.tools.viewing.rendered import Rendered
-from sf_brax.tools.viewing.scene import Scene
-
-SIZE, FPS, _PAGE_FPS = 480, 30, 60
 
 
 class ReplayRecorder:
@@ -24,9 +22,9 @@ class ReplayRecorder:
     def __init__(self, playback: Playback, length: Length) -> None:
         self._playback, self._length, spec = playback, length, env_spec(playback.trained.config.env)
         self._source = (
-            Rendered(spec) if isinstance(source_of(spec.name), PythonSource) else Scene(spec)
+            Rendered(spec) if isinstance(source_of(spec.name), PythonSource) else EnvScene(spec)
         )
-        self._played: Callable[[Scene], list[Episode]] = functools.cache(
+        self._played: Callable[[EnvScene], list[Episode]] = functools.cache(
             lambda scene: record(playback, scene, length)
         )
 
@@ -45,5 +43,5 @@ class ReplayRecorder:
             from sf_brax.tools.viewing.video import as_mp4
 
             return video_page(as_mp4(self.footage()), *headings)
-        fps = min(math.ceil(1 / source.step_seconds), _PAGE_FPS)
+        fps = min(math.ceil(1 / source.step_seconds), PAGE_FPS)
         return as_page(make_clip(source, self._played(source), fps), *headings)

@@ -12,11 +12,10 @@ import torch
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.policy.evaluation import envs_for, player_of
 from sf_brax.policy.trained import Trained
-from sf_brax.tools.viewing.clip import Episode
-from sf_brax.tools.viewing.scene import Scene
+from sf_brax.tools.viewing.clip import MAX_SECONDS, Episode
+from sf_brax.tools.viewing.env_scene import EnvScene
 
 log = logging.getLogger(__name__)
-_MAX_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Playback:
             seconds = steps * step_seconds
             if steps >= length.steps or seconds >= length.seconds:
                 return False
-            if seconds >= _MAX_SECONDS:
-                log.warning("The replay stops at its limit, %d s.", _MAX_SECONDS)
+            if seconds >= MAX_SECONDS:
+                log.warning("The replay stops at its limit, %d s.", MAX_SECONDS)
                 return False
             keep(steps)
             return True
@@ -56,7 +55,7 @@ class Playback:
         return player.play(length.episodes, self.seed, self.deterministic, go_on).returns
 
 
-def record(playback: Playback, scene: Scene, length: Length) -> list[Episode]:
+def record(playback: Playback, scene: EnvScene, length: Length) -> list[Episode]:
     envs = envs_for(playback.trained, playback.on_gpu, 1)
     states = []
 

@@ -1,168 +1,143 @@
-"""A scene is what an env looks like, and where its parts are for an agent's words of state.
+"""A scene is what a MuJoCo model looks like, with whatever shows a command.
 
 A pose is an array of pairs of points, `[pair, 2, 3]`, in the world's frame. First come the ends of
 each capsule; a sphere's coincide. Each solid follows with two pairs: its centre, and the tips of
 its three axes.
 """
 
-import functools
-import operator
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
-from sf_brax.envs.arguments import Constants
-from sf_brax.envs.spec import EnvSpec
-from sf_brax.envs.velocity import VelocityRows
-from sf_brax.errors import UsageError
 from sf_brax.tools.viewing import arrow
 from sf_brax.tools.viewing.parts import Floats, Piece, is_moving, parts_of, rotated
-from sf_brax.tools.viewing.view import BRAX_VIEWS, ground_of, robot_size, view_of
+from sf_brax.tools.viewing.view import View, ground_of, robot_size, view_of
 
-_JOINTS = ("data.qpos", "pipeline_state.qpos", "pipeline_state.q")
-_LINKS = ("pipeline_state.x_i.pos", "pipeline_state.x_i.rot")
-_MOCAP = ("mocap_pos", "mocap_quat")
-_FREE, _ARROW_RADIUS = 0, 0.009
-
-
-class NothingToDraw(UsageError):
-    def __init__(self, spec: EnvSpec, cause: str) -> None:
-        super().__init__(f"There is nothing to draw for {spec}: {cause}.")
+GHOST_OPACITY = 0.4
+_GHOST_COLOUR = (0.25, 0.85, 0.45)
+_ARROW_RADIUS, _MARKER_RADIUS = 0.009, 0.02  # as shares of the robot's size
 
 
-def _lookup(owner: Any, path: str) -> Any:
-    return functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), owner)
+@dataclass(frozen=True)
+class Extras:
+    """What a scene shows beside the robot."""
+
+    arrow: bool = False  # of a velocity command
+    ghost: bool = False  # a translucent copy of the robot
+    marker: bool = False  # of a point
+    objects: tuple[int, ...] = ()  # the model's root bodies that are no part of the robot
+
+
+class Frames(NamedTuple):
+    """Where the bodies are at each step: the model's, then any ghost's, and then any marker."""
+
+    origins: Floats  # [step, body, 3]
+    turns: Floats  # [step, body, 4]
+    scales: Floats  # [step, body, 3]
+    arrow: Floats | None = None  # [step, segment, 2, 3]
+
+    @classmethod
+    def rigid(cls, origins: Floats, turns: Floats) -> "Frames":
+        return cls(origins, turns, np.ones_like(origins))
+
+    def followed_by(self, more: "Frames") -> "Frames":
+        origins, turns, scales = map(np.hstack, zip(self[:3], more[:3], strict=True))
+        return Frames(origins, turns, scales, self.arrow)
+
+
+def _marker(body: int, size: float) -> list[Piece]:
+    """A marker is a translucent ball, with a cross that shows even when an object covers it."""
+    radius = _MARKER_RADIUS * size
+    ball = Piece(body, np.zeros((2, 3)), radius, _GHOST_COLOUR, is_ghost=True)
+    bars = [np.outer([-2.2 * radius, 2.2 * radius], axis) for axis in np.eye(3)]
+    return [ball, *(Piece(body, ends, radius / 10, arrow.COLOUR) for ends in bars)]
 
 
 class Scene:
-    def __init__(self, spec: EnvSpec, in_detail: bool = False) -> None:
-        """`in_detail` asks the env for its visual meshes, which take longer to load."""
-        from sf_brax.envs.loading import load_env  # the step's length is in the env's code
-
-        self._env = env = load_env(spec, Constants(for_drawing=in_detail))
+    def __init__(
+        self, model: Any, step_seconds: float, extras: Extras, brax_view: View | None = None
+    ) -> None:
+        """A model of Brax's has a view that was chosen for it, and gets our colours."""
         import mujoco
 
-        self._is_brax = spec.name in BRAX_VIEWS
-        model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
-        if model is None or not model.njnt:
-            raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
-        self.model: Any = model
-        self.has_command = False
-        self._paths = self._pose_paths(spec)
-        self._rest = np.array(env.sys.init_q if self._is_brax else model.qpos0, float)
-        self.step_seconds = float(getattr(env, "dt", model.opt.timestep)) * spec.action_repeat
-
+        self.model, self.step_seconds, self.extras = model, step_seconds, extras
         mujoco.mj_kinematics(model, data := mujoco.MjData(model))
-        self.size = size = robot_size(model, data)
-        self.pieces = parts_of(model, size, painted=not self._is_brax)
-        # The arrow's capsules come first. It floats above the first body, and the robot's top.
-        line = Piece(1, np.zeros((2, 3)), _ARROW_RADIUS * size, arrow.COLOUR)
-        parts = [line] * arrow.SEGMENTS * self.has_command + self.pieces
-        self._lift = data.xipos[model.body_weldid > 0, 2].max() - data.xipos[1, 2] + size / 4
-        self.view = BRAX_VIEWS.get(spec.name) or view_of(model, data, size)
-        lowest = np.inf if self._is_brax else data.xpos[model.body_weldid > 0, 2].min() - size
+        is_object = np.isin(model.body_rootid, extras.objects)
+        self.is_robot = (model.body_weldid > 0) & ~is_object  # of each of the model's bodies
+        self.size = size = robot_size(model, data, self.is_robot)
+        self.view = brax_view or view_of(model, data, size, is_object)
+        lowest = np.inf if brax_view else data.xpos[self.is_robot, 2].min() - size
         self.floor, self.height_field = ground_of(model, data, float(lowest))
+        # The arrow floats above the first body, and the robot's top.
+        self._lift = data.xipos[self.is_robot, 2].max() - data.xipos[1, 2] + size / 4
+
+        self.pieces = self._pieces(painted=not brax_view)
+        line = Piece(1, np.zeros((2, 3)), _ARROW_RADIUS * size, arrow.COLOUR)
+        parts = [line] * arrow.SEGMENTS * extras.arrow + self.pieces
         self.radii: Floats = np.array([part.radius for part in parts if not part.solid])
         self.solids = [part.solid for part in parts if part.solid]
         self.colours: Floats = np.array([part.colour for part in parts])  # capsules, then solids
+        self.is_ghost = np.array([part.is_ghost for part in parts])
         pairs = [part for part in parts for _ in range(len(part.points) // 2)]
         self._points = np.concatenate([part.points for part in parts]).reshape(-1, 2, 3)
         self._bodies = np.array([part.body for part in pairs])
+
+        is_added = self._bodies >= model.nbody
+        own = np.where(is_added, 0, self._bodies)
+        moves = np.array([is_moving(model, body) for body in own])
+        is_mount = np.isin(model.body_rootid[own], model.body_rootid[self.is_robot])
         # What the camera keeps in view: these pairs, and this far around each.
-        self.framed = np.array([self._is_brax or is_moving(model, part.body) for part in pairs])
+        self.framed = moves | is_mount | is_added | bool(brax_view)
         self.reaches: Floats = np.array([part.radius for part in pairs])[self.framed]
+        self._may_stray = (is_added | is_object[own])[self.framed]
 
-    def _pose_paths(self, spec: EnvSpec) -> list[str]:
-        """Name the arrays of the env's state that say where its bodies are."""
-        if self._is_brax:
-            return list(_JOINTS[1:] if spec.pipeline in ("generalized", "mjx") else _LINKS)
-        import jax
+    def _pieces(self, painted: bool) -> list[Piece]:
+        model, extras = self.model, self.extras
+        pieces = parts_of(model, self.size, painted, extras.objects)
+        if extras.ghost:
+            looks: dict[str, Any] = {"colour": _GHOST_COLOUR, "is_ghost": True}
+            pieces += [
+                dataclasses.replace(piece, body=model.nbody + piece.body, **looks)
+                for piece in pieces
+                if self.is_robot[piece.body]
+            ]
+        if extras.marker:
+            pieces += _marker(model.nbody * (1 + extras.ghost), self.size)
+        return sorted(pieces, key=lambda piece: piece.solid is not None)
 
-        from sf_brax.envs.libraries import quiet
-
-        with quiet():
-            state = jax.eval_shape(self._env.reset, np.zeros(2, np.uint32))
-        mocap = [f"{owner}.{name}" for owner in ("data", "pipeline_state") for name in _MOCAP]
-        command = getattr(state, "info", {}).get("command", ())
-        self.has_command = np.shape(command) == (3,) and int(self.model.jnt_type[0]) == _FREE
-        self.has_command &= _lookup(state, _JOINTS[0]) is not None
-        self.has_command &= getattr(self._env, "follows_velocity", True)
-        for paths in (_LINKS, _JOINTS):
-            if found := [path for path in paths if _lookup(state, path) is not None]:
-                return found + [path for path in mocap if np.size(_lookup(state, path)) > 1]
-        raise NothingToDraw(spec, "its state has no `pipeline_state` of Brax's, or `data` of MJX's")
-
-    @functools.cached_property
-    def _at_start(self) -> dict[str, Floats]:
-        if self._is_brax:  # their models say it, which spares a compilation
-            centres, turns = self._frames({"qpos": self._rest[None]})
-            links = dict(zip(_LINKS, (centres[0, 1:], turns[0, 1:]), strict=True))
-            return links | dict.fromkeys(_JOINTS, self._rest)
-        import jax
-
-        from sf_brax.envs.libraries import quiet
-
-        def start(key: jax.Array) -> dict[str, Any]:
-            state = self._env.reset(key)
-            return {path: operator.attrgetter(path)(state) for path in self._paths}
-
-        with quiet():
-            arrays = jax.jit(start)(np.zeros(2, np.uint32))
-        return {path: np.array(array, float) for path, array in arrays.items()}
-
-    def _frames(self, steps: dict[str, Floats]) -> tuple[Floats, Floats]:
-        """Return the bodies' centres of mass and rotations, for `MjData` fields at each step."""
+    def kinematics(self, steps: Mapping[str, Floats]) -> Frames:
+        """Return the frames of the model's bodies, for fields of `MjData` at each step."""
         import mujoco
 
         data, frames = mujoco.MjData(self.model), []
         for values in zip(*steps.values(), strict=True):
             for name, value in zip(steps, values, strict=True):
-                getattr(data, name)[:] = value
+                getattr(data, name)[: len(value)] = value  # a ghost's qpos leaves out the objects
             mujoco.mj_kinematics(self.model, data)
-            frames.append(np.hstack([data.xipos, data.xquat]))
-        return np.array(frames)[..., :3], np.array(frames)[..., 3:]
+            frames.append(np.hstack([data.xpos, data.xquat]))
+        return Frames.rigid(*np.split(np.array(frames), [3], -1))
 
-    def frames(
-        self, fields: Sequence[str], words: npt.NDArray[np.int32]
-    ) -> tuple[Floats, Floats, Floats | None]:
-        """Return the bodies' centres and rotations, and the arrow, for states `[step, field]`.
+    def with_arrow(self, frames: Frames, commands: Floats) -> Frames:
+        turns = frames.turns[:, 1]
+        above = frames.origins[:, 1] + rotated(turns, self.model.body_ipos[1]) + [0, 0, self._lift]
+        lines = above[:, None, None] + arrow.segments(commands, turns, self.size)
+        return frames._replace(arrow=lines)
 
-        A kernel carries only what its next step reads: joint positions in reduced coordinates,
-        and otherwise each link's centre of mass and rotation. It leaves out the words that never
-        change, such as a planar robot's y, and those have their values at the start.
-        """
-        columns = {name: column for column, name in enumerate(fields)}
-
-        def read(*paths: str) -> Floats:
-            """The paths hold the same values, and a kernel may carry either."""
-            start = self._at_start[paths[0]]
-            values = np.tile(start.ravel(), (len(words), 1))
-            for i in range(start.size):
-                for name in {f"env.{path}[{i}]" for path in paths} & columns.keys():
-                    values[:, i] = words[:, columns[name]].view(np.float32)
-            return values.reshape(-1, *start.shape)
-
-        if joints := [path for path in self._paths if path in _JOINTS]:
-            mocap = {path.partition(".")[2]: read(path) for path in self._paths[len(joints) :]}
-            centres, turns = self._frames({"qpos": read(*joints), **mocap})
-        else:  # Brax's links are the bodies after the world
-            world = self._frames({"qpos": self._rest[None]})
-            centres, turns = (x.repeat(len(words), 0) for x in world)
-            centres[:, 1:], turns[:, 1:] = map(read, _LINKS)
-        if not self.has_command:
-            return centres, turns, None
-        rows = VelocityRows.among(fields)
-        commands = words[:, rows.command].view(np.float32) if rows else np.zeros((len(words), 3))
-        above = centres[:, 1, None, None] + np.array([0, 0, self._lift])
-        return centres, turns, above + arrow.segments(commands, turns[:, 1], self.size)
-
-    def poses(self, fields: Sequence[str], words: npt.NDArray[np.int32]) -> Floats:
-        """Return the poses of these states, `[step, pair, 2, 3]`."""
-        centres, turns, lines = self.frames(fields, words)
-        arms = self._points - self.model.body_ipos[self._bodies, None]
-        poses = centres[:, self._bodies, None] + rotated(turns[:, self._bodies, None], arms)
-        if lines is not None:
-            poses[:, : arrow.SEGMENTS] = lines
+    def placed(self, frames: Frames) -> Floats:
+        """Return the poses for these frames, `[step, pair, 2, 3]`."""
+        origins, turns, scales = (x[:, self._bodies, None] for x in frames[:3])
+        poses = origins + rotated(turns, scales * self._points)
+        if frames.arrow is not None:
+            poses[:, : arrow.SEGMENTS] = frames.arrow
         return poses
+
+    def in_view(self, poses: Floats) -> Floats:
+        """Return the framed pairs. What strays far from the robot counts as near its edge."""
+        framed = poses[:, self.framed]
+        middle = framed[:, ~self._may_stray].mean((1, 2), keepdims=True)
+        strays = framed[:, self._may_stray]
+        framed[:, self._may_stray] = strays.clip(middle - self.size, middle + self.size)
+        return framed

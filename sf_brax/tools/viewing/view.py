@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sf_brax.tools.viewing.height_field import HeightField
-from sf_brax.tools.viewing.parts import HEIGHT_FIELD, PLANE
+from sf_brax.tools.viewing.parts import HEIGHT_FIELD, PLANE, Flags
 
 _FREE, _SLIDE, _HINGE = 0, 2, 3  # mjtJoint
 _FLOOR_IF_NONE = -0.7  # below a pole that hangs down
@@ -39,27 +39,25 @@ BRAX_VIEWS = {
 }
 
 
-def robot_size(model: Any, data: Any) -> float:
-    """Return the diagonal of a box around the moving bodies, for `data` after `mj_kinematics`."""
-    is_moving = model.body_weldid > 0
-    geoms = is_moving[model.geom_bodyid]
+def robot_size(model: Any, data: Any, is_robot: Flags) -> float:
+    """Return the diagonal of a box around these bodies, for `data` after `mj_kinematics`."""
+    geoms = is_robot[model.geom_bodyid]
     reach = model.geom_rbound[geoms, None] / 2
-    points = np.vstack(
-        [data.xpos[is_moving], *(data.geom_xpos[geoms] + s * reach for s in (-1, 1))]
-    )
+    points = np.vstack([data.xpos[is_robot], *(data.geom_xpos[geoms] + s * reach for s in (-1, 1))])
     return max(float(np.linalg.norm(np.ptp(points, axis=0))), 0.05)
 
 
-def view_of(model: Any, data: Any, size: float) -> View:
+def view_of(model: Any, data: Any, size: float, is_object: Flags) -> View:
     """Follow a robot that can travel, and look down on one that moves in a level plane."""
-    roots = model.body_rootid[model.jnt_bodyid]
-    kinds, upright = model.jnt_type, np.abs(data.xaxis[:, 2])
-    is_loose = (kinds == _FREE) | ((kinds == _SLIDE) & (model.jnt_limited == 0))
+    own = ~is_object[model.jnt_bodyid]
+    roots, axes = model.body_rootid[model.jnt_bodyid[own]], np.abs(data.xaxis[own])
+    kinds, upright = model.jnt_type[own], axes[:, 2]
+    is_loose = (kinds == _FREE) | ((kinds == _SLIDE) & (model.jnt_limited[own] == 0))
     follows = bool(is_loose[roots == np.bincount(roots).argmax()].any())
     tile = min(_TILES, key=lambda side: abs(math.log(2.5 * side / size)))
     if np.where(kinds == _HINGE, upright > 0.99, (kinds == _SLIDE) & (upright < 0.01)).all():
         return View(10, 55, follows, tile)
-    is_planar = np.where(kinds == _HINGE, np.abs(data.xaxis[:, 1]) > 0.99, kinds == _SLIDE).all()
+    is_planar = np.where(kinds == _HINGE, axes[:, 1] > 0.99, kinds == _SLIDE).all()
     return View(follows=follows, tile=tile) if is_planar else View(35, 18, follows, tile)
 
 

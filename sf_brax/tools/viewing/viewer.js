@@ -5,12 +5,13 @@ const element = (id) => document.getElementById(id);
 const clip = JSON.parse(element("clip").textContent);
 const { look, radii, solids, floor, relief } = clip;
 const unpack = (text) => new Float32Array(Uint8Array.from(atob(text), (c) => c.charCodeAt(0)).buffer);
-const [poses, targets, returns] = [clip.poses, clip.targets, clip.returns].map(unpack);
+const [poses, targets] = [clip.poses, clip.targets].map(unpack);
+const returns = clip.returns && unpack(clip.returns);
 const heights = relief && unpack(relief.heights);
 const frames = clip.episodes.length;
 const canvas = element("view");
 const pen = canvas.getContext("2d");
-const shadows = document.createElement("canvas");
+const layer = document.createElement("canvas"); // for what is translucent
 const state = { frame: 0, playing: true, stale: true, target: null, ...clip.view };
 
 const clamp = (x, low, high) => Math.min(Math.max(x, low), high);
@@ -172,50 +173,56 @@ function facesOf({ corners, faces }, [centre, ...tips]) {
   });
 }
 
-function drawSolid(camera, { faces, colour }) {
+function drawSolid(context, camera, { faces, colour }) {
   for (const { points, normal } of faces) {
     if (dot(normal, plus(points[0], camera.eye, -1)) >= 0) continue;
     const sunlit = Math.max(dot(normal, look.sun), 0);
     const light = 0.42 + 0.14 * normal[2] - 0.2 * dot(normal, camera.ahead) + 0.42 * sunlit;
-    pen.fillStyle = css(colour.map((x) => Math.min(x * light, 1)));
-    fillPolygon(pen, camera, points);
+    context.fillStyle = css(colour.map((x) => Math.min(x * light, 1)));
+    fillPolygon(context, camera, points);
   }
 }
 
-function drawShadows(camera, capsules, blocks) {
+/** Paints on a clear layer, and lays that over the picture, so overlaps are no darker. */
+function drawTranslucent(opacity, paint) {
+  const context = layer.getContext("2d");
+  context.clearRect(0, 0, layer.width, layer.height);
+  context.save();
+  paint(context);
+  context.restore();
+  pen.globalAlpha = opacity;
+  pen.drawImage(layer, 0, 0);
+  pen.globalAlpha = 1;
+}
+
+function drawShadows(context, camera, parts) {
   const onFloor = (point) => plus(point, look.sun, (groundUnder(point) - point[2]) / look.sun[2]);
-  const context = shadows.getContext("2d");
   const squash = Math.max(Math.sin(camera.tilt), 0.1); // of a disc that lies on the floor
-  context.resetTransform();
-  context.clearRect(0, 0, shadows.width, shadows.height);
-  for (const { points, normal } of blocks.flatMap((block) => block.faces)) {
+  for (const { points, normal } of parts.flatMap((part) => part.faces ?? [])) {
     if (dot(normal, look.sun) > 0) fillPolygon(context, camera, points.map(onFloor));
   }
   context.scale(1, squash);
-  for (const { ends, radius } of capsules) {
+  for (const { ends, radius } of parts.filter((part) => part.ends)) {
     const cast = ends.map((end) => camera.see(onFloor(end)));
     if (cast.some((point) => point[2] < camera.near)) continue;
     const discs = cast.map((point) => camera.project(point));
     fillHull(context, ...discs.map(([x, y, scale]) => [x, y / squash, 1.1 * radius * scale]));
   }
-  pen.globalAlpha = 0.85 * look.shadow;
-  pen.drawImage(shadows, 0, 0);
-  pen.globalAlpha = 1;
 }
 
 /** Ever thinner and brighter hulls, shifted towards the sun, make a capsule look round. */
-function drawCapsule(camera, { seen, radius, colour }) {
-  const [layers, discs] = [14, seen.map((point) => camera.project(point))];
+function drawCapsule(context, camera, { seen, radius, colour }) {
+  const [coats, discs] = [14, seen.map((point) => camera.project(point))];
   const [sunX, sunY] = [camera.right, camera.down].map((axis) => dot(axis, look.sun));
-  for (let layer = 0; layer < layers; layer++) {
-    const inset = (layer / layers) ** 1.4;
+  for (let coat = 0; coat < coats; coat++) {
+    const inset = (coat / coats) ** 1.4;
     const lit = colour.map((x) => Math.min(x * (0.55 + 0.55 * Math.sqrt(inset)), 1));
-    pen.fillStyle = css(mix(lit, [1, 1, 1], 0.6 * inset ** 5));
+    context.fillStyle = css(mix(lit, [1, 1, 1], 0.6 * inset ** 5));
     const shrunk = discs.map(([x, y, scale]) => {
       const shift = 0.6 * inset * radius * scale;
       return [x + sunX * shift, y + sunY * shift, (1 - inset) * radius * scale];
     });
-    fillHull(pen, ...shrunk);
+    fillHull(context, ...shrunk);
   }
 }
 
@@ -225,7 +232,7 @@ function draw() {
   const pointAt = (i) => pointNow(poses, 6 * radii.length + 12 * solids.length, 3 * i);
   const capsules = radii.map((radius, i) => {
     const ends = [0, 1].map((end) => pointAt(2 * i + end));
-    return { ends, radius, colour: clip.colours[i], seen: ends.map((end) => camera.see(end)) };
+    return { ends, radius, seen: ends.map((end) => camera.see(end)) };
   });
   const blocks = solids.map((solid, i) => {
     const frame = [0, 1, 2, 3].map((k) => pointAt(2 * radii.length + 4 * i + k));
@@ -233,24 +240,30 @@ function draw() {
     // What is fixed and under the robot, such as a table, is drawn before all else.
     const isBelow = faces.every(({ points }) => points.every((p) => p[2] < state.target[2]));
     const radius = clip.fixed[i] && isBelow ? -1e6 : 0;
-    return { faces, radius, colour: clip.colours[radii.length + i], seen: [centre, centre] };
+    return { faces, radius, seen: [centre, centre] };
   });
   drawBackdrop(camera);
   if (relief) drawRelief(camera);
-  drawShadows(camera, capsules, blocks);
+  const parts = [...capsules, ...blocks].map((part, i) => {
+    return { ...part, colour: clip.colours[i], isGhost: clip.ghostly[i] };
+  });
+  const isOpaque = (part) => !part.isGhost;
+  drawTranslucent(0.85 * look.shadow, (context) => drawShadows(context, camera, parts.filter(isOpaque)));
   const depth = ({ seen, radius }) => Math.hypot(...mix(...seen, 0.5)) - radius;
-  capsules
-    .filter(({ seen }) => seen.every((point) => point[2] > camera.near))
-    .concat(blocks)
-    .sort((a, b) => depth(b) - depth(a))
-    .forEach((part) => (part.faces ? drawSolid : drawCapsule)(camera, part));
+  const ordered = parts
+    .filter(({ faces, seen }) => faces || seen.every((point) => point[2] > camera.near))
+    .sort((a, b) => depth(b) - depth(a));
+  const paint = (context, some) => some.forEach((x) => (x.faces ? drawSolid : drawCapsule)(context, camera, x));
+  paint(pen, ordered.filter(isOpaque));
+  // The opaque parts are painted again, to hide what is behind them.
+  if (!ordered.every(isOpaque)) drawTranslucent(look.ghostOpacity, (context) => paint(context, ordered));
 
   const frame = Math.floor(state.frame);
   const seconds = (count) => (count / clip.fps).toFixed(2);
   element("time").value = frame;
   element("status").textContent =
-    `${seconds(frame)} of ${seconds(frames)} s, episode ${clip.episodes[frame] + 1}, ` +
-    `return ${returns[frame].toFixed(1)}`;
+    `${seconds(frame)} of ${seconds(frames)} s` +
+    (returns ? `, episode ${clip.episodes[frame] + 1}, return ${returns[frame].toFixed(1)}` : "");
 }
 
 function change(values) {
@@ -296,8 +309,8 @@ document.onkeydown = (event) => {
   event.preventDefault();
 };
 new ResizeObserver(() => {
-  canvas.width = shadows.width = Math.max(canvas.clientWidth * devicePixelRatio, 1);
-  canvas.height = shadows.height = Math.max(canvas.clientHeight * devicePixelRatio, 1);
+  canvas.width = layer.width = Math.max(canvas.clientWidth * devicePixelRatio, 1);
+  canvas.height = layer.height = Math.max(canvas.clientHeight * devicePixelRatio, 1);
   draw();
 }).observe(canvas);
 requestAnimationFrame((now) => animate(now, now));

@@ -7,7 +7,7 @@ import trimesh
 
 from sf_brax.tools.viewing import arrow
 from sf_brax.tools.viewing.parts import Floats, Piece, rotated
-from sf_brax.tools.viewing.scene import Scene
+from sf_brax.tools.viewing.scene import GHOST_OPACITY, Frames, Scene
 
 _GROUND = (176, 186, 199)
 _MOST_POINTS = 1100  # along a side of a height field
@@ -28,6 +28,13 @@ def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
     ball = trimesh.creation.icosphere(2, piece.radius).vertices
     hull = trimesh.convex.convex_hull(np.vstack([end + ball for end in piece.points]))
     return hull.vertices, hull.faces
+
+
+def _add_piece(view: Any, name: str, scene: Scene, piece: Piece) -> Any:
+    looks = {"color": tuple(round(255 * x) for x in piece.colour)}
+    ghostly = {"opacity": GHOST_OPACITY, "cast_shadow": False} if piece.is_ghost else {}
+    surface = _surface(scene, piece)
+    return view.add_mesh_simple(name, *surface, flat_shading=bool(piece.solid), **looks, **ghostly)
 
 
 def _add_ground(view: Any, scene: Scene) -> None:
@@ -53,10 +60,10 @@ class Display:
             body: view.add_frame(f"/world/{body}", show_axes=False)
             for body in sorted({piece.body for piece in scene.pieces})
         }
-        for number, piece in enumerate(scene.pieces):
-            colour = tuple(round(255 * x) for x in piece.colour)
-            name, surface = f"/world/{piece.body}/{number}", _surface(scene, piece)
-            view.add_mesh_simple(name, *surface, color=colour, flat_shading=bool(piece.solid))
+        self._meshes = [
+            _add_piece(view, f"/world/{piece.body}/{number}", scene, piece)
+            for number, piece in enumerate(scene.pieces)
+        ]
         _add_ground(view, scene)
         lines = np.zeros((arrow.SEGMENTS, 2, 3))
         colour = tuple(round(255 * x) for x in arrow.COLOUR)
@@ -64,10 +71,11 @@ class Display:
         server.initial_camera.position = np.array([1.0, -1.6, 0.7]) * scene.size
         server.initial_camera.look_at = 0, 0, 0
 
-    def show(self, centres: Floats, turns: Floats, lines: Floats | None) -> None:
-        """Show the bodies' centres of mass and rotations, and the command's arrow."""
-        origins = centres - rotated(turns, self._scene.model.body_ipos)
-        middle = centres[self._scene.model.body_weldid > 0].mean(0)
+    def show(self, frames: Frames) -> None:
+        """Show the first step of these frames."""
+        origins, turns, scales = (x[0] for x in frames[:3])
+        shown = self._scene.in_view(self._scene.placed(frames))
+        middle = (shown.min((0, 1, 2)) + shown.max((0, 1, 2))) / 2
         if self._centre is None or np.linalg.norm(middle - self._centre) > 2 * self._scene.size:
             self._centre = middle
         elif self._scene.view.follows:
@@ -76,5 +84,8 @@ class Display:
             self._world.position = -self._centre
             for body, frame in self._bodies.items():
                 frame.position, frame.wxyz = origins[body], turns[body]
-            if lines is not None:
-                self._arrow.points = lines
+            for piece, mesh in zip(self._scene.pieces, self._meshes, strict=True):
+                if piece.body in self._scene.extras.objects:
+                    mesh.scale = tuple(scales[piece.body].tolist())
+            if frames.arrow is not None:
+                self._arrow.points = frames.arrow[0]

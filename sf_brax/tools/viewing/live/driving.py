@@ -15,10 +15,10 @@ from sf_brax.hardware.threads import Threads
 from sf_brax.policy.commands import base_velocity, velocity_rows
 from sf_brax.policy.player import Player, Watcher
 from sf_brax.policy.trained import Trained
+from sf_brax.tools.viewing.env_scene import EnvScene
 from sf_brax.tools.viewing.live.display import Display
 from sf_brax.tools.viewing.live.following import Follower
 from sf_brax.tools.viewing.live.panel import PUSH, RESET, Panel
-from sf_brax.tools.viewing.scene import Scene
 
 log = logging.getLogger(__name__)
 _PICTURE_SECONDS, _FIGURE_SECONDS, _IDLE_SECONDS = 1 / 30, 0.4, 0.05
@@ -33,7 +33,7 @@ class LivePlayer(Watcher):
         self,
         trained: Trained,
         envs: EnvBatch,
-        scene: Scene,
+        scene: EnvScene,
         display: Display,
         panel: Panel,
         kind: str,
@@ -74,8 +74,7 @@ class LivePlayer(Watcher):
     def _show(self, now: float) -> None:
         if now - self._pictured >= _PICTURE_SECONDS:
             self._pictured, fields = now, self._envs.shape.state_fields
-            centres, turns, lines = self._scene.frames(fields, self._envs.state.T.cpu().numpy())
-            self._display.show(centres[0], turns[0], None if lines is None else lines[0])
+            self._display.show(self._scene.frames(fields, self._envs.state.T.cpu().numpy()))
         if now - self._told >= _FIGURE_SECONDS and self._recent:
             means, first = torch.stack(self._recent).mean(0).tolist(), 3 * bool(self._rows)
             trained, outcome, self._told = self._follower.trained, means[first:], now

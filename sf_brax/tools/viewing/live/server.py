@@ -49,16 +49,16 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
 
     from sf_brax.policy.commands import trained_ranges
     from sf_brax.policy.evaluation import envs_for
+    from sf_brax.tools.viewing.env_scene import EnvScene
     from sf_brax.tools.viewing.live.display import Display
     from sf_brax.tools.viewing.live.driving import LivePlayer
     from sf_brax.tools.viewing.live.panel import Panel
-    from sf_brax.tools.viewing.scene import Scene
 
     os.nice(_NICENESS)
     torch.set_num_threads(1)
     trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
-    scene = Scene(env_spec(trained.config.env), in_detail=True)
-    if scene.has_command:
+    scene = EnvScene(env_spec(trained.config.env), in_detail=True)
+    if scene.extras.arrow:
         endless = trained.config.with_values({"episode_length": OWN_TIME_LIMIT})
         trained = dataclasses.replace(trained, config=endless)
     envs = envs_for(trained, False, 1)
