@@ -26,7 +26,7 @@ class Pointing(Command):
         return jax.random.uniform(next(keys), (2,), minval=0.6, maxval=0.9)
 
     def ghost(self, scene, state):
-        return np.r_[state[0], scene.robot.home()[1:]]
+        return np.array([0, -state[0], 0])
 
     def target(self, scene, state):
         return np.array([0.3, -0.3 * state[1], 0.25])
@@ -72,7 +72,7 @@ def test_the_ghost_the_marker_and_the_size_are_those_of_the_state(marked):
     scene, state, frames = marked
     model, (angle, side) = scene.model, np.array(state.info["command"])
     data = mujoco.MjData(model)
-    data.qpos[:] = np.r_[angle, scene._env.scene.robot.home()[1:], model.qpos0[-7:]]
+    data.qpos[:] = np.r_[0, -angle, 0, model.qpos0[-7:]]
     mujoco.mj_kinematics(model, data)
     np.testing.assert_allclose(frames.origins[0, model.nbody : -1], data.xpos, atol=1e-6)
     np.testing.assert_allclose(frames.origins[0, -1], [0.3, -0.3 * side, 0.25], atol=1e-6)

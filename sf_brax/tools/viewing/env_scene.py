@@ -11,6 +11,7 @@ from sf_brax.envs.arguments import Constants
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.velocity import VelocityRows
 from sf_brax.errors import UsageError
+from sf_brax.tasks import Task
 from sf_brax.tools.viewing.parts import Floats, rotated
 from sf_brax.tools.viewing.scene import Extras, Frames, Scene
 from sf_brax.tools.viewing.view import BRAX_VIEWS
@@ -52,13 +53,13 @@ class EnvScene(Scene):
         from sf_brax.envs.loading import load_env  # the step's length is in the env's code
 
         self._env = env = load_env(spec, Constants(for_drawing=in_detail))
-        from sf_brax.tasks.env import TaskEnv
         from sf_brax.tools.viewing.task_marks import TaskMarks
 
         model = _lookup(env, "sys.mj_model") or getattr(env, "mj_model", None)
         if model is None or not model.njnt:
             raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
-        self._is_brax, self._is_task = spec.name in BRAX_VIEWS, isinstance(env, TaskEnv)
+        self._is_brax = spec.name in BRAX_VIEWS
+        self._is_task = isinstance(getattr(env, "task", None), Task)  # also through a wrapper
         self._marks, extras = None, Extras()
         if self._is_brax:
             is_reduced = spec.pipeline in ("generalized", "mjx")
