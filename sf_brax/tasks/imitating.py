@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sf_brax.clips.checks import clearances
 from sf_brax.clips.loading import files_named, robot_and_clips
 from sf_brax.clips.settings import NAMES
 from sf_brax.config.told import FAILED_AT, TURN
 from sf_brax.errors import UsageError
 from sf_brax.robots.robot import Robot
+from sf_brax.robots.settings import robot_settings
 from sf_brax.robots.tracked import tracked_points
 from sf_brax.tasks import sensing, walking
 from sf_brax.tasks.moment import Moment
@@ -28,10 +30,21 @@ from sf_brax.tasks.playback import (
     reference,
     row_at,
 )
-from sf_brax.tasks.tape import AHEAD, Row, tape_of
+from sf_brax.tasks.tape import AHEAD, Row, free_joints, tape_of
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
 
+_FINE = 0.3
+_NEAR_GROUND = 0.01  # in lengths of a leg: a part that is no foot then needs its shape
 _LOST_HEIGHT, _LOST_GRAVITY = 0.38, 0.8  # in lengths of a leg, 25 cm on G1; and of its z
+
+
+def _with_fine_actions(robot: Robot) -> Robot:
+    """The tape's targets nearly do for a limb that bears no load, so its actions are small."""
+    motors = dict(robot.motors)
+    for name in (robot.joints[k].name for k in free_joints(robot)):
+        unit = _FINE * motors[name].action_scale
+        motors[name] = dataclasses.replace(motors[name], action_scale=unit, swing=unit)
+    return dataclasses.replace(robot, motors=motors)
 
 
 class ClipLoader(Loader):
@@ -43,7 +56,12 @@ class ClipLoader(Loader):
         loaded, clips = robot_and_clips(robot, settings)
         if len(clips) > MAX_CLIPS:
             raise UsageError(f"motion.file has {len(clips):,} clips, and may have {MAX_CLIPS:,}.")
-        return loaded, tape_of(loaded, clips, settings["control.seconds"]).as_assets()
+        assets = tape_of(loaded, clips, settings["control.seconds"]).as_assets()
+        lowest = min(clearances(loaded, clip.qpos)[1].min() for clip in clips)
+        if lowest < _NEAR_GROUND * loaded.leg_length:
+            return loaded, assets | {"settings": {"robot.shapes": "fitted"}}
+        is_scaled = bool(robot_settings(settings).action_scale)
+        return loaded if is_scaled else _with_fine_actions(loaded), assets
 
     def files(self, settings: Mapping[str, Any]) -> list[str]:
         return files_named(settings)
@@ -155,7 +173,7 @@ PRIVILEGED = {
 }
 REWARDS = {
     "bodies": Reward(_near(lambda m: m.once(_body_misses), 0.09, in_legs=True), 1.5),
-    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 2.0),
+    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 4.0),
     "joints": Reward(_near(_joint_misses, 0.25), 0.5),
     "feet": Reward(
         _near(lambda m: m.foot_heights - reference(m).moment.foot_heights.clip(0), 0.06, True), 1.0
@@ -173,12 +191,12 @@ REWARDS = {
 }
 _PRESET = {
     "episode_length": 400,
-    "initial_stddev": 0.3,
+    "initial_stddev": 0.25,
     "max_stddev": 0.5,
     "encoder_mlp_layers": (256, 128),
     "critic_mlp_layers": (128, 64),
     "gamma": 0.98,
-    "learning_rate": 1.5e-3,
+    "learning_rate": 1e-3,
     "exploration_loss_coeff": 0.002,
     "anneal_half_life": 10_000_000,
     "train_for_env_steps": 50_000_000,

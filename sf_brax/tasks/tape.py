@@ -10,11 +10,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sf_brax.clips.clip import Clip
+from sf_brax.clips.kinematics import rotations
+from sf_brax.robots.assembly import KinematicModel, bare_spec
 from sf_brax.robots.robot import Robot
+from sf_brax.robots.roles import bearing_joints
 from sf_brax.robots.skeleton import Floats
 
 _STAND_SECONDS, _LEAST_BLEND_SECONDS = 0.5, 0.8
@@ -86,10 +90,6 @@ class Tape:
         return Row(*(numbers[..., a:b] for a, b in itertools.pairwise(ends)))
 
 
-def _rotations(qpos: Floats) -> Any:
-    return Rotation.from_quat(qpos[..., [4, 5, 6, 3]])
-
-
 def _yaws(qpos: Floats) -> Floats:
     """Unlike the direction of the x axis, this yaw is defined for a robot that lies down."""
     return np.asarray(2 * np.arctan2(qpos[..., 6], qpos[..., 3]))
@@ -114,16 +114,35 @@ def _blend(robot: Robot, edge: Floats, inner: Floats, seconds: float) -> Floats:
     return np.asarray(frames)
 
 
-def _targets(robot: Robot, angles: Floats, speeds: Floats) -> Floats:
-    """A servo's damping makes it lag by kd / kp seconds, so its target runs ahead by as much."""
+def free_joints(robot: Robot) -> list[int]:
+    """Return the driven joints that do not carry the robot, such as those of its arms."""
+    bearing = bearing_joints(KinematicModel(robot.links, robot.ties), robot.legs)
+    return [k for k in robot.driven if k not in bearing]
+
+
+def _weights(robot: Robot, qpos: Floats) -> Floats:
+    """Return the torques with which the free joints hold what hangs on them."""
+    model, torques = bare_spec(robot.links, floats=True).compile(), np.zeros(qpos[:, 1:].shape)
+    data, free = mujoco.MjData(model), np.isin(range(len(robot.joints)), free_joints(robot))
+    for data.qpos, torque in zip(qpos, torques, strict=True) if free.any() else ():
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_rne(model, data, 0, torque)
+    return np.asarray(torques[:, 6:] * free)
+
+
+def _targets(robot: Robot, qpos: Floats, speeds: Floats) -> Floats:
+    """A servo lags by kd / kp seconds and sags under a weight, and its target makes up for both."""
+    kp = robot.column("kp").clip(1e-9)
+    lead = np.minimum(robot.column("kd") / kp, _LARGEST_LEAD)
+    angles = qpos[:, 7:] + lead * speeds + _weights(robot, qpos) / kp
     is_wheel = np.isin(range(len(robot.joints)), robot.wheels)
-    lead = np.minimum(robot.column("kd") / robot.column("kp").clip(1e-9), _LARGEST_LEAD)
-    return np.where(is_wheel, speeds, angles + lead * speeds)[:, list(robot.driven)]
+    return np.where(is_wheel, speeds, angles)[:, list(robot.driven)]
 
 
 def _rows(robot: Robot, qpos: Floats, seconds: float) -> Row:
     """Describe frames that begin and end at rest. Their links are left empty."""
-    turns, yaws, rates = _rotations(qpos), _yaws(qpos), np.gradient(qpos, seconds, axis=0)
+    turns, yaws, rates = rotations(qpos), _yaws(qpos), np.gradient(qpos, seconds, axis=0)
     before, after = (np.clip(np.arange(len(qpos)) + k, 0, len(qpos) - 1) for k in (-1, 1))
     steps = _about_z(-yaws[before]).apply(qpos[:, :3] - qpos[before, :3])
     turned = (yaws - yaws[before] + np.pi) % (2 * np.pi) - np.pi
@@ -135,7 +154,7 @@ def _rows(robot: Robot, qpos: Floats, seconds: float) -> Row:
         root=np.column_stack([qpos[:, 2], *own, spins]),
         angles=qpos[:, 7:],
         speeds=rates[:, 7:],
-        targets=_targets(robot, qpos[:, 7:], rates[:, 7:]),
+        targets=_targets(robot, qpos, rates[:, 7:]),
         links=np.zeros((len(qpos), 0)),
     )
 
