@@ -108,6 +108,7 @@ def _notes(arm: Arm, force: float, is_compensated: bool) -> list[str]:
         f"The hand is {hand}, and its fingers {first} and {second} open by "
         f"{100 * gripper.opening:.1f} cm (lift.fingers)",
         f"The gripper's gains and limits are set for a grip of up to {force:.3g} N (lift.force)",
+        "With robot.shapes at 'simple', only a box around each finger collides in training",
         f"The cube has edges of {100 * arm.size:.1f} cm, and weighs {1000 * arm.mass:.3g} g "
         "(lift.size, lift.mass)",
         f"It lies on a table at the height {space.table:g} m, with x from {x} and y from {y}. "

@@ -80,3 +80,15 @@ def read_original(
         raise
     except (OSError, ValueError) as error:
         raise _refusal(path, error, is_urdf) from None
+
+
+def read_with_world(path: Path, settings: RobotSettings) -> Original | None:
+    """Read an MJCF file with its world's own geoms. Any other file gives None."""
+    try:
+        if tag_of(parsed(path)[0]) != "mujoco":
+            return None
+        return read_mjcf(path, settings, visuals=False, has_first_rules=False, with_world=True)
+    except UsageError:
+        raise
+    except (OSError, ValueError) as error:
+        raise _refusal(path, error, is_urdf=False) from None

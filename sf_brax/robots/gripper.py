@@ -164,8 +164,9 @@ class _Hand:
             if not np.isfinite(joint.limits).all():
                 raise UsageError(f"The finger's joint {joint.name!r} needs limits in the file.")
         self.approach = _approach(robot, hand)
-        lowest = (outline(links[fingers[1]]) @ self.approach).min()
-        self.length = _reach(links[fingers[1]], self.approach) - float(lowest)
+        moving = links[fingers[1]]
+        lowest = (np.vstack([outline(moving), moving.joints[0].anchor]) @ self.approach).min()
+        self.length = _reach(moving, self.approach) - float(lowest)
         levels = [_reach(links[k], self.approach) - _TIP * self.length for k in fingers]
         self._tips = [
             _beyond(links[k], self.approach, x) for k, x in zip(fingers, levels, strict=True)

@@ -6,11 +6,10 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 
 from sf_brax.errors import UsageError, first_few
-from sf_brax.robots import plausibility, posing, roles, tie_reading
+from sf_brax.robots import objects, plausibility, posing, roles, tie_reading
 from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.drives import Drive
 from sf_brax.robots.feet import find_legs
@@ -120,14 +119,11 @@ def _without_limits(links: tuple[Link, ...], wheels: set[str]) -> tuple[Link, ..
     return tuple(map(freed, links))
 
 
-def _left_out(model: mujoco.MjModel, reader: Reader) -> list[str]:
-    roots = {int(model.body_rootid[body]) for body in reader.link_of}
-    others = [
-        k for k in range(1, model.nbody) if model.body_dofnum[k] and not model.body_parentid[k]
-    ]
-    names = [name_of(model.body(k), "body") for k in others if k not in roots]
-    text = f"Left out, as no part of the robot: {', '.join(names)}. A Task adds objects as Props"
-    return [text] * bool(names)
+def _left_out(original: Original, reader: Reader) -> list[str]:
+    model = original.model
+    roots = set(model.body_rootid.tolist()) - {0, *model.body_rootid[list(reader.link_of)]}
+    names = [*(name_of(model.body(k), "body") for k in sorted(roots)), *original.unread]
+    return [objects.left_out(names)] * bool(names)
 
 
 def _doubts(anatomy: _Anatomy, original: Original) -> list[str]:
@@ -194,7 +190,7 @@ def load_robot(
     roles.check_roles(original, kinematics, found.reader.joints, drives)
     wheels = {names[leg.wheel] for leg in legs if leg.wheel is not None}
     plausibility.check_limits(kinematics, [k for k in actuated if names[k] not in wheels])
-    changes = [*original.changes, *_left_out(model, found.reader), *found.changes]
+    changes = [*original.changes, *_left_out(original, found.reader), *found.changes]
     changes += _doubts(found, original)
     pose = posing.pose_of(kinematics, legs, found.passive, settings, key, given, changes)
     kinematics = KinematicModel(_without_limits(kinematics.links, wheels), kinematics.ties)

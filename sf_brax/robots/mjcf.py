@@ -13,8 +13,8 @@ from sf_brax.robots.drives import drives_of
 from sf_brax.robots.markup import parsed
 from sf_brax.robots.original import Original, compiled
 from sf_brax.robots.settings import RobotSettings
+from sf_brax.robots.skeleton import MESH, SPHERE
 
-_MESH = mujoco.mjtGeom.mjGEOM_MESH
 _HUGE = 10_000_000  # bytes, where MuJoCo stops reading STL files
 
 
@@ -47,7 +47,7 @@ def _mark_colliding(spec: mujoco.MjSpec, changes: list[str]) -> None:
     if not any(geom.contype for geom in spec.geoms):
         changes.append("No shape collides in the file, so all do that are not meshes")
         for geom in spec.geoms:
-            geom.contype = int(geom.type != _MESH)
+            geom.contype = int(int(geom.type) != MESH)
 
 
 def _weighs(geom: Any) -> bool:
@@ -82,13 +82,41 @@ def _opened(path: Path) -> mujoco.MjSpec:
     return mujoco.MjSpec.from_string(f"<mujoco><include file={quoteattr(str(path))}/></mujoco>")
 
 
+def _is_floor(geom: Any) -> bool:
+    turns = geom.quat[1:3], geom.alt.euler[:2], geom.alt.zaxis[:2], geom.alt.axisangle[3:]
+    is_level = not np.any(np.concatenate(turns)) and abs(geom.pos[2]) < 1e-3
+    return bool(geom.type == mujoco.mjtGeom.mjGEOM_PLANE and is_level)
+
+
+def _strip_world(spec: mujoco.MjSpec, keeps_solids: bool) -> dict[str, str]:
+    """Delete the world's own geoms. Return why, by name, but for the floor that each task has."""
+    paired, unread = {x for pair in spec.pairs for x in (pair.geomname1, pair.geomname2)}, {}
+    for number, geom in enumerate(list(spec.worldbody.geoms)):
+        name, why = geom.name or f"geom{number}", ""
+        if int(geom.type) not in range(SPHERE, MESH + 1):
+            why = "the only ground is the task's"
+        elif not (geom.contype or geom.conaffinity or geom.name in paired):
+            why = "it does not collide"
+        elif keeps_solids:
+            geom.name = name
+            continue
+        if not _is_floor(geom):
+            unread[name] = why
+        spec.delete(geom)
+    return unread
+
+
 def read_mjcf(
-    path: Path, settings: RobotSettings, visuals: bool, has_first_rules: bool
+    path: Path,
+    settings: RobotSettings,
+    visuals: bool,
+    has_first_rules: bool,
+    with_world: bool = False,
 ) -> Original:
+    """The geoms of the world itself are read only `with_world`."""
     spec, changes = _opened(path), list[str]()
     colours = {material.name: material.rgba.copy() for material in spec.materials}
-    for geom in list(spec.worldbody.geoms):
-        spec.delete(geom)
+    unread = _strip_world(spec, with_world)
     _mark_colliding(spec, changes)
     missing = _locate(spec, path, settings.mesh_folder)
     for geom in spec.geoms:
@@ -118,4 +146,4 @@ def read_mjcf(
         _thin_huge_meshes(spec)
     model = compiled(spec, settings.mend_inertia)
     drives = drives_of(model, changes)
-    return Original(model, drives, tuple(changes))
+    return Original(model, drives, tuple(changes), unread=unread)

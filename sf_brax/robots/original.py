@@ -15,6 +15,9 @@ class Original:
     changes: tuple[str, ...]  # sentences, without their full stops
     held: Mapping[str, float] = field(default_factory=dict)  # joints that have only one angle
     mimics: tuple[str, ...] = ()  # a URDF's followers, which only the first rules weld
+    unread: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the world's geoms that it lacks, and why
 
 
 def compiled(spec: mujoco.MjSpec, mends_inertia: bool) -> mujoco.MjModel:

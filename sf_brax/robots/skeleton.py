@@ -5,7 +5,7 @@ is turned against its parent, and a kernel folds those rotations away.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from sf_brax.errors import UsageError
 from sf_brax.robots.settings import RobotSettings, matching
 
 Floats = npt.NDArray[np.floating[Any]]
+Placing = Callable[[Floats], Floats]
 FREE, BALL, SLIDE, HINGE = range(4)  # mjtJoint
 SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = range(2, 8)  # mjtGeom
 
@@ -130,6 +131,42 @@ def _axes_of_ball(rod: Floats) -> Floats:
     return _tidy(np.array([np.cross(second, along), second, along]))
 
 
+def shape_of(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int, place: Placing, turn: Floats
+) -> Shape:
+    """Return a geom in another frame, into which `place` takes points, and `turn` directions."""
+    mesh, surface = model.geom_dataid[geom], []
+    if model.geom_type[geom] == MESH:
+        surface = [
+            np.array(model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]),
+            np.array(model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]),
+        ]
+    return Shape(
+        int(model.geom_type[geom]),
+        np.array(model.geom_size[geom]),
+        place(data.geom_xpos[geom]),
+        turn @ data.geom_xmat[geom].reshape(3, 3),
+        np.array(model.geom_rgba[geom]),
+        bool(model.geom_contype[geom]),
+        *surface,
+    )
+
+
+def lumped(
+    model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int], place: Placing, turn: Floats
+) -> tuple[float, Floats, Floats]:
+    """Return the mass, its centre and the inertia of welded bodies, in such another frame."""
+    masses = model.body_mass[bodies]
+    centres = np.array([place(data.xipos[body]) for body in bodies]).reshape(-1, 3)
+    centre = masses @ centres / max(masses.sum(), 1e-12)
+    inertia = np.zeros((3, 3))
+    for body, mass, arm in zip(bodies, masses, centres - centre, strict=True):
+        axes = turn @ data.ximat[body].reshape(3, 3)
+        inertia += axes * model.body_inertia[body] @ axes.T
+        inertia += mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
+    return float(masses.sum()), centre, inertia
+
+
 class Reader:
     """A reader sees a compiled file in the skeleton's frame, with its `locked` joints welded.
 
@@ -160,24 +197,6 @@ class Reader:
 
     def place(self, point: Floats) -> Floats:
         return np.asarray(self.turn @ (point - self._origin) - self._shift)
-
-    def _shape(self, geom: int) -> Shape:
-        model, data, mesh = self.model, self.data, self.model.geom_dataid[geom]
-        surface = []
-        if model.geom_type[geom] == MESH:
-            surface = [
-                np.array(model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]),
-                np.array(model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]),
-            ]
-        return Shape(
-            int(model.geom_type[geom]),
-            np.array(model.geom_size[geom]),
-            self.place(data.geom_xpos[geom]),
-            self.turn @ data.geom_xmat[geom].reshape(3, 3),
-            np.array(model.geom_rgba[geom]),
-            bool(model.geom_contype[geom]),
-            *surface,
-        )
 
     def _joint(self, k: int) -> Joint:
         model, dof, row = self.model, self.model.jnt_dofadr[k], self.model.jnt_qposadr[k]
@@ -213,14 +232,6 @@ class Reader:
         model, data = self.model, self.data
         bodies = [body for body, link in self.link_of.items() if link == number]
         joints = [k for k in self.joints.values() if model.jnt_bodyid[k] == bodies[0]]
-        masses = model.body_mass[bodies]
-        centres = np.array([self.place(data.xipos[body]) for body in bodies])
-        centre = masses @ centres / max(masses.sum(), 1e-12)
-        inertia = np.zeros((3, 3))
-        for body, mass, arm in zip(bodies, masses, centres - centre, strict=True):
-            axes = self.turn @ data.ximat[body].reshape(3, 3)
-            inertia += axes * model.body_inertia[body] @ axes.T
-            inertia += mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
         sites = np.flatnonzero(np.isin(model.site_bodyid, bodies))
         points = {name_of(model.body(k), "body"): self.place(data.xpos[k]) for k in bodies}
         points |= {name_of(model.site(k), "site"): self.place(data.site_xpos[k]) for k in sites}
@@ -229,11 +240,12 @@ class Reader:
             name_of(model.body(bodies[0]), "body") if bodies[0] else "mount",
             self.link_of[model.body_parentid[bodies[0]]] if number else -1,
             self.place(data.xpos[bodies[0]]) + (0.0 if number else self._shift),
-            float(masses.sum()),
-            centre,
-            inertia,
+            *lumped(model, data, bodies, self.place, self.turn),
             tuple(joint for k in joints for joint in self._joints(k)),
-            tuple(map(self._shape, np.flatnonzero(geoms).tolist())),
+            tuple(
+                shape_of(model, data, k, self.place, self.turn)
+                for k in np.flatnonzero(geoms).tolist()
+            ),
             {name: point for name, point in points.items() if name != "world"},
         )
 

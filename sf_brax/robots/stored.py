@@ -11,16 +11,20 @@ import numpy as np
 from sf_brax.errors import UsageError
 from sf_brax.physics.mirror import Swap
 from sf_brax.robots.assembly import Motor
+from sf_brax.robots.chain import Chain
+from sf_brax.robots.gripper import Gripper
 from sf_brax.robots.legs import Leg
+from sf_brax.robots.objects import Rigid
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.shapes import Ball
 from sf_brax.robots.skeleton import Floats, Joint, Link, Shape
 from sf_brax.robots.ties import Equality, Site, Tendon, Ties
 from sf_brax.robots.whole_body import Collisions
+from sf_brax.robots.workspace import Workspace
 
 VERSION = 3
 _PARTS = (Robot, Link, Joint, Shape, Motor, Leg, Ball, Swap, Ties, Equality, Tendon, Site)
-_KINDS = {kind.__name__: kind for kind in (*_PARTS, Collisions)}
+_KINDS = {kind.__name__: kind for kind in (*_PARTS, Collisions, Rigid, Gripper, Chain, Workspace)}
 _INLINE = 9  # numbers. A larger array, such as a mesh's, is an entry of its own
 
 

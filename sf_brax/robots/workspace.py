@@ -22,7 +22,10 @@ _YAW, _YAW_SPEED = 1.0, 1.5  # radians either way, and rad/s
 _JOINT_SPEED = 3.0  # rad/s
 _TILT_ON_TABLE, _TILT_ABOVE = np.cos(np.radians([10, 40]))
 _HEADINGS = np.array([[1.0, 0], [0, -1], [0, 1], [-1, 0]])
-_SEEDS, _TRIED = 48, 6  # poses from which the ready one is sought, and how many of the best are tried
+_SEEDS, _TRIED = (
+    48,
+    6,
+)  # poses from which the ready one is sought, and how many of the best are tried
 
 
 class Workspace(NamedTuple):
@@ -89,7 +92,7 @@ def _ready_poses(chain: Chain, place: Floats, table: float) -> Iterator[tuple[Fl
     seeds = np.vstack([np.tile(chain.ready, (4, 1)), _random_poses(chain, _SEEDS - 4)])
     aims = np.column_stack([np.tile(place, (_SEEDS, 1)), np.arange(_SEEDS) % 4 * np.pi / 2])
     middle, half = (chain.low + chain.high) / 2, (chain.high - chain.low) / 2
-    poses = _moved(chain._replace(ready=(chain.ready + middle) / 2), seeds, aims, aims, 40)
+    poses = _moved(chain._replace(ready=(chain.ready + 3 * middle) / 4), seeds, aims, aims, 120)
     _, rotation, anchors, _ = chain.walk(poses)
     aims[:, 3] = np.arctan2(rotation[:, 1, 0], rotation[:, 0, 0])
     costs = (((poses - chain.ready) / np.pi) ** 2 + ((poses - middle) / half) ** 4).sum(1)
@@ -134,7 +137,7 @@ def find_workspace(
     for scale, (x, y) in ((s, at) for side in sides for s in _SCALES for at in side):
         half, height = scale * _HALF_WIDTH * reach, max(scale * _HEIGHT * reach, 1.6 * LEAST_LIFT)
         places = np.array([[x - half, y - half, rest], [x + half, y + half, rest]]).round(4)
-        goals = (places + [[0, 0, LEAST_LIFT], [0, 0, height]]).round(4)
+        goals = (places + np.outer([LEAST_LIFT, height], [0, 0, 1])).round(4)
         above = np.array([x, y, rest + max(height / 2, 2 * size)])
         for pose, ready in _ready_poses(chain, above, table):
             low = np.array([*places[0, :2] - size, table + lowest, ready[3] - _YAW])

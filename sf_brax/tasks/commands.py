@@ -6,20 +6,27 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sf_brax.robots.robot import Robot
+from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks.moment import Moment
+from sf_brax.tasks.scene import Scene
 from sf_brax.tasks.terms import Command
 
 
 @dataclass(frozen=True, eq=False)
 class Goal(Command):
-    """`draw` takes a moment and a key. `success` says whether a moment meets the goal."""
+    """`draw` takes a moment and a key. `success` says whether a moment meets the goal.
+
+    One that `is_place` begins with a point in the world, which a viewer draws.
+    """
 
     draw: Callable[[Moment, Array], Any]
     success: Callable[[Moment], Any] | None = None
     is_velocity: bool = False
+    is_place: bool = False
 
     calm: ClassVar = {"commands.seconds": 1e9}
 
@@ -35,3 +42,7 @@ class Goal(Command):
 
     def metrics(self, m: Moment) -> dict[str, Array]:
         return {"success": jnp.float32(self.success(m))} if self.success else {}
+
+    def target(self, scene: Scene, state: Floats) -> Floats | None:
+        """A goal of two numbers lies on the floor."""
+        return np.append(state, scene.floor)[:3] if self.is_place else None

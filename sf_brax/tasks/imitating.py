@@ -51,7 +51,7 @@ class ClipLoader(Loader):
 
 def _points(m: Moment) -> Array:
     points = tracked_points(m.robot)
-    return m._in_world(np.array([x.link for x in points]), np.array([x.place for x in points]))
+    return m.in_world(np.array([x.link for x in points]), np.array([x.place for x in points]))
 
 
 def _body_misses(m: Moment) -> Array:

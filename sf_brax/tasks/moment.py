@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sf_brax.errors import UsageError, suggestion
+from sf_brax.errors import UsageError
 from sf_brax.physics.terrain import Terrain
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.shapes import Ball
+from sf_brax.robots.skeleton import FREE, HINGE, SLIDE, quaternion
+from sf_brax.tasks import touching
 from sf_brax.tasks.events import Clock, FeetBefore
 from sf_brax.tasks.randomisation import Randomisation, servos
 from sf_brax.tasks.scene import Scene
@@ -95,24 +97,34 @@ class Moment:
     def ground(self, points: Array) -> Array:
         """This is the height of the ground under points `[..., 3]`."""
         if not self.scene.course:
-            return jnp.zeros(points.shape[:-1])
+            return jnp.full(points.shape[:-1], self.scene.floor, jnp.float32)
         return Terrain.of(self.model, 0).surface(points)[0]
 
-    def placed(self, name: str, position: Any) -> Any:
-        """This is the data with a free object moved, for an event to return."""
-        row = self.scene.first_qpos(name)
-        return self.data.replace(qpos=self.data.qpos.at[row : row + 3].set(jnp.asarray(position)))
+    def placed(self, name: str, position: Any, yaw: Any = None) -> Any:
+        """This is the data with a free object moved, for an event to return.
 
-    def _in_world(self, links: Any, points: Any) -> Array:
+        With a `yaw`, the object is turned by that angle from how the scene has it.
+        """
+        row = self.scene.first_qpos(name)
+        qpos = self.data.qpos.at[row : row + 3].set(jnp.asarray(position))
+        if yaw is not None:
+            w, x, y, z = quaternion(self.scene.objects[name].rotation)
+            parts = np.array([[w, x, y, z], [-z, -y, x, w]], np.float32)
+            turn = jnp.cos(yaw / 2) * parts[0] + jnp.sin(yaw / 2) * parts[1]
+            qpos = qpos.at[row + 3 : row + 7].set(turn)
+        return self.data.replace(qpos=qpos)
+
+    def in_world(self, links: Any, points: Any) -> Array:
+        """This is where points of links have gone. The objects count as links after the robot's."""
         arms = np.array(
-            points - np.array([link.origin for link in self.robot.links])[links], np.float32
+            points - np.array([link.origin for link in self.scene.links])[links], np.float32
         )
         moved: Array = jnp.einsum("...ij,...j->...i", self.data.xmat[links + 1], arms)
         return moved + jnp.asarray(self.data.xpos[links + 1])
 
     def _centres(self, balls: Sequence[Ball]) -> Array:
         centres = np.array([ball.centre for ball in balls]).reshape(-1, 3)
-        return self._in_world(np.array([ball.link for ball in balls], int), centres)
+        return self.in_world(np.array([ball.link for ball in balls], int), centres)
 
     def _clearances(self, balls: Sequence[Ball]) -> Array:
         centres = self._centres(balls)
@@ -121,14 +133,43 @@ class Moment:
         )
 
     def position(self, name: str) -> Array:
-        """This is where an object, or a link or site of the robot's file, is in the world."""
-        if name in self.scene.objects:
-            return jnp.asarray(self.data.xpos[self.scene.body(name)])
-        known = {k: n for n, link in enumerate(self.robot.links) for k in link.points}
-        if name not in known:
-            hint = suggestion(name, [*known, *self.scene.objects])
-            raise UsageError(f"The scene has no link, site or object {name!r}.{hint}")
-        return self._in_world(np.array(known[name]), self.robot.links[known[name]].points[name])
+        """This is where an object, a link or a site is in the world."""
+        link, point = self.scene.locate(name)
+        return self.in_world(np.array(link), point)
+
+    def orientation(self, name: str) -> Array:
+        """This matrix is an object's rotation, or how a link has turned from the file's pose."""
+        return jnp.asarray(self.data.xmat[self.scene.locate(name)[0] + 1])
+
+    def _motion(self, name: str) -> tuple[Array, Array]:
+        """Each joint between it and the world adds its part."""
+        body, point, data = self.scene.locate(name)[0] + 1, self.position(name), self.data
+        velocity, spin = jnp.zeros(3), jnp.zeros(3)
+        while body:
+            for k in np.flatnonzero(self.model.jnt_bodyid == body):
+                speeds, kind = data.qvel[self.model.jnt_dofadr[k] :], self.model.jnt_type[k]
+                if kind == FREE:
+                    moved, turned = speeds[:3], data.xmat[body] @ speeds[3:6]
+                else:
+                    moved, turned = (
+                        speeds[0] * data.xaxis[k] * (kind == x) for x in (SLIDE, HINGE)
+                    )
+                velocity += moved + jnp.cross(turned, point - data.xanchor[k])
+                spin += turned
+            body = self.model.body_parentid[body]
+        return velocity, spin
+
+    def velocity(self, name: str) -> Array:
+        """An object, a link or a site moves at this velocity in the world."""
+        return self._motion(name)[0]
+
+    def spin(self, name: str) -> Array:
+        """It turns at this angular velocity in the world."""
+        return self._motion(name)[1]
+
+    def touches(self, first: str, second: str) -> Array:
+        """This says whether two of the objects, the links and the "ground" are within 1 mm."""
+        return touching.touches(self, first, second)
 
     @property
     def posed_joints(self) -> list[int]:
@@ -182,7 +223,7 @@ class Moment:
     def feet(self) -> Array:
         """The feet's places in the world are `[foot, 3]`."""
         centres = np.array([foot.centre for foot in self.robot.feet]).reshape(-1, 3)
-        return self._in_world(np.array([leg.foot for leg in self.robot.legs], int), centres)
+        return self.in_world(np.array([leg.foot for leg in self.robot.legs], int), centres)
 
     @property
     def knees(self) -> Array:

@@ -102,13 +102,14 @@ class Measure:
 
 @dataclass(frozen=True)
 class Prop:
-    """A prop is an object in the scene. Its shape and size are as those of MuJoCo's geoms."""
+    """A prop is an object in the scene: one of MuJoCo's primitives, or a mesh's convex hull."""
 
-    shape: Literal["box", "sphere", "capsule"]
-    size: Sequence[float]
-    position: Sequence[float]
+    shape: str | os.PathLike[str]  # box, sphere, capsule, cylinder, ellipsoid, or a mesh's file
+    size: Sequence[float] = ()  # as that of MuJoCo's geom, or a mesh's scale
+    position: Sequence[float] = (0.0, 0.0, 0.0)
     mass: float | None = 0.1  # an object without one is fixed
     friction: float = 0.5
+    orientation: Sequence[float] = (0.0, 0.0, 0.0)  # roll, pitch and yaw, in degrees
 
 
 class Loader:
@@ -136,6 +137,7 @@ class Task:
     robot: str | os.PathLike[str]  # an MJCF or URDF file, or a name in MuJoCo Menagerie
     _: KW_ONLY
     objects: Mapping[str, Prop] = field(default_factory=dict)
+    scenery: Sequence[str | os.PathLike[str]] = ()  # MJCF files, whose bodies and geoms are objects
     observations: Mapping[str, Observation] = field(default_factory=dict)
     privileged: Mapping[str, Observation] = field(default_factory=dict)  # only the critic's
     rewards: Mapping[str, Reward] = field(default_factory=dict)

@@ -28,9 +28,10 @@ from sf_brax.robots.standing import stand
 from sf_brax.tasks import Task, records, terrain
 from sf_brax.tasks.earlier import as_first_released
 from sf_brax.tasks.env import TaskEnv
+from sf_brax.tasks.furnishing import KEEP, files_of, furnished, rigid_of
 from sf_brax.tasks.observing import Observer
 from sf_brax.tasks.records import MAP
-from sf_brax.tasks.scene import Scene
+from sf_brax.tasks.scene import OBJECTS, SIMPLE_SHAPES, Scene
 from sf_brax.tasks.settings import STRUCTURAL, check_bounds, pace_of
 from sf_brax.tasks.usual import CONTROL_SECONDS, check, completed, defaults_for
 
@@ -40,7 +41,8 @@ _WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
 def _is_read(task: Task, name: str) -> bool:
     """Return whether a setting is read with the files, and so has no default."""
-    return name.startswith(GROUP) or bool(task.loader and name in task.loader.names)
+    names = (KEEP, *(task.loader.names if task.loader else ()))
+    return name in names or name.startswith((GROUP, *(f"{x}." for x in names)))
 
 
 def _others(task: Task, given: dict[str, Any], name: str, usual: dict[str, Any]) -> dict[str, Any]:
@@ -62,12 +64,14 @@ def _loaded(
 ) -> tuple[Robot, Mapping[str, Any]]:
     """Load the robot and the assets. A run's own copy stands in for a file that is gone."""
     file, others = os.fspath(task.robot), task.loader.files(given) if task.loader else []
-    is_missing = is_gone(file) or not all(map(os.path.exists, others))
+    is_missing = is_gone(file) or not all(map(os.path.exists, [*others, *files_of(task)]))
     if earlier.scene and is_missing and given == earlier.robot_settings:
         return stored.from_bytes(earlier.scene)[0], stored.assets_of(earlier.scene)
     if task.loader:
-        return task.loader.load(file, {"control.seconds": CONTROL_SECONDS} | settings | given)
-    return load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules), {}
+        usual = {"control.seconds": CONTROL_SECONDS}
+        return furnished(task, given, *task.loader.load(file, usual | settings | given))
+    robot = load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules)
+    return furnished(task, given | ({KEEP: []} if earlier.has_first_rules else {}), robot, {})
 
 
 def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
@@ -86,7 +90,7 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     if records.is_fixed(earlier, kwargs):
         return earlier.with_changes(kwargs=kwargs)
     given = {k: x for k, x in (own | kwargs).items() if _is_read(task, k)}
-    if task.objects:  # a policy would learn to push them with balls that the real robot lacks
+    if task.objects and not task.loader:  # records have always named it for these
         given.setdefault("robot.shapes", "original")
     robot, assets = _loaded(task, own | kwargs, given, earlier)
     choices = robot_settings({**assets.get("settings", {}), **given})
@@ -106,7 +110,7 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
         settings=usual,
         kwargs=kwargs,
         wiring=_wiring(robot),
-        report=report(robot, stood, choices.shapes == "simple"),
+        report=report(robot, stood, choices.shapes == "simple" and SIMPLE_SHAPES not in assets),
         has_first_rules=earlier.has_first_rules,
         digest=scene_digest(scene),
         scene=scene,
@@ -161,7 +165,9 @@ def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
     usual = as_first_released(task, robot) | dict(record.settings) | TOLD
     fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
     free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
-    scene = Scene(robot, terrain.course_of(fixed, height_map), task.objects, assets)
+    objects = dict(assets.get(OBJECTS, {}))  # an older run stores none
+    objects |= {name: rigid_of(name, x) for name, x in task.objects.items() if name not in objects}
+    scene = Scene(robot, terrain.course_of(fixed, height_map), objects, assets)
     task, settings = completed(task, bool(scene.course)), inputs.will_pass(*free) | fixed
     physics = physics_for(spec.physics, spec.contact_budget)
     env = TaskEnv(task, scene, settings, physics, choices.shapes)
