@@ -20,7 +20,7 @@ log = logging.getLogger("sf_brax.export")
 _DESCRIPTION = """Write a run's deterministic policy as an ONNX model, from raw observations `obs`,
 [batch, size], to `actions`, [batch, size]. The normaliser and the clamps are part of it. A
 recurrent policy also takes `state`, zeros at an episode's start, and gives `next_state`. For a
-walking robot, --bundle adds its model, a description, a controller and the policy in C."""
+robot's task, --bundle adds its model, a description, a controller and the policy in C."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +33,11 @@ class ExportSettings:
     bundle: str | None = option(
         None, "Instead, fill this folder with all that a robot's controller needs"
     )
+    recovery: str | None = option(
+        None, "A recover: experiment in the same --train_dir, to go into a walker's bundle"
+    )
     stress_episodes: int = option(
-        1, "Episodes in each row of the bundle's stress.json. 0 leaves it out", low=0, high=64
+        1, "Episodes in each row of a walker's stress.json. 0 leaves it out", low=0, high=64
     )
 
 
@@ -48,10 +51,14 @@ def _export_bundle(typed: Mapping[str, Any], name: str) -> None:
             "--bundle takes a folder, and has the ONNX file in it. Leave out --output."
         )
     folder, trained = check_place(Path(os.path.expanduser(name))), chosen_policy(typed)
+    settings, recovery = settings_of(ExportSettings, typed), None
     check_offer(trained)
+    if settings.recovery is not None:
+        shared = {key: typed[key] for key in ("train_dir", "load_checkpoint_kind") if key in typed}
+        check_offer(recovery := chosen_policy(shared | {"experiment": settings.recovery}))
     from sf_brax.tools.bundle.writing import write_bundle
 
-    write_bundle(trained, folder, settings_of(ExportSettings, typed).stress_episodes)
+    write_bundle(trained, folder, settings.stress_episodes, recovery)
 
 
 def _export(typed: Mapping[str, Any]) -> None:
@@ -59,6 +66,8 @@ def _export(typed: Mapping[str, Any]) -> None:
     if "bundle" in typed:
         _export_bundle(typed, typed["bundle"])
         return
+    if "recovery" in typed:
+        raise UsageError("--recovery adds a policy to a bundle. Add --bundle FOLDER.")
     name = settings_of(ExportSettings, typed).output
     path = None if name is None else _checked(Path(os.path.expanduser(name)))
     trained = chosen_policy(typed)

@@ -72,14 +72,14 @@ def test_policy_json_describes_the_robot(bundle):
     assert about["joints"][2].items() >= knee.items() and about["control_seconds"] == 0.02
     gyro = {"frame": "imu", "unit": "rad/s", "history": 3, "history_order": "newest_first"}
     assert about["observations"][0].items() >= gyro.items()
-    stored = json.loads((STORED.with_name("bundle_3") / "policy.json").read_text())
+    stored = json.loads((STORED.with_name("bundle_4") / "policy.json").read_text())
     assert stored["version"] == about["version"] and stored.keys() == about.keys()
     for part in ("safety", "simulation"):
         assert stored[part].keys() == about[part].keys()
     assert stored["joints"][0].keys() == about["joints"][0].keys()
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_version_of_policy_json_still_walks(version, bundle, tmp_path):
     folder = Path(shutil.copytree(bundle, tmp_path / "bundle"))
     shutil.copy(STORED.with_name(f"bundle_{version}") / "policy.json", folder)
@@ -112,7 +112,7 @@ def test_kd_is_all_the_damping_that_training_had(tmp_path):
     robot = loaded(pup_with(tmp_path, limit, f'{limit}<dynamics damping="0.25"/>'), kd=0.375)
     spec = robot.original_spec(None, 0.005)
     motors = Matched(robot, {}).motors()
-    wiring = description.Wiring(spec, {}, robot.home(), IMU, 0.02, [], {}, [[-1, 1]] * 3)
+    wiring = description.Wiring(spec, {}, robot.home(), IMU, 0.02, [], {}, {})
     wiring.latency.add_to(spec, IMU, 0.02)
     about = description.document(dataclasses.replace(wiring, motors=motors), spec.compile(), {})
     gains = [(joint["kd"], joint["passive_kd"]) for joint in about["joints"]]

@@ -66,7 +66,7 @@ def g1(folder, names, locked=(), imu_on="pelvis"):
     body = f'<body name="pelvis">{sites["pelvis"]}{hip}{torso}</body>'
     (folder / "model.xml").write_text(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
     joints = [{"name": name, "passive_kd": 0.25} for name in names[::-1] if name not in locked]
-    about = {"version": 3, "model": "model.xml", "imu": "imu", "observations": [], "joints": joints}
+    about = {"version": 4, "model": "model.xml", "imu": "imu", "observations": [], "joints": joints}
     about |= {"locked_joints": dict.fromkeys(locked, 0.0), "control_seconds": 0.02}
     return about | {"safety": {"late_seconds": 0.04}}, folder
 

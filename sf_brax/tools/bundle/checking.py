@@ -16,17 +16,16 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.velocity import joint_rows, rows_of
 from sf_brax.errors import Failed
 from sf_brax.hardware.threads import Threads
-from sf_brax.policy.commands import HeldCommand
 from sf_brax.tools.bundle.description import Wiring
+from sf_brax.tools.bundle.prompting import PROMPTERS
 from sf_brax.tools.bundle.runtime.controller import Controller
-from sf_brax.tools.bundle.runtime.interface import About, Array, Motors
+from sf_brax.tools.bundle.runtime.interface import About, Array, Sensors
 from sf_brax.tools.bundle.runtime.simulation import Simulation
 
 STEPS = 25
 _MOST_STEPS = 10 * STEPS  # An episode's first and last steps cannot be compared.
 _TOLERANCE, _JITTER = 1e-3, 0.3
-_COMMAND = 0.3, -0.2, 0.4
-_STANDING = range(12, 16)  # In these steps the command is zero, which may stop the clock.
+_HEADING = np.array([0.6, 0, 0, 0.8])
 
 
 def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
@@ -36,7 +35,10 @@ def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
         spec, kwargs_json=kwargs, physics=IN_MUJOCO, domain_randomization=False, randomiser=""
     )
     spec = dataclasses.replace(spec, clamp_actions=False, action_gain=())  # policy.onnx has these
-    return open_envs(spec, "xla", 1, _MOST_STEPS, torch.device("cpu"), Threads())
+    envs = open_envs(spec, "xla", 1, _MOST_STEPS, torch.device("cpu"), Threads())
+    if not wiring.walks:
+        envs.set_playing()
+    return envs
 
 
 def _snapped(values: Array, exact: Array) -> Array:
@@ -63,6 +65,13 @@ class _RoundedAsTheEnv(Simulation):
                 ours[:] = _snapped(ours, theirs)
         self.model.opt.timestep = float(_snapped(self.model.opt.timestep, exact.opt.timestep))
 
+    def read(self) -> Sensors:
+        """An IMU's heading counts from wherever it was switched on."""
+        sensors = super().read()
+        if sensors.orientation is not None:
+            mujoco.mju_mulQuat(sensors.orientation, _HEADING, sensors.orientation.copy())
+        return sensors
+
     def take_state(self, envs: EnvBatch) -> None:
         fields, floats = envs.shape.state_fields, envs.state.view(torch.float32)[:, 0].numpy()
         self.data.qpos, self.data.qvel = (floats[rows] for rows in joint_rows(fields))
@@ -76,12 +85,6 @@ class _RoundedAsTheEnv(Simulation):
         super()._step()
         for values in (self.data.qpos, self.data.qvel, self.data.qacc_warmstart):
             values[:] = values.astype(np.float32)
-
-
-def _in_float32(motors: Motors, controller: Controller) -> Motors:
-    targets, driven = controller.pose.astype(np.float32), controller.driven
-    targets[driven] += controller.scale[driven].astype(np.float32) * controller.action
-    return motors._replace(targets=_snapped(motors.targets, targets))
 
 
 def _compare(about: About, built: Array, seen: Array, step: int) -> None:
@@ -111,21 +114,16 @@ def check(folder: Path, envs: EnvBatch, wiring: Wiring, model: mujoco.MjModel) -
     shape, floats, rng = envs.shape, envs.state.view(torch.float32), np.random.default_rng(0)
     obs, action = envs.reset([0]), envs.rows(shape.action_size)
     outcome = envs.rows(shape.outcome_rows)
-    step, held = envs.bind(action, obs, obs.clone(), outcome), HeldCommand(envs, _COMMAND)
-    # Once Playground's T1 has stood, its env leaves both feet on one phase. run.py does not.
-    has_still_phase = (about["clock"] or {}).get("phase_when_still") is not None
-    compared, standing = 0, () if has_still_phase else _STANDING
+    step = envs.bind(action, obs, obs.clone(), outcome)
+    prompter, compared = PROMPTERS[wiring.skill["kind"]](envs, controller), 0
     for _ in range(_MOST_STEPS):
         age = controller.steps
         if not age:
             for name, value in wiring.words.items():
                 floats[shape.state_fields.index(name)] = value
             robot.take_state(envs)
-            robot.forget()
-        command = (0.0, 0.0, 0.0) if compared in standing else _COMMAND
-        held.change(command)
-        held.hold(obs)
-        built = controller.observe(robot.read(), np.array(command))
+            robot.forget(prompter.start(robot.data.qpos[robot.angles]))
+        built = controller.observe(robot.read(), prompter.command(obs, compared))
         if age:  # An episode's first observation shows a command of the env's own.
             _compare(about, built, obs[: shape.actor_obs_size, 0].numpy(), age)
             compared += 1
@@ -135,7 +133,7 @@ def check(folder: Path, envs: EnvBatch, wiring: Wiring, model: mujoco.MjModel) -
         if controller.fault:
             raise Failed(f"No bundle was written, because {controller.fault}.")
         robot.take_state(envs)
-        robot.write(_in_float32(motors, controller))
+        robot.write(motors._replace(targets=_snapped(motors.targets, prompter.targets(motors))))
         action[:, 0] = torch.from_numpy(controller.action)
         step()
         if outcome[ENDINGS].any():  # The env has started its next episode.

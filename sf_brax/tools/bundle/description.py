@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from sf_brax.policy.commands import AXES
+from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks import Sensor
+from sf_brax.tasks.kinds import VELOCITY
 from sf_brax.tools.bundle.latency import Latency
 from sf_brax.tools.bundle.rest_pose import rest_pose
 from sf_brax.tools.bundle.runtime.interface import VERSION
@@ -40,11 +41,15 @@ class Wiring:
     spec: mujoco.MjSpec  # its servos have the gains, and it needs no file but `assets`
     assets: Mapping[str, bytes]
     start: Sequence[float]  # a `qpos`, with the joints in their default pose
-    imu: str
+    imu: str | None  # An arm has none.
     control_seconds: float
     features: Sequence[Feature]
     action_scales: Mapping[str, float]  # of the driven joints, in the actions' order
-    commands: Sequence[Sequence[float]]
+    commands: Mapping[str, Sequence[float]]  # the trained range of each of a command's numbers
+    skill: Mapping[str, Any] = field(default_factory=lambda: {"kind": VELOCITY})
+    files: Mapping[str, bytes] = field(default_factory=dict)  # which the skill names
+    falls: Mapping[str, Any] = field(default_factory=dict)  # in which a simulation may start
+    robot: Robot | None = None  # of a task
     clock: Mapping[str, Any] | None = None
     height_scan: Mapping[str, Any] | None = None
     locked: Mapping[str, float] = field(default_factory=dict)
@@ -59,6 +64,10 @@ class Wiring:
     quiet: Mapping[str, Any] = field(default_factory=dict)
     quiet_latency: Latency = field(default_factory=Latency)
     words: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def walks(self) -> bool:
+        return bool(self.skill["kind"] == VELOCITY)
 
 
 def _joint(wiring: Wiring, model: mujoco.MjModel, servo: int, rest: Floats) -> dict[str, Any]:
@@ -111,26 +120,32 @@ def _entry(feature: Feature) -> dict[str, Any]:
 
 
 def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -> dict[str, Any]:
-    rest = rest_pose(model, np.array(wiring.start, float), wiring.tied)
-    passive = [k for k in range(1, model.njnt) if k not in model.actuator_trnid[:, 0]]
+    start = np.array(wiring.start, float)
+    rest = rest_pose(model, start, wiring.tied) if wiring.imu else start
+    own = np.flatnonzero(model.jnt_type != mujoco.mjtJoint.mjJNT_FREE).tolist()
+    passive = [k for k in own if k not in model.actuator_trnid[:, 0]]
     return {
         "version": VERSION,
         **origin,
+        "skill": dict(wiring.skill),
+        "recovery": None,
         "policy": "policy.onnx",
         "model": "model.xml",
         "imu": wiring.imu,
         "control_seconds": wiring.control_seconds,
         "observations": [_entry(feature) for feature in wiring.features],
         "joints": [_joint(wiring, model, servo, rest) for servo in _servos(wiring, model)],
+        "driven": list(wiring.action_scales),
         "passive_joints": [model.joint(k).name for k in passive],
         "locked_joints": dict(wiring.locked),
-        "commands": {axis: list(ends) for axis, ends in zip(AXES, wiring.commands, strict=True)},
+        "commands": {axis: list(ends) for axis, ends in wiring.commands.items()},
         "clock": wiring.clock,
         "gait_lift": wiring.gait_lift,
         "height_scan": wiring.height_scan,
         "safety": _SAFETY,
         "simulation": {
-            "start": np.array(wiring.start, float).tolist(),
+            "start": start.tolist(),
+            "falls": dict(wiring.falls),
             "imu_lags_one_step": wiring.imu_lags_one_step,
             "sensor_delay": wiring.latency.sensors,
         },

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import mujoco
 
-from sf_brax.tools.bundle.runtime.simulation import ANGLE, GYRO, SPEED, UP
+from sf_brax.tools.bundle.runtime.simulation import ANGLE, GYRO, ORIENTATION, SPEED, UP
 
 _SPARE_SECONDS = 0.05  # Each buffer has room for a delay that is this much longer.
 _LINEAR = 1  # A physics step in which a target arrives gets a blend, as in the env.
@@ -17,7 +17,13 @@ class Latency:
     motors: Mapping[str, float] = field(default_factory=dict)  # in seconds, by joint
     sensors: float = 0.0
 
-    def add_to(self, spec: mujoco.MjSpec, imu: str, control_seconds: float) -> None:
+    def add_to(
+        self,
+        spec: mujoco.MjSpec,
+        imu: str | None,
+        control_seconds: float,
+        with_orientation: bool = False,
+    ) -> None:
         """Delay the actuators, and add the sensors that the bundle's simulation reads."""
         kinds, objects = mujoco.mjtSensor, mujoco.mjtObj
 
@@ -31,9 +37,12 @@ class Latency:
             delay(added, self.sensors)
             return added
 
-        sensor(GYRO, kinds.mjSENS_GYRO, objects.mjOBJ_SITE, imu)
-        up = sensor(UP, kinds.mjSENS_FRAMEZAXIS, objects.mjOBJ_XBODY, "world")
-        up.reftype, up.refname = objects.mjOBJ_SITE, imu
+        if imu:
+            sensor(GYRO, kinds.mjSENS_GYRO, objects.mjOBJ_SITE, imu)
+            up = sensor(UP, kinds.mjSENS_FRAMEZAXIS, objects.mjOBJ_XBODY, "world")
+            up.reftype, up.refname = objects.mjOBJ_SITE, imu
+        if imu and with_orientation:
+            sensor(ORIENTATION, kinds.mjSENS_FRAMEQUAT, objects.mjOBJ_SITE, imu)
         for actuator in spec.actuators:
             joint = actuator.target
             delay(actuator, self.motors.get(joint, 0.0))

@@ -12,7 +12,7 @@ import mujoco
 
 from sf_brax.envs.sources import configs
 from sf_brax.envs.sources.playground import assets
-from sf_brax.policy.commands import trained_ranges
+from sf_brax.policy.commands import AXES, trained_ranges
 from sf_brax.tasks import Sensor
 from sf_brax.tools.bundle.description import Feature, Wiring
 
@@ -69,7 +69,7 @@ def wiring_of(name: str, env: Any) -> Wiring:
         control_seconds=float(env.dt),
         features=features,
         action_scales=dict.fromkeys(driven, config.action_scale),
-        commands=trained_ranges(configs.defaults_of(config)),
+        commands=dict(zip(AXES, trained_ranges(configs.defaults_of(config)), strict=True)),
         clock=clock,
         imu_lags_one_step=True,
         quiet={**quiet, "noise_config.level": 0.0},

@@ -1,4 +1,4 @@
-"""The wiring of a task that follows a velocity."""
+"""The wiring of a task. What its kind adds to that is in a file of the kind's name."""
 
 import io
 from collections.abc import Sequence
@@ -9,16 +9,17 @@ import trimesh
 
 from sf_brax.envs.shape import Observed
 from sf_brax.errors import UsageError
-from sf_brax.policy.commands import AXES
 from sf_brax.robots.assembly import IMU
 from sf_brax.tasks import Sensor
-from sf_brax.tasks.actions import JointTargets
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.sensing import scan_points
+from sf_brax.tools.bundle import of_lift, of_motion, of_recover, of_velocity
 from sf_brax.tools.bundle.description import Feature, Wiring
 from sf_brax.tools.bundle.matching import Matched
 
 _DIGITS = 12  # decimals, with which a vertex comes back as the same float32
+# Each gives the fields of `Wiring` that are its kind's own, or None if the task is of another.
+_KINDS = of_velocity.skill_of, of_motion.skill_of, of_recover.skill_of, of_lift.skill_of
 
 
 def _as_files(spec: mujoco.MjSpec) -> dict[str, bytes]:
@@ -50,12 +51,14 @@ def _feature(env: TaskEnv, entry: Observed) -> Feature:
     return Feature(term.sensor, entry.size // history, history, name=entry.name)
 
 
-def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
+def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring | None:
+    """Return None for a task that is of no kind that run.py knows."""
+    if not (own := next(filter(None, (skill_of(env) for skill_of in _KINDS)), None)):
+        return None
     robot, course, settings = env.scene.robot, env.scene.course, env.settings
-    if env.scene.objects or type(env.task.action) is not JointTargets:
-        raise UsageError("run.py knows no objects, and no action but the joints' targets.")
     features = [_feature(env, x) for x in seen]
-    spec, start = env.scene.spec(env.timestep), robot.home()
+    spec = env.scene.spec(env.timestep)
+    start = np.array(spec.keys[0].qpos)  # the robot's pose, and then the objects'
     if course:
         start[:2], heights = course.starts[len(course.starts) // 2, 0], course.heights
         cells = np.round(start[1::-1] / heights.spacing).astype(int)
@@ -73,23 +76,25 @@ def wiring_of(env: TaskEnv, seen: Sequence[Observed]) -> Wiring:
         spec=spec,
         assets=_as_files(spec),
         start=start.tolist(),
-        imu=IMU,
+        imu=IMU if robot.floats else None,
         control_seconds=env.dt,
         features=features,
         action_scales={robot.joints[k].name: scales[k] for k in robot.driven},
-        commands=[settings[f"commands.{axis}"] for axis in AXES],
         clock={
             "frequency": settings.get("gait.frequency", 1.0),
             "phases": [0.0],
             "phase_when_still": None,
             "stops": bool(settings.get("gait.stops")),
-        },
+        }
+        if env.follows_velocity or any(x.sensor is Sensor.CLOCK for x in features)
+        else None,
         height_scan=scan if any(x.sensor is Sensor.HEIGHT_SCAN for x in features) else None,
         locked=robot.locked,
-        gait_lift=settings.get("gait.lift"),
+        robot=robot,
         tied=[robot.joints[k].name for k in robot.tied],
         motors=matched.motors(),
         latency=matched.latency(),
         quiet={"noise.level": 0.0} | calm | quiet,
         quiet_latency=quiet_latency,
+        **own,
     )

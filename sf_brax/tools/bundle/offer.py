@@ -11,17 +11,19 @@ from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, first_few
 from sf_brax.policy.trained import Trained
 from sf_brax.runs import config_file, env_code, env_record, task_files
+from sf_brax.tasks.kinds import KINDS
 
 WIRED = ("Go1Joystick", "G1Joystick", "T1Joystick")  # how those of Playground's names start
+_BUILT_IN = ", ".join(f"{kind}:ROBOT" for kind in KINDS)
 
 
 class Undescribed(UsageError):
     def __init__(self, env: str) -> None:
         super().__init__(
             f"A bundle says where each observation comes from, and {env} has no such description. "
-            "Playground's Go1, G1 and T1 joysticks have one, and so has a task that follows a "
-            "velocity: train --env velocity:ROBOT, and add your own terms with "
-            "sf_brax.tasks.velocity(ROBOT).plus(...). Or export the policy without --bundle."
+            f"Playground's Go1, G1 and T1 joysticks have one, and so have the tasks {_BUILT_IN}, "
+            "also with terms of your own, as in sf_brax.tasks.velocity(ROBOT).plus(...), if they "
+            "keep their action and their command. Or export the policy without --bundle."
         )
 
 

@@ -1,14 +1,13 @@
-"""Runs the policy in this folder: python run.py --command 0.5 0 0 --seconds 10
+"""Runs the policy in this folder: python run.py
 
-It needs NumPy, onnxruntime and MuJoCo. All that it knows of the robot is in policy.json, and the
-states that it goes through are in runtime/machine.py. To drive a Go2 or a G1, add --robot unitree
---interface NAME. To drive another robot, replace the class `Simulation` below.
+It needs NumPy, onnxruntime and MuJoCo. All that it knows of the robot is in policy.json, and
+runtime/kinds.py leads to the states that it goes through. To drive a Go2 or a G1, add --robot
+unitree --interface NAME. To drive another robot, replace the class `Simulation` below.
 """
 
 import argparse
 import contextlib
 import gc
-import json
 import os
 import re
 import sys
@@ -23,16 +22,27 @@ if not __package__:  # The folder `runtime` is beside this file.
 
 from sf_brax.tools.bundle.runtime import interface, simulation
 from sf_brax.tools.bundle.runtime.controller import Controller
-from sf_brax.tools.bundle.runtime.inputs import HELP, Joystick, Keys, Operator
-from sf_brax.tools.bundle.runtime.interface import About, Array, Motors, Refused, Sensors
+from sf_brax.tools.bundle.runtime.inputs import Joystick, Keys, Operator
+from sf_brax.tools.bundle.runtime.interface import About, Array, Motors, Refused, Sensors, Tracked
+from sf_brax.tools.bundle.runtime.kinds import machine_of
 from sf_brax.tools.bundle.runtime.log import FOLDER, Log
-from sf_brax.tools.bundle.runtime.machine import Machine
+from sf_brax.tools.bundle.runtime.machine import Machine, Plan
 from sf_brax.tools.bundle.runtime.pacing import Pacer
+from sf_brax.tools.bundle.runtime.pairing import described
 from sf_brax.tools.bundle.runtime.signals import Signals
 from sf_brax.tools.bundle.runtime.unitree import Unitree
 
-__all__ = ["Controller", "Log", "Motors", "Sensors", "Signals", "Simulation", "drive", "main"]
-COMMAND_MARGIN = 0.02  # A command may pass its trained range by this share of the range's reach.
+__all__ = [
+    "Controller",
+    "Log",
+    "Motors",
+    "Sensors",
+    "Signals",
+    "Simulation",
+    "Tracked",
+    "drive",
+    "main",
+]
 UNATTENDED_SECONDS = 10.0
 
 
@@ -49,6 +59,20 @@ class Simulation(simulation.Simulation):
 
 
 # ------------------------------------------------------------------------------------------------
+def _machine(
+    robot: Any,
+    controller: Controller,
+    operator: Operator,
+    signals: Signals,
+    log: Log | None,
+    plan: Plan,
+) -> Machine:
+    if plan.excite and hasattr(robot, "hang"):
+        robot.hang()
+    kind = machine_of(controller.about, has_recovery=plan.recovery is not None)
+    return kind(robot, controller, operator, signals, log, plan)
+
+
 def drive(
     robot: Any,
     controller: Controller,
@@ -57,56 +81,90 @@ def drive(
     signals: Signals | None = None,
     *,
     log: Log | None = None,
-    excite: bool = False,
+    **plan: Any,
 ) -> list[Array]:
-    """The robot ramps to its pose, follows the command or the operator, stops and lies down.
+    """The robot goes through its states, and follows the command or the operator.
 
-    However that ends, the motors damp. The result is how far the robot was from the command at
-    each step, if it can tell.
+    `plan` has any other fields of a `Plan`. However the run ends, the robot is left safe. The
+    result is how far it was from what was asked at each step, if it can tell.
     """
     operator = command if isinstance(command, Operator) else Operator(controller.about, command)
-    if excite and hasattr(robot, "hang"):
-        robot.hang()
-    machine = Machine(robot, controller, operator, signals or Signals(), log, seconds, excite)
+    signals = signals or Signals()
+    machine = _machine(robot, controller, operator, signals, log, Plan(seconds, **plan))
     machine.run()
     return machine.misses
 
 
-def _parser() -> argparse.ArgumentParser:
+_FLAGS_OF_SOME: dict[str, dict[str, Any]] = {  # A machine's FLAGS say which of these it takes.
+    "command": {
+        **{"type": float, "nargs": 3, "metavar": "V"},
+        "help": "m/s forwards, m/s to the left, rad/s to the left",
+    },
+    "excite": {"action": "store_true", "help": "move a hanging robot gently, for sf-brax identify"},
+    "clips": {"nargs": "+", "metavar": "NAME", "help": "play these in turn (default: all)"},
+    "get_up": {"action": "store_true", "help": "the robot starts on the ground, and is to get up"},
+    "fallen": {
+        "choices": simulation.SIDES,
+        "help": "in simulation, start on this side, and get up",
+    },
+    "goal": {
+        **{"type": float, "nargs": 3, "metavar": "M", "dest": "command"},
+        "help": "where to carry the object: x, y and z from the arm's base, in metres",
+    },
+}
+
+
+def _parser(kind: type[Machine]) -> argparse.ArgumentParser:
     plain = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, epilog=HELP, formatter_class=plain)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=kind.HELP, formatter_class=plain)
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-1 is taken for a flag
-    add, axes = parser.add_argument, "m/s forwards, m/s to the left, rad/s to the left"
-    add("--command", type=float, nargs=3, default=[0.0] * 3, metavar="V", help=axes)
-    add("--seconds", type=float, help="of the policy (default: 10, or until the operator ends it)")
+    parser.set_defaults(command=None, excite=False, clips=(), get_up=False, fallen=None)
+    add = parser.add_argument
+    for name in kind.FLAGS:
+        add(f"--{name}", **_FLAGS_OF_SOME[name])
+    add(
+        "--seconds", type=float, help=f"{kind.SECONDS} (default: 10, or until the operator ends it)"
+    )
     add("--robot", choices=["unitree"], help="drive a Go2 or a G1")
     add("--interface", metavar="NAME", help="its network interface, or lo for unitree_mujoco")
     add("--keys", action="store_true", help="take keys, as on hardware, also in simulation")
     add("--gamepad", metavar="DEVICE", help="take a gamepad, such as /dev/input/js0")
-    add("--excite", action="store_true", help="move a hanging robot gently, for sf-brax identify")
     add("--log", type=Path, metavar="FILE", help=f"a new file (default: {FOLDER}/DATE-TIME.csv)")
     return parser
 
 
+def _plan(args: argparse.Namespace, seconds: float, recovery: Controller | None = None) -> Plan:
+    return Plan(seconds, args.excite, args.clips, recovery, args.get_up or bool(args.fallen))
+
+
 def parse_flags(about: About, argv: list[str] | None = None) -> argparse.Namespace:
-    args = (parser := _parser()).parse_args(argv)
-    if about["version"] > interface.VERSION:
-        parser.error("policy.json is newer than this script")
+    kind = machine_of(about, has_recovery=bool(about.get("recovery")))
+    args = (parser := _parser(kind)).parse_args(argv)
+    args.command = args.command or kind.usual_command(about)
     if args.seconds is not None and not 0 < args.seconds < np.inf:
         parser.error("--seconds must be a positive number")
     if bool(args.robot) != bool(args.interface):
         parser.error("--robot unitree and --interface NAME go together")
-    if args.excite and "excitation" not in about:
-        parser.error("--excite needs a newer policy.json. Export the bundle again")
     if args.excite and (any(args.command) or args.seconds):
         parser.error("--excite has its own motion and length. Leave out --command and --seconds")
-    for value, (name, (low, high)) in zip(args.command, about["commands"].items(), strict=True):
-        margin = COMMAND_MARGIN * max(abs(low), abs(high))
-        if value and not low - margin <= value <= high + margin:
-            parser.error(
-                f"the policy was trained for {name} from {low:g} to {high:g}, not {value:g}"
-            )
+    try:
+        kind.check(about, args.command, _plan(args, UNATTENDED_SECONDS))
+    except Refused as cause:
+        parser.error(str(cause))
     return args
+
+
+def _robot(
+    about: About, args: argparse.Namespace, folder: Path, stack: contextlib.ExitStack
+) -> Any:
+    if args.fallen and (args.robot or not hasattr(Simulation, "fall")):
+        raise Refused("--fallen is for the simulation. A real robot that lies takes --get_up")
+    if args.robot:
+        return stack.enter_context(contextlib.closing(Unitree(about, folder, args.interface)))
+    robot = Simulation(about, folder)
+    if args.fallen:
+        robot.fall(args.fallen)
+    return robot
 
 
 def _operator(about: About, args: argparse.Namespace, robot: Any) -> Operator:
@@ -136,43 +194,43 @@ def _log(about: About, path: Path | None, folder: Path) -> Log:
         raise Refused(f"cannot start the log {error.filename}: {error.strerror}") from None
 
 
-def _report(controller: Controller, misses: list[Array], log: Log) -> None:
-    if len(settled := np.array(misses[round(1 / controller.about["control_seconds"]) :])):
-        linear, yaw = np.hypot(settled[:, 0], settled[:, 1]).mean(), abs(settled[:, 2]).mean()
-        print(f"After the first second: linear_error {linear:.3f} m/s, yaw_error {yaw:.3f} rad/s")
+def _report(machine: Machine, log: Log) -> None:
+    for line in machine.summary():
+        print(line)
     print(f"The log is {log.path}" + f", but it ends early: {log.error}" * bool(log.error))
-    if controller.fault:
-        print(f"Stopped and damped, because {controller.fault}.", file=sys.stderr)
+    if fault := machine.controller.fault:
+        print(f"Stopped and {machine.ENDED}, because {fault}.", file=sys.stderr)
 
 
-def _run(about: About, args: argparse.Namespace, folder: Path, stack: contextlib.ExitStack) -> int:
-    robot: Any = Unitree(about, folder, args.interface) if args.robot else Simulation(about, folder)
-    if args.robot:
-        stack.callback(robot.close)
-    about = interface.with_locked(about, getattr(robot, "locked_gains", {}))
-    controller, operator = Controller(about, folder), _operator(about, args, robot)
+def _run(folder: Path, stack: contextlib.ExitStack) -> int:
+    about, of_recovery = described(folder)
+    args = parse_flags(about)
+    robot = _robot(about, args, folder, stack)
+    gains = getattr(robot, "locked_gains", {})
+    controller = Controller(about := interface.with_locked(about, gains), folder)
+    recovery = (
+        Controller(interface.with_locked(of_recovery, gains), folder) if of_recovery else None
+    )
+    operator, signals = _operator(about, args, robot), Signals()
     log = stack.enter_context(contextlib.closing(_log(about, args.log, folder)))
     if operator.keys:
         stack.enter_context(operator.keys.unbuffered())
-    operator.tell(HELP)
     seconds = args.seconds or (np.inf if operator.is_there else UNATTENDED_SECONDS)
+    machine = _machine(robot, controller, operator, signals, log, _plan(args, seconds, recovery))
+    operator.tell(machine.HELP)
     gc.freeze()  # A collection of all that was imported could miss a deadline.
-    signals = Signals()
-    misses = drive(robot, controller, operator, seconds, signals, log=log, excite=args.excite)
+    machine.run()
     with contextlib.suppress(OSError):  # The terminal may have closed.
-        _report(controller, misses, log)
+        _report(machine, log)
     if controller.fault:
         return 1
     return 128 + signals.first if signals.first else 0
 
 
 def main() -> int:
-    folder = Path(__file__).parent
-    about = json.loads((folder / "policy.json").read_bytes())
-    args = parse_flags(about)
     try:
         with contextlib.ExitStack() as stack:
-            return _run(about, args, folder, stack)
+            return _run(Path(__file__).parent, stack)
     except Refused as cause:
         print(f"Error: {cause}.", file=sys.stderr)
         return 2

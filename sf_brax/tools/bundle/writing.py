@@ -6,12 +6,13 @@ import logging
 import tempfile
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import torch
 
 from sf_brax.envs.arguments import Constants, dotted
+from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.groups import STATE
 from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
 from sf_brax.envs.registry import source_of
@@ -23,17 +24,27 @@ from sf_brax.errors import UsageError
 from sf_brax.nn.widening import recorded_shape, sides
 from sf_brax.policy.export import as_onnx
 from sf_brax.policy.trained import Trained
-from sf_brax.tools.bundle import c_policy, checking, description, of_playground, of_tasks
+from sf_brax.robots import chain
+from sf_brax.tasks import Sensor
+from sf_brax.tools.bundle import (
+    c_policy,
+    checking,
+    description,
+    of_playground,
+    of_recover,
+    of_tasks,
+)
 from sf_brax.tools.bundle.description import Wiring
 from sf_brax.tools.bundle.folder import recover, replacing
 from sf_brax.tools.bundle.offer import WIRED, Undescribed
 from sf_brax.tools.bundle.runtime.excitation import excitation
+from sf_brax.tools.bundle.runtime.kinds import machine_of
 from sf_brax.tools.bundle.stress.table import stress_table
 from sf_brax.tools.identification.excitation import plan_excitation
 from sf_brax.tools.identification.origin import task_origin
 
 log = logging.getLogger(__name__)
-_ASSETS = "assets"
+_ASSETS, _RECOVERY = "assets", "recovery"  # folders within a bundle
 _ITERATIONS, _LINE_SEARCH = 100, 50  # MuJoCo's own, in place of the few that training uses
 
 
@@ -54,9 +65,9 @@ def _wiring(spec: EnvSpec, seen: list[Observed]) -> Wiring:
                 raise UsageError(f"run.py builds only {STATE!r}. Train a student (docs/tasks.md).")
             return of_playground.wiring_of(spec.name, stock_env(spec, "jax"))
         env = source_of(spec.name).task_env(spec, Constants(for_drawing=True))
-        if env is None or not env.follows_velocity:
+        if not (wiring := env and of_tasks.wiring_of(env, seen)):
             raise Undescribed(spec.short_name)
-        return of_tasks.wiring_of(env, seen)
+        return wiring
 
 
 def _write_model(folder: Path, wiring: Wiring) -> mujoco.MjModel:
@@ -67,7 +78,8 @@ def _write_model(folder: Path, wiring: Wiring) -> mujoco.MjModel:
     spec.assets, spec.modelfiledir = {}, str(folder)
     spec.meshdir = spec.texturedir = _ASSETS
     spec.option.iterations, spec.option.ls_iterations = _ITERATIONS, _LINE_SEARCH
-    wiring.latency.add_to(spec, wiring.imu, wiring.control_seconds)
+    is_aligned = any(x.sensor is Sensor.ORIENTATION_ERROR for x in wiring.features)
+    wiring.latency.add_to(spec, wiring.imu, wiring.control_seconds, is_aligned)
     with quiet_mujoco():
         model = spec.compile()
     (folder / "model.xml").write_text(spec.to_xml(), "utf-8")
@@ -75,11 +87,15 @@ def _write_model(folder: Path, wiring: Wiring) -> mujoco.MjModel:
 
 
 def _python_files() -> dict[str, bytes]:
-    """In a bundle, run.py finds `runtime` beside itself."""
+    """In a bundle, run.py finds `runtime` beside itself, and that has the arms' kinematics."""
     ours = resources.files(__package__)
     files = {"run.py": (ours / "run.py").read_bytes().replace(f"{__package__}.".encode(), b"")}
     modules = [path for path in (ours / "runtime").iterdir() if path.name.endswith(".py")]
-    return files | {f"runtime/{path.name}": path.read_bytes() for path in modules}
+    for path in [*modules, Path(chain.__file__)]:
+        files[f"runtime/{path.name}"] = path.read_bytes().replace(
+            chain.__name__.encode(), b".chain"
+        )
+    return files
 
 
 def _c_files(trained: Trained) -> dict[str, bytes]:
@@ -103,7 +119,9 @@ def _write_json(path: Path, values: dict[str, Any]) -> None:
 
 def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
     """Return the stress table, from as much of a bundle as that needs."""
-    wiring = _wired(trained)[1]
+    spec, wiring = _wired(trained)
+    if not wiring.walks:
+        raise Undescribed(spec.short_name)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "policy.onnx").write_bytes(as_onnx(trained))
@@ -111,36 +129,73 @@ def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
         return stress_table(about, folder, episodes, seed, trained.command)
 
 
-def write_bundle(trained: Trained, folder: Path, stress_episodes: int = 1) -> None:
-    """`folder` has passed `check_place`. The env is built before anything is written."""
-    recover(folder)
-    spec, wiring = _wired(trained)
-    files = {"policy.onnx": as_onnx(trained)} | _c_files(trained) | _python_files()
+class _Part(NamedTuple):
+    """A part is one policy of a bundle, with all that is built before anything is written."""
+
+    trained: Trained
+    spec: EnvSpec
+    wiring: Wiring
+    files: dict[str, bytes]
+    envs: EnvBatch
+
+
+def _part(trained: Trained, spec: EnvSpec, wiring: Wiring) -> _Part:
+    files = {"policy.onnx": as_onnx(trained), **_c_files(trained), **wiring.files}
     with quiet_mujoco():
-        envs = checking.quiet_envs(spec, wiring)
-    with replacing(folder) as new:
-        for name, data in files.items():
-            (new / name).parent.mkdir(exist_ok=True)
-            (new / name).write_bytes(data)
-        origin = {"env": spec.short_name, "env_steps": trained.found.contents.env_steps}
-        model = _write_model(new, wiring)
-        about = description.document(wiring, model, origin)
-        with quiet_mujoco():
+        return _Part(trained, spec, wiring, files, checking.quiet_envs(spec, wiring))
+
+
+def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def _write_part(folder: Path, part: _Part, recovery: str | None = None) -> dict[str, Any]:
+    """Write and check the part, and return its policy.json."""
+    trained, spec, wiring, files, envs = part
+    _write_files(folder, files)
+    origin = {"env": spec.short_name, "env_steps": trained.found.contents.env_steps}
+    model = _write_model(folder, wiring)
+    about = description.document(wiring, model, origin) | {"recovery": recovery}
+    with quiet_mujoco():
+        if wiring.walks:
             about["excitation"] = plan_excitation(model, about, excitation)
         about["task"] = task_origin(spec, trained.config.folder.name)
-        _write_json(new / "policy.json", about)
-        with quiet_mujoco():
-            checking.check(new, envs, wiring, model)
-        if stress_episodes:
-            _write_json(new / "stress.json", stress_table(about, new, stress_episodes))
-    log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
+        _write_json(folder / "policy.json", about)
+        checking.check(folder, envs, wiring, model)
+    return about
+
+
+def _warn_of_needs(wiring: Wiring) -> None:
     for feature in wiring.features:
         if needs := feature.sensor.needs:
             log.warning(
-                "The policy observes %s, which no usual sensor measures. On hardware it needs %s. "
-                "A student of a velocity: task does without (docs/tasks.md).",
+                "The policy observes %s, which no usual sensor measures. On hardware it needs "
+                "%s.%s",
                 *(feature.sensor.name.lower(), needs),
+                " A student of a velocity: task does without (docs/tasks.md)." * wiring.walks,
             )
-    log.info(
-        "Exported the bundle to %s. Try: python %s --command 0.3 0 0", folder, folder / "run.py"
-    )
+
+
+def write_bundle(
+    trained: Trained, folder: Path, stress_episodes: int = 1, recovery: Trained | None = None
+) -> None:
+    """`folder` has passed `check_place`. `recovery` is a get-up policy, to go beside a walker."""
+    recover(folder)
+    wired = [(x, *_wired(x)) for x in (trained, recovery) if x]
+    if recovery:
+        of_recover.check_pair(*(wiring for _, _, wiring in wired))
+    main, *others = parts = [_part(*x) for x in wired]
+    with replacing(folder) as new:
+        _write_files(new, _python_files())
+        about = _write_part(new, main, _RECOVERY if others else None)
+        for other in others:
+            _write_part(new / _RECOVERY, other)
+        if stress_episodes and main.wiring.walks:
+            _write_json(new / "stress.json", stress_table(about, new, stress_episodes))
+    log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
+    for part in parts:
+        _warn_of_needs(part.wiring)
+    example = machine_of(about, has_recovery=bool(others)).EXAMPLE
+    log.info("Exported the bundle to %s. Try: python %s%s", folder, folder / "run.py", example)

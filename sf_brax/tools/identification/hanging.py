@@ -14,7 +14,7 @@ from sf_brax.errors import UsageError
 from sf_brax.robots.skeleton import Floats
 
 DESCRIPTION = "policy.json"
-VERSION = 3  # of policy.json
+VERSIONS = 3, 4  # of policy.json
 MAX_JOINTS = 64
 
 
@@ -110,9 +110,13 @@ def load_hanging(folder: Path) -> Hanging:
     path = folder / DESCRIPTION
     try:
         about = json.loads(path.read_bytes())
-        if about["version"] != VERSION:
-            fix = "Export it again" if about["version"] < VERSION else "Upgrade sf_brax"
-            raise UsageError(f"{path} has version {about['version']}, not {VERSION}. {fix}.")
+        if about["version"] not in VERSIONS:
+            fix = "Export it again" if about["version"] < VERSIONS[0] else "Upgrade sf_brax"
+            raise UsageError(
+                f"{path} has version {about['version']}, not one of {VERSIONS}. {fix}."
+            )
+        if "excitation" not in about:
+            raise UsageError(f"{folder} is no walker's bundle, and only those have --excite.")
         names = [joint["name"] for joint in about["joints"]]
         if len(names) > MAX_JOINTS:
             raise UsageError(f"The robot has {len(names)} motors. {MAX_JOINTS} can be fitted.")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .interface import About, Array, Motors, Sensors, column, upgraded, wheels
+from .interface import About, Array, Motors, Sensors, column, readings, upgraded, wheels
+from .kinds import skill_of
 
 # ONNX Runtime reports to its maker unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -33,23 +34,22 @@ class Controller:
     def __init__(self, about: About, folder: Path) -> None:
         self.about = about = upgraded(about)
         joints = about["joints"]
-        self.pose, self.scale = column(about, "default"), column(about, "action_scale")
+        self.skill = skill_of(about, folder)
+        self.pose, self.scale, self.driven = self.skill.pose, self.skill.scale, self.skill.driven
         self.rest = None if joints[0]["rest"] is None else column(about, "rest")
         self.kp, self.kd = column(about, "kp"), column(about, "kd")
         self.low, self.high = np.array([x["limits"] or [-np.inf, np.inf] for x in joints]).T
         self.torque_limit = column(about, "torque_limit")
         self.speed_limit = column(about, "speed_limit")
-        self.driven, self.wheels = np.array([x["is_driven"] for x in joints]), wheels(about)
-        self.policy = _session(folder / about["policy"])
+        self.wheels, self.policy = wheels(about), _session(folder / about["policy"])
         self.fault = ""
         self.fast_steps = np.zeros(len(joints))  # how many readings in a row were over the margin
         self.shapes: dict[str, tuple[int, ...]] = {
             "time": (),
             "joint_positions": (len(joints),),
             "joint_velocities": (len(joints),),
-            "angular_velocity": (3,),
-            "gravity": (3,),
         }
+        self.shapes |= {name: (len(axes),) for name, axes in readings(about).items()}
         for entry in about["observations"]:
             if entry["source"] in ("linear_velocity", "height_scan"):
                 self.shapes[entry["source"]] = (entry["size"],)
@@ -58,9 +58,10 @@ class Controller:
     def reset(self) -> None:
         """The policy forgets its past, as at the start of an episode."""
         self.state = {x.name: np.zeros((1, x.shape[1]), "f4") for x in self.policy.get_inputs()[1:]}
-        self.action, self.steps = np.zeros(self.driven.sum()), 0
+        self.action, self.steps = np.zeros(self.skill.action_size), 0
         self.was_moving = False  # whether the last step's command was other than zero
         self.past: dict[str, collections.deque[Array]] = {}
+        self.skill.reset()
 
     def _clock(self, command: Array) -> Array:
         clock = self.about["clock"]
@@ -73,6 +74,8 @@ class Controller:
         return np.append(np.cos(2 * np.pi * phases), np.sin(2 * np.pi * phases))
 
     def _reading(self, source: str, sensors: Sensors, command: Array) -> Array:
+        if own := self.skill.sources.get(source):
+            return own(sensors)
         match source:
             case "clock":
                 return self._clock(command)
@@ -81,13 +84,14 @@ class Controller:
             case "last_action":
                 return self.action
             case "joint_positions":
-                return (sensors.joint_positions - self.pose)[self.driven & ~self.wheels]
+                return (sensors.joint_positions - self.pose)[self.driven[~self.wheels[self.driven]]]
             case "joint_velocities":
                 return np.asarray(sensors.joint_velocities)[self.driven]
         return np.array(getattr(sensors, source))
 
     def observe(self, sensors: Sensors, command: Array) -> Array:
         """Observe, once for each step. An entry's history starts as its first reading, repeated."""
+        self.skill.follow(sensors, command)
         parts = []
         for entry in self.about["observations"]:
             value = entry["scale"] * self._reading(entry["source"], sensors, command)
@@ -113,11 +117,12 @@ class Controller:
             return f"the sensors are {age:.2f} s old"
         if not age >= -stale:
             return "the sensors' time is not by the clock of now()"
-        if abs(np.linalg.norm(sensors.gravity) - 1) > 0.1:
-            return "gravity is not a unit vector"
-        return str(getattr(sensors, "fault", ""))
+        for name in sorted(self.shapes.keys() & {"gravity", "orientation"}):
+            if abs(np.linalg.norm(getattr(sensors, name)) - 1) > 0.1:
+                return f"{name} is not a unit vector"
+        return self.skill.flaw_in(sensors) or str(getattr(sensors, "fault", ""))
 
-    def _danger_in(self, sensors: Sensors, is_first: bool) -> str:
+    def _danger_in(self, sensors: Sensors, is_first: bool, may_tilt: bool) -> str:
         """Say which limit the robot has passed, if any."""
         joints, angles = self.about["joints"], np.asarray(sensors.joint_positions)
         excess = np.maximum(self.low - angles, angles - self.high)
@@ -130,13 +135,23 @@ class Controller:
         is_lasting = self.fast_steps * self.about["control_seconds"] > IMPACT_SECONDS
         if (is_racing := is_lasting | (shares > IMPACT_MARGIN))[k := is_racing.argmax()]:
             return f"{joints[k]['name']} moves at {shares[k]:.1f} times its speed limit"
-        if -sensors.gravity[2] < np.cos(self.about["safety"]["tilt_radians"]):
+        if not may_tilt and self.has_tilted(sensors):
             return "the robot has tilted too far"
         return ""
 
-    def is_safe(self, sensors: Sensors, now: float, is_first: bool = False) -> bool:
+    def has_tilted(self, sensors: Sensors) -> bool:
+        """Return whether the base leans too far from how it should. A fixed one never does."""
+        if "gravity" not in self.shapes:
+            return False
+        most = self.about["safety"]["tilt_radians"]
+        return bool(np.dot(sensors.gravity, self.skill.down()) < np.cos(most))
+
+    def is_safe(
+        self, sensors: Sensors, now: float, is_first: bool = False, may_tilt: bool = False
+    ) -> bool:
         """The first reading is held to more, because the motors will be sent to it."""
-        self.fault = self.fault or self._flaw_in(sensors, now) or self._danger_in(sensors, is_first)
+        self.fault = self.fault or self._flaw_in(sensors, now)
+        self.fault = self.fault or self._danger_in(sensors, is_first, may_tilt)
         return not self.fault
 
     def hold(self, targets: Array) -> Motors:
@@ -151,9 +166,7 @@ class Controller:
             self.fault = self.fault or "the policy gives NaN"
             return self.damp()
         self.action, self.state = action[0], dict(zip(self.state, state, strict=True))
-        targets = self.pose.copy()
-        targets[self.driven] += self.scale[self.driven] * self.action
-        return self.hold(targets)
+        return self.hold(self.skill.targets(self.action))
 
     def limited(self, motors: Motors, sensors: Sensors) -> Motors:
         """Draw in each target that, at these readings, asks for more than its motor's torque.

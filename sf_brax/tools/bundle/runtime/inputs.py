@@ -13,10 +13,6 @@ import numpy as np
 
 from .interface import About, Array
 
-HELP = """\
-            step on   lie down    damp at once   walk         turn          stop
-  keys      Enter     Backspace   Space          w s a d      q e           x
-  gamepad   Start     X           B or Select    left stick   right stick"""
 _DEAD_ZONE = 0.1  # A stick within this of its middle asks for exactly 0, so that the robot stands.
 _NOTCHES = 10  # A key takes this many presses from 0 to the end of a range.
 _REPEAT_SECONDS = 0.7  # A key or button that is held down must not pass two gates.
@@ -113,15 +109,20 @@ class Operator:
     ) -> None:
         self.keys, self.gamepads, self.is_there = keys, gamepads, bool(keys or gamepads)
         self.command = self._typed = np.array(command, float)
-        low, high = np.array(list(about["commands"].values())).T
+        low, high = np.reshape(list(about["commands"].values()), (-1, 2)).T
         self._low, self._high = np.minimum(low, 0), np.maximum(high, 0)
         self._repeat_steps = round(_REPEAT_SECONDS / about["control_seconds"])
+        self.pressed = ""  # the keys of this step
         self._quiet_steps = 0  # since the last wish to step on
 
     def tell(self, text: str) -> None:
         if self.is_there:
             with contextlib.suppress(OSError):  # The terminal may have closed.
                 print(text, flush=True)
+
+    def stop(self) -> None:
+        """Forget what the keys and the first command have asked for."""
+        self.command = self._typed = np.zeros_like(self._typed)
 
     def _steer_by_key(self, key: str) -> None:
         if key == "x":
@@ -142,7 +143,7 @@ class Operator:
 
     def poll(self, may_steer: bool) -> Wish:
         """Call this once in each step. It returns the operator's wish, and updates `command`."""
-        keys = self.keys.pressed().lower() if self.keys else ""
+        self.pressed = keys = self.keys.pressed().lower() if self.keys else ""
         pads = [gamepad() for gamepad in self.gamepads]
         if may_steer:
             for key in keys:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .interface import About, Array, Motors, Sensors
+from .interface import About, Array, Motors, Sensors, readings, upgraded
 
 VERSION = 1
 FOLDER = "logs"  # within the bundle's
+_POSE = "x", "y", "z", "qw", "qx", "qy", "qz"
 
 
 def _cells(values: Array, size: int) -> list[str]:
@@ -30,7 +31,10 @@ class Log:
         self._writer, self._start = csv.writer(self._file), np.nan
         names = [joint["name"] for joint in about["joints"]]
         header = ["version", "time", "state", *(f"command/{axis}" for axis in about["commands"])]
-        header += [f"{sensor}/{axis}" for sensor in ("gyro", "gravity") for axis in "xyz"]
+        self._imu, self._is_tracking = readings(about), "object" in upgraded(about)["skill"]
+        for name, axes in self._imu.items():
+            header += [f"{'gyro' if name == 'angular_velocity' else name}/{x}" for x in axes]
+        header += [f"object/{axis}" for axis in _POSE] * self._is_tracking
         header += [
             f"{x}/{name}" for x in ("angle", "speed", "target", "kp", "kd") for name in names
         ]
@@ -59,11 +63,16 @@ class Log:
         self, now: float, state: str, command: Array, sensors: Sensors | None, motors: Motors
     ) -> None:
         self._start = now if np.isnan(self._start) else self._start
-        row = [str(VERSION), f"{now - self._start:.6f}", state, *_cells(command, 3)]
+        row = [str(VERSION), f"{now - self._start:.6f}", state, *_cells(command, len(command))]
+        for name, axes in self._imu.items():
+            row += _cells(getattr(sensors, name, None), len(axes))
+        if self._is_tracking:
+            tracked = getattr(sensors, "tracked", None)
+            row += _cells(getattr(tracked, "position", None), 3)
+            row += _cells(getattr(tracked, "orientation", None), 4)
         joints = len(motors.targets)
-        sizes = {"angular_velocity": 3, "gravity": 3}
-        for name, size in (sizes | {"joint_positions": joints, "joint_velocities": joints}).items():
-            row += _cells(getattr(sensors, name, None), size)
+        for name in ("joint_positions", "joint_velocities"):
+            row += _cells(getattr(sensors, name, None), joints)
         self._write(row + [cell for values in motors for cell in _cells(values, joints)])
 
     def close(self) -> None:

@@ -5,10 +5,12 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from .interface import About, Array, Motors, Sensors, column, upgraded, wheels
+from .interface import About, Array, Motors, Sensors, Tracked, column, readings, upgraded, wheels
 from .pacing import Pacer
 
 GYRO, UP, ANGLE, SPEED = "imu/gyro", "imu/up", "angle/{}", "speed/{}"  # model.xml's sensors
+ORIENTATION = "imu/orientation"  # and one more, if the policy needs it
+SIDES = "back", "front", "left", "right"  # on which a robot with a get-up policy may start
 _GANTRY = 1e9  # the inertia that holds the base still
 _HANGING_HEIGHT = 1.0  # above where it stands
 
@@ -17,7 +19,7 @@ class Simulation:
     def __init__(self, about: About, folder: Path, model: mujoco.MjModel | None = None) -> None:
         self.about = about = upgraded(about)
         self.model = model = model or mujoco.MjModel.from_xml_path(str(folder / about["model"]))
-        self.data, self.imu = mujoco.MjData(model), model.site(about["imu"]).id
+        self.data, self.imu = mujoco.MjData(model), about["imu"] and model.site(about["imu"]).id
         joints = [model.joint(joint["name"]) for joint in about["joints"]]
         self.angles = np.array([joint.qposadr[0] for joint in joints])
         self.speeds = np.array([joint.dofadr[0] for joint in joints])
@@ -25,12 +27,16 @@ class Simulation:
         self.strength, self.back_emf = column(about, "strength"), column(about, "back_emf")
         self.own_kd, self.wheels = column(about, "passive_kd"), wheels(about)
         self.pacer: Pacer | None = None  # With one, it runs in real time.
-        self.sensor_rows = self._sensor_rows()
+        self.sensor_rows, self.has_orientation = (
+            self._sensor_rows(),
+            "orientation" in readings(about),
+        )
         self.data.qpos = about["simulation"]["start"]
         # The base is held until the policy takes over. The solver's tolerance grows with inertia.
         self._when_free = model.dof_armature[:6].copy(), model.opt.tolerance
-        model.dof_armature[:6] = _GANTRY
-        model.opt.tolerance /= _GANTRY
+        if about["imu"]:  # An arm has none, and its base is fixed anyway.
+            model.dof_armature[:6] = _GANTRY
+            model.opt.tolerance /= _GANTRY
         self.forget()
 
     def now(self) -> float:
@@ -38,6 +44,9 @@ class Simulation:
 
     def read(self) -> Sensors:
         data, motion = self.data, np.zeros(6)
+        if not self.about["imu"]:
+            angles, speeds = (data.sensordata[rows] for rows in self.sensor_rows)
+            return Sensors(data.time, angles, speeds, tracked=self._tracked())
         mujoco.mj_objectVelocity(self.model, data, mujoco.mjtObj.mjOBJ_SITE, self.imu, motion, 1)
         lags = self.about["simulation"]["imu_lags_one_step"]  # Then joints' sensors lag too.
         if self.sensor_rows and (not lags or self.model.sensor_delay.any()):
@@ -45,7 +54,8 @@ class Simulation:
         else:
             angles, speeds = data.qpos[self.angles], data.qvel[self.speeds]
             gyro, up = motion[:3], data.site_xmat[self.imu, 6:]
-        return Sensors(data.time, angles, speeds, gyro, -up, motion[3:], self._scan())
+        turn = data.sensor(ORIENTATION).data.copy() if self.has_orientation else None
+        return Sensors(data.time, angles, speeds, gyro, -up, motion[3:], self._scan(), "", turn)
 
     def write(self, motors: Motors) -> None:
         """Send these, and return one control period after the last call returned."""
@@ -54,11 +64,16 @@ class Simulation:
         # The joint's damping has the back-EMF, for which the actuator makes up until it saturates.
         kd = self.strength * (motors.kd - self.own_kd) - self.back_emf
         wheels_gain = kd + model.dof_damping[self.speeds]
-        data.ctrl[self.servos] = motors.targets
         model.actuator_gainprm[self.servos, 0] = np.where(self.wheels, wheels_gain, kp)
         model.actuator_biasprm[self.servos, 1] = -kp
         model.actuator_biasprm[self.servos, 2] = -kd
-        for _ in range(round(self.about["control_seconds"] / model.opt.timestep)):
+        steps, before = (
+            round(self.about["control_seconds"] / model.opt.timestep),
+            data.ctrl[self.servos],
+        )
+        for step in range(steps):
+            rest = 1 - (step + 0.5) / steps if self.about["skill"].get("ramps_targets") else 0
+            data.ctrl[self.servos] = motors.targets + rest * (before - motors.targets)
             self._step()
         if not self.about["simulation"]["imu_lags_one_step"]:
             mujoco.mj_forward(model, data)
@@ -74,10 +89,19 @@ class Simulation:
         self.data.qpos[2] += _HANGING_HEIGHT
         self.forget()
 
-    def forget(self) -> None:
-        """Fill the delays, as if the robot had always been as it is, and sent to its pose."""
+    def fall(self, side: str) -> None:
+        """Lay the robot on one of its `SIDES`, as a fall has left it."""
+        fallen = self.about["simulation"]["falls"][side]
+        self.data.qpos[2:7] = fallen["height"], *fallen["orientation"]
+        for name, angle in fallen["angles"].items():
+            self.data.joint(name).qpos = angle
+        self.release()
+        self.forget()
+
+    def forget(self, targets: Array = None) -> None:
+        """Fill the delays, as if the robot had always been as it is, and sent these or its pose."""
         model, data = self.model, self.data
-        data.ctrl[self.servos] = column(self.about, "default")
+        data.ctrl[self.servos] = column(self.about, "default") if targets is None else targets
         for k in np.flatnonzero(model.actuator_history[:, 0]):
             past = np.full((model.actuator_history[k, 0], 1), data.ctrl[k])
             mujoco.mj_initCtrlHistory(model, data, k, None, past)
@@ -100,7 +124,12 @@ class Simulation:
         if self.about["version"] < 3:
             return []
         joints = [[model.sensor(x.format(name)).adr[0] for name in names] for x in (ANGLE, SPEED)]
-        return [*np.array(joints), *(model.sensor(x).adr[0] + np.arange(3) for x in (GYRO, UP))]
+        imu = (GYRO, UP) if self.about["imu"] else ()
+        return [*np.array(joints), *(model.sensor(x).adr[0] + np.arange(3) for x in imu)]
+
+    def _tracked(self) -> Tracked:
+        body = self.data.body(self.about["skill"]["object"])
+        return Tracked(self.data.time, body.xpos.copy(), body.xquat.copy())
 
     def _step(self) -> None:
         mujoco.mj_step(self.model, self.data)

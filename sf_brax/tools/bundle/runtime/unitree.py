@@ -81,9 +81,8 @@ class Unitree:
         gravity = -turn[6:] * quaternion.any()  # An IMU that sends zeros is not level.
         angles, speeds = np.array([(motor.q, motor.dq) for motor in motors]).T
         gyro = np.array(state.imu_state.gyroscope, float)
-        return Sensors(
-            arrival, angles, speeds, gyro, gravity, fault=self._fault or self._heat(state)
-        )
+        fault = self._fault or self._heat(state)
+        return Sensors(arrival, angles, speeds, gyro, gravity, fault=fault, orientation=quaternion)
 
     def write(self, motors: Motors) -> None:
         if self._publisher:
