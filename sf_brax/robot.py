@@ -8,27 +8,43 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sf_brax import extras
+from sf_brax.clips.clip import Clip
+from sf_brax.clips.loading import robot_and_clips
+from sf_brax.clips.settings import FILE, FPS, is_setting
 from sf_brax.config.env_settings import EnvSettings
 from sf_brax.config.option import options_of
 from sf_brax.envs.arguments import dotted
-from sf_brax.envs.sources.tasks.task_file import is_task_file, read_task_file
+from sf_brax.envs.sources.tasks.task_file import is_task_file, kind_in, read_task_file
 from sf_brax.errors import Failed, UsageError, first_few
-from sf_brax.robots.inference import load_robot
+from sf_brax.robots.inference import load_robot, with_looks
 from sf_brax.robots.own_motors import USUAL_STEP
 from sf_brax.robots.report import report
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import GROUP, RobotSettings, robot_settings
 from sf_brax.robots.skeleton import joints_to
 from sf_brax.robots.standing import stand
+from sf_brax.robots.whole_body import load_whole_body
+from sf_brax.tasks.kinds import KINDS, VELOCITY
 from sf_brax.tasks.settings import check_bounds
 from sf_brax.tools.policy_command import output_path, write_output
-from sf_brax.tools.portrait import choices
+from sf_brax.tools.portrait import choices, clip_facts
 from sf_brax.tools.portrait.picture import picture
+from sf_brax.tools.viewing import motion
+from sf_brax.tools.viewing.page import as_page
 
 __all__ = ["main"]
 _DESCRIPTION = """Show a robot as training would see it: its legs, wheels, pose and motors, what was
-guessed or replaced, and whether it stands. The exit code is 2 if training would refuse it."""
+guessed or replaced, whether it stands, and its clips. The exit code is 2 if training would refuse
+it."""
 _STDOUT = "-"
+_MOTION, _RECOVER, _LIFT = "motion", "recover", "lift"
+_SUFFIXES = {
+    "png": (".png",),
+    "toml": (".toml",),
+    "html": (".html", ".htm"),
+    "video": (".mp4", ".gif"),
+}
 _STEP = {"control.seconds": 4 * USUAL_STEP, "control.substeps": 4}
 
 
@@ -36,7 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("sf-brax robot", description=_DESCRIPTION, allow_abbrev=False)
     add = parser.add_argument
     add(
-        "file", metavar="FILE", help="A URDF, an MJCF or a task file, or a name in MuJoCo Menagerie"
+        "file",
+        metavar="FILE",
+        help="A URDF, an MJCF or a task file, or a name in MuJoCo Menagerie. It may begin with a "
+        "task, as in lift:arm.urdf",
     )
     add(
         "--env_kwargs",
@@ -51,26 +70,46 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--json", action="store_true", help="Print the facts as JSON")
     add("--fixed_base", "--fixed-base", action="store_true", help="Fix its base, as for one arm")
+    add("--clip", metavar="FILE", help=f"Check a motion clip, or a folder of them ({FILE})")
+    add("--fps", type=float, metavar="N", help=f"The rate of a clip that states none ({FPS})")
+    add("--html", metavar="FILE", help="Play the clips with no physics, on a web page")
+    add("--video", metavar="FILE", help="Play the clips with no physics, in an .mp4 or .gif file")
     return parser
 
 
-def _given(flags: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    """Return the robot's file or name, and the settings by dotted name."""
-    name, given = flags.file.removeprefix("velocity:"), dict[str, Any]()
+def _given(flags: argparse.Namespace) -> tuple[str, str, dict[str, Any]]:
+    """Return the kind of task, the robot's file or name, and the settings by dotted name."""
+    kind, _, name = flags.file.partition(":")
+    if kind not in KINDS or not name:
+        kind, name = "", flags.file
+    given = dict[str, Any]()
     if is_task_file(name):
-        name, given = read_task_file(Path(name).expanduser().absolute())
+        path = Path(name).expanduser().absolute()
+        name, given = read_task_file(path, kind)
+        kind = kind or kind_in(path).replace(VELOCITY, "")
     given |= dotted(json.loads(options_of(EnvSettings)["env_kwargs"].parse(flags.env_kwargs)))
+    given |= {k: x for k, x in {FILE: flags.clip, FPS: flags.fps}.items() if x is not None}
+    has_clips = flags.html or flags.video or any(map(is_setting, given))
+    kind = kind or (_MOTION if has_clips else VELOCITY)
+    if has_clips and kind != _MOTION:
+        raise UsageError(
+            f"Only {_MOTION}: has clips to check and play. Name it in place of {kind}:."
+        )
+    if flags.fixed_base and kind in (_MOTION, _RECOVER):
+        raise UsageError(f"{kind}: needs a robot whose base floats. Leave out --fixed_base.")
+    if kind == _LIFT:
+        given.setdefault("robot.shapes", "original")
     check_bounds(given)
     for setting in _STEP.keys() & given.keys():
         if type(given[setting]) not in (int, float):
             raise UsageError(f"{setting} must be a number, not {json.dumps(given[setting])}.")
-    return name, given
+    return kind, name, given
 
 
 def _output(name: str | None, flag: str) -> Path | None:
     if name is None or (name, flag) == (_STDOUT, "toml"):
         return None
-    path = output_path(Path(name).expanduser(), f"--{flag}", (f".{flag}",))
+    path = output_path(Path(name).expanduser(), f"--{flag}", _SUFFIXES[flag])
     if (
         flag == "toml"
         and path.exists()
@@ -101,40 +140,79 @@ def _loaded(name: str, settings: RobotSettings, is_fixed: bool) -> Robot:
         return arm
 
 
-def _file_from(name: str, task_file: Path | None) -> str:
-    """A task file names its robot by a path from its own folder."""
-    if name.isidentifier():
-        return name
+def _robot_and_clips(
+    kind: str, name: str, given: dict[str, Any], is_fixed: bool
+) -> tuple[Robot, tuple[Clip, ...]]:
+    if kind == _MOTION:
+        return robot_and_clips(name, _STEP | given)
+    if kind == _RECOVER:
+        return load_whole_body(name, robot_settings(given)), ()
+    return _loaded(name, robot_settings(given), is_fixed or kind == _LIFT), ()
+
+
+def _path_from(name: str, task_file: Path | None) -> str:
+    """A task file names other files by a path from its own folder."""
     path = Path(name).expanduser().absolute()
     return os.path.relpath(path, task_file.absolute().parent.resolve()) if task_file else str(path)
+
+
+def _task_file(robot: Robot, kind: str, name: str, given: dict[str, Any], path: Path | None) -> str:
+    passed_on = ({} if kind == VELOCITY else {"task": kind}) | given
+    if kind == _MOTION:
+        passed_on[FILE] = _path_from(given[FILE], path)
+    file = name if name.isidentifier() else _path_from(name, path)
+    return choices.task_file(robot, file, robot_settings(given), passed_on)
+
+
+def _play(
+    robot: Robot, clips: Sequence[Clip], seconds: float, page: Path | None, video: Path | None
+) -> None:
+    model = robot.original_spec(None, USUAL_STEP).compile()
+    replay = motion.replay(model, [x.qpos for x in clips], seconds)
+    if sum(len(x.qpos) for x in clips) * seconds > motion.MAX_SECONDS:
+        print(f"Only the first {motion.MAX_SECONDS} s of the clips are played.", file=sys.stderr)
+    if page:
+        names = first_few([x.name for x in clips])
+        write_output(page, as_page(replay, names, f"On {robot.file_name}, with no physics"))
+    if video:
+        write_output(video, motion.as_video(replay, is_gif=video.suffix.lower() == ".gif"))
 
 
 def _show(flags: argparse.Namespace) -> None:
     if flags.json and flags.toml == _STDOUT:
         raise UsageError("--json and --toml would both print. Give --toml a file.")
-    png, toml = _output(flags.png, "png"), _output(flags.toml, "toml")
-    name, given = _given(flags)
-    settings, step = robot_settings(given), _STEP | given
-    robot, is_simple = _loaded(name, settings, flags.fixed_base), settings.shapes == "simple"
-    timestep = step["control.seconds"] / step["control.substeps"]
+    png, toml, page, video = (_output(getattr(flags, flag), flag) for flag in _SUFFIXES)
+    if video:
+        extras.require("video", "--video")
+    kind, name, given = _given(flags)
+    settings, seconds = robot_settings(given), (_STEP | given)["control.seconds"]
+    robot, clips = _robot_and_clips(kind, name, given, flags.fixed_base)
+    timestep, is_simple = seconds / (_STEP | given)["control.substeps"], settings.shapes == "simple"
     stood = stand(robot, timestep, is_simple) if robot.floats else None
-    text = choices.task_file(robot, _file_from(name, toml), settings, given)
+    text = _task_file(robot, kind, name, given, toml)
+    of_clips = [clip_facts.facts(robot, clip, seconds) for clip in clips]
     if png:
         write_output(png, picture(robot, is_simple))
     if toml:
         write_output(toml, text.encode())
     if flags.json:
-        print(json.dumps(choices.facts(robot, stood), indent=2))
+        print(json.dumps(choices.facts(robot, stood) | {"clips": of_clips}, indent=2))
     elif flags.toml == _STDOUT:
         print(text, end="")
     else:
         print(report(robot, stood, is_simple))
-        if not robot.floats:
-            print("It cannot follow a velocity, so it needs a Task of your own: see docs/tasks.md.")
-        if others := [x for x in given if not x.startswith(GROUP) and x not in _STEP]:
+        if clips:
+            print(clip_facts.table(of_clips))
+        if not robot.floats and kind == VELOCITY:
+            print(
+                "It cannot follow a velocity. Try lift:, or a Task of your own: see docs/tasks.md."
+            )
+        if others := [x for x in given if not (x.startswith(GROUP) or x in _STEP or is_setting(x))]:
             print(
                 f"These do not shape the robot, and only training reads them: {first_few(others)}."
             )
+    if page or video:
+        _play(with_looks(robot, name, settings), clips, seconds, page, video)
     if stood and settings.must_stand:
         stood.refuse_if_fallen(robot)
 

@@ -13,7 +13,7 @@ from sf_brax.clips.text import rate_of
 from sf_brax.errors import first_few
 from sf_brax.robots.skeleton import Floats
 
-_TRAJECTORIES_VERSION = 1
+_TRAJECTORIES_VERSIONS = (1, 2)  # the second may have fps and joint_names
 _SHORTEST_EPISODE = 2  # steps
 
 
@@ -80,7 +80,7 @@ def _from_qpos(qpos: Floats, arrays: Mapping[str, Any], **more: Any) -> Take:
 
 def _episodes(arrays: Mapping[str, Any]) -> list[Take]:
     """Return the episodes of `evaluate --save_trajectories` that did not fall."""
-    if _numbers(arrays, "version") != _TRAJECTORIES_VERSION:
+    if _numbers(arrays, "version") not in _TRAJECTORIES_VERSIONS:
         raise BadClip("has trajectories in a format that needs a newer sf_brax.")
     qpos = _numbers(arrays, "qpos", None, None, None)
     steps, fell = (_numbers(arrays, name, len(qpos)).astype(int) for name in ("steps", "fell"))

@@ -1,6 +1,7 @@
 """These checks refuse a motion that the robot cannot make on flat ground, and mend small faults."""
 
 import numpy as np
+import numpy.typing as npt
 
 from sf_brax.clips.kinematics import ball_centres
 from sf_brax.clips.take import BadClip, Take
@@ -13,7 +14,7 @@ _UNIT = 0.05  # by which a quaternion's length may differ from 1
 _FAR_BEYOND, _NOTED_BEYOND = 0.5, 0.05  # radians past a limit
 _JOINT_SPEED, _ROOT_SPEED = 50.0, 15.0  # rad/s and m/s
 _GLITCHES = 0.05  # the share of frames that may be far beyond a limit, or too fast
-_LEAST_OFFSET, _MOST_OFFSET, _DEEP, _ALOFT = 0.01, 0.2, 0.2, 0.2  # lengths of the leg
+_LEAST_OFFSET, MOST_OFFSET, _DEEP, _ALOFT = 0.01, 0.2, 0.2, 0.2  # lengths of the leg
 _PLANTED = 30  # the percentile of the soles' height that is the ground. A runner is often aloft
 _LONGEST_FLIGHT = 2.0  # seconds
 _CHECKS_A_SECOND, _MOST_CHECKS = 50, 20_000  # frames whose height is measured
@@ -93,7 +94,7 @@ def _check_speeds(robot: Robot, qpos: Floats, fps: float, notes: list[str]) -> N
         notes.append(f"{peak}, which no robot can follow")
 
 
-def longest_run(flags: Floats) -> tuple[int, int]:
+def longest_run(flags: npt.NDArray[np.bool_]) -> tuple[int, int]:
     """Return the start and the length of the longest run of true flags."""
     edges = np.flatnonzero(np.diff(flags, prepend=0, append=0)).reshape(-1, 2)
     start, end = max(edges.tolist(), key=lambda x: x[1] - x[0], default=(0, 0))
@@ -108,13 +109,13 @@ def _ground_level(robot: Robot, qpos: Floats, fps: float) -> float:
     level = float(np.percentile(soles[is_on_feet] if is_on_feet.mean() > 0.2 else lowest, _PLANTED))
     start, length = longest_run(lowest - min(level, 0) > _ALOFT * leg)
     seconds = stride / fps
-    if abs(level) > _MOST_OFFSET * leg and (level < 0 or lowest.min() > _ALOFT * leg):
+    if abs(level) > MOST_OFFSET * leg and (level < 0 or lowest.min() > _ALOFT * leg):
         raise BadClip(
             f"has the robot {abs(level) * 100:.0f} cm {'above' if level > 0 else 'in'} the ground. "
             f"The root's height is counted from the ground, and is {robot.height:.2f} m when this "
             "robot stands. Correct the heights, or retarget it to this robot."
         )
-    if length * seconds > _LONGEST_FLIGHT or level > _MOST_OFFSET * leg:
+    if length * seconds > _LONGEST_FLIGHT or level > MOST_OFFSET * leg:
         raise BadClip(
             f"has the robot above the ground for {length * seconds:.1f} s, from "
             f"{start * seconds:.1f} s on. The ground is flat, with nothing to climb or sit on: cut "

@@ -87,7 +87,8 @@ def layout_of(
 
 def _by_name(layout: Layout, names: Sequence[str], columns: int) -> Order:
     def stem(name: str) -> str:
-        return re.sub(r"(_joint)?(_dof)?$", "", name.rpartition("/")[2].strip().lower())
+        letters = re.sub(r"[\W_]", "", name.rpartition("/")[2].lower())
+        return letters.removesuffix("dof").removesuffix("joint")
 
     robot = layout.robot
     if len(names) != columns:
@@ -123,7 +124,8 @@ def _orders(layout: Layout, take: Take, given: Order | str) -> dict[str, Order]:
         return {"": _by_name(layout, listed, columns)}
     if take.is_ours:
         whole = tuple(x.name for x in layout.robot.joints)
-        orders = {"": x for x in (layout.walking, whole) if len(x) == columns}
+        kinds = {"locked": layout.walking, "whole": whole}
+        orders = {kind: x for kind, x in kinds.items() if len(x) == columns}
     else:
         orders = layout.fitting(columns)
     if not orders:

@@ -1,6 +1,7 @@
 """This module finds the clips' files, reads each by its format, and gives it its rate."""
 
 import contextlib
+import csv
 import dataclasses
 import zipfile
 import zlib
@@ -78,7 +79,7 @@ def _takes(path: Path, rate: float | None, seconds_before: float) -> list[Take]:
         takes = _read(path, rate, seconds_before)
     except BadClip:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
         raise BadClip(f"cannot be read ({error}). Copy or export it again.") from None
     fps = takes[0].fps or rate
     if fps is None:

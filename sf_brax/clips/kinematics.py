@@ -73,8 +73,8 @@ def with_chains_closed(robot: Robot, qpos: Floats) -> Floats:
         if abs(gaps).max() > _OPEN:
             name = robot.ties.equalities[data.efc_id[abs(gaps).argmax()]].name
             raise BadClip(
-                f"has angles at which the equality {name!r} cannot hold, {frame / len(qpos):.0%} of "
-                "the way through. Retarget it with the robot's closed chains."
+                f"has angles at which the equality {name!r} cannot hold, {frame / len(qpos):.0%} "
+                "of the way through. Retarget it with the robot's closed chains."
             )
         correction = angles[free] - given
     return closed

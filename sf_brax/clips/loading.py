@@ -51,6 +51,13 @@ def _whole_layout(file: str, settings: RobotSettings) -> Layout:
     return layout_of(robot, original, settings, light)
 
 
+def _lost(robot: Robot, columns: Mapping[str, Floats]) -> list[str]:
+    """Return the joints whose motion our model cannot make. A ball joint's is solved for."""
+    known = {*robot.motors, *(x.name.rpartition("_")[0] for x in robot.joints if x.is_of_ball)}
+    moves = {k: abs(x - robot.locked.get(k, 0)) for k, x in columns.items() if k not in known}
+    return [name for name, x in moves.items() if np.percentile(x, _MOSTLY) > _LIGHTLY]
+
+
 def _frames(
     layout: Layout, take: Take, settings: ClipSettings, seconds: float, notes: list[str]
 ) -> Floats:
@@ -66,9 +73,7 @@ def _frames(
     qpos[:, endless[is_wrapped]] = np.unwrap(qpos[:, endless[is_wrapped]], axis=0)
     if not set(robot.tied) <= {k for k, x in enumerate(robot.joints) if x.name in order}:
         qpos = with_chains_closed(robot, qpos)
-    spans = dict(zip(order, np.ptp(take.angles, axis=0), strict=True))
-    known = {*robot.motors, *(x.name.rpartition("_")[0] for x in robot.joints if x.is_of_ball)}
-    if lost := [x for x in spans if x not in known and spans[x] > _STILL]:
+    if lost := _lost(robot, dict(zip(order, take.angles.T, strict=True))):
         notes.append(f"moves {first_few(lost)}, which the robot lacks or has locked")
     return shaping.resampled(
         checked(robot, qpos, take.fps, notes), take.fps * seconds, settings.loop

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sf_brax.clips.checks import balls_of, within_limits
+from sf_brax.clips.checks import MOST_OFFSET, balls_of, within_limits
 from sf_brax.clips.columns import DEPTH_FIRST, Layout, Order
 from sf_brax.clips.kinematics import ball_centres, rotations, with_root
 from sf_brax.clips.settings import BREADTH_FIRST
@@ -20,8 +20,8 @@ from sf_brax.robots.motors import GRAVITY
 from sf_brax.robots.skeleton import Floats
 
 _SAMPLES = 100  # pairs of frames
-_PLAUSIBLE = 0.06  # a misfit that needs no explanation
-_EXPLAINED, _GAIN = 0.4, 0.5  # the most that a mistake leaves of it, and of its share
+_PLAUSIBLE, _ALIKE = 0.06, 0.005  # a misfit that needs no explanation, and a difference of none
+_EXPLAINED, _GAIN = 0.4, 0.5  # the most misfit that a correction may leave, and the largest share
 _Y_UP = Rotation.from_euler("x", 90, degrees=True)
 
 
@@ -31,8 +31,11 @@ class _Reading(NamedTuple):
     order: Order
 
 
-def _misfit(layout: Layout, reading: _Reading, fps: float) -> float:
-    """Add the angles past the limits, the gap to the ground and the sliding, without units."""
+def _misfit(layout: Layout, reading: _Reading, fps: float, offset: float = MOST_OFFSET) -> float:
+    """Add the angles past the limits, the gap to the ground and the sliding, without units.
+
+    The ground may be off by `offset`, in lengths of the leg.
+    """
     robot, balls = layout.robot, balls_of(layout.robot)
     qpos = layout.qpos(*reading)
     beyond = abs(qpos - within_limits(robot, qpos)).max(1).mean()
@@ -42,7 +45,10 @@ def _misfit(layout: Layout, reading: _Reading, fps: float) -> float:
     is_low = heights < lowest[:, None] + 0.05 * robot.leg_length
     speeds = np.where(is_low, np.linalg.norm(second - first, axis=2) * fps, np.inf).min(1)
     sliding = 0.0 if robot.wheels else np.median(speeds) / np.sqrt(GRAVITY * robot.leg_length)
-    return float(beyond + np.median(abs(lowest)) / robot.leg_length + sliding)
+    gaps = lowest / robot.leg_length
+    return float(
+        beyond + np.median(abs(gaps - np.clip(np.median(gaps), -offset, offset))) + sliding
+    )
 
 
 def _turns(root: Floats) -> list[tuple[str, Floats]]:
@@ -65,28 +71,30 @@ def _turns(root: Floats) -> list[tuple[str, Floats]]:
 def _reordering(kind: str, order: Order) -> str:
     if kind == BREADTH_FIRST:
         return f'has its joints breadth first, as Isaac Lab does. Set motion.joints to "{kind}".'
-    fix = "Leave out motion.joints" if kind == DEPTH_FIRST else "Set motion.joints to"
-    return f"has its joints in {kind}. {fix}{f' {json.dumps(order)}' * (kind != DEPTH_FIRST)}."
+    if kind == DEPTH_FIRST:
+        return f"has its joints in {kind}. Leave out motion.joints."
+    return f"has its joints in {kind}. Set motion.joints to {json.dumps(order)}."
 
 
 def _corrections(reading: _Reading, orders: dict[str, Order]) -> Iterator[tuple[str, _Reading]]:
     """Yield the reading with one mistake undone, after that mistake's message."""
     for message, root in _turns(reading.root):
         yield message, reading._replace(root=root)
+    for unit, factor in (("centimetres", 100), ("millimetres", 1000)):
+        scaled = np.hstack([reading.root[:, :3] / factor, reading.root[:, 3:]])
+        message = f"has its positions in {unit}. Divide them by {factor}, to get metres."
+        for also, root in [("", scaled), *_turns(scaled)]:
+            yield message + f" It also {also}" * bool(also), reading._replace(root=root)
     for kind, order in orders.items():
         if order != reading.order:
             yield _reordering(kind, order), reading._replace(order=order)
 
 
-def _check_units(layout: Layout, reading: _Reading) -> None:
+def _check_radians(layout: Layout, reading: _Reading) -> None:
     robot, qpos = layout.robot, layout.qpos(*reading)
     limited = [7 + k for k in robot.actuated if np.isfinite(robot.joints[k].limits).all()]
     if limited and np.median(abs(qpos[:, limited]).max(1)) > 2 * np.pi:
         raise BadClip("has its angles in degrees. Multiply them by pi / 180, to get radians.")
-    heights = np.median(abs(reading.root[:, 1:3]), axis=0) / robot.height  # y may be up
-    if heights[1] > 10 and not 0.1 < heights[0] < 2 or heights[1] > 30:
-        unit, factor = ("millimetres", 1000) if heights[1] > 250 else ("centimetres", 100)
-        raise BadClip(f"seems to have its positions in {unit}. Divide them by {factor}.")
 
 
 def check_mistakes(
@@ -96,11 +104,12 @@ def check_mistakes(
     firsts = np.unique(np.linspace(0, len(root) - 2, _SAMPLES).astype(int))
     frames = np.concatenate([firsts, firsts + 1])
     reading = _Reading(root[frames], angles[frames], next(iter(orders.values())))
-    _check_units(layout, reading)
+    _check_radians(layout, reading)
     if (misfit := _misfit(layout, reading, fps)) < _PLAUSIBLE:
         return
-    left, message = min(
-        (_misfit(layout, x, fps), text) for text, x in _corrections(reading, orders)
-    )
-    if left < min(_EXPLAINED, _GAIN * misfit):
+    ranked = [(_misfit(layout, x, fps), text, x) for text, x in _corrections(reading, orders)]
+    left, message, corrected = min(ranked, key=lambda x: x[0])
+    before, after = (_misfit(layout, x, fps, np.inf) for x in (reading, corrected))
+    is_as_steady = after < before + _ALIKE  # or it has only come nearer to the ground, by chance
+    if left < min(_EXPLAINED, _GAIN * misfit) and is_as_steady:
         raise BadClip(message)
