@@ -24,7 +24,7 @@ from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import GROUP, RobotSettings, robot_settings
 from sf_brax.robots.skeleton import joints_to
 from sf_brax.robots.standing import stand
-from sf_brax.robots.whole_body import load_whole_body
+from sf_brax.robots.all_driven import load_all_driven
 from sf_brax.tasks.kinds import KINDS, VELOCITY
 from sf_brax.tasks.settings import check_bounds
 from sf_brax.tools.policy_command import output_path, write_output
@@ -146,7 +146,7 @@ def _robot_and_clips(
     if kind == _MOTION:
         return robot_and_clips(name, _STEP | given)
     if kind == _RECOVER:
-        return load_whole_body(name, robot_settings(given)), ()
+        return load_all_driven(name, robot_settings(given)), ()
     return _loaded(name, robot_settings(given), is_fixed or kind == _LIFT), ()
 
 
