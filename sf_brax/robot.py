@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sf_brax import extras
 from sf_brax.clips.clip import Clip
 from sf_brax.clips.loading import robot_and_clips
@@ -17,6 +19,7 @@ from sf_brax.config.option import options_of
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.sources.tasks.task_file import is_task_file, kind_in, read_task_file
 from sf_brax.errors import Failed, UsageError, first_few
+from sf_brax.robots.all_driven import load_all_driven
 from sf_brax.robots.inference import load_robot, with_looks
 from sf_brax.robots.own_motors import USUAL_STEP
 from sf_brax.robots.report import report
@@ -24,14 +27,12 @@ from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import GROUP, RobotSettings, robot_settings
 from sf_brax.robots.skeleton import joints_to
 from sf_brax.robots.standing import stand
-from sf_brax.robots.all_driven import load_all_driven
 from sf_brax.tasks.kinds import KINDS, VELOCITY
 from sf_brax.tasks.settings import check_bounds
 from sf_brax.tools.policy_command import output_path, write_output
 from sf_brax.tools.portrait import choices, clip_facts
 from sf_brax.tools.portrait.picture import picture
-from sf_brax.tools.viewing import motion
-from sf_brax.tools.viewing.page import as_page
+from sf_brax.tools.viewing.kinematic import qpos_footage, qpos_page
 
 __all__ = ["main"]
 _DESCRIPTION = """Show a robot as training would see it: its legs, wheels, pose and motors, what was
@@ -97,8 +98,6 @@ def _given(flags: argparse.Namespace) -> tuple[str, str, dict[str, Any]]:
         )
     if flags.fixed_base and kind in (_MOTION, _RECOVER):
         raise UsageError(f"{kind}: needs a robot whose base floats. Leave out --fixed_base.")
-    if kind == _LIFT:
-        given.setdefault("robot.shapes", "original")
     check_bounds(given)
     for setting in _STEP.keys() & given.keys():
         if type(given[setting]) not in (int, float):
@@ -168,14 +167,20 @@ def _play(
     robot: Robot, clips: Sequence[Clip], seconds: float, page: Path | None, video: Path | None
 ) -> None:
     model = robot.original_spec(None, USUAL_STEP).compile()
-    replay = motion.replay(model, [x.qpos for x in clips], seconds)
-    if sum(len(x.qpos) for x in clips) * seconds > motion.MAX_SECONDS:
-        print(f"Only the first {motion.MAX_SECONDS} s of the clips are played.", file=sys.stderr)
+    motions, place = [], clips[0].qpos[0, :2]
+    for clip in clips:  # each begins where the last one ended, so that the camera can follow
+        motions.append(qpos := clip.qpos.copy())
+        qpos[:, :2] += place - qpos[0, :2]
+        place = qpos[-1, :2]
+    qpos, names = np.vstack(motions), first_few([x.name for x in clips])
     if page:
-        names = first_few([x.name for x in clips])
-        write_output(page, as_page(replay, names, f"On {robot.file_name}, with no physics"))
+        subtitle = f"On {robot.file_name}, with no physics"
+        write_output(page, qpos_page(model, qpos, 1 / seconds, names, subtitle))
     if video:
-        write_output(video, motion.as_video(replay, is_gif=video.suffix.lower() == ".gif"))
+        from sf_brax.tools.viewing.video import as_gif, as_mp4  # which need an extra
+
+        encode = as_gif if video.suffix.lower() == ".gif" else as_mp4
+        write_output(video, encode(qpos_footage(model, qpos, 1 / seconds)))
 
 
 def _show(flags: argparse.Namespace) -> None:
@@ -187,7 +192,8 @@ def _show(flags: argparse.Namespace) -> None:
     kind, name, given = _given(flags)
     settings, seconds = robot_settings(given), (_STEP | given)["control.seconds"]
     robot, clips = _robot_and_clips(kind, name, given, flags.fixed_base)
-    timestep, is_simple = seconds / (_STEP | given)["control.substeps"], settings.shapes == "simple"
+    timestep = seconds / (_STEP | given)["control.substeps"]
+    is_simple = settings.shapes == "simple" and (kind == VELOCITY or "robot.shapes" in given)
     stood = stand(robot, timestep, is_simple) if robot.floats else None
     text = _task_file(robot, kind, name, given, toml)
     of_clips = [clip_facts.facts(robot, clip, seconds) for clip in clips]

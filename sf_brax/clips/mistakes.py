@@ -22,6 +22,8 @@ from sf_brax.robots.skeleton import Floats
 _SAMPLES = 100  # pairs of frames
 _PLAUSIBLE, _ALIKE = 0.06, 0.005  # a misfit that needs no explanation, and a difference of none
 _EXPLAINED, _GAIN = 0.4, 0.5  # the most misfit that a correction may leave, and the largest share
+_FAR = 3  # times the standing height, from which the root may be in other units
+_UNITS = (("centimetres", 100), ("millimetres", 1000))
 _Y_UP = Rotation.from_euler("x", 90, degrees=True)
 
 
@@ -76,11 +78,14 @@ def _reordering(kind: str, order: Order) -> str:
     return f"has its joints in {kind}. Set motion.joints to {json.dumps(order)}."
 
 
-def _corrections(reading: _Reading, orders: dict[str, Order]) -> Iterator[tuple[str, _Reading]]:
+def _corrections(
+    reading: _Reading, orders: dict[str, Order], height: float
+) -> Iterator[tuple[str, _Reading]]:
     """Yield the reading with one mistake undone, after that mistake's message."""
     for message, root in _turns(reading.root):
         yield message, reading._replace(root=root)
-    for unit, factor in (("centimetres", 100), ("millimetres", 1000)):
+    is_far = np.median(abs(reading.root[:, 2])) > _FAR * height
+    for unit, factor in _UNITS if is_far else ():
         scaled = np.hstack([reading.root[:, :3] / factor, reading.root[:, 3:]])
         message = f"has its positions in {unit}. Divide them by {factor}, to get metres."
         for also, root in [("", scaled), *_turns(scaled)]:
@@ -107,7 +112,8 @@ def check_mistakes(
     _check_radians(layout, reading)
     if (misfit := _misfit(layout, reading, fps)) < _PLAUSIBLE:
         return
-    ranked = [(_misfit(layout, x, fps), text, x) for text, x in _corrections(reading, orders)]
+    corrections = _corrections(reading, orders, layout.robot.height)
+    ranked = [(_misfit(layout, x, fps), text, x) for text, x in corrections]
     left, message, corrected = min(ranked, key=lambda x: x[0])
     before, after = (_misfit(layout, x, fps, np.inf) for x in (reading, corrected))
     is_as_steady = after < before + _ALIKE  # or it has only come nearer to the ground, by chance

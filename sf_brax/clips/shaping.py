@@ -21,6 +21,7 @@ def endless_joints(robot: Robot) -> list[int]:
 def resampled(qpos: Floats, frames_per_step: float, keeps_end: bool) -> Floats:
     """If it `keeps_end`, the time is stretched by less than a step, to end on the last frame."""
     last = len(qpos) - 1
+    places: Floats
     if keeps_end:
         places = np.linspace(0, last, max(round(last / frames_per_step), 1) + 1)
     else:

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import runpy
+import tomllib
 
 import numpy as np
 import pytest
@@ -39,10 +40,10 @@ def test_a_clip_is_played(tmp_path):
     clip = as_npz(tmp_path / "<b>.npz", qpos)
     assert main([str(PUP), f"--clip={clip}", f"--html={page}", f"--video={video}"]) == 0
     text = page.read_text()
-    assert "&lt;b&gt;" in text and Image.open(video).n_frames == 8
+    assert "&lt;b&gt;" in text and Image.open(video).n_frames == 10
     poses = json.loads(re.search(r'"poses": ("[^"]*")', text)[1])
-    places = np.frombuffer(base64.b64decode(poses), "<f4").reshape(8, -1, 3).mean(1)
-    np.testing.assert_allclose(np.diff(places[:, 0]), 0.04, atol=5e-3)
+    places = np.frombuffer(base64.b64decode(poses), "<f4").reshape(16, -1, 3).mean(1)
+    np.testing.assert_allclose(np.diff(places[:, 0]), 0.02, atol=3e-3)
 
 
 def test_each_kind_of_task_has_its_own_robot(tmp_path, capsys):
@@ -50,7 +51,10 @@ def test_each_kind_of_task_has_its_own_robot(tmp_path, capsys):
     assert facts(capsys, f"velocity:{file}")["held"] == ["l_shoulder", "r_shoulder"]
     assert facts(capsys, f"recover:{file}")["held"] == []
     assert facts(capsys, f"lift:{PUP}", "--toml", task)["floating"] is False
-    assert facts(capsys, task)["floating"] is False
+    assert (
+        facts(capsys, task)["floating"] is False
+        and "shapes" not in tomllib.loads(task.read_text())["robot"]
+    )
 
 
 @pytest.mark.parametrize(

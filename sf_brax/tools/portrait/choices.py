@@ -15,6 +15,7 @@ from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS, RobotSettings
 from sf_brax.robots.standing import StandingResult
 
 _HEADER = "# Every choice of `sf-brax robot`, to edit and to give to --env. As written: "
+_BY_TASK = ("shapes", "self_collision")  # a task other than velocity has its own defaults
 
 
 def _names(robot: Robot, joints: Any) -> list[str]:
@@ -70,7 +71,8 @@ def _robot_table(robot: Robot, file: str, settings: RobotSettings) -> dict[str, 
         "locked": list(robot.locked),
         "symmetric": settings.symmetric,
         **{
-            x: getattr(settings, x) for x in ("shapes", "mesh_folder", "mend_inertia", "must_stand")
+            x: getattr(settings, x)
+            for x in (*_BY_TASK, "mesh_folder", "mend_inertia", "must_stand")
         },
         "mirror": robot.mirror_images(),
         "pose": {k: x.pose for k, x in robot.motors.items() if k in own} | dict(robot.locked),
@@ -97,6 +99,9 @@ def _digest(text: str) -> str:
 def task_file(robot: Robot, file: str, settings: RobotSettings, given: Mapping[str, Any]) -> str:
     """The `given` settings that are not the robot's are passed on."""
     table = _robot_table(robot, file, settings)
+    for name in _BY_TASK:
+        if "task" in given and GROUP + name not in given:
+            del table[name]
     others = {k: x for k, x in given.items() if not k.startswith(GROUP) and x != {}}
     lines = [f"# {' '.join(note.split())}." for note in robot.changes]
     lines += [f"{_toml(name)} = {_toml(x)}" for name, x in others.items()]
