@@ -129,12 +129,13 @@ def _ground_level(robot: Robot, qpos: Floats, fps: float) -> float:
     return level if abs(level) > _LEAST_OFFSET * leg else 0.0
 
 
-def checked(robot: Robot, qpos: Floats, fps: float, notes: list[str]) -> Floats:
+def checked(robot: Robot, qpos: Floats, take: Take, notes: list[str]) -> Floats:
     """Return the frames within the limits and on the ground. Each note goes on from a name."""
-    _check_limits(robot, qpos, fps, notes)
-    _check_speeds(robot, qpos, fps, notes)
+    _check_limits(robot, qpos, take.fps, notes)
+    _check_speeds(robot, qpos, take.fps, notes)
     mended = within_limits(robot, qpos)
-    if level := _ground_level(robot, mended, fps):
+    level = _ground_level(robot, mended, take.fps)
+    if level and not take.is_ours:  # in our own recordings, feet sink as far as they will again
         mended[:, 2] -= level
         way = "lowered" if level > 0 else "raised"
         notes.append(f"is {way} by {abs(level) * 100:.1f} cm, to stand on the ground")

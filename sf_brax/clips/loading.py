@@ -75,9 +75,7 @@ def _frames(
         qpos = with_chains_closed(robot, qpos)
     if lost := _lost(robot, dict(zip(order, take.angles.T, strict=True))):
         notes.append(f"moves {first_few(lost)}, which the robot lacks or has locked")
-    return shaping.resampled(
-        checked(robot, qpos, take.fps, notes), take.fps * seconds, settings.loop
-    )
+    return shaping.resampled(checked(robot, qpos, take, notes), take.fps * seconds, settings.loop)
 
 
 def _with_images(

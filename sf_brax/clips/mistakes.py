@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy.spatial.transform import Rotation
 
 from sf_brax.clips.checks import MOST_OFFSET, balls_of, within_limits
@@ -22,6 +23,7 @@ from sf_brax.robots.skeleton import Floats
 _SAMPLES = 100  # pairs of frames
 _PLAUSIBLE, _ALIKE = 0.06, 0.005  # a misfit that needs no explanation, and a difference of none
 _EXPLAINED, _GAIN = 0.4, 0.5  # the most misfit that a correction may leave, and the largest share
+_UPRIGHT = 0.5  # the cosine of the largest tilt
 _FAR = 3  # times the standing height, from which the root may be in other units
 _UNITS = (("centimetres", 100), ("millimetres", 1000))
 _Y_UP = Rotation.from_euler("x", 90, degrees=True)
@@ -51,6 +53,10 @@ def _misfit(layout: Layout, reading: _Reading, fps: float, offset: float = MOST_
     return float(
         beyond + np.median(abs(gaps - np.clip(np.median(gaps), -offset, offset))) + sliding
     )
+
+
+def _is_upright(layout: Layout, reading: _Reading) -> npt.NDArray[np.bool_]:
+    return np.asarray(rotations(layout.qpos(*reading)).as_matrix()[:, 2, 2] > _UPRIGHT)
 
 
 def _turns(root: Floats) -> list[tuple[str, Floats]]:
@@ -110,12 +116,15 @@ def check_mistakes(
     frames = np.concatenate([firsts, firsts + 1])
     reading = _Reading(root[frames], angles[frames], next(iter(orders.values())))
     _check_radians(layout, reading)
-    if (misfit := _misfit(layout, reading, fps)) < _PLAUSIBLE:
+    misfit, is_down = _misfit(layout, reading, fps), not _is_upright(layout, reading).any()
+    if misfit < _PLAUSIBLE and not is_down:
         return
     corrections = _corrections(reading, orders, layout.robot.height)
     ranked = [(_misfit(layout, x, fps), text, x) for text, x in corrections]
     left, message, corrected = min(ranked, key=lambda x: x[0])
     before, after = (_misfit(layout, x, fps, np.inf) for x in (reading, corrected))
     is_as_steady = after < before + _ALIKE  # or it has only come nearer to the ground, by chance
-    if left < min(_EXPLAINED, _GAIN * misfit) and is_as_steady:
+    fits_better = misfit > _PLAUSIBLE and left < min(_EXPLAINED, _GAIN * misfit) and is_as_steady
+    stands_up = is_down and left < _PLAUSIBLE and _is_upright(layout, corrected).all()
+    if fits_better or stands_up:
         raise BadClip(message)

@@ -58,6 +58,12 @@ def test_a_quaternions_order_is_told_at_any_heading(degrees, tmp_path):
         loaded(as_csv(tmp_path / "a.csv", with_wxyz(qpos)))
 
 
+def test_a_robot_that_stands_with_y_up_is_not_taken_to_lie_on_its_side(tmp_path):
+    qpos = changed(turned(np.tile(dance()[0], (20, 1)), Y_UP), 2, plus=0.118)
+    with pytest.raises(UsageError, match="has y up"):
+        loaded(as_csv(tmp_path / "a.csv", qpos))
+
+
 def test_the_fix_for_another_order_of_joints_works(tmp_path):
     path = as_csv(tmp_path / "a.csv", MISTAKES["joints breadth first"](dance()))
     _, (clip,) = loaded(path, motion__joints="breadth_first")
