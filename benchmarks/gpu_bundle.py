@@ -18,6 +18,7 @@ from benchmarks import gpu_wheels
 from benchmarks.gpu_envs import (
     ALL,
     BUNDLED_G1_PATH,
+    DANCE_PATHS,
     G1_FILE,
     LIST_FILE,
     PUP_PATH,
@@ -50,6 +51,7 @@ SOURCES = [
     "pyproject.toml",
     "Makefile",
     PUP_PATH,
+    *DANCE_PATHS,
 ]
 
 

@@ -35,11 +35,12 @@ PARTS = {
     "g1": Part("G1 on rough terrain", 35),
     "pup_file": Part("A quadruped from its file", 55),
     "g1_file": Part("G1 from its file", 70),
+    "motion": Part("A quadruped that imitates a clip", 44),
     "paths": Part("Each fast path beside its fallback", 50),
     "processes": Part("walker2d in two processes", 25),
-    "assembly": Part("Assembly in pieces, and whole", 40),
 }
 FURTHER_PARTS = {
+    "assembly": Part("Assembly in pieces, and whole", 40),
     "default": Part("walker2d, the default command", 45),
     "go1": Part("Go1", 90),
     "ungraphed": Part("walker2d without the update's graph, as a rank runs", 45),

@@ -25,15 +25,20 @@ ROOT = Path(__file__).parent.parent
 GO1, G1 = "Go1JoystickFlatTerrain", "G1JoystickRoughTerrain"
 WALKERS = ["walker2d", "walker2d:positional"]  # the default, and that of the reference settings
 PUP_FILE, G1_FILE = "pup_file", "g1_file"  # `velocity:` tasks
-ALL = [*WALKERS, GO1, G1, PUP_FILE, G1_FILE]
+MOTION = "motion"
+FROM_FILES = [PUP_FILE, MOTION, G1_FILE]
+ALL = [*WALKERS, GO1, G1, *FROM_FILES]
 LIST_FILE = "envs.txt"  # beside a bundle's kernels
 PUP_PATH, BUNDLED_G1_PATH = "examples/pup.urdf", "kernels/g1_mjx_feetonly.xml"
+DANCE_PATHS = "examples/pup_dance.toml", "examples/pup_dance.csv"
 
 
 def flags_of(name: str) -> dict[str, Any]:
     """The flags for `NAME`, `NAME:PIPELINE`, or one of the robots' files."""
     if name == PUP_FILE:
         return {"env": f"velocity:{ROOT / PUP_PATH}"}
+    if name == MOTION:
+        return {"env": f"motion:{ROOT / DANCE_PATHS[0]}"}
     if name == G1_FILE:
         is_bundled = (ROOT / BUNDLED_G1_PATH).exists()
         return {"env": f"velocity:{ROOT / BUNDLED_G1_PATH}" if is_bundled else env_of("g1")}
@@ -56,7 +61,7 @@ def available() -> list[str]:
     folder = os.environ.get("SF_BRAX_BUNDLE")
     names = Path(folder, LIST_FILE).read_text().split() if folder else ALL
     has_brax = importlib.util.find_spec("brax")
-    return [name for name in names if has_brax or name not in (PUP_FILE, G1_FILE)]
+    return [name for name in names if has_brax or name not in FROM_FILES]
 
 
 def _compile(name: str) -> None:

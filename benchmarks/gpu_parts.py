@@ -13,7 +13,17 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from benchmarks.gpu_envs import G1, G1_FILE, GO1, PUP_FILE, ROOT, WALKERS, available, flags_of
+from benchmarks.gpu_envs import (
+    G1,
+    G1_FILE,
+    GO1,
+    MOTION,
+    PUP_FILE,
+    ROOT,
+    WALKERS,
+    available,
+    flags_of,
+)
 from benchmarks.harness import Command, as_flags, hardware, scalars, table
 
 POLICIES = ROOT / "train_dir" / "gpu_check"
@@ -133,6 +143,19 @@ def robot_file(device: str, name: str, frames: int, seconds: float, target: str)
     print(table(["Error, m/s", "rad/s", "Falls"], [behaviour(run, with_return=False)]))
 
 
+def motion(device: str) -> None:
+    print("The target is 98% success within 2 cm, after 5 s.\n")
+    if not _can_run(MOTION):
+        return
+    from benchmarks.skills import MEASURES, measured
+
+    training(device, MOTION, flags_of(MOTION), 8, 16_000_000)
+    run = flags_of(MOTION) | {"train_dir": POLICIES, "experiment": MOTION, "device": "cpu"}
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    print("In C MuJoCo:\n")
+    print(table(MEASURES, [measured(run, 64 if device == "gpu" else 1)]))
+
+
 def kernels(device: str) -> None:
     if device != "gpu":
         print("Not measured: this needs a GPU.")
@@ -238,6 +261,7 @@ PARTS: Mapping[str, Callable[[str], object]] = {
     "g1_file": lambda device: robot_file(
         device, G1_FILE, 30_000_000, 20, "to walk within 0.15 m/s, with no falls, after 10 s"
     ),
+    "motion": motion,
     "paths": paths,
     "processes": lambda device: training(device, "processes", **GAIN_APART),
     "assembly": assembly,

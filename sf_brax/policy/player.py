@@ -54,6 +54,10 @@ class Player:
         if self._command:
             self._command.change(command)
 
+    def _hold_command(self) -> None:
+        if self._command:
+            self._command.hold(self._obs)
+
     def play(
         self,
         episodes: int,
@@ -70,14 +74,14 @@ class Player:
         self.reload()
         self._obs.copy_(self._envs.reset([seed]))
         self._envs.take_turns(self._obs)
+        self._hold_command()
         self._state.zero_()
         generator, steps, watcher = seeded(device, seed), 0, watcher or Watcher()
         owed = episodes // agents + (torch.arange(agents, device=device) < episodes % agents)
         returns: list[float] = []
         lengths: list[float] = []
         while len(returns) < episodes and go_on(steps):
-            if self._command:
-                self._command.hold(self._obs)
+            self._hold_command()  # `go_on` may have changed it
             if deterministic:
                 self._actions.copy_(self._actor.likeliest(self._obs, self._state))
             else:
@@ -85,8 +89,7 @@ class Player:
                 self._actor.act(self._obs, self._actions, self._log_probs, self._head, self._state)
             watcher.before(self._obs, self._actions)
             self._step()
-            if self._command:  # or a replay would show what the env has drawn, for a step
-                self._command.hold(self._obs)
+            self._hold_command()  # or a replay would show what the env has drawn, for a step
             ended = self._outcome[ENDINGS].any(0)
             watcher.after(self._outcome, ended)
             self._state.masked_fill_(ended, 0)
