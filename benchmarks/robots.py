@@ -3,6 +3,9 @@
 Actions are random, and C MuJoCo steps from the same states with the same controls. The fused step
 has the task's randomisation, rewards, observations and resets. `--profile` also counts the
 operations that it executes, by the code that they come from.
+
+A case is one of Playground's robots, or a task such as `recover:go2.urdf`. C MuJoCo gets the model
+on which the env trains.
 """
 
 import argparse
@@ -19,6 +22,7 @@ import torch
 
 from benchmarks.harness import hardware, print_row, table
 from benchmarks.survey import preset_spec
+from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.arguments import Constants
 from sf_brax.envs.engines.fuse import Step, rare_collections
@@ -31,6 +35,7 @@ from sf_brax.envs.spec import EnvSpec
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.interpret import Interpreter
 from sf_brax.kernel.launch import load
+from sf_brax.kernel.program import Buffer
 from sf_brax.kernel.target import host_cpu
 from sf_brax.physics.seam import Physics
 
@@ -55,7 +60,9 @@ def _elliptic(spec: EnvSpec, inputs: Constants) -> MjxCaller:
         return MjxCaller(ThinnedEnv(stock, loading.randomiser_of(spec.name)), physics)
 
 
-def agent_of(case: str) -> Agent:
+def agent_of(case: str, kwargs: str = "{}") -> Agent:
+    if case not in CASES:
+        return Agent(EnvSpec(case, OWN_PIPELINE, kwargs_json=kwargs))
     return Agent(preset_spec(CASES[case]), _elliptic if case.endswith("elliptic") else load_env)
 
 
@@ -65,9 +72,12 @@ class Run:
     @rare_collections()
     def __init__(self, agent: Agent) -> None:
         step = Step(agent)
-        self.program, kept = step.program()
+        flat, names = step.flattened(), agent.shape.state_fields
+        ctrl = [flat.stores[1, k] for k, x in enumerate(names) if x.startswith("env.data.ctrl[")]
+        flat.write(Buffer("ctrl", len(ctrl)), ctrl)  # for C MuJoCo. No step reads it again
+        self.program, kept = step.program(flat)
         self.binary = compile_program(self.program, host_cpu())
-        self.fields = [agent.shape.state_fields[row] for row in kept]
+        self.fields = [names[row] for row in kept]
         self.buffers = [
             torch.zeros((x.rows,) if x.uniform else (x.rows, AGENTS), dtype=getattr(torch, x.dtype))
             for x in self.program.buffers
@@ -99,16 +109,17 @@ def microseconds(run: Run, env: Any) -> tuple[float, float]:
     """Of an agent's step, in C MuJoCo and fused."""
     from mujoco.batch import Batch
 
-    batch, times = Batch(env.mj_model, AGENTS, 1), []
+    model = env.physics.stepped[0].source
+    batch, times = Batch(model, AGENTS, 1), []
+    substeps = round(env.dt / model.opt.timestep)
     bound = {name: batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")}
     for _ in range(STEPS):
         run.action.uniform_(-1, 1)
         for name in ("qpos", "qvel", "qacc_warmstart"):
             bound[name][:] = run.rows(name)
-        is_relative = type(env).__name__ == "Getup"
-        pose = run.rows("qpos")[:, 7:] if is_relative else np.array(env._default_pose)
-        bound["ctrl"][:] = pose + env._config.action_scale * run.action.numpy().T
-        times.append((timed(lambda: batch.step(nstep=env.n_substeps)), timed(run.step)))
+        ours = timed(run.step)
+        bound["ctrl"][:] = run.buffers[-1].numpy().T
+        times.append((timed(lambda: batch.step(nstep=substeps)), ours))
     return tuple(np.mean(times, 0))
 
 
@@ -141,17 +152,18 @@ def profile(run: Run, depth: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
+    parser.add_argument("--cases", nargs="+", default=list(CASES))
+    parser.add_argument("--env_kwargs", default="{}", help="of the tasks, as JSON")
     parser.add_argument("--profile", type=int, default=0, metavar="DEPTH", help="of the callers")
     args = parser.parse_args()
     torch.set_num_threads(1)
     print(hardware(), f"MuJoCo {mujoco.__version__}", table(HEADER, []), sep="\n")
     for case in args.cases:
         started = time.process_time()
-        run = Run(agent := agent_of(case))
+        run = Run(agent := agent_of(case, args.env_kwargs))
         compiling = time.process_time() - started
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        theirs, ours = microseconds(run, agent.env.unwrapped)
+        theirs, ours = microseconds(run, agent.env)
         times = [f"{theirs:.0f}", f"{ours:.2f}", f"{theirs / ours:.1f}"]
         print_row([case, *times, f"{run.binary.operations:,}", f"{compiling:.0f}", f"{peak:.1f}"])
         if args.profile:

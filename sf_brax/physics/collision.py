@@ -44,6 +44,7 @@ class Contacts:
     group: Indices  # contacts with one number are between the same bodies
     is_rare: bool  # so that it pays to ask whether any is in use
     geoms: Indices | None = None  # `surfaces.geom`, if that is known before the model moves
+    is_ground: bool = False
 
     @property
     def depth(self) -> Array:
@@ -104,7 +105,9 @@ class _Finder:
         bodies = self._m.body_weldid[self._m.geom_bodyid[geoms]]
         group = np.unique(bodies, axis=0, return_inverse=True)[1].ravel()
         surfaces = rows_of(joined([self._surfaces[pairs.key] for pairs in family]), pair)
-        return Contacts(family[0].dim, joined(found), surfaces, group, is_rare, geoms)
+        return Contacts(
+            family[0].dim, joined(found), surfaces, group, is_rare, geoms, family[0].is_ground
+        )
 
     def on_the_ground(self, family: list[Pairs], is_rare: bool) -> Contacts:
         collide = self._collide_if_near if is_rare else self._collide

@@ -5,48 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import mujoco
-import numpy as np
 from jax import Array
 from mujoco import mjx
 
+from sf_brax.physics import jacobians
 from sf_brax.physics.collision import Contacts, Surfaces, rows_of
 from sf_brax.physics.geometry import greater, lesser, only_if
-from sf_brax.physics.pairs import Indices, movers
+from sf_brax.physics.jacobians import Explicit, Jacobian
 from sf_brax.physics.penalties import Cones, Penalty, Pyramids, Rows
-
-
-class Jacobian(NamedTuple):
-    """The Jacobian is `mixing @ basis[group]`, or just `basis`.
-
-    Several contacts between two bodies share their relative motion as a basis, which is cheaper.
-    """
-
-    basis: Array  # [group, 6 or dim, dof]
-    mixing: Array | None = None  # [constraint, dim, 6]
-    group: Indices | None = None
-
-    def apply(self, velocity: Array) -> Array:
-        moved = self.basis @ velocity
-        return (
-            moved
-            if self.mixing is None
-            else jnp.einsum("cdr,cr->cd", self.mixing, moved[self.group])
-        )
-
-    def _by_group(self, x: Array) -> Array:
-        members = np.float32(np.arange(len(self.basis))[:, None] == self.group)
-        return jnp.tensordot(members, x, 1)
-
-    def transposed(self, force: Array) -> Array:
-        if self.mixing is not None:
-            force = self._by_group(jnp.einsum("cdr,cd->cr", self.mixing, force))
-        return jnp.einsum("grv,gr->v", self.basis, force)
-
-    def hessian(self, stiffness: Array) -> Array:
-        if self.mixing is not None:
-            stiffness = self._by_group(self.mixing.mT @ (stiffness @ self.mixing))
-            stiffness = jnp.tril(stiffness) + jnp.tril(stiffness, -1).mT
-        return jnp.einsum("grv,grw->vw", self.basis, stiffness @ self.basis)
 
 
 class Term(NamedTuple):
@@ -65,7 +31,7 @@ def other_term(m: Any, d: Any) -> tuple[Term, Any]:
     made = mjx.make_constraint(m, d.tree_replace({"_impl.contact": contact}))._impl
     exact, dry = int(made.ne), int(made.nf)
     penalty = Rows(made.efc_D, exact, made.efc_frictionloss[exact : exact + dry])
-    return Term(penalty, Jacobian(made.efc_J[:, None]), made.efc_aref[:, None]), made
+    return Term(penalty, Explicit(made.efc_J[:, None]), made.efc_aref[:, None]), made
 
 
 def _spring(m: Any, solref: Array, widest: Array) -> tuple[Array, Array]:
@@ -87,26 +53,6 @@ def _impedance(solimp: Array, depth: Array) -> tuple[Array, Array]:
     return low + jnp.where(early, rise, 1 - rise) * (high - low), high
 
 
-def _jacobian(m: Any, d: Any, contacts: Contacts) -> Jacobian:
-    firsts = np.unique(contacts.group, return_index=True)[1]
-    bodies = rows_of(m.geom_bodyid, contacts.surfaces.geom[firsts])
-    moved = rows_of(movers(m), bodies)
-    # Each tree's motions are about its own centre of mass. These are about the second body's.
-    centres = d.subtree_com[m.body_rootid]
-    origins = rows_of(centres, bodies[:, 1])
-    turn, slide = d.cdof[:, :3], d.cdof[:, 3:]
-    slide = slide + jnp.cross(turn, origins[:, None] - centres[m.dof_bodyid])
-    motions = jnp.concatenate([jnp.broadcast_to(turn, slide.shape), slide], 2)
-    basis = motions.mT * (moved[:, 1] - moved[:, 0])[:, None]
-    frame, arms = contacts.points.frame, contacts.points.pos - origins[contacts.group]
-    pushes = jnp.concatenate([jnp.cross(arms[:, None], frame), frame], 2)
-    twists = jnp.concatenate([frame, jnp.zeros_like(frame)], 2)
-    mixing = jnp.concatenate([pushes, twists], 1)[:, : contacts.dim]
-    if len(mixing) * contacts.dim > 6 * len(basis):
-        return Jacobian(basis, mixing, contacts.group)
-    return Jacobian(mixing @ basis[contacts.group])
-
-
 def _penalty(m: Any, surfaces: Surfaces, dim: int, weight: Array) -> Penalty:
     """`weight` is that of a frictionless contact."""
     friction, ratio = surfaces.friction[:, : dim - 1], m.opt.impratio
@@ -122,9 +68,14 @@ def _penalty(m: Any, surfaces: Surfaces, dim: int, weight: Array) -> Penalty:
 def contact_term(m: Any, d: Any, contacts: Contacts) -> Term:
     surfaces, dim, depth = contacts.surfaces, contacts.dim, contacts.depth
     in_use = (depth < 0).any() if contacts.is_rare else None
+    tree = jacobians.along_the_tree(m, d, contacts)  # it costs little until it is applied
 
-    def numbers() -> tuple[Array, Array, Array, Array | None]:
-        jacobian = _jacobian(m, d, contacts)
+    def jacobian_of(parts: Any) -> Jacobian:
+        return tree or jacobians.assembled(parts[0], parts[1], contacts.group)
+
+    def numbers() -> tuple[Array, Array, Any]:
+        parts = None if tree else jacobians.parts_of(m, d, contacts)
+        jacobian = jacobian_of(parts)
         impedance, widest = _impedance(surfaces.solimp, depth)
         stiffness, damping = _spring(m, surfaces.solref, widest)
         dampings = jnp.tile(damping[:, None], dim)
@@ -137,8 +88,7 @@ def contact_term(m: Any, d: Any, contacts: Contacts) -> Term:
         )
         yielding = rows_of(m.body_invweight0[m.geom_bodyid, 0], surfaces.geom).sum(1)
         weight = impedance / greater(yielding * (1 - impedance), mujoco.mjMINVAL)
-        return jnp.where(depth < 0, weight, 0.0), reference, jacobian.basis, jacobian.mixing
+        return jnp.where(depth < 0, weight, 0.0), reference, parts
 
-    weight, reference, basis, mixing = only_if(in_use, numbers)
-    jacobian = Jacobian(basis, mixing, contacts.group)
-    return Term(_penalty(m, surfaces, dim, weight), jacobian, reference, in_use)
+    weight, reference, parts = only_if(in_use, numbers)
+    return Term(_penalty(m, surfaces, dim, weight), jacobian_of(parts), reference, in_use)

@@ -22,7 +22,10 @@ class Penalty(Protocol):
     def stiffness(self, x: Array) -> Array:
         """Return the second derivative, `[constraint, dim, dim]`."""
 
-    def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
+    def line(self, x: Array, step: Array) -> Any:
+        """Return the arrays that `along` needs, which serve a whole line search."""
+
+    def along(self, line: Any, alpha: Array) -> tuple[Array, Array]:
         """Return the first two derivatives in `alpha`, at `x + alpha * step`."""
 
     def rows(self, x: Array) -> Array:
@@ -54,16 +57,17 @@ class Rows(NamedTuple):
     def stiffness(self, x: Array) -> Array:
         return jnp.where(self._held(x[:, 0])[1], self.weight, 0.0)[:, None, None]
 
-    def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
+    def line(self, x: Array, step: Array) -> Any:
         # Scaled, a row is two or three numbers, and all of a robot's stay in the CPU's first cache.
         root = jnp.sqrt(self.weight)
-        scaled = Rows(jnp.ones_like(root), self.equalities, self._scaled_bound(root))
-        rate = root * step[:, 0]
-        held, follows = scaled._held(root * x[:, 0] + alpha * rate)
-        return dot(rate, held), dot(jnp.where(follows, rate, 0.0), rate)
+        bound = jnp.divide(self.bound, greater(root[self.equalities :][: len(self.bound)], TINY))
+        return root * x[:, 0], root * step[:, 0], bound
 
-    def _scaled_bound(self, root: Array) -> Array:
-        return jnp.divide(self.bound, greater(root[self.equalities :][: len(self.bound)], TINY))
+    def along(self, line: Any, alpha: Array) -> tuple[Array, Array]:
+        start, rate, bound = line
+        scaled = Rows(jnp.ones_like(rate), self.equalities, bound)
+        held, follows = scaled._held(start + alpha * rate)
+        return dot(rate, held), dot(jnp.where(follows, rate, 0.0), rate)
 
     def rows(self, x: Array) -> Array:
         return self.force(x)
@@ -100,8 +104,11 @@ class Pyramids(NamedTuple):
         lower = jnp.concatenate([mixed[..., None], own[..., None] * np.eye(own.shape[1])], 2)
         return jnp.concatenate([jnp.column_stack([sums.sum(1), mixed])[:, None], lower], 1)
 
-    def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
-        return self._as_rows.along(self._edges(x), self._edges(step), alpha)
+    def line(self, x: Array, step: Array) -> Any:
+        return self._as_rows.line(self._edges(x), self._edges(step))
+
+    def along(self, line: Any, alpha: Array) -> tuple[Array, Array]:
+        return self._as_rows.along(line, alpha)
 
     def rows(self, x: Array) -> Array:
         return self._as_rows.force(self._edges(x)).reshape(len(x), -1)
@@ -151,7 +158,11 @@ class Cones(NamedTuple):
         stuck = jnp.where(sticks[:, None], self.weight, 0.0)
         return sliding[:, None, None] * curved + stuck[:, :, None] * eye
 
-    def along(self, x: Array, step: Array, alpha: Array) -> tuple[Array, Array]:
+    def line(self, x: Array, step: Array) -> Any:
+        return x, step
+
+    def along(self, line: Any, alpha: Array) -> tuple[Array, Array]:
+        x, step = line
         x, sideways, pull = x + alpha * step, step[:, 1:] * self.friction, self.weight * step
         sticks, sliding, beyond, heading, bend = self._zones(x)
         ahead = dot(heading, sideways)

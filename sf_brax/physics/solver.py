@@ -11,6 +11,7 @@ from jax import Array
 from sf_brax.physics import linear
 from sf_brax.physics.constraints import Term
 from sf_brax.physics.geometry import TINY, dot, greater, only_if
+from sf_brax.physics.jacobians import Explicit
 from sf_brax.physics.pairs import Indices
 
 _SEARCH_TOLERANCE = 1e-3  # of the first slope. One more Newton step follows, and is mostly exact
@@ -22,6 +23,7 @@ class Problem(NamedTuple):
     force: Array  # without the constraints
     terms: Sequence[Term]
     order: Indices  # of elimination
+    updates: int = 0  # so many last terms are a few single rows, which the order ignores
 
 
 class Limits(NamedTuple):
@@ -49,13 +51,12 @@ def _added(
     return total
 
 
-def _applied(problem: Problem, vector: Array) -> list[Array]:
-    return [only_if(x.in_use, functools.partial(x.jacobian.apply, vector)) for x in problem.terms]
-
-
 def _guess(problem: Problem, qacc: Array, excess: Array) -> _Guess:
-    pairs = zip(_applied(problem, qacc), problem.terms, strict=True)
-    return _Guess(qacc, excess, [moved - term.reference for moved, term in pairs])
+    def miss(term: Term) -> Array:
+        return term.jacobian.apply(qacc) - term.reference
+
+    misses = [only_if(term.in_use, functools.partial(miss, term)) for term in problem.terms]
+    return _Guess(qacc, excess, misses)
 
 
 def _first_guess(problem: Problem, free: Array, warm: Array | None) -> _Guess:
@@ -108,15 +109,29 @@ def _newton_step(
     def stiffness(term: Term, miss: Array) -> Array:
         return term.jacobian.hessian(term.penalty.stiffness(miss))
 
-    hessian = _added(problem, problem.inertia, stiffness, guess.misses)
-    step = -linear.solve(hessian, problem.order, gradient)
-    moves, push = _applied(problem, step), problem.inertia @ step
+    def update(term: Term, miss: Array) -> linear.Update:
+        assert isinstance(term.jacobian, Explicit)
+        rows = term.jacobian.rows[:, 0]
+        return linear.Update(rows, lambda: term.penalty.stiffness(miss)[:, 0, 0], term.in_use)
+
+    terms, count = problem.terms, len(problem.terms) - problem.updates
+    factored = problem._replace(terms=terms[:count])
+    hessian = _added(factored, problem.inertia, stiffness, guess.misses[:count])
+    updates = list(map(update, terms[count:], guess.misses[count:]))
+    step = -linear.solve(hessian, problem.order, gradient, updates)
+    push = problem.inertia @ step
+
+    def searched(term: Term, miss: Array) -> tuple[Array, Any]:
+        move = term.jacobian.apply(step)
+        return move, term.penalty.line(miss, move)
+
+    pairs = zip(terms, guess.misses, strict=True)
+    found = [only_if(x.in_use, functools.partial(searched, x, miss)) for x, miss in pairs]
+    moves, lines = [move for move, _ in found], [line for _, line in found]
 
     def derivatives(alpha: Array) -> Any:
         smooth = dot(step, guess.excess) + alpha * dot(step, push), dot(step, push)
-        return _added(
-            problem, smooth, lambda t, x, dx: t.penalty.along(x, dx, alpha), guess.misses, moves
-        )
+        return _added(problem, smooth, lambda term, line: term.penalty.along(line, alpha), lines)
 
     slope = dot(gradient, step)
     alpha = _line_search(derivatives, slope, evaluations)

@@ -12,11 +12,12 @@ from mujoco import mjx
 from mujoco.mjx import DisableBit, IntegratorType
 
 from sf_brax.physics import constants, linear, mjx_layout, rays, solver
-from sf_brax.physics.collision import find_contacts
+from sf_brax.physics.collision import Contacts, find_contacts
 from sf_brax.physics.constraints import contact_term, other_term
 from sf_brax.physics.pairs import budget_of, elimination_order, pairs_of
 
 COUNTER = "._impl.solver_niter"  # of the pairs that a budget drops. MJX leaves it unused
+_MOST_UPDATES = 6
 _SLIDES_ONLY = 2  # MuJoCo's `body_simple`
 # As in MJX's line search. With three in all, a step is 6% cheaper, but a search that is cut short
 # turns rounding into errors of 0.3, and some bipeds' kernels then fail their check at the start.
@@ -71,6 +72,13 @@ def _damping(m: Any, d: Any) -> Array | None:
     return None if slopes is None else -slopes
 
 
+def _few_rows(sets: list[Contacts]) -> int:
+    """Count the sets after the ground's, if they are only a few frictionless points."""
+    others = [each for each in sets if not each.is_ground]
+    is_few = sum(len(each.group) for each in others) <= _MOST_UPDATES
+    return len(others) if is_few and all(each.dim == 1 for each in others) else 0
+
+
 class Stepper:
     """A stepper serves MJX's `model` of `source`, and changed copies. It traces each stage once."""
 
@@ -92,9 +100,9 @@ class Stepper:
         sets, dropped = find_contacts(m, d, pairs, self.source.geom_size, budget)
         others, made = other_term(m, d)
         terms = [others, *(contact_term(m, d, contacts) for contacts in sets)]
-        problem = solver.Problem(
-            mjx.full_m(m, d), d.qfrc_smooth, terms, elimination_order(m, pairs)
-        )
+        updates = _few_rows(sets)
+        order = elimination_order(m, [x for x in pairs if x.is_ground or not updates])
+        problem = solver.Problem(mjx.full_m(m, d), d.qfrc_smooth, terms, order, updates)
         evaluations = _EVALUATIONS_PER_ITERATION * max(m.opt.ls_iterations, iterations)
         warm = None if m.opt.disableflags & DisableBit.WARMSTART else d.qacc_warmstart
         qacc, force, rows = d.qacc_smooth, jnp.zeros_like(d.qvel), [jnp.zeros((0, 1))]

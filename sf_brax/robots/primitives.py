@@ -86,7 +86,7 @@ def _capsules(points: Floats, wanted: Floats, axes: Floats, places: Floats) -> l
     return [_capsule(*each) for each in zip(ends, radii, strict=True)]
 
 
-def boxes_around(points: Floats, frames: Sequence[Floats]) -> list[list[Shape]]:
+def _boxes(points: Floats, frames: Sequence[Floats]) -> list[list[Shape]]:
     """Return a box along the cloud's own axes, and one in each of the frames."""
     wanted = reach(points)
     return [[_box(wanted, axes)] for axes in (np.eye(3), *frames, _principal_axes(points))]
@@ -99,8 +99,8 @@ def _candidates(points: Floats, frames: Sequence[Floats]) -> Iterator[list[list[
     yield [[_sphere(wanted)]]
     for count, bundles in _BUNDLES.items():
         yield [_capsules(points, wanted, x, np.array(y)) for x in (upright, axes) for y in bundles]
-        if count == 2:
-            yield boxes_around(points, frames)
+        if count == 2 and frames:
+            yield _boxes(points, frames)
 
 
 def _error(misses: Floats) -> float:
@@ -111,7 +111,7 @@ def _error(misses: Floats) -> float:
 def fitted_to(points: Floats, frames: Sequence[Floats], tolerance: float) -> list[Shape]:
     """Return the cheapest primitives within the tolerance, or else the closest.
 
-    `frames` are the axes that a box might have.
+    `frames` are the axes that a box might have. Without any, no box is tried.
     """
     wanted, tried = reach(points), []
     for fits in _candidates(points, frames):

@@ -111,7 +111,7 @@ class Robot:
         """These pairs of the fitted shapes collide with each other."""
         if not self.collisions.with_itself:
             return []
-        pose, parts = self.column("pose"), self.whole_body.parts
+        pose, parts = self.column("pose"), self.whole_body.rounded
         return self_collision.meeting_parts(self._posed(), pose, parts, self._kept_apart)
 
     def _spec(self, ground: Heights | None, timestep: float) -> mujoco.MjSpec:
@@ -147,7 +147,7 @@ class Robot:
         spec = self._spec(ground, timestep)
         add_whole_body(spec, self.links, self.whole_body)
         if self.meeting_parts:
-            self_collision.add_pairs(spec, self.meeting_parts)
+            self_collision.add_pairs(spec, self.links, self.whole_body.rounded, self.meeting_parts)
         return spec
 
     def training_spec(self, ground: Heights | None, timestep: float, shapes: str) -> mujoco.MjSpec:

@@ -36,8 +36,9 @@ class Part(NamedTuple):
 
 
 class WholeBody(NamedTuple):
-    parts: tuple[Part, ...]  # these touch objects, rough ground, and each other
+    parts: tuple[Part, ...]  # these touch objects and rough ground
     lowest: tuple[Part, ...]  # a plane can touch only these, which are parts or their ends
+    rounded: tuple[Part, ...]  # these touch each other, and have capsules in place of boxes
     errors: Floats  # in metres, of each link from each side
 
 
@@ -68,11 +69,17 @@ def _exact(link: Link) -> list[Shape]:
     return [primitives.nearest_primitive(shape) for shape in link.shapes if shape.collides]
 
 
-def _shapes_of(link: Link, foot: Shape | None, tolerance: float) -> list[Shape]:
+def _shapes_of(link: Link, foot: Shape | None, tolerance: float, boxes: bool) -> list[Shape]:
     points = outline(link) if foot is None else _beyond(foot, outline(link), 1.5 * tolerance)
-    frames = [shape.axes for shape in link.shapes if shape.collides]
+    frames = [shape.axes for shape in link.shapes if shape.collides and boxes]
     fitted = primitives.fitted_to(points, frames, tolerance) if len(points) > 3 else []
     return fitted if foot is None else [foot, *fitted]
+
+
+def _rounded(part: Part, tolerance: float) -> list[Part]:
+    if part.shape.kind != BOX:
+        return [part]
+    return [Part(part.link, x) for x in primitives.fitted_to(points_on(part.shape), [], tolerance)]
 
 
 def _ends(part: Part) -> list[Part]:
@@ -119,7 +126,7 @@ def fit_whole_body(
     links = kinematics.links
     solid = [k for k, link in enumerate(links) if len(outline(link))]
     if not solid:
-        return WholeBody((), (), np.zeros(1))
+        return WholeBody((), (), (), np.zeros(1))
     posed = np.vstack([kinematics.moved(k, outline(links[k])) for k in solid])
     tolerance = _TOLERANCE * float(np.linalg.norm(np.ptp(posed, axis=0)))
     foot_of = {leg.foot: foot for leg, foot in zip(legs, feet, strict=True)}
@@ -131,8 +138,10 @@ def fit_whole_body(
     for k in solid:
         if choices.links is None or k in choices.links or k in foot_of:
             allowed = tolerance * (_FOR_HAND if k in hands else 1)
-            exact = k in fingers
-            shapes = _exact(links[k]) if exact else _shapes_of(links[k], foot_of.get(k), allowed)
+            if k in fingers:
+                shapes = _exact(links[k])
+            else:
+                shapes = _shapes_of(links[k], foot_of.get(k), allowed, not choices.with_itself)
             parts += [Part(k, shape) for shape in shapes]
             errors.append(primitives.misfit(shapes, primitives.reach(outline(links[k]))))
     ends = [end for part in parts for end in _ends(part) if legs or part.link]
@@ -141,17 +150,16 @@ def fit_whole_body(
         kept = _exposed(_reaches(kinematics, ends, DIRECTIONS), needed, -np.inf, tolerance / 2)
     else:  # only what gets below the ground counts
         kept = _exposed(_reaches(kinematics, ends, -np.eye(3)[2:]), needed, 0.0, tolerance / 8)
-    return WholeBody(tuple(parts), tuple(ends[k] for k in kept), np.concatenate(errors))
-
-
-def part_name(number: int) -> str:
-    return f"sf_brax_part{number}"
+    rounded = [x for part in parts if choices.with_itself for x in _rounded(part, tolerance)]
+    return WholeBody(
+        tuple(parts), tuple(ends[k] for k in kept), tuple(rounded), np.concatenate(errors)
+    )
 
 
 def add_whole_body(spec: mujoco.MjSpec, links: Sequence[Link], body: WholeBody) -> None:
     """The parts touch whatever has the first bit of `contype`, which a plane gives up."""
     for number, (link, shape) in enumerate(body.parts):
-        assembly.add_shape(spec, links[link], shape, name=part_name(number))
+        assembly.add_shape(spec, links[link], shape, name=f"sf_brax_part{number}")
     if (ground := spec.geom(assembly.GROUND)).type == mujoco.mjtGeom.mjGEOM_PLANE:
         ground.contype, ground.conaffinity = _FLAT_GROUND, _OBJECTS
         for link, shape in body.lowest:
