@@ -13,7 +13,7 @@ from sf_brax.robots.skeleton import BOX, CAPSULE, SPHERE, Floats, Shape
 
 COLOUR = np.array([0.5, 0.5, 0.5, 1.0])
 _ROUNDS = 12
-_THINNEST = 0.3  # a radius, as a share of half the cloud's least width
+_MOST_CAPSULES = 6
 _LEAST = 5e-4  # metres
 # Where the capsules of a bundle start, across the cloud's second and third axes.
 _BUNDLES = {
@@ -38,6 +38,10 @@ def misfit(shapes: Sequence[Shape], wanted: Floats) -> Floats:
 def primitive(kind: int, size: Sequence[float], centre: Floats, axes: Floats) -> Shape:
     padded = np.pad(np.maximum(size, _LEAST), (0, 3 - len(size)))
     return Shape(kind, padded.round(4), centre.round(4), axes, COLOUR, collides=True)
+
+
+def ends_of(capsule: Shape) -> Floats:
+    return np.asarray(capsule.centre + np.outer([1, -1], capsule.size[1] * capsule.axes[:, 2]))
 
 
 def _principal_axes(points: Floats) -> Floats:
@@ -65,24 +69,40 @@ def _capsule(ends: Floats, radius: float) -> Shape:
     return primitive(CAPSULE, size, ends.mean(0), axes * np.linalg.det(axes))
 
 
-def _capsules(points: Floats, wanted: Floats, axes: Floats, places: Floats) -> list[Shape]:
-    """Each direction goes to the end that reaches furthest, and each capsule is fitted to its own."""
+def _bundle(points: Floats, wanted: Floats, axes: Floats, places: Floats) -> list[Shape]:
     local = points @ axes
     middle, half = (local.max(0) + local.min(0)) / 2, np.ptp(local, axis=0) / 2
     radii = np.full(len(places), 0.6 * half.min())
     corners = np.array([[(side, *place) for side in (1, -1)] for place in places])
-    ends = (middle + corners * (half - radii[0])) @ axes.T  # [capsule, 2, 3]
+    return _settled((middle + corners * (half - radii[0])) @ axes.T, radii, wanted)
+
+
+def _grown(points: Floats, wanted: Floats, capsules: Sequence[Shape]) -> list[Shape]:
+    """Add a capsule from the middle of the others to the point that they miss most."""
+    ends, radii = np.array([ends_of(x) for x in capsules]), np.array([x.size[0] for x in capsules])
+    way = DIRECTIONS[(wanted - reach(np.vstack([points_on(x) for x in capsules]))).argmax()]
+    radius = radii.min() / 2
+    added = [points[(points @ way).argmax()] - radius * way, ends.mean((0, 1))]
+    return _settled(np.vstack([ends, [added]]), np.append(radii, radius), wanted)
+
+
+def _settled(ends: Floats, radii: Floats, wanted: Floats) -> list[Shape]:
+    """Each direction goes to the end that reaches furthest, and each capsule is fitted to its own.
+
+    `ends` are `[capsule, 2, 3]`.
+    """
+    thinnest = radii / 2
     for _ in range(_ROUNDS):
         reaches = (ends @ DIRECTIONS.T + radii[:, None, None]).reshape(-1, len(wanted))
         owners, misses = reaches.argmax(0), wanted - reaches.max(0)
         weights = 0.2 + abs(misses) / max(abs(misses).max(), 1e-9)  # the worst count most
-        for k in range(len(places)):
+        for k in range(len(radii)):
             first, second = (owners == 2 * k)[:, None], (owners == 2 * k + 1)[:, None]
             terms = np.hstack([DIRECTIONS * first, DIRECTIONS * second, first | second])
             normal = terms.T * weights @ terms + 0.05 * np.eye(7)
             change = np.linalg.solve(normal, terms.T @ (weights * misses))
             ends[k] += change[:6].reshape(2, 3)
-            radii[k] = max(radii[k] + change[6], _THINNEST * half.min())
+            radii[k] = max(radii[k] + change[6], thinnest[k])
     return [_capsule(*each) for each in zip(ends, radii, strict=True)]
 
 
@@ -98,7 +118,7 @@ def _candidates(points: Floats, frames: Sequence[Floats]) -> Iterator[list[list[
     upright = np.eye(3)[:, np.argsort(-np.ptp(points, axis=0), kind="stable")]
     yield [[_sphere(wanted)]]
     for count, bundles in _BUNDLES.items():
-        yield [_capsules(points, wanted, x, np.array(y)) for x in (upright, axes) for y in bundles]
+        yield [_bundle(points, wanted, x, np.array(y)) for x in (upright, axes) for y in bundles]
         if count == 2 and frames:
             yield _boxes(points, frames)
 
@@ -113,13 +133,19 @@ def fitted_to(points: Floats, frames: Sequence[Floats], tolerance: float) -> lis
 
     `frames` are the axes that a box might have. Without any, no box is tried.
     """
-    wanted, tried = reach(points), []
+    wanted, tried = reach(points), list[list[Shape]]()
+
+    def error(fit: list[Shape]) -> float:
+        return _error(misfit(fit, wanted))
+
     for fits in _candidates(points, frames):
-        errors = [_error(misfit(fit, wanted)) for fit in fits]
-        tried.append((min(errors), fits[int(np.argmin(errors))]))
-        if min(errors) <= tolerance:
-            break
-    return min(tried, key=lambda each: each[0])[1]
+        tried.append(min(fits, key=error))
+        if error(tried[-1]) <= tolerance:
+            return tried[-1]
+    grown = min((fit for fit in tried if fit[0].kind == CAPSULE), key=error)
+    while error(grown) > tolerance and len(grown) < _MOST_CAPSULES:
+        tried.append(grown := _grown(points, wanted, grown))
+    return min(tried, key=error)
 
 
 def nearest_primitive(shape: Shape) -> Shape:

@@ -1,14 +1,24 @@
 """What was inferred of a robot and changed in it, in words for the log."""
 
+import collections
 from collections.abc import Iterator
+
+import numpy as np
 
 from sf_brax.errors import first_few
 from sf_brax.robots.assembly import PASSIVE, VELOCITY
 from sf_brax.robots.robot import Robot
+from sf_brax.robots.skeleton import BOX, CAPSULE, MESH, SPHERE
 from sf_brax.robots.standing import SECONDS, StandingResult
 from sf_brax.robots.ties import CONNECT, JOINT, TENDON, WELD
 
 _COLUMNS = ("pose", "kp", "kd", "torque_limit", "speed_limit", "action_scale")
+_WORDS = {
+    SPHERE: ("ball", "balls"),
+    CAPSULE: ("capsule", "capsules"),
+    BOX: ("box", "boxes"),
+    MESH: ("convex hull", "convex hulls"),
+}
 
 
 def _table(robot: Robot) -> Iterator[str]:
@@ -45,12 +55,36 @@ def _ties(robot: Robot) -> list[str]:
     return [f"{label}: {first_few(each)}" for label, each in names.items() if each]
 
 
-def _shapes(robot: Robot) -> str:
-    count = sum(shape.collides for link in robot.links for shape in link.shapes)
+def _simple(robot: Robot) -> str:
     balls = f"{len(robot.trunk) * robot.floats + len(robot.limbs)} balls for its body's contacts"
     if robot.legs:
         balls = f"a {'box' if robot.legs[0].is_flat else 'ball'} for each foot, and {balls}"
-    return f"In training, its {count} collision shapes become {balls} (robot.shapes)"
+    return balls
+
+
+def _fitted(robot: Robot) -> str:
+    body = robot.whole_body
+    if not body.parts:
+        return "nothing"
+    kinds = collections.Counter(part.shape.kind for part in body.parts)
+    counts = [f"{kinds[k]} {words[kinds[k] > 1]}" for k, words in _WORDS.items() if kinds[k]]
+    worst = max(body.errors, key=lambda link: body.errors[link].max())
+    typical = np.median(np.concatenate(list(body.errors.values())))
+    return (
+        f"{', '.join(counts)}, which are typically {1000 * typical:.1f} mm off, and at worst "
+        f"{1000 * body.errors[worst].max():.1f} mm, on {robot.links[worst].name}"
+    )
+
+
+def _shapes(robot: Robot, shapes: str) -> Iterator[str]:
+    count = sum(shape.collides for link in robot.links for shape in link.shapes)
+    if shapes != "original":
+        theirs = _fitted(robot) if shapes == "fitted" else _simple(robot)
+        yield f"In training, its {count} collision shapes become {theirs} (robot.shapes)"
+    if robot.collisions.with_itself:
+        how = {"simple": ", but not in training", "original": ""}.get(shapes)
+        how = f", in training by {len(robot.meeting_parts)} pairs of them" if how is None else how
+        yield f"It collides with itself{how} (robot.self_collision)"
 
 
 def _stood(robot: Robot, stood: StandingResult) -> str:
@@ -63,11 +97,12 @@ def _stood(robot: Robot, stood: StandingResult) -> str:
     )
 
 
-def report(robot: Robot, stood: StandingResult | None, is_simplified: bool) -> str:
+def report(robot: Robot, stood: StandingResult | None, shapes: str) -> str:
+    """`shapes` is the setting of that name."""
     base = f"{'floating' if robot.floats else 'fixed'} base is {robot.links[0].name}"
     lines = [f"{robot.file_name} weighs {robot.mass:.3g} kg, and its {base}."]
     lines += [f"{_legs(robot)}."] if robot.legs else []
     lines += [f"  {row}".rstrip() for row in _table(robot)]
-    notes = [*_ties(robot), *robot.changes, *[_shapes(robot)] * is_simplified]
+    notes = [*_ties(robot), *robot.changes, *_shapes(robot, shapes)]
     lines += [f"{note}." for note in notes + ([_stood(robot, stood)] if stood else [])]
     return "\n".join(lines)

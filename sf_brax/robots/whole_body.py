@@ -1,6 +1,6 @@
 """The "fitted" shapes: a few primitives for each link, and what each of them has to touch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from sf_brax.robots.shapes import Ball
 from sf_brax.robots.skeleton import BOX, CAPSULE, SPHERE, Floats, Link, Shape, chain
 
 _TOLERANCE = 0.014  # of the robot's size
-_FOR_HAND = 0.5  # of that
+_CLOSER = 0.55  # of that, for the link on which a robot lies, and for a hand
 _POSES = 64  # in which the robot is laid on the ground
 _SELDOM = 0.002  # the share of those trials in which a part that is left out may be missed
 _OBJECTS, _FLAT_GROUND = 1, 2  # bits of `contype`
@@ -39,7 +39,7 @@ class WholeBody(NamedTuple):
     parts: tuple[Part, ...]  # these touch objects and rough ground
     lowest: tuple[Part, ...]  # a plane can touch only these, which are parts or their ends
     rounded: tuple[Part, ...]  # these touch each other, and have capsules in place of boxes
-    errors: Floats  # in metres, of each link from each side
+    errors: Mapping[int, Floats]  # of each link from each side, in metres
 
 
 def random_poses(kinematics: KinematicModel, count: int) -> Floats:
@@ -87,8 +87,7 @@ def _ends(part: Part) -> list[Part]:
     link, shape = part
     if shape.kind != CAPSULE:
         return [part]
-    half = shape.size[1] * shape.axes[:, 2]
-    return [Part(link, Ball(link, shape.centre + x, shape.size[0]).shape()) for x in (half, -half)]
+    return [Part(link, Ball(link, x, shape.size[0]).shape()) for x in primitives.ends_of(shape)]
 
 
 def _reaches(kinematics: KinematicModel, parts: Sequence[Part], directions: Floats) -> Floats:
@@ -126,24 +125,25 @@ def fit_whole_body(
     links = kinematics.links
     solid = [k for k, link in enumerate(links) if len(outline(link))]
     if not solid:
-        return WholeBody((), (), (), np.zeros(1))
+        return WholeBody((), (), (), {})
     posed = np.vstack([kinematics.moved(k, outline(links[k])) for k in solid])
     tolerance = _TOLERANCE * float(np.linalg.norm(np.ptp(posed, axis=0)))
     foot_of = {leg.foot: foot for leg, foot in zip(legs, feet, strict=True)}
     fingers = choices.fingers
     if fingers is None:
         fingers = () if legs else _fingers(links)
-    hands = {links[k].parent for k in fingers}
-    parts, errors = list[Part](), []
+    heaviest = max(solid, key=lambda k: links[k].mass)
+    closer = {heaviest} if legs else {links[k].parent for k in fingers}
+    parts, errors = list[Part](), {}
     for k in solid:
         if choices.links is None or k in choices.links or k in foot_of:
-            allowed = tolerance * (_FOR_HAND if k in hands else 1)
+            allowed = tolerance * (_CLOSER if k in closer else 1)
             if k in fingers:
                 shapes = _exact(links[k])
             else:
                 shapes = _shapes_of(links[k], foot_of.get(k), allowed, not choices.with_itself)
             parts += [Part(k, shape) for shape in shapes]
-            errors.append(primitives.misfit(shapes, primitives.reach(outline(links[k]))))
+            errors[k] = primitives.misfit(shapes, primitives.reach(outline(links[k])))
     ends = [end for part in parts for end in _ends(part) if legs or part.link]
     needed = [shape is foot_of.get(link) for link, shape in ends]
     if legs:
@@ -151,9 +151,7 @@ def fit_whole_body(
     else:  # only what gets below the ground counts
         kept = _exposed(_reaches(kinematics, ends, -np.eye(3)[2:]), needed, 0.0, tolerance / 8)
     rounded = [x for part in parts if choices.with_itself for x in _rounded(part, tolerance)]
-    return WholeBody(
-        tuple(parts), tuple(ends[k] for k in kept), tuple(rounded), np.concatenate(errors)
-    )
+    return WholeBody(tuple(parts), tuple(ends[k] for k in kept), tuple(rounded), errors)
 
 
 def add_whole_body(spec: mujoco.MjSpec, links: Sequence[Link], body: WholeBody) -> None:

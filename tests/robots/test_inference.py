@@ -50,7 +50,7 @@ def test_a_biped_drives_its_legs_holds_its_arms_and_loses_its_wrists(biped):
     held = [x.name for k, x in enumerate(robot.joints) if k not in robot.driven]
     assert held == ["l_shoulder", "r_shoulder"] and list(robot.locked) == ["l_wrist", "r_wrist"]
     assert robot.motors["l_knee"].pose > 0.4 and robot.joint_swap.signs == (-1, -1, 1, 1, 1) * 2
-    text = report(robot, stand(robot, 0.005), True)
+    text = report(robot, stand(robot, 0.005), "simple")
     assert "l_foot (left), r_foot (right)" in text and re.search(r"l_yaw .* -r_yaw", text)
     assert len(loaded(biped, locked=[], driven=["*"]).driven) == 14
 
