@@ -193,7 +193,9 @@ def _show(flags: argparse.Namespace) -> None:
     settings, seconds = robot_settings(given), (_STEP | given)["control.seconds"]
     robot, clips = _robot_and_clips(kind, name, given, flags.fixed_base)
     timestep = seconds / (_STEP | given)["control.substeps"]
-    is_simple = settings.shapes == "simple" and (kind == VELOCITY or "robot.shapes" in given)
+    # The other tasks choose their own shapes, so nothing is said of those.
+    shapes = settings.shapes if kind == VELOCITY or "robot.shapes" in given else "original"
+    is_simple = shapes == "simple"
     stood = stand(robot, timestep, is_simple) if robot.floats else None
     text = _task_file(robot, kind, name, given, toml)
     of_clips = [clip_facts.facts(robot, clip, seconds) for clip in clips]
@@ -206,7 +208,7 @@ def _show(flags: argparse.Namespace) -> None:
     elif flags.toml == _STDOUT:
         print(text, end="")
     else:
-        print(report(robot, stood, is_simple))
+        print(report(robot, stood, shapes))
         if clips:
             print(clip_facts.table(of_clips))
         if not robot.floats and kind == VELOCITY:
