@@ -84,7 +84,7 @@ def _check_units(layout: Layout, reading: _Reading) -> None:
     if limited and np.median(abs(qpos[:, limited]).max(1)) > 2 * np.pi:
         raise BadClip("has its angles in degrees. Multiply them by pi / 180, to get radians.")
     heights = np.median(abs(reading.root[:, 1:3]), axis=0) / robot.height  # y may be up
-    if (heights[1] > 10 and not 0.1 < heights[0] < 2) or heights[1] > 30:
+    if heights[1] > 10 and not 0.1 < heights[0] < 2 or heights[1] > 30:
         unit, factor = ("millimetres", 1000) if heights[1] > 250 else ("centimetres", 100)
         raise BadClip(f"seems to have its positions in {unit}. Divide them by {factor}.")
 
