@@ -57,3 +57,8 @@ class Failed(Exception):
 
 class Abandoned(Failed):
     """There was no answer in time."""
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and undecodable file names."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

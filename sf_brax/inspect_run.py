@@ -12,7 +12,7 @@ from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import option
 from sf_brax.errors import UsageError
 from sf_brax.files import write_atomically
-from sf_brax.runs.log import logging_to_console
+from sf_brax.runs.log import logging_to_console, print_result
 from sf_brax.tools.inspection import locate
 from sf_brax.tools.inspection.document import Heading, as_markdown
 from sf_brax.tools.inspection.page import as_page
@@ -95,12 +95,7 @@ def _inspect(settings: InspectSettings, argv: Sequence[str]) -> None:
             raise UsageError(f"Cannot write {page}: {error.strerror}. Change --html.") from None
         log.info("Wrote %s", page)
     blocks = [Heading(report.title, 1), *report.overview, *report.details]
-    text = report.as_json() if settings.json else as_markdown(blocks)
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # piped into `head`. Python would fail to flush again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_result(report.as_json() if settings.json else as_markdown(blocks))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 from sf_brax.config.foreign import FIXED, NO_EFFECT, check_fixed
@@ -29,19 +29,19 @@ def _placeholder(option: Option) -> str:
     return names[option.scalar_type]
 
 
-def _help(option: Option) -> str:
+def _help(option: Option, by_preset: bool) -> str:
     if option.default in (None, "", ()):
-        return option.help
+        return f"{option.help} [by preset]" if by_preset else option.help
     default = " ".join(map(str, option.default)) if option.is_list else option.default
-    return f"{option.help} [{default}]"
+    return f"{option.help} [{'by preset, else ' * by_preset}{default}]"
 
 
-def _add(group: Any, option: Option) -> None:
+def _add(group: Any, option: Option, by_preset: bool) -> None:
     arity: dict[str, Any] = {"nargs": "*"} if option.is_list else {}
     if option.scalar_type is bool:
         arity = {"nargs": "?", "const": True}
     group.add_argument(
-        f"--{option.name}", metavar=_placeholder(option), help=_help(option), **arity
+        f"--{option.name}", metavar=_placeholder(option), help=_help(option, by_preset), **arity
     )
 
 
@@ -59,8 +59,12 @@ def parse_flags(
     groups: Sequence[Any],
     hidden: Mapping[str, Option] | None = None,
     usage: str = "--env ENV [flags]",
+    by_preset: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Parse the flags of `groups`, titled by their docstrings. `--help` leaves out `hidden`."""
+    """Parse the flags of `groups`, titled by their docstrings.
+
+    `--help` leaves out `hidden`, and says that a preset may replace the defaults of `by_preset`.
+    """
     parser = _Parser(
         prog=program,
         usage=f"%(prog)s {usage}",
@@ -74,7 +78,7 @@ def parse_flags(
         section = parser.add_argument_group(group.__doc__)
         for option in options_of(group).values():
             options[option.name] = option
-            _add(section, option)
+            _add(section, option, option.name in by_preset)
     unlisted = [name for name in (*(hidden or {}), *FIXED, *NO_EFFECT) if name not in options]
     for name in unlisted:
         parser.add_argument(f"--{name}", nargs="*", help=argparse.SUPPRESS)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +38,7 @@ class TaskRecord:
     digest: str = ""  # of the scene
     scene: bytes = b""  # the robot and any height map, as `robots/stored.py` writes them
     # These two say where settings came from. Only a record that was just read from files has them.
-    stated: tuple[str, ...] | None = None  # the names that the `Task` or its file sets
+    stated: Sequence[str] | None = None  # the names that the `Task` or its file sets
     inferred: Mapping[str, Any] = field(default_factory=dict)  # the robot's settings, as resolved
 
     def __repr__(self) -> str:

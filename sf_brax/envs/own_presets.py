@@ -73,7 +73,8 @@ def cached(spec: EnvSpec) -> Brought | None:
         is_current &= stored["structure"] == _structure(spec)
         if task := stored["task"]:
             task = TaskRecord.from_plain(task, _scene_path(task["digest"]).read_bytes())
-            task = task.with_changes(kwargs=dotted(spec.kwargs))
+            task = task.with_changes(kwargs=dotted(spec.kwargs), inferred=stored["inferred"])
+            task = task.with_changes(stated=stored["stated"])
             is_current &= scene_digest(task.scene) == task.digest
         preset, on_gpu = (_checked(spec, stored[name]) for name in ("preset", "gpu_preset"))
         brought = Brought(preset, task, tuple(stored["tables"]), on_gpu)
@@ -82,7 +83,13 @@ def cached(spec: EnvSpec) -> Brought | None:
         return None
 
 
-def read(spec: EnvSpec) -> Brought:
+def _inferred(task: TaskRecord) -> dict[str, Any]:
+    from sf_brax.robots import resolved, stored  # they import JAX, which the supervisor must not
+
+    return resolved.resolved_settings(stored.from_bytes(task.scene)[0]) if task.scene else {}
+
+
+def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
     """Import the env's module and read a task's robot, without building the env."""
     import_brax_envs()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
@@ -91,10 +98,12 @@ def read(spec: EnvSpec) -> Brought:
     files = dict(watched_files.fingerprint(watch.files))
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
-        task = task.with_changes(files=gone | files)
+        task = task.with_changes(files=gone | files, inferred=_inferred(task))
     stored = {"files": files, "preset": preset, "tables": tables, "task": task and task.as_plain()}
     stored["gpu_preset"] = on_gpu
-    if watch.files and not watch.edited and not (task and len(task.files) > len(files)):
+    stored |= {"stated": task.stated, "inferred": task.inferred} if task else {}
+    is_whole = watch.files and not watch.edited and not (task and len(task.files) > len(files))
+    if may_cache and is_whole:
         with contextlib.suppress(OSError):
             (path := watched_files.note_path(spec, _KIND)).parent.mkdir(parents=True, exist_ok=True)
             if task:

@@ -37,7 +37,7 @@ class RunDirectory:
         paths = self.path.iterdir() if self.path.is_dir() else ()
         return [p for p in paths if p.name != lock.NAME and not own_files.is_temporary(p)]
 
-    def inspect(self, behavior: str) -> None:
+    def inspect(self, behavior: str, takes_lock: bool = True) -> None:
         """Refuse now what `claim` would fail on. This writes nothing."""
         try:
             self._was_empty = not self._entries()
@@ -45,7 +45,7 @@ class RunDirectory:
             for folder in [self.path.parent] if behavior == "restart" else folders:
                 nearest = next(p for p in (folder, *folder.parents) if os.path.lexists(p))
                 tempfile.TemporaryFile(dir=nearest).close()
-            if (self.path / lock.NAME).exists():
+            if takes_lock and (self.path / lock.NAME).exists():
                 self._take_lock()
             if recognise.is_run(self.path):
                 self._check_run(behavior)

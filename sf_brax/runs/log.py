@@ -10,7 +10,7 @@ from pathlib import Path
 STOPPED = "Stopped. Run the same command again to go on."  # the last line, once all is saved
 _FORMAT = "[%(asctime)s][%(process)05d] %(message)s"
 _COLOURS = {logging.WARNING: "\033[33m", logging.ERROR: "\033[1;31m"}
-_ERASE_LINE, _COLUMNS = "\r\033[K", 80
+_ERASE_BELOW, _COLUMNS, _ROWS = "\r\033[J", 80, 24
 
 
 class RunLog(logging.Handler):
@@ -30,18 +30,22 @@ class RunLog(logging.Handler):
         self.setFormatter(logging.Formatter(_FORMAT.replace("] ", f"][rank {rank}] ")))
         self.append_to(None)
 
-    def show_footer(self, text: Callable[[int], str] | None) -> None:
-        """On a terminal, keep one line under the log. `text` is told the room that it has."""
+    def show_footer(self, text: Callable[[int, int], str] | None) -> None:
+        """On a terminal, keep some lines under the log. `text` is told its columns and rows."""
         assert self.lock is not None
         with self.lock, contextlib.suppress(OSError, ValueError):
             wanted = self.console_level <= logging.INFO and os.environ.get("TERM") != "dumb"
             if wanted and sys.stderr.isatty():
-                width = os.get_terminal_size(sys.stderr.fileno()).columns or _COLUMNS
-                self._print("", text(width - 1) if text else "")
+                columns, rows = os.get_terminal_size(sys.stderr.fileno())
+                room = (columns or _COLUMNS) - 1, (rows or _ROWS) * 2 // 3
+                if (footer := text(*room) if text else "") != self._footer:
+                    self._print("", footer)
 
     def _print(self, lines: str, footer: str) -> None:
-        erase, self._footer = _ERASE_LINE if self._footer else "", footer
-        print(f"{erase}{lines}{footer}", end="", file=sys.stderr, flush=True)
+        """The cursor waits on the footer's first row, so no erasure ever reaches what is above."""
+        erase, self._footer = _ERASE_BELOW if self._footer else "", footer
+        back = f"\r\033[{rows}A" if (rows := footer.count("\n")) else ""
+        print(f"{erase}{lines}{footer}{back}", end="", file=sys.stderr, flush=True)
 
     def append_to(self, path: Callable[[], Path] | None) -> None:
         """Append to a file. `path` is asked for each line, since a live run's folder can move."""
@@ -62,6 +66,15 @@ class RunLog(logging.Handler):
         if self._early is not None:
             self._early.append(f"{line}\n")
         self._append(f"{line}\n")
+
+
+def print_result(text: str) -> None:
+    """Print a command's result, whatever the encoding, and even if its reader has gone."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # piped into `head`. Python would fail to flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _open_closed_streams() -> None:

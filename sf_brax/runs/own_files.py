@@ -22,7 +22,10 @@ _CHECKPOINT = r"(checkpoint|best)_\d+_\d+(_\w+_-?\d+\.\d+)?"
 _TEMPORARY = re.compile(r"\..+\.[0-9a-f]{8}\.partial|(checkpoint|best)_temp")
 # This gives the names of the run's files by the folder that holds them, both as patterns.
 _LAYOUT = {
-    r"\.": r"config\.json|sf_log\.txt|git\.diff|replay\.mp4|policy_\d+_(cfg|reward_shaping)\.json",
+    r"\.": (
+        r"(config|settings_in_force|policy_\d+_(cfg|reward_shaping))\.json"
+        r"|sf_log\.txt|git\.diff|replay\.mp4"
+    ),
     r"\.summary": None,
     r"\.summary/\d+": r"events\.out\.tfevents\.\d+\..+",
     r"checkpoint_p\d+": rf"{_CHECKPOINT}\.pth|replay\.npz",

@@ -35,6 +35,7 @@ class PolicyRecord:
         self.progress = ProgressMeter(resumed.contents.env_steps if resumed else 0)
         self.checkpoints = CheckpointWriter(folder, config.save, policy, listener.checkpoint_saved)
         self.constants: Mapping[str, float] = {}  # written with every summary of the learner's
+        self.latest: dict[str, float] = {}  # each summary's last value
         self._config = config
         self._replay: Replay | None = None
         self._has_loaded_replay = False
@@ -75,6 +76,7 @@ class PolicyRecord:
 
     def scalars(self, values: Mapping[str, float]) -> None:
         step = self.progress.last.env_steps
+        self.latest |= values
         if "train/lr" in values:
             fps, throughput = self.progress.rates()
             values = {**values, **self.constants, "train/env_steps": step}

@@ -11,7 +11,8 @@ from sf_brax.runs.formats import VERSION_KEY, WORLD_MODEL_KEY
 _POLICY = re.compile(r"checkpoint_p\d+")
 # What a run, or its upload, would replace or tidy away.
 _WRITTEN = re.compile(
-    r"(config|cfg|policy_\d\d_cfg)\.json|git\.diff|diagnostics|env_code|replay\.mp4"
+    r"(config|cfg|settings_in_force|policy_\d\d_cfg)\.json"
+    r"|git\.diff|diagnostics|env_code|replay\.mp4"
 )
 
 

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sf_brax.config.settings import Config
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.envs.shape import Figure
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
-from sf_brax.runs import config_file, env_code, progress_lines, task_files
+from sf_brax.runs import config_file, env_code, progress_lines, settings_file, task_files
 from sf_brax.runs.checkpoint_files import Found
 from sf_brax.runs.directory import RunDirectory
 from sf_brax.runs.listener import Listener
 from sf_brax.runs.log import RunLog
+from sf_brax.runs.measures import measures_of
 from sf_brax.runs.policy_record import PolicyRecord
 
 log = logging.getLogger(__name__)
@@ -47,21 +50,24 @@ class Recorder:
             if meter.last.env_steps > config.run.train_for_env_steps:
                 meter.end()
         self.is_open = False
+        self._measures: list[Figure] = []
         self._reported = self._flushed = self._drawn = time.monotonic()
 
-    def open(self) -> None:
+    def open(self, env: PreparedEnv) -> None:
         """Begin to write, now that all workers are ready for the first time."""
         if self._claim:
-            self._write_start(self._claim)
+            self._write_start(self._claim, env)
+        self._measures = measures_of(env.shape)
         self.is_open, self._reported = True, time.monotonic()
         self._listener.begin()
 
-    def _write_start(self, claim: Claim) -> None:
+    def _write_start(self, claim: Claim, env: PreparedEnv) -> None:
         path = claim.directory.path
         claim.directory.claim(self._config.run.restart_behavior)
         try:
             config_file.write(path, claim.document)
             claim.directory.go_live()
+            settings_file.write(path, self._config, env)
             frames = min(meter.last.env_steps for meter in self._meters)
             task_files.keep(path, self._config.env.task)
             env_code.keep(path, env_spec(self._config.env), frames)
@@ -83,6 +89,17 @@ class Recorder:
         for line in progress_lines.report(self._meters):
             log.info("%s", line)
 
+    def _footer(self, width: int, height: int) -> str:
+        """Draw the bar under the table of the policy whose reward it shows."""
+        from sf_brax.runs import live_table  # only a terminal needs rich
+
+        rewards = [meter.last.reward for meter in self._meters]
+        best = max(range(len(rewards)), key=lambda k: (rewards[k] is not None, rewards[k] or 0))
+        figures = self._meters[best].last, self.policies[best].latest, self._measures
+        sections = live_table.sections(*figures, self._config, best)
+        bar = progress_lines.bar(self._meters, self._config.run, width)
+        return "\n".join([*live_table.drawn(sections, width, height - 1), bar])
+
     def tick(self) -> None:
         now = time.monotonic()
         if not any(meter.is_running for meter in self._meters):
@@ -91,8 +108,8 @@ class Recorder:
             self._reported = now
             self._report()
         if self._claim and now - self._drawn >= _BAR_SECONDS:
-            self._drawn, run = now, self._config.run
-            self._run_log.show_footer(lambda width: progress_lines.bar(self._meters, run, width))
+            self._drawn = now
+            self._run_log.show_footer(self._footer)
         if now - self._flushed >= self._config.report.flush_summaries_interval:
             self._flushed = now
             for policy in self.policies:

@@ -20,11 +20,11 @@ class Merged(NamedTuple):
     values: dict[str, Any]
     origins: dict[str, str]
 
-    def derive(self, values: Values) -> None:
+    def derive(self, values: Values, origin: str = "the other settings") -> None:
         """Add the last layer. A typed flag stays typed when it is completed, as a path is."""
         for name, value in values.items():
             if value != self.values[name] and self.origins[name] != TYPED:
-                self.origins[name] = "the other settings"
+                self.origins[name] = origin
             self.values[name] = value
 
 

@@ -19,6 +19,7 @@ from sf_brax.hardware.devices import has_gpu
 from sf_brax.settings import presets
 from sf_brax.settings.algorithm import (
     AlgorithmSpec,
+    all_specs,
     choose_algorithm,
     refuse_other_flags,
     stored_spec,
@@ -62,7 +63,7 @@ def resolve(
     ]
     merged = merge([DEFAULTS, *(preset_layers if has_presets else []), *inherited, *commanded])
     merged.derive({**location, **place, "algo": spec.name, "pipeline": asked["pipeline"]})
-    merged.derive(_identity(merged.values, is_new=not saved))
+    merged.derive(_identity(merged.values, is_new=not saved), "a random draw")
     merged.derive(_batch_sizes(spec, merged, saved, brought))
     return Config.from_values(*merged)
 
@@ -135,6 +136,13 @@ def _own_layers(asked: Values, bring: Bring) -> list[Layer]:
     if brought.gpu_preset and _is_on_gpu(asked):
         layers.append(Layer("the env's own preset for a GPU", brought.gpu_preset))
     return layers if asked["preset"] == "tuned" else [layer.without(LEARNING) for layer in layers]
+
+
+def set_by_presets() -> set[str]:
+    """Return the flags whose defaults some built-in preset replaces."""
+    tables = [*presets.TABLES.values()]
+    tables += [table for spec in all_specs() for table in (spec.required, *spec.presets.values())]
+    return {"pipeline", "symmetry", "action_gain"}.union(*tables)
 
 
 def _identity(values: Values, is_new: bool) -> Values:

@@ -9,6 +9,7 @@ from sf_brax.errors import UsageError
 from sf_brax.settings.algorithm import changes_policy, stored_spec
 from sf_brax.settings.merge import Layer
 
+ORIGIN = "the run's config.json"
 LEARNING = frozenset(name for name, option in OPTIONS.items() if option.learning)
 _NEVER_INHERITED = frozenset(name for name, option in OPTIONS.items() if option.once)
 
@@ -36,7 +37,7 @@ class SavedConfig:
                 f"cannot go on with --algo={given['algo']}. Choose another --experiment, or pass "
                 "--restart_behavior=restart."
             )
-        layer = Layer("the run's config.json", self.values).without(_NEVER_INHERITED)
+        layer = Layer(ORIGIN, self.values).without(_NEVER_INHERITED)
         return layer.without(LEARNING) if self.changes_preset(given) else layer
 
 

@@ -314,14 +314,18 @@ def planned(
     command_line: str,
     rank: Rank | None,
     go_on: Callable[[], bool] = lambda: True,
+    is_dry: bool = False,
 ) -> Iterator[tuple[Plan, Claim]]:
-    """Yield the plan, during which no other run can take an experiment that exists."""
+    """Yield the plan, during which no other run can take an experiment that exists.
+
+    A dry run takes no lock, and adds nothing to the cache.
+    """
     directory, behavior = RunDirectory(run_folder(typed)), typed.get("restart_behavior", "resume")
     with contextlib.closing(directory):
-        directory.inspect(behavior)
+        directory.inspect(behavior, takes_lock=not is_dry)
         saved = config_file.read(directory.path) if behavior == "resume" else None
         patience = typed.get(_PATIENCE, OPTIONS[_PATIENCE].default)
-        read = functools.partial(brought, patience=patience, go_on=go_on)
+        read = functools.partial(brought, patience=patience, go_on=go_on, is_dry=is_dry)
         config, policies = _policies(typed, saved, read)
         ever_typed = {*config.typed, *(saved.typed if saved else ())}
         document = config_file.document(config, command_line, ever_typed)

@@ -37,7 +37,6 @@ class PolicyRun:
         self.policy, self.config, self.record = plan.policy, plan.config, record
         self.start, self.env_steps = plan.start, plan.env_steps  # of the newest snapshot
         self.shaping = plan.shaping
-        self.summaries: dict[str, float] = {}  # the latest of each
         self.failures: list[Failure] = []  # since the last progress
         self.finished = self.env_steps > self.config.run.train_for_env_steps
         self._workers: tuple[Generation, SharedFile] | None = None
@@ -109,7 +108,6 @@ class PolicyRun:
                 case UpdateReport():
                     self.record.progress.update(message)
                 case Scalars(values):
-                    self.summaries |= values
                     self.record.scalars(values)
                 case Snapshot():
                     self._on_snapshot(message)

@@ -62,7 +62,7 @@ class Population:
         latest = [run.record.progress.last for run in self._runs]
         scores = [progress.length if by_length else progress.reward for progress in latest]
         if self._objective:
-            scores = [run.summaries.get(self._objective) for run in self._runs]
+            scores = [run.record.latest.get(self._objective) for run in self._runs]
         return [] if None in scores else [score or 0.0 for score in scores]
 
     def review(self) -> None:

@@ -1,14 +1,14 @@
 """A watched process tries the user's code, since the supervisor has neither torch nor JAX."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape
-from sf_brax.envs.source import Brought
+from sf_brax.envs.source import Brought, JaxSource
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.nn.layers.layer import Shapes
@@ -49,9 +49,16 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
     return shapes
 
 
-def brought(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Brought:
+def brought(spec: EnvSpec, patience: float, go_on: Callable[[], bool], is_dry: bool) -> Brought:
     """Return the preset and the task of a user's env, which are empty if called off."""
     if found := own_presets.cached(spec):
         return found
     source_of(spec.name).check_exists(spec)
-    return _findings((entry.read_preset, spec), patience, go_on) or Brought({})
+    return _findings((entry.read_preset, spec, is_dry), patience, go_on) or Brought({})
+
+
+def env_defaults(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Mapping[str, Any]:
+    """Return the defaults of a JAX env's arguments. They are empty if called off."""
+    if not isinstance(source_of(spec.name), JaxSource):
+        return {}
+    return _findings((entry.read_defaults, spec), patience, go_on) or {}

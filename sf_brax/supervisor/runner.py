@@ -105,7 +105,7 @@ class Runner:
                 self._on_failure(run, failure)
                 return
         if not self._recorder.is_open and all(run.is_ready for run in unfinished):
-            self._recorder.open()
+            self._recorder.open(env)
             self._population.begin()
         if self._recorder.is_open:
             for run in unfinished:

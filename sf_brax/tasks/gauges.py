@@ -11,6 +11,7 @@ PREFIX = "gauge/"  # of the metrics that hold the readings
 SPEED_ERROR, TURN_ERROR = "walking/speed_error", "walking/turn_error"
 SPEED_FOLLOWED, TURN_FOLLOWED = "walking/speed_followed", "walking/turn_followed"
 FEET_UP = "walking/feet_up_at_rest"
+TAGS = SPEED_ERROR, TURN_ERROR, SPEED_FOLLOWED, TURN_FOLLOWED, FEET_UP
 UNITS = {SPEED_ERROR: "m/s", TURN_ERROR: "rad/s"}  # the other three are shares
 # Each of these is one reading's mean over another's, if that is at least the number.
 _RATIOS = {

@@ -50,9 +50,7 @@ def completed(task: Task, has_terrain: bool) -> Task:
     curricula = {"level": TerrainLevels(), **task.curricula}.items()
     command = task.command
     if command and not isinstance(command, Command):
-        command = Goal(command, is_velocity=task.walks)
-    if type(command) is Goal and command.is_velocity and task.walks:
-        command = VelocityCommand(command.draw, command.success, is_velocity=True)
+        command = VelocityCommand(command, is_velocity=True) if task.walks else Goal(command)
     return dataclasses.replace(
         task,
         action=task.action or JointTargets(),

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
+from sf_brax.envs.defaults import defaults_of
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -56,10 +57,20 @@ def try_own_code(channel: Channel, board: Board, config: Config, shape: EnvShape
     channel.send(PreflightResult(Layout.of(config.model, shape).shapes()))
 
 
-def read_preset(channel: Channel, board: Board, spec: EnvSpec) -> None:
+def _begin_reading(board: Board, is_dry: bool) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
+    sys.dont_write_bytecode |= is_dry  # beside a user's files
     board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
-    channel.send(PreflightResult(own_presets.read(spec)))
+
+
+def read_preset(channel: Channel, board: Board, spec: EnvSpec, is_dry: bool) -> None:
+    _begin_reading(board, is_dry)
+    channel.send(PreflightResult(own_presets.read(spec, may_cache=not is_dry)))
+
+
+def read_defaults(channel: Channel, board: Board, spec: EnvSpec) -> None:
+    _begin_reading(board, is_dry=True)
+    channel.send(PreflightResult(defaults_of(spec)))
 
 
 def train(channel: Channel, board: Board, job: Job, *args: Any) -> None:

@@ -70,7 +70,7 @@ class Reporter:
             self._report(step)
         if now - self._drawn >= _BAR_SECONDS:
             self._drawn = now
-            self._run_log.show_footer(lambda width: self._bar(step, width))
+            self._run_log.show_footer(lambda width, _: self._bar(step, width))
 
     def close(self, step: int, hurried: Callable[[], bool]) -> bool:
         """Finish writing, and return whether the newest snapshot is on disk."""

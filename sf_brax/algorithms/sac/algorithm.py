@@ -22,6 +22,7 @@ from sf_brax.algorithms.sac.minibatch import Minibatch
 from sf_brax.algorithms.sac.spec import Spec
 from sf_brax.algorithms.sac.temperature import Temperature
 from sf_brax.algorithms.sac.trial import against_autograd
+from sf_brax.algorithms.summaries import saturation
 from sf_brax.algorithms.trajectories import timeout_window
 from sf_brax.errors import UsageError
 from sf_brax.kernel.native import Step, chain
@@ -191,6 +192,7 @@ class SoftActorCritic(Descent):
         stats, temperature = self.gradients.stats.mean(1), self.temperature.log[0].exp()
         steps = torch.full_like(temperature, len(self.picks))
         return super().scalars() | {
+            **saturation(self.batch.actions.transpose(0, 1).flatten(1), self.config),
             "value_loss": stats[Stat.CRITIC_LOSS],
             "policy_loss": temperature * stats[Stat.LOG_PROB] - stats[Stat.POLICY_VALUE],
             "value": stats[Stat.VALUE],

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from sf_brax.errors import printable
+
 _MARKDOWN = re.compile(r"[\\`*<|~]|\](?=[(\[:])|&(?=#?\w+;)")
 _EMPHASIS = re.compile(r"(?<![^\W_])_.*_(?![^\W_])")  # other underscores stay, for copying names
 
@@ -27,11 +29,6 @@ class Table:
 
 
 Block = Heading | Bullets | Table | str
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks, terminal escapes and undecodable file names."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _markdown_text(text: str) -> str:

@@ -9,7 +9,7 @@ from sf_brax.envs.prepare import PreparedEnv
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.processes.signals import StopRequest
-from sf_brax.runs import config_file, env_code
+from sf_brax.runs import config_file, env_code, settings_file
 from sf_brax.runs.log import RunLog
 from sf_brax.runs.recorder import Claim
 from sf_brax.settings.merge import with_origins
@@ -82,6 +82,7 @@ def train(plan: Plan, claim: Claim, stop: StopRequest, run_log: RunLog) -> Endin
 
     claim.directory.claim(config.run.restart_behavior)
     config_file.write(config.folder, claim.document)
+    settings_file.write(config.folder, config, env)
     env_code.keep(config.folder, env_spec(config.env), min(x.env_steps for x in plan.policies))
     for policy in plan.policies:
         if policy.resumed:
