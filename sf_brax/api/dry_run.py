@@ -47,10 +47,8 @@ def _by_setting(robot: Section) -> Section:
 
 def _lines(section: Section, scheduled: Section) -> Iterator[str]:
     def origin(name: str, setting: Setting) -> str:
-        notes = [", at an earlier start"] * setting.is_kept + ["; see Schedules"] * (
-            name in scheduled
-        )
-        return setting.origin + "".join(notes)
+        when = ", at an earlier start" if setting.is_kept else ""
+        return setting.origin + when + ("; see Schedules" if name in scheduled else "")
 
     width = max(map(len, section))
     for name, x in section.items():

@@ -24,6 +24,7 @@ from sf_brax.supervisor.runner import Runner
 from sf_brax.tools.hub.download import fetch, with_experiment
 from sf_brax.tools.hub.training import uploader
 from sf_brax.tools.listeners.diagnostics import Diagnostics
+from sf_brax.tools.listeners.findings import Findings
 from sf_brax.tools.listeners.wandb_mirror import WandbMirror
 from sf_brax.tools.sample_factory import launch as sample_factory
 
@@ -59,6 +60,7 @@ def _announce_changes(config: Config) -> None:
 def _listeners(config: Config, folder: RunFolder, stopping: Callable[[], bool]) -> Listener:
     """Make the listeners, the slowest to close last. A missing extra raises `UsageError`."""
     chosen = [
+        Findings(config, folder),
         Diagnostics.of_policies(config, folder, _PLOT_REST) if config.report.diagnostics else None,
         WandbMirror(config) if config.wandb.with_wandb else None,
         uploader(config, stopping, folder),

@@ -33,7 +33,7 @@ class EnvSettings:
         choices=PIPELINES,
     )
     env_engine: str = option("auto", "auto is fused where that works, else XLA", choices=ENGINES)
-    env_agents: int = option(2048, "Agents per rollout worker", low=1, high=2**24)
+    env_agents: int = option(2048, "Parallel envs (num_envs) per rollout worker", low=1, high=2**24)
     episode_length: int = option(1000, "Time limit, in env steps", low=1, high=2**24)
     stagger_episodes: bool = option(
         False,
@@ -48,15 +48,22 @@ class EnvSettings:
         learning=True,
         in_sample_factory="ignored",
     )
-    action_repeat: int = option(1, "Env steps per action", low=1, high=1000)
+    action_repeat: int = option(
+        1,
+        "Env steps per action (frame skip). A task's decimation is its control.substeps",
+        low=1,
+        high=1000,
+    )
     env_kwargs: str = option(
         "{}",
-        "The env's arguments, or Playground's config overrides, as a JSON object",
+        "A JSON object of a task's settings (reward weights, command ranges, PD gains, latency, "
+        "domain randomization), Playground's config overrides, or the env's arguments",
         is_json=True,
     )
     env_schedule: str = option(
         "{}",
-        """Parameters that change with the frames, such as '{"name": [[0, 0.0], [1e7, 0.5]]}'""",
+        "A curriculum: settings that change with the frames, such as "
+        """'{"name": [[0, 0.0], [1e7, 0.5]]}'""",
         is_json=True,
         is_name=True,
         in_sample_factory="refused",
@@ -64,7 +71,7 @@ class EnvSettings:
     env_folder: str = option(
         "", "Working folder for your own env's imports and files (default: the first command's)"
     )
-    clamp_actions: bool = option(False, "Clamp actions to [-1, 1]")
+    clamp_actions: bool = option(False, "Clip actions to [-1, 1]")
     action_gain: tuple[float, ...] = option(
         (),
         "Factors on the policy's outputs, after any clamp: one, or one for each action",
@@ -72,12 +79,14 @@ class EnvSettings:
         high=1000,
         in_sample_factory="refused",
     )
-    clamp_rew_obs: bool = option(False, "Clamp rewards and observations to [-100, 100]")
+    clamp_rew_obs: bool = option(False, "Clip rewards and observations to [-100, 100]")
     domain_randomization: bool = option(
-        False, "Draw a model for each episode, with Playground's randomiser for the env"
+        False,
+        "Use Playground's domain randomization for the env. A task always has its own: see its "
+        "random.* settings",
     )
     domain_randomizer: str = option(
-        "", "Draw a model for each episode with your function, as file.py:name or module:name"
+        "", "Domain randomization by your function, as file.py:name or module:name"
     )
     physics: str = option(
         "sf_brax", "What an env's calls of MJX run: our step, or stock MJX's", choices=PHYSICS
@@ -98,6 +107,8 @@ class EnvSettings:
         is_name=True,
     )
     critic_obs: tuple[str, ...] = option(
-        (), "Those that the critic reads (default: privileged_state, or the actor's)", is_name=True
+        (),
+        "Those that an asymmetric critic reads (default: privileged_state, or the actor's)",
+        is_name=True,
     )
     task: TaskRecord | None = None  # no flag sets it: the user's files do, or a checkpoint

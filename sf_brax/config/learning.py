@@ -36,10 +36,12 @@ class BatchSettings:
 
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
-    rollout: int = option(32, "Steps per trajectory", low=1, high=4096)
+    rollout: int = option(32, "Steps per env in a rollout (num_steps_per_env)", low=1, high=4096)
     batch_size: int = option(32768, "Samples per minibatch (follows the agents if not set)", low=2)
-    num_batches_per_epoch: int = _appo(2, "Minibatches per update", low=1, high=4096)
-    num_epochs: int = _appo(5, "Passes over each batch", low=1, high=1000)
+    num_batches_per_epoch: int = _appo(
+        2, "Minibatches per update (num_mini_batches)", low=1, high=4096
+    )
+    num_epochs: int = _appo(5, "Learning epochs over each batch", low=1, high=1000)
     shuffle_minibatches: bool = _appo(False, "Shuffle the samples before each epoch")
     recurrence: int = _appo(
         -1, "Steps that --use_rnn backpropagates through (-1: the rollout)", low=-1, high=4096
@@ -72,8 +74,10 @@ class ReturnSettings:
 
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
-    gamma: float = option(0.99, "Discount", low=0, high=1)
-    gae_lambda: float = _appo(0.95, "Decay of generalised advantage estimation", low=0, high=1)
+    gamma: float = option(0.99, "Discount factor", low=0, high=1)
+    gae_lambda: float = _appo(
+        0.95, "Lambda of generalised advantage estimation (GAE)", low=0, high=1
+    )
     reward_scale: float = option(0.01, "Factor on rewards", above=0, high=1e6)
     reward_clip: float = option(1000.0, "Bound on scaled rewards", above=0)
     value_bootstrap: bool = option(True, "At a time limit, add the final observation's value")
@@ -99,10 +103,12 @@ class LossSettings:
         learning=False,
         in_sample_factory="refused",
     )
-    ppo_clip_ratio: float = _appo(0.2, "Ratios are clipped to [1/(1+x), 1+x]", above=0)
+    ppo_clip_ratio: float = _appo(
+        0.2, "PPO's clip range: ratios are clipped to [1/(1+x), 1+x]", above=0
+    )
     ppo_clip_value: float = _appo(1.0, "Bound on a value's change in one update", above=0)
     value_loss_coeff: float = _appo(2.0, "Weight of the value loss", low=0)
-    exploration_loss_coeff: float = _appo(0.0, "Weight of the entropy bonus", low=0)
+    exploration_loss_coeff: float = _appo(0.0, "Weight of the entropy bonus (entropy_coef)", low=0)
     kl_loss_coeff: float = _appo(0.0, "Weight of the KL penalty", low=0)
     extra_loss: str | None = _appo(
         None, "Your own term: file.py:function or module:function", in_sample_factory="refused"
@@ -137,18 +143,20 @@ class OptimiserSettings:
 
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
-    learning_rate: float = option(3e-4, "Adam's rate, or its first value", low=0, high=10)
+    learning_rate: float = option(3e-4, "The learning rate, or its first value", low=0, high=10)
     lr_schedule: str = _appo(
         "kl_adaptive_epoch",
-        "When the rate adapts to the KL divergence",
+        "When the learning rate adapts to the KL divergence",
         choices=("constant", "kl_adaptive_epoch", "kl_adaptive_minibatch"),
     )
-    lr_schedule_kl_threshold: float = _appo(0.008, "The KL divergence to aim for", above=0)
+    lr_schedule_kl_threshold: float = _appo(
+        0.008, "The KL divergence to aim for (desired_kl)", above=0
+    )
     lr_adaptive_min: float = _appo(1e-6, "Lowest adaptive rate", above=0, high=10)
     lr_adaptive_max: float = _appo(2e-3, "Highest adaptive rate", above=0, high=10)
     anneal_half_life: int = option(
         0,
-        "Frames in which the rate and the entropy bonus halve, down to a tenth (0: never)",
+        "Frames in which the learning rate and the entropy bonus halve, down to a tenth (0: never)",
         low=0,
         in_sample_factory="refused",
     )
@@ -160,8 +168,10 @@ class OptimiserSettings:
     adam_beta1: float = option(0.9, "Decay of Adam's first moment", low=0, below=1)
     adam_beta2: float = option(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_eps: float = option(1e-6, "Adam's epsilon", low=1e-20)
-    max_grad_norm: float = option(1.0, "Bound on the gradient's norm (0: none)", low=0)
-    max_stddev: float = _appo(0.0, "Bound on the actions' learned deviations (0: none)", low=0)
+    max_grad_norm: float = option(1.0, "Gradient clipping: the largest norm (0: none)", low=0)
+    max_stddev: float = _appo(
+        0.0, "Bound on the action noise's learned standard deviation (0: none)", low=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,7 +180,9 @@ class ModelSettings:
 
     TRAITS: ClassVar[dict[str, Any]] = _LEARNING
 
-    encoder_mlp_layers: tuple[int, ...] = option((256, 128, 64), "Widths", low=1, high=16384)
+    encoder_mlp_layers: tuple[int, ...] = option(
+        (256, 128, 64), "Widths of the hidden layers", low=1, high=16384
+    )
     decoder_mlp_layers: tuple[int, ...] = option((), "Further widths", low=1, high=16384)
     nonlinearity: str = option("elu", "Activation", choices=tuple(ACTIVATIONS))
     norm_layer: str = option(
@@ -191,7 +203,7 @@ class ModelSettings:
         None, "Your own encoder: file.py:Class or module:Class", in_sample_factory="refused"
     )
     use_rnn: bool = _appo(False, "Put a recurrent core between the encoder and the decoder")
-    rnn_type: str = _appo("gru", "Of the core", choices=tuple(CORES), needs="use_rnn")
+    rnn_type: str = _appo("gru", "The recurrent cell", choices=tuple(CORES), needs="use_rnn")
     rnn_size: int = _appo(512, "Width of the core", low=1, high=16384, needs="use_rnn")
     rnn_num_layers: int = _appo(1, "Layers of the core", low=1, high=16, needs="use_rnn")
     adaptive_stddev: bool = _appo(False, "Let the actions' deviations depend on the observation")
@@ -205,14 +217,21 @@ class ModelSettings:
         "Tie the weights, so that the policy treats the robot's left and right alike",
         in_sample_factory="refused",
     )
-    normalize_input: bool = option(True, "Standardise observations by running statistics")
+    normalize_input: bool = option(True, "Observation normalization, by running statistics")
     normalize_returns: bool = _appo(True, "Standardise returns by running statistics")
     obs_subtract_mean: float = option(0.0, "Subtracted from observations first")
     obs_scale: float = option(1.0, "Divides observations next", low=1e-9)
-    initial_stddev: float = option(1.0, "Of the actions, at the start", low=1e-4, high=1e4)
+    initial_stddev: float = option(
+        1.0,
+        "Standard deviation of the action noise at the start (init_noise_std)",
+        low=1e-4,
+        high=1e4,
+    )
     continuous_tanh_scale: float = _appo(0.0, "If s > 0, a mean m becomes s*tanh(m/s)", low=0)
     policy_initialization: str = option(
-        "torch_default", "Of the weights", choices=("torch_default", "orthogonal", "xavier_uniform")
+        "torch_default",
+        "How the weights are initialised",
+        choices=("torch_default", "orthogonal", "xavier_uniform"),
     )
     policy_init_gain: float = option(1.0, "Gain of orthogonal and xavier_uniform", above=0)
 

@@ -60,11 +60,14 @@ class RunSettings:
     )
     init_from: str | None = option(
         None,
-        "Start a new experiment from the weights of an experiment, folder or checkpoint",
+        "Fine-tune: start a new experiment from the weights of an experiment, folder or checkpoint",
         names_run=True,
     )
     train_for_env_steps: int = option(
-        100_000_000, "Stop once past this many frames", low=0, shareable=True
+        100_000_000,
+        "Stop once past this many frames, which are policy steps summed over all envs",
+        low=0,
+        shareable=True,
     )
     train_for_seconds: float = option(1e10, "Stop after this long, start-up left out", above=0)
 

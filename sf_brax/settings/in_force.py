@@ -20,6 +20,7 @@ from sf_brax.settings.saved import ORIGIN as SAVED
 FLAGS, ENV, ROBOT, SCHEDULE = "flags", "env", "robot", "schedule"
 _RECORDED, _INFERRED = "the checkpoint", "the robot's file, or inferred from it"
 _BY_JOINT = tuple(GROUP + name for name in ("pose", *MOTOR_SETTINGS))
+_ROBOT_FILE = f"{GROUP}file"
 _ITEMISED = ("env_kwargs", "env_schedule")  # their entries are listed one by one
 
 
@@ -49,11 +50,13 @@ def _flag_origin(config: Config, flag: str) -> str:
 
 def _stated(env: str, record: TaskRecord) -> dict[str, str]:
     """Return the origins of what a task sets itself, in its code or in its file."""
-    origins = dict.fromkeys(record.stated or (), "the task")
-    file = source_of(env).file_of(env)
-    if record.stated and is_task_file(file) and os.path.isfile(file):
-        origins |= dict.fromkeys(read_task_file(Path(file))[1], f"the file {Path(file).name}")
-    return origins
+    if record.stated is None:
+        return {}
+    origins, source = dict.fromkeys(record.stated, "the task"), source_of(env)
+    if is_task_file(file := source.file_of(env)) and os.path.isfile(file):
+        names = [_ROBOT_FILE, *read_task_file(Path(file))[1]]
+        return origins | dict.fromkeys(names, f"the file {Path(file).name}")
+    return origins | {_ROBOT_FILE: "--env" if source.prefix else "the task"}
 
 
 def _winner(name: str, given: Mapping[str, Any]) -> str:
@@ -66,7 +69,7 @@ def _winner(name: str, given: Mapping[str, Any]) -> str:
 def _robot(record: TaskRecord, origins: Mapping[str, str], earlier: Section) -> Section:
     """A checkpoint lists only some settings of its robot. An earlier start may know the rest."""
     wired = record.wiring.get("joints", {})
-    values = {f"{GROUP}file": record.robot_file} | dict(record.inferred)
+    values = {_ROBOT_FILE: record.robot_file} | dict(record.inferred)
     if not record.inferred:
         values |= {k: x.value for k, x in earlier.items() if k not in values}
         for name in _BY_JOINT:
@@ -78,8 +81,7 @@ def _robot(record: TaskRecord, origins: Mapping[str, str], earlier: Section) -> 
     for name, value in values.items():
         key = _winner(name, given) if name.startswith(_BY_JOINT) else name
         section[name] = Setting(value, origins.get(key, usual))
-    named_by = origins.get(f"{GROUP}file", _RECORDED if record.stated is None else "--env")
-    return section | {f"{GROUP}file": Setting(record.robot_file, named_by)}
+    return section
 
 
 def _of_env(config: Config, defaults: Mapping[str, Any], earlier: InForce) -> InForce:

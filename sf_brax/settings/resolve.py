@@ -62,7 +62,8 @@ def resolve(
         *_for(spec, stored_spec(brought).name, own),
     ]
     merged = merge([DEFAULTS, *(preset_layers if has_presets else []), *inherited, *commanded])
-    merged.derive({**location, **place, "algo": spec.name, "pipeline": asked["pipeline"]})
+    merged.derive({**location, **place, "pipeline": asked["pipeline"]}, DEFAULTS.origin)
+    merged.derive({"algo": spec.name})
     merged.derive(_identity(merged.values, is_new=not saved), "a random draw")
     merged.derive(_batch_sizes(spec, merged, saved, brought))
     return Config.from_values(*merged)

@@ -1,4 +1,4 @@
-"""A run's curves without the effects of its own schedules."""
+"""A run's reward without the effects of its own schedules."""
 
 import numpy as np
 
@@ -24,13 +24,3 @@ def settled_reward(run: Run) -> Series | None:
     changes = [x.steps[1:][np.diff(x.values) != 0] for x in _parameters(run).values()]
     last = max((steps[-1] for steps in changes if len(steps)), default=-1)
     return curve.where(curve.steps > last) if curve and 2 * last < curve.steps[-1] else None
-
-
-def unweighted(run: Run, tag: str) -> Series | None:
-    """Return a term of the reward, divided by a scheduled parameter of its name."""
-    curve, term = run.curve(tag), tag.rpartition("/")[2]
-    for name, weight in _parameters(run).items():
-        if curve and name.rpartition(".")[2] == term and (weight.values > 0).all():
-            weights = np.interp(curve.steps, weight.steps, weight.values)
-            return Series(curve.steps, curve.values * weights[-1] / weights)
-    return curve

@@ -1,15 +1,15 @@
 """Findings say what is wrong with a run. Each check is a pure function of what was read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from sf_brax.tools.inspection import trainers
-from sf_brax.tools.inspection.behaviour import clamped_actions, stalled_tracking
+from sf_brax.tools.inspection.behaviour import Evidence, Finding, behaviour, is_evidence
 from sf_brax.tools.inspection.bottleneck import bottleneck
 from sf_brax.tools.inspection.collapse import collapse
 from sf_brax.tools.inspection.curricula import settled_reward
+from sf_brax.tools.inspection.events import Series
 from sf_brax.tools.inspection.run import Run
 from sf_brax.tools.inspection.statistics import tail, tail_mean, windows
 from sf_brax.tools.inspection.wording import counted, number, some
@@ -18,6 +18,7 @@ _LEAST_POINTS = 10  # for a trend
 _NOISE_WIDTHS = 4.0  # standard deviations within which a change is noise
 _FIRST_LEVEL_SLACK = 1.25  # the first level is not smoothed, and so is noisier
 _PLATEAU_GAIN, _PLATEAU_SHARE = 0.05, 0.4  # of all that was gained, and of the run
+_RECENT = 0.8  # a best from this share of the run on is a new one
 _FALL, _LEAST_FALL = 0.3, 0.05  # of the reward's range, and of the reward itself
 _OVERFIT, _STARVED = 2.0, 0.1
 _RSL_RL_LOWEST_RATE = 1e-5
@@ -27,11 +28,10 @@ _COUNTERS = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    text: str
-    is_problem: bool = True
+def _sets_new_bests(run: Run, curve: Series) -> bool:
+    """Tell whether the highest reward, or the best checkpoint, is a recent one."""
+    steps = [curve.steps[curve.values.argmax()], *([run.best.step] if run.best else [])]
+    return bool(max(steps) >= _RECENT * curve.steps[-1])
 
 
 def _reward(run: Run) -> Iterator[Finding]:
@@ -63,12 +63,15 @@ def _reward(run: Run) -> Iterator[Finding]:
         arrival = int(np.argmax(smooth >= top - max(_PLATEAU_GAIN * gain, noise / 2))) + 1
         since = parts[arrival].steps[0]
         share = (curve.steps[-1] - since) / (curve.steps[-1] - curve.steps[0])
-        if share >= _PLATEAU_SHARE:
+        flat = np.array_split(levels[arrival:], 2)
+        is_creeping = len(flat[1]) > 1 and flat[1].mean() - flat[0].mean() > noise / 2
+        is_improving = _sets_new_bests(run, curve)
+        if share >= _PLATEAU_SHARE and not (is_improving and is_creeping):
+            outlook = "" if is_improving else " More of the same training is unlikely to raise it."
             yield Finding(
                 "plateau",
                 f"The reward has been on a plateau at about {number(levels[arrival:].mean())} "
-                f"since {unit} {since:,}, the last {share:.0%} of the run. More of the same "
-                "training is unlikely to raise it.",
+                f"since {unit} {since:,}, the last {share:.0%} of the run.{outlook}",
             )
 
 
@@ -105,8 +108,9 @@ def _critic(run: Run) -> Iterator[Finding]:
 
 
 def _behaviour(run: Run) -> Iterator[Finding]:
-    yield from (Finding("tracking_stalled", text) for text in stalled_tracking(run))
-    yield from (Finding("actions_at_clamp", text) for text in clamped_actions(run))
+    series = run.events.series
+    frames = max((int(series[tag].steps[-1]) for tag in filter(is_evidence, series)), default=0)
+    yield from behaviour(Evidence(run.config, series, run.measures, frames))
 
 
 def _world_model(run: Run) -> Iterator[Finding]:

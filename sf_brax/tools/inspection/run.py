@@ -2,13 +2,15 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sf_brax.runs import env_record
+from sf_brax.envs.shape import Figure
+from sf_brax.runs import env_record, settings_file
 from sf_brax.runs.formats import WORLD_MODEL_KEY
 from sf_brax.tools.inspection import events, trainers
 from sf_brax.tools.inspection.checkpoints import Checkpoint, find_checkpoints
@@ -16,6 +18,12 @@ from sf_brax.tools.inspection.events import Events, Series
 from sf_brax.tools.inspection.history import History, read_history
 from sf_brax.tools.inspection.statistics import tail_mean
 from sf_brax.tools.inspection.trainers import Trainer
+
+
+def number_in(config: Mapping[str, Any], setting: str, default: float) -> float:
+    """Return a setting if it is a usable number, which in an edited file it may not be."""
+    value = config.get(setting)
+    return value if isinstance(value, int | float) and abs(value) < 1e300 else default
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Run:
     checkpoints: list[Checkpoint]
     history: History
     env_code: str | None  # a fingerprint of a user's env, as last trained on
+    measures: list[Figure]  # that its task declares
     unreadable: list[str]  # a sentence for each file that could not be used
 
     def tag(self, *candidates: str) -> str | None:
@@ -39,12 +48,15 @@ class Run:
         return (self.events.series[tag].finite or None) if tag else None
 
     def number(self, setting: str, default: float) -> float:
-        value = self.config.get(setting)
-        return value if isinstance(value, int | float) and abs(value) < 1e300 else default
+        return number_in(self.config, setting, default)
 
     def score(self, *candidates: str) -> float | None:
         tag = self.tag(*candidates)
         return tail_mean(self.events.series[tag]) if tag else None
+
+    @property
+    def main_tags(self) -> list[str]:
+        return self.trainer.main_tags(self.events.series)
 
     @property
     def reward(self) -> float | None:
@@ -54,7 +66,7 @@ class Run:
     def last_step(self) -> int:
         """Return the main tags' last step, since rsl_rl plots some others against seconds."""
         series = self.events.series
-        tags = [tag for tag in self.trainer.main_tags if tag in series] or series
+        tags = self.main_tags or series
         steps = [int(series[tag].steps[-1]) for tag in tags]
         return max([*steps, *(checkpoint.step for checkpoint in self.checkpoints)], default=0)
 
@@ -112,12 +124,20 @@ def _env_code(path: Path, unreadable: list[str]) -> str | None:
     return records[-1].fingerprint if records else None
 
 
+def _measures(path: Path, unreadable: list[str]) -> list[Figure]:
+    try:
+        return settings_file.read(path).measures
+    except ValueError as error:
+        unreadable.append(f"{settings_file.NAME} cannot be used: {error}")
+        return []
+
+
 def _trainer(path: Path, config: dict[str, Any], tags: set[str]) -> Trainer:
     if WORLD_MODEL_KEY in config:
         return trainers.WORLD_MODEL
     if "sf_brax_version" in config:
         return trainers.SF_BRAX
-    if tags & {*trainers.RSL_RL.main_tags} or any(path.glob("model_*.pt")):
+    if trainers.RSL_RL.main_tags(tags) or any(path.glob("model_*.pt")):
         return trainers.RSL_RL
     if tags & {*trainers.SAMPLE_FACTORY.reward} or any(path.glob("checkpoint_p*")):
         return trainers.SAMPLE_FACTORY
@@ -132,5 +152,5 @@ def load_run(path: Path, policy: int) -> Run:
     trainer = _trainer(path, config, set(scalars.series))
     history = read_history(_log(path, unreadable), trainer is trainers.SF_BRAX)
     checkpoints = find_checkpoints(path, policy)
-    code = _env_code(path, unreadable)
-    return Run(path, policy, trainer, config, scalars, checkpoints, history, code, unreadable)
+    env = _env_code(path, unreadable), _measures(path, unreadable)
+    return Run(path, policy, trainer, config, scalars, checkpoints, history, *env, unreadable)

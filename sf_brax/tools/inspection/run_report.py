@@ -1,15 +1,16 @@
 """The report on one run."""
 
+import re
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from sf_brax.errors import UsageError
-from sf_brax.tools.inspection.behaviour import reward_terms
+from sf_brax.tools.inspection.behaviour import NOT_MEASURED, TOO_EARLY, Finding
 from sf_brax.tools.inspection.charts import run_charts
 from sf_brax.tools.inspection.checkpoints import Checkpoint
 from sf_brax.tools.inspection.document import Block, Bullets, Heading, Table
-from sf_brax.tools.inspection.findings import Finding, findings
+from sf_brax.tools.inspection.findings import findings
 from sf_brax.tools.inspection.locate import last_written
 from sf_brax.tools.inspection.report import Report
 from sf_brax.tools.inspection.run import Run, load_run, policies
@@ -17,6 +18,7 @@ from sf_brax.tools.inspection.statistics import Point, Summary, summarise
 from sf_brax.tools.inspection.tags import Selection, TagRequest
 from sf_brax.tools.inspection.wording import counted, number, size, some
 
+_TERM = re.compile(r"env/reward[/_].+|Episode(/rew_|_Reward/|/reward/).+")
 _COLUMNS = ("tag", "start", "end", "peak", "min", "tail-mean(10%)", "n")
 
 
@@ -84,7 +86,8 @@ def _scalars(summaries: dict[str, Summary], selection: Selection) -> list[Block]
 
 
 def _verdict(found: list[Finding]) -> Bullets:
-    clean = [] if any(finding.is_problem for finding in found) else ["Nothing looks wrong."]
+    has_doubts = any(x.is_problem or x.kind in (TOO_EARLY, NOT_MEASURED) for x in found)
+    clean = [] if has_doubts else ["Nothing looks wrong."]
     return Bullets([*clean, *(finding.text for finding in found)])
 
 
@@ -104,7 +107,7 @@ def run_report(path: Path, policy: int, request: TagRequest) -> Report:
         )
     population = {index: load_run(path, index) for index in indices}
     run, written = population[policy], datetime.fromtimestamp(last_written(path)).astimezone()
-    main_tags = [*run.trainer.main_tags, *reward_terms(run.events.series)]
+    main_tags = [*run.main_tags, *sorted(filter(_TERM.fullmatch, run.events.series))]
     selection = request.select(set(run.events.series), main_tags)
     summaries = {tag: summarise(run.events.series[tag]) for tag in selection.tags}
     checkpoints, found = _checkpoint_data(run), findings(run)
@@ -134,7 +137,7 @@ def run_report(path: Path, policy: int, request: TagRequest) -> Report:
     }
     drawn = selection.tags if request.patterns and selection.tags else selection.available
     lines = {f"policy {index}": member.events.series for index, member in population.items()}
-    charts = run_charts(drawn, run.trainer.main_tags, run.trainer.step, lines)
+    charts = run_charts(drawn, run.main_tags, run.trainer.step, lines)
     bands = "Where points are too many to draw, the line is their mean and the band their range."
     return Report(
         f"Run {path.name}", overview, details + _scalars(summaries, selection), data, charts, bands

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from sf_brax.tools.inspection.run import Run
-from sf_brax.tools.inspection.tasks import canonical, task_names
+from sf_brax.tools.inspection.tasks import canonical, task_names, task_settings
 
 # The seed, where things are kept, and how the run was started.
 _NOT_A_SETTING = re.compile(
-    r"seed|experiment|train_dir|command_line|cli_args|restart_behavior|load_checkpoint_kind"
+    r"seed|run_id|experiment|train_dir|command_line|cli_args|restart_behavior|load_checkpoint_kind"
     r"|sf_brax_\w*version|dataset_id|load_from_hub|with_wandb|(wandb|git|hf)_.*"
 )
 _TIME_OR_SEED = re.compile(
@@ -30,6 +30,7 @@ class Group:
     runs: list[Run]
     task: str  # only groups that share this can be ranked together
     label: str = ""  # if the user named its folder
+    of_task: tuple[str, ...] = ()  # those of `settings` that are the task's, and no flags
 
     @property
     def name(self) -> str:
@@ -56,13 +57,15 @@ def _in_words(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={shown(value)}" for key, value in settings.items())
 
 
-def _settings(run: Run, root: Path) -> dict[str, Any]:
+def _settings(run: Run, root: Path, of_task: Mapping[str, Any]) -> dict[str, Any]:
     """A run without a config goes by its folder, less the time and the seed in its name."""
     if not run.config:
         name = _TIME_OR_SEED.sub("", str(run.path.relative_to(root)))
         name = re.sub(r"[_-]*/[_/-]*", "/", re.sub(r"([_-])[_-]+", r"\1", name)).strip("/_-")
         return {"trainer": run.trainer.name, "folder": name or root.name}
     kept = {key: value for key, value in run.config.items() if not _NOT_A_SETTING.fullmatch(key)}
+    if of_task:  # these include what --env_kwargs set
+        kept = {key: value for key, value in kept.items() if key != "env_kwargs"} | dict(of_task)
     code = {"env_code": run.env_code} if run.env_code else {}
     return {"trainer": run.trainer.name, **kept, **code}
 
@@ -71,14 +74,18 @@ def _key(settings: dict[str, Any], names: Sequence[str]) -> str:
     return canonical([settings.get(name) for name in names])
 
 
-def _telling_names(runs: Sequence[Run], settings: list[dict[str, Any]]) -> list[str]:
+def _telling_names(
+    runs: Sequence[Run], settings: list[dict[str, Any]], chosen: set[str]
+) -> list[str]:
     """List the settings that differ, except one that was not typed and merely follows others."""
 
     def kinds(names: list[str], among: list[dict[str, Any]]) -> int:
         return len({_key(values, names) for values in among})
 
     given = [run.config.get("cli_args") for run in runs]
-    typed = {"trainer", "env"}.union(*(names for names in given if isinstance(names, dict)))
+    typed = {"trainer", "env", *chosen}.union(
+        *(names for names in given if isinstance(names, dict))
+    )
     names: list[str] = []
     every = dict.fromkeys(name for values in settings for name in values)
     for name in sorted(every, key=lambda name: name not in typed):
@@ -106,11 +113,13 @@ def _told_apart(groups: list[Group]) -> list[Group]:
 
 def grouped(runs: Sequence[Run], root: Path, labels: Mapping[Path, str]) -> list[Group]:
     """Runs with different `labels` are never seeds of one setting."""
-    settings = [_settings(run, root) for run in runs]
-    names = _telling_names(runs, settings)
+    tasks, chosen = task_settings(runs)
+    settings = [_settings(run, root, own) for run, own in zip(runs, tasks, strict=True)]
+    names = _telling_names(runs, settings, chosen)
     groups: dict[tuple[str, ...], Group] = {}
     for run, values, task in zip(runs, settings, task_names(runs), strict=True):
         own, label = {k: values[k] for k in names if k in values}, labels.get(run.path, "")
         key = label, task, _key(values, names)
-        groups.setdefault(key, Group(own, [], task, label)).runs.append(run)
+        group = Group(own, [], task, label, tuple(name for name in own if name in chosen))
+        groups.setdefault(key, group).runs.append(run)
     return _told_apart(list(groups.values()))

@@ -158,7 +158,7 @@ def _charts(section: str, groups: Sequence[Group], tags: Sequence[str]) -> Itera
 
 
 def _differences(groups: Sequence[Group]) -> list[Block]:
-    """Tabulate the settings of groups that go by labels, which do not say what was different."""
+    """Tabulate the settings side by side. Labels do not say what was different."""
     names = dict.fromkeys(name for group in groups for name in group.settings if name != "folder")
     rows = [[name, *(shown(group.settings.get(name, "-")) for group in groups)] for name in names]
     header = ["setting", *(group.name for group in groups)]
@@ -175,7 +175,7 @@ def sweep_report(
     by_env = {env: _ranked([group for group in groups if group.task == env]) for env in envs}
     selection = request.select(
         {tag for run in runs for tag in run.events.series},
-        [tag for run in runs for tag in run.trainer.main_tags],
+        [tag for run in runs for tag in run.main_tags],
     )
     said = [text for standings in by_env.values() for text in _conclusion(standings)]
     said += _caveats(groups, root)
@@ -189,7 +189,7 @@ def sweep_report(
         overview += [Heading(f"Settings on {env}" if env else "Settings"), _comparison(standings)]
         section = env if len(envs) > 1 else ""
         charts += _charts(section, [s.group for s in standings], selection.tags)
-    overview += _differences(groups) if labels else []
+    overview += _differences(groups) if labels or any(x.of_task for x in groups) else []
     if said:
         overview += [Heading("Findings"), Bullets(said)]
     data = [_group_data(s, selection.tags) for standings in by_env.values() for s in standings]

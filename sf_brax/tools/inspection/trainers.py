@@ -1,6 +1,10 @@
 """Each trainer's names for the things that a report is about."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from sf_brax.runs import measures
+from sf_brax.tasks import gauges
 
 
 @dataclass(frozen=True)
@@ -14,19 +18,22 @@ class Trainer:
     fps: tuple[str, ...]
     learning_rate: tuple[str, ...]
     others: tuple[str, ...]  # also worth showing unasked
+    rate_in_use: str = ""  # after any annealing, where that differs from `learning_rate`
     score: str = "reward"  # what `reward` is, by which runs are ranked
 
-    @property
-    def main_tags(self) -> tuple[str, ...]:
-        return (*self.reward, *self.length, *self.fps, *self.learning_rate, *self.others)
+    def main_tags(self, existing: Collection[str]) -> list[str]:
+        """Return those of a run's tags that are shown unasked."""
+        rate = (self.rate_in_use,) if self.rate_in_use in existing else self.learning_rate
+        task = measures.FALLS, *filter(measures.is_measure, existing), *gauges.TAGS
+        tags = *self.reward, *self.length, *task, *self.fps, *rate, *self.others
+        return [tag for tag in tags if tag in existing]
 
 
 def _like_sample_factory(name: str) -> Trainer:
     train = "policy_loss value_loss explained_variance entropy kl_divergence action_stddev_mean"
     others = ("eval/episode_reward", *(f"train/{tag}" for tag in train.split()))
-    return Trainer(
-        name, "frame", ("reward/reward",), ("len/len",), ("perf/_fps",), ("train/lr",), others
-    )
+    usual = ("reward/reward",), ("len/len",), ("perf/_fps",), ("train/lr",)
+    return Trainer(name, "frame", *usual, others, rate_in_use="train/actual_lr")
 
 
 SF_BRAX = _like_sample_factory("sf_brax")
