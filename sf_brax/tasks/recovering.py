@@ -17,8 +17,8 @@ from jax import Array
 from sf_brax.config.limits import Limit
 from sf_brax.errors import UsageError
 from sf_brax.robots import falling
+from sf_brax.robots.all_driven import load_all_driven
 from sf_brax.robots.assembly import KinematicModel
-from sf_brax.robots.inference import load_robot
 from sf_brax.robots.legs import levelling
 from sf_brax.robots.motors import GRAVITY
 from sf_brax.robots.robot import Robot
@@ -27,7 +27,7 @@ from sf_brax.tasks import sensing, walking
 from sf_brax.tasks.actions import JointTargets
 from sf_brax.tasks.events import Push
 from sf_brax.tasks.moment import Moment
-from sf_brax.tasks.settings import can_stand
+from sf_brax.tasks.settings import can_stand, pace_of
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Task
 from sf_brax.tasks.terms import Curriculum, Event
 
@@ -38,6 +38,7 @@ _REACH = 2.0  # times as far as a walker's, an ordinary action moves a target
 _SIDES = ("front", "back", "flank", "head", "feet", "crouch")  # what is down at the start
 _CROUCHED_SHARE = 0.25  # of the episodes, in practice
 _FADE, _RETURN = 0.1, 0.04  # of the help, after a success and after a failure
+_TIGHTEN, _RELENT, _LEAST_STRICT = 0.03, 0.4, 0.05  # of the penalties: likewise, and at first
 _HOOK = 0.25  # of a leg's length: the lifting force acts this far above the trunk's centre
 _FULL_HEIGHT = 0.95  # of the pose's
 _SAFE_SHARE = 0.65  # of a motor's speed limit
@@ -65,12 +66,7 @@ class Falls(Loader):
     """It drives every motor that `velocity` would hold still, and lets the robot fall."""
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
-        choices = robot_settings(settings)
-        body = load_robot(robot, choices, walks=True)
-        held = [k for k in body.actuated if k not in body.driven]
-        if held and not choices.driven:
-            names = tuple(body.joints[k].name for k in (*body.driven, *held))
-            body = load_robot(robot, dataclasses.replace(choices, driven=names), walks=True)
+        body = load_all_driven(robot, robot_settings(settings))
         motors = {k: dataclasses.replace(x, swing=_REACH * x.swing) for k, x in body.motors.items()}
         (standing := KinematicModel(body.links)).pose(body.column("pose"))
         starts = [falling.falls(body, 2 * STARTS, seed=0), falling.crouches(body, STARTS, seed=0)]
@@ -80,14 +76,37 @@ class Falls(Loader):
         }
 
 
+def _got_up(m: Moment) -> Array:
+    """The curricula ask less than `stands` does, which the policy's noise would often spoil."""
+    return risen(m) > 0.8
+
+
 class Help(Curriculum):
     """An agent has a level of help for each side, which falls from 1 to 0 as it succeeds."""
 
     first = np.ones(len(_SIDES), np.float32)
 
     def after_episode(self, m: Moment, state: None, is_terminated: Array, key: Array) -> Array:
-        change = jnp.where(risen(m) > 0.9, -_FADE, _RETURN) * m.state(Fallen).side
+        change = jnp.where(_got_up(m), -_FADE, _RETURN) * m.state(Fallen).side
         return jnp.clip(m.lasting(self) + change, 0, 1)
+
+
+class Strictness(Curriculum):
+    """An agent's penalties grow while it gets up unaided, and shrink when it fails.
+
+    Fixed ones that are high enough to make a robot gentle may also make it stay on its back.
+    """
+
+    first = _LEAST_STRICT
+
+    def after_episode(self, m: Moment, state: None, is_terminated: Array, key: Array) -> Array:
+        change = jnp.where(_got_up(m), _TIGHTEN * (m.state(Assist, 0.0) == 0), -_RELENT)
+        is_fall = 1 - m.state(Fallen).side[_SIDES.index("crouch")]
+        return jnp.clip(m.lasting(self) + is_fall * change, _LEAST_STRICT, 1)
+
+
+def _strictness(m: Moment) -> Array:
+    return jnp.maximum(m.lasting(Strictness, 1.0), m.settings["playing"])
 
 
 class Beginning(NamedTuple):
@@ -174,7 +193,11 @@ class Progress(Event):
 
 
 class EarlyPush(Push):
-    """Pushes end at the time limit, so that an episode's end shows where the robot comes to rest."""
+    """Pushes end at the time limit, so that an episode's end shows how the robot comes to rest."""
+
+    def settings(self, robot: Robot) -> dict[str, Any]:
+        """A walker is pushed until it has to step. This robot is to keep its pose."""
+        return super().settings(robot) | {"random.push": 0.4 * pace_of(robot)}
 
     def step(self, m: Moment, state: None, keys: Iterator[Array]) -> tuple[Any, None]:
         is_early = m.state(Progress).steps * m.seconds < m.settings["recover.seconds"]
@@ -189,7 +212,7 @@ def _from_rest(m: Moment) -> Moment:
 
 
 class TargetsFromRest(JointTargets):
-    """Until the first targets arrive the joints stay where they lie, and do not jump to the pose."""
+    """Until the first targets arrive the joints stay as they lie, and do not jump to the pose."""
 
     def reset(self, m: Moment, keys: Iterator[Array]) -> Array:
         return jnp.asarray(super().reset(m, keys) + m.state(Fallen).action)
@@ -313,6 +336,10 @@ def success(m: Moment) -> Array:
     return stands(m) & (seconds_to_stand(m) < m.settings["recover.seconds"] + m.seconds / 2)
 
 
+def _penalty(term: Callable[[Moment], Array], weight: float) -> Reward:
+    return Reward(lambda m: _strictness(m) * term(m), weight)
+
+
 REWARDS = {
     "upright": Reward(upright, walking.by_legs(6, 3)),
     "height": Reward(height, walking.by_legs(2, 6)),
@@ -321,14 +348,12 @@ REWARDS = {
     "still": Reward(still, 2.0),
     "stands": Reward(stands, 2.0),
     "overreach": Reward(overreach, -2.0),
-}
-PENALTIES = {  # which the preset ramps in
-    "haste": Reward(haste, -12.0),
-    "joint_speeds": Reward(joint_speeds, -60.0),
-    "speed_limits": Reward(speed_limits, -60.0),
-    "impact": Reward(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
-    "torque": Reward(walking.torque, -4.0),
-    "action_rate": Reward(lambda m: walking.action_rate(_from_rest(m)), -4.0),
+    "haste": _penalty(haste, -10.0),
+    "joint_speeds": _penalty(joint_speeds, -40.0),
+    "speed_limits": _penalty(speed_limits, -60.0),
+    "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
+    "torque": _penalty(walking.torque, -4.0),
+    "action_rate": _penalty(lambda m: walking.action_rate(_from_rest(m)), -4.0),
 }
 MEASURES = {
     "success": Measure(success, "last"),
@@ -341,6 +366,7 @@ MEASURES = {
 _PRIVILEGED = {
     "centre_height": Observation(_centre_height, mirror="same"),
     "lean": Observation(lambda m: _lean(m) @ m.rotation, mirror="vector"),
+    "strictness": Observation(_strictness, mirror="same"),
     "assist": Observation(lambda m: m.state(Assist, 0.0), mirror="same"),
 }
 
@@ -352,9 +378,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
         return lambda robot: round(part * walking.by_legs(*frames)(robot))
 
     def schedule(robot: Robot) -> dict[str, Any]:
-        ramp = [[share(0.2)(robot), "0.05x"], [share(0.7)(robot), "1x"]]
-        practice = [[share(0.4)(robot), 1.0], [share(0.7)(robot), 0.0]]
-        return {"recover.practice": practice} | {f"rewards.{name}": ramp for name in PENALTIES}
+        return {"recover.practice": [[share(0.4)(robot), 1.0], [share(0.7)(robot), 0.0]]}
 
     return {
         "train_for_env_steps": share(1),
@@ -368,7 +392,7 @@ _PRESET = _preset((8_000_000, 50_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 168),
-    "gamma": walking.by_legs(0.98, 0.99),
+    "gamma": 0.99,
     "gae_lambda": walking.by_legs(0.9, 0.95),
     "encoder_mlp_layers": (128, 128),
     "critic_mlp_layers": (128, 128),
@@ -381,14 +405,14 @@ def recover(robot: str | os.PathLike[str], **settings: Any) -> Task:
         robot,
         observations={k: x for k, x in sensing.MEASURED.items() if k not in ("command", "clock")},
         privileged=sensing.PRIVILEGED | _PRIVILEGED,
-        rewards=REWARDS | PENALTIES,
+        rewards=REWARDS,
         measures=MEASURES,
         action=TargetsFromRest(),
         events={"start": Fallen(), "push": EarlyPush(), "assist": Assist(), "progress": Progress()},
-        curricula={"help": Help()},
+        curricula={"help": Help(), "strictness": Strictness()},
         loader=Falls(),
         walks=True,
         settings={"robot.shapes": "fitted", "robot.self_collision": True, **settings},
         preset=_PRESET,
-        gpu_preset=_preset((30_000_000, 150_000_000)),
+        gpu_preset=_preset((40_000_000, 150_000_000)),
     )
