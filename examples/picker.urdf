@@ -2,7 +2,7 @@
 <!-- A small arm of five joints, with two sliding fingers. See docs/lifting.md. -->
 <robot name="picker">
   <material name="dark"><color rgba="0.2 0.22 0.26 1"/></material>
-  <material name="blue"><color rgba="0.25 0.5 0.8 1"/></material>
+  <material name="orange"><color rgba="0.92 0.55 0.15 1"/></material>
 
   <link name="base">
     <inertial>
@@ -24,7 +24,7 @@
     </inertial>
     <visual>
       <origin xyz="0 0 0.045"/><geometry><box size="0.06 0.07 0.09"/></geometry>
-      <material name="blue"/>
+      <material name="orange"/>
     </visual>
     <collision><origin xyz="0 0 0.045"/><geometry><box size="0.06 0.07 0.09"/></geometry></collision>
   </link>
@@ -36,7 +36,7 @@
     </inertial>
     <visual>
       <origin xyz="0 0 0.12"/><geometry><box size="0.04 0.04 0.26"/></geometry>
-      <material name="blue"/>
+      <material name="orange"/>
     </visual>
     <collision><origin xyz="0 0 0.12"/><geometry><box size="0.04 0.04 0.26"/></geometry></collision>
   </link>
@@ -48,7 +48,7 @@
     </inertial>
     <visual>
       <origin xyz="0.12 0 0"/><geometry><box size="0.26 0.034 0.034"/></geometry>
-      <material name="blue"/>
+      <material name="orange"/>
     </visual>
     <collision><origin xyz="0.12 0 0"/><geometry><box size="0.26 0.034 0.034"/></geometry></collision>
   </link>
@@ -72,7 +72,7 @@
     </inertial>
     <visual>
       <origin xyz="0 0 -0.015"/><geometry><box size="0.036 0.1 0.03"/></geometry>
-      <material name="blue"/>
+      <material name="orange"/>
     </visual>
     <collision><origin xyz="0 0 -0.015"/><geometry><box size="0.036 0.1 0.03"/></geometry></collision>
   </link>

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sf_brax.errors import UsageError
+from sf_brax.robots.arm_motors import gripping_motors, placing_motors
 from sf_brax.robots.chain import Chain
-from sf_brax.robots.gripper import Gripper, find_gripper, gripping_motors
+from sf_brax.robots.files import located, read_original
+from sf_brax.robots.gripper import Gripper, find_gripper
+from sf_brax.robots.inference import load_robot
 from sf_brax.robots.motors import GRAVITY, overridden, rounded
 from sf_brax.robots.outline import outline
 from sf_brax.robots.robot import Robot
-from sf_brax.robots.settings import RobotSettings
+from sf_brax.robots.settings import RobotSettings, by_joint
 from sf_brax.robots.skeleton import joints_to
 from sf_brax.robots.workspace import Workspace, chain_of, find_workspace
 
@@ -100,6 +103,16 @@ def _table(robot: Robot) -> float:
     return round(float(heights.min() if len(heights) else base.origin[2]), 2) + 0.0
 
 
+def _with_guessed_gains(
+    file: str, robot: Robot, choices: RobotSettings, joints: list[int]
+) -> list[int]:
+    """Return those of the joints whose kp is neither the file's nor the user's."""
+    drives = read_original(located(file), choices, visuals=False).drives
+    stated = {name: drive.kp for name, drive in drives.items()}
+    stated |= by_joint("kp", choices.kp, list(robot.motors))
+    return [k for k in joints if stated.get(robot.joints[k].name) != robot.column("kp")[k]]
+
+
 def _notes(arm: Arm, force: float, is_compensated: bool) -> list[str]:
     robot, gripper, space = arm.robot, arm.gripper, arm.workspace
     first, second, hand = (robot.links[k].name for k in (*gripper.fingers, gripper.hand))
@@ -119,7 +132,8 @@ def _notes(arm: Arm, force: float, is_compensated: bool) -> list[str]:
     ]
 
 
-def ready_to_lift(robot: Robot, settings: ArmSettings, choices: RobotSettings) -> Arm:
+def ready_to_lift(file: str, settings: ArmSettings, choices: RobotSettings) -> Arm:
+    robot = load_robot(file, choices, walks=False)
     gripper = find_gripper(robot, settings.fingers)
     size = _size(gripper, settings.size)
     mass = settings.mass or rounded(_DENSITY * size**3)
@@ -131,7 +145,9 @@ def ready_to_lift(robot: Robot, settings: ArmSettings, choices: RobotSettings) -
 
     arm_joints, pose = joints_to(robot.links, gripper.hand), robot.column("pose")
     pose[arm_joints], pose[list(gripper.joints)] = chain.ready, gripper.poses[-1]
-    motors = overridden({**robot.motors, **gripping_motors(robot, gripper, force)}, choices)
+    guessed = _with_guessed_gains(file, robot, choices, arm_joints)
+    tuned = placing_motors(robot, guessed, pose) | gripping_motors(robot, gripper, force)
+    motors = overridden({**robot.motors, **tuned}, choices)
     for name, angle in zip(list(motors), np.ravel(pose).tolist(), strict=True):
         motors[name] = dataclasses.replace(motors[name], pose=angle)
     robot = dataclasses.replace(robot, motors=motors, driven=(*arm_joints, *gripper.motors))

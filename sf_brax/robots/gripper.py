@@ -1,16 +1,14 @@
 """A two-finger gripper is found from an arm's tree and shapes, never from names."""
 
-import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sf_brax.errors import UsageError, first_few, suggestion
 from sf_brax.robots import stance
-from sf_brax.robots.assembly import KinematicModel, Motor
-from sf_brax.robots.motors import rounded
+from sf_brax.robots.assembly import KinematicModel
 from sf_brax.robots.outline import DIRECTIONS, outline, points_on
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import BOX, SLIDE, Floats, Link, Shape, chain, joints_to
@@ -21,9 +19,7 @@ _MOST_TURN = 0.7  # radians. A hinged finger that opens further only sweeps over
 _STEPS = 9  # poses, from closed to open
 _LEAST_OPENING = 0.005  # metres
 _SNAPS = 0.8  # the cosine within which the hand is taken to point along an axis
-_STROKE_SECONDS = 0.3
-_SATURATES = 0.15  # of the stroke: a motor that is this far from its target gives the whole force
-_ARMATURE_SECONDS = 0.02  # times the damping
+_THINNEST = 0.15  # of a finger's length. A thinner box would pass into an object, and stick
 _HINT = 'Name the two links that touch an object in lift.fingers, such as ["left", "right"].'
 
 
@@ -110,7 +106,8 @@ def _found_fingers(robot: Robot) -> tuple[int, int]:
     if not hands:
         raise UsageError(
             f"{robot.file_name} seems to have no gripper: no link after {_LEAST_JOINTS} joints "
-            f"carries two fingers, or a jaw that closes against it. If it has one: {_HINT}"
+            "carries two fingers that move, or a jaw that closes against it, with collision "
+            f"shapes. If it has one: {_HINT}"
         )
     hand, approach = hands[0], _approach(robot, hands[0])
     reaches = {k: _reach(links[k], approach) for k in _below(links, hand)}
@@ -222,7 +219,11 @@ class _Hand:
         """Return a box with the fingertip's cross-section, and the finger's length."""
         points = self.tips(closed)[side] @ frame
         low, high, finger = points.min(0), points.max(0), self.fingers[side]
-        low[2] = high[2] - self.length
+        low[2], least = high[2] - self.length, _THINNEST * self.length
+        if side:
+            high[0] = max(high[0], low[0] + least)
+        else:
+            low[0] = min(low[0], high[0] - least)
         turn, origin = self.kinematics.turn(finger), self.kinematics.moved(finger, np.zeros(3))
         centre = (frame @ (low + high) / 2 - origin) @ turn
         size, axes = ((high - low) / 2).round(5), (turn.T @ frame).round(6)
@@ -286,24 +287,3 @@ def find_gripper(robot: Robot, names: Sequence[str] = ()) -> Gripper:
     )
 
 
-def gripping_motors(robot: Robot, gripper: Gripper, force: float) -> Mapping[str, Motor]:
-    """Return the gripper's motors, as a real one is run: to a position, with a limit on its force.
-
-    Each finger presses with `force`, if the motor can. By virtual work that takes the force times
-    the gap's change for each unit of the motors' travel.
-    """
-    motors, count = {}, len(gripper.motors)
-    travels = np.ptp(gripper.poses, axis=0)
-    friction = float(robot.column("friction")[list(gripper.joints)] @ travels)
-    for k, stroke in zip(gripper.motors, np.ptp(gripper.strokes, axis=0), strict=True):
-        motor = robot.motors[name := robot.joints[k].name]
-        wanted = (force * np.ptp(gripper.gaps) + 3 * friction) / (stroke * count)
-        limit = min(rounded(wanted), motor.torque_limit)
-        speed = min(rounded(stroke / _STROKE_SECONDS), motor.speed_limit)
-        kp, drag = rounded(limit / (_SATURATES * stroke)), limit / speed
-        own = robot.joints[k].passive["armature"]
-        armature = max(own, rounded(_ARMATURE_SECONDS * drag))
-        kd = rounded(max(drag, np.sqrt(2 * kp * armature), motor.damping))
-        values = {"kp": kp, "kd": kd, "torque_limit": limit, "speed_limit": speed}
-        motors[name] = dataclasses.replace(motor, armature=armature, **values)
-    return motors

@@ -29,8 +29,8 @@ from sf_brax.robots.ties import CONNECT, WELD
 PRIMITIVES = {"sphere": 1, "capsule": 2, "cylinder": 2, "box": 3, "ellipsoid": 3}  # their sizes
 MAX_OBJECTS = 32
 LEFT_OUT = "Left out, as no part of the robot: "
-COLOUR = (0.9, 0.5, 0.1, 1)
-_SURFACE = ("friction", "condim", "priority", "solmix", "solref", "solimp", "margin", "gap")
+COLOUR = (0.16, 0.45, 0.85, 1)
+_SURFACE = ("friction", "condim", "priority", "solref", "solimp", "margin", "gap")
 _MESH_SIZES = (2e-3, 20.0)  # metres
 
 

@@ -1,6 +1,6 @@
 """This action term moves a hand that points down, and opens and closes its gripper."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 from sf_brax.robots.robot import Robot
 from sf_brax.tasks.misreading import steps_in
 from sf_brax.tasks.moment import Moment
-from sf_brax.tasks.terms import Action, Event, Keys
+from sf_brax.tasks.terms import Action, Event
 
 
 class Aimed(NamedTuple):
@@ -42,7 +42,7 @@ class HandTargets(Action):
     def size(self, robot: Robot) -> int:
         return 5
 
-    def reset(self, m: Moment, keys: Keys) -> Aimed:
+    def reset(self, m: Moment, keys: Iterator[Array]) -> Aimed:
         start = m.state(AimsHand, None)
         aim = start.aim if start else jnp.asarray(m.scene.assets["workspace"].ready)
         steps = steps_in(m.settings["control.max_delay"] + m.robot.column("delay").max(), m)
@@ -60,6 +60,6 @@ class HandTargets(Action):
 
         return at
 
-    def step(self, m: Moment, state: Aimed, keys: Keys) -> Aimed:
+    def step(self, m: Moment, state: Aimed, keys: Iterator[Array]) -> Aimed:
         aim, sent = _next(m, state)
         return Aimed(aim, sent[:-1])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,7 +14,6 @@ from sf_brax.config.limits import Limit
 from sf_brax.robots import arm, objects
 from sf_brax.robots.chain import Chain
 from sf_brax.robots.gripper import Gripper
-from sf_brax.robots.inference import load_robot
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import robot_settings
 from sf_brax.robots.workspace import Workspace
@@ -25,7 +24,7 @@ from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.object_terms import DrawnObject, Tracker
 from sf_brax.tasks.randomisation import between
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
-from sf_brax.tasks.terms import Event, Keys
+from sf_brax.tasks.terms import Event
 
 CUBE = "cube"
 SUCCEEDS_WITHIN = 0.03  # metres
@@ -42,7 +41,7 @@ class ArmLoader(Loader):
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         own, choices = arm.arm_settings(settings), robot_settings(settings)
-        ready = arm.ready_to_lift(load_robot(robot, choices, walks=False), own, choices)
+        ready = arm.ready_to_lift(robot, own, choices)
         cube = objects.made(CUBE, "box", [ready.size / 2] * 3, ready.mass, **_SURFACE)
         cube = dataclasses.replace(cube, position=ready.workspace.places.mean(0))
         return ready.robot, {
@@ -50,6 +49,7 @@ class ArmLoader(Loader):
             "chain": ready.chain,
             "workspace": ready.workspace,
             scene.OBJECTS: {CUBE: cube},
+            scene.IS_STIFF: True,
             scene.FLOOR: ready.workspace.table,
             scene.GRAVITY_COMPENSATION: own.gravity_compensation,
             scene.SIMPLE_SHAPES: dict(zip(ready.gripper.fingers, ready.gripper.pads, strict=True)),
@@ -82,7 +82,7 @@ class LiftStart(AimsHand):
     def limits(self, settings: Mapping[str, Any]) -> list[Limit]:
         return [Limit("random.start_at_object", 0, 1)]
 
-    def reset(self, m: Moment, keys: Keys) -> tuple[Any, Started]:
+    def reset(self, m: Moment, keys: Iterator[Array]) -> tuple[Any, Started]:
         (chain, _, space), size = _parts(m), cube_size(m)
         place = between(next(keys), space.places, 3).at[2].set(space.table + size / 2)
         yaw = space.ready[3] + between(next(keys), (-np.pi / 4, np.pi / 4))
@@ -113,7 +113,7 @@ class Compensation(Event):
     def limits(self, settings: Mapping[str, Any]) -> list[Limit]:
         return [Limit("random.gravity_compensation", 0, 2, is_range=True)]
 
-    def reset(self, m: Moment, keys: Keys) -> tuple[Any, Array]:
+    def reset(self, m: Moment, keys: Iterator[Array]) -> tuple[Any, Array]:
         return m.data, between(next(keys), m.settings["random.gravity_compensation"])
 
     def model(self, m: Moment, state: Array, model: Any) -> Any:

@@ -1,6 +1,6 @@
 """These events draw an object for each episode, and track it as a camera would."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,7 +16,7 @@ from sf_brax.tasks.misreading import steps_in
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.randomisation import between
 from sf_brax.tasks.scene import Scene
-from sf_brax.tasks.terms import Event, Keys
+from sf_brax.tasks.terms import Event
 
 _DRAWN = ("size", "mass", "friction")
 
@@ -37,7 +37,7 @@ class DrawnObject(Event):
         ends = (0.25, 2), (0.05, 50), (0.05, 5)
         return [Limit(f"random.object_{x}", *y, True) for x, y in zip(_DRAWN, ends, strict=True)]
 
-    def reset(self, m: Moment, keys: Keys) -> tuple[Any, dict[str, Array]]:
+    def reset(self, m: Moment, keys: Iterator[Array]) -> tuple[Any, dict[str, Array]]:
         return m.data, {x: between(next(keys), m.settings[f"random.object_{x}"]) for x in _DRAWN}
 
     def model(self, m: Moment, state: dict[str, Array], model: Any) -> Any:
@@ -88,13 +88,13 @@ class Tracker(Event):
         row = m.scene.first_qpos(self.name)
         return jnp.asarray(m.data.qpos[row : row + 7])
 
-    def reset(self, m: Moment, keys: Keys) -> tuple[Any, Track]:
+    def reset(self, m: Moment, keys: Iterator[Array]) -> tuple[Any, Track]:
         past = jnp.tile(self._pose(m), (steps_in(m.settings["control.max_delay"], m), 1))
         delay = between(next(keys), m.settings["random.tracker_delay"])
         offset = between(next(keys), (-1, 1), 3) * m.settings["random.tracker_offset"]
         return self.step(m, Track(past, delay, offset, jnp.zeros(6)), keys)
 
-    def step(self, m: Moment, state: Track, keys: Keys) -> tuple[Any, Track]:
+    def step(self, m: Moment, state: Track, keys: Iterator[Array]) -> tuple[Any, Track]:
         return m.data, state._replace(noise=jax.random.uniform(next(keys), (6,), minval=-1))
 
     def after_step(self, m: Moment, state: Track) -> Track:

@@ -17,6 +17,7 @@ from sf_brax.tasks.terrain import Course
 # A loader may give these assets, which shape the scene's models.
 OBJECTS = "objects"  # by name. A run stores all of its objects there
 FLOOR = "floor"  # its height
+IS_STIFF = "is_stiff"  # whether its servos need an implicit integrator in some poses
 GRAVITY_COMPENSATION = "gravity_compensation"  # whether the robot's controller holds its weight
 SIMPLE_SHAPES = "simple_shapes"  # one for each link that collides, by the link's number
 
@@ -66,6 +67,8 @@ class Scene:
         else:
             spec = self.robot.original_spec(heights, timestep)
         spec.geom(GROUND).pos[2] += self.floor
+        if self.assets.get(IS_STIFF):
+            spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         for link in self.robot.links if self.assets.get(GRAVITY_COMPENSATION) else ():
             spec.body(link.name).gravcomp = 1
         for rigid in self.objects.values():
