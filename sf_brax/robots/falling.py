@@ -75,7 +75,7 @@ class _Ground:
 
 
 def falls(robot: Robot, count: int, seed: int) -> Floats:
-    """Return `[count, qpos]` of a robot that fell limp, turned any way and with its limbs astray."""
+    """Return `[count, qpos]` of a robot that fell limp, from any turn and with limbs astray."""
     ground, rng, found = _Ground(robot), np.random.default_rng(seed), list[Floats]()
     for _ in range(_TRIES * count):
         ground.hold(rng.normal(size=4), ground.drawn_angles(rng, _SPRAWL * rng.uniform() ** 0.5))
