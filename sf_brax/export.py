@@ -37,7 +37,7 @@ class ExportSettings:
         None, "A recover: experiment in the same --train_dir, to go into a walker's bundle"
     )
     stress_episodes: int = option(
-        1, "Episodes in each row of a walker's stress.json. 0 leaves it out", low=0, high=64
+        1, "Episodes in each row of stress.json. 0 leaves it out", low=0, high=64
     )
 
 

@@ -57,7 +57,7 @@ class _RoundedAsTheEnv(Simulation):
     def __init__(self, about: About, folder: Path, exact: mujoco.MjModel) -> None:
         super().__init__(about, folder)
         self.release()
-        self._exact = exact
+        self._exact, self.tracker_delay = exact, 0.0
         for name in dir(exact):
             ours, theirs = getattr(self.model, name), getattr(exact, name)
             is_real = isinstance(ours, np.ndarray) and ours.dtype == np.float64

@@ -48,7 +48,9 @@ class Wiring:
     commands: Mapping[str, Sequence[float]]  # the trained range of each of a command's numbers
     skill: Mapping[str, Any] = field(default_factory=lambda: {"kind": VELOCITY})
     files: Mapping[str, bytes] = field(default_factory=dict)  # which the skill names
-    falls: Mapping[str, Any] = field(default_factory=dict)  # in which a simulation may start
+    # By side, the falls in which a simulation may start. The first lies most squarely on it.
+    falls: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    tracker_delay: float = 0.0  # in a simulation
     robot: Robot | None = None  # of a task
     clock: Mapping[str, Any] | None = None
     height_scan: Mapping[str, Any] | None = None
@@ -145,8 +147,9 @@ def document(wiring: Wiring, model: mujoco.MjModel, origin: Mapping[str, Any]) -
         "safety": _SAFETY,
         "simulation": {
             "start": start.tolist(),
-            "falls": dict(wiring.falls),
+            "falls": {side: falls[0] for side, falls in wiring.falls.items()},
             "imu_lags_one_step": wiring.imu_lags_one_step,
             "sensor_delay": wiring.latency.sensors,
+            "tracker_delay": wiring.tracker_delay,
         },
     }

@@ -7,6 +7,7 @@ import numpy as np
 
 from sf_brax.errors import UsageError, first_few
 from sf_brax.robots.robot import Robot
+from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks import recovering
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tools.bundle.description import Wiring
@@ -17,21 +18,24 @@ _TOLERANCE = 1e-3
 
 
 def _falls(env: TaskEnv) -> dict[str, Any]:
-    """Return, for each side, the fall that lies most squarely on it. Training had other falls."""
+    """Return the falls on each side, the squarest first. Training had other falls."""
     robot = env.scene.robot
     falls = np.array(env.scene.assets["starts"][recovering.STARTS :][: recovering.STARTS], float)
     ahead, left, up = np.transpose([axes_of(qpos[3:7])[2] for qpos in falls])
     belly = ahead if len(robot.legs) == 2 else -up  # how far it points up
     heights = {"back": belly, "front": -belly, "left": -left, "right": left}
-    chosen = {side: falls[x.argmax()].round(5).tolist() for side, x in heights.items()}
-    return {
-        side: {
-            "height": x[2],
-            "orientation": x[3:7],
-            "angles": dict(zip(robot.motors, x[7:], strict=True)),
-        }
-        for side, x in chosen.items()
-    }
+    names, most = [joint.name for joint in robot.joints], np.max(list(heights.values()), 0)
+
+    def on_side(height: Floats) -> list[dict[str, Any]]:
+        """A robot that never comes to rest on this side gets the fall that is nearest to it."""
+        order = np.argsort(-height, kind="stable")
+        own = order[height[order] == most[order]].tolist() or order[:1]
+        return [
+            {"height": x[2], "orientation": x[3:7], "angles": dict(zip(names, x[7:], strict=True))}
+            for x in falls[own].round(5).tolist()
+        ]
+
+    return {side: on_side(height) for side, height in heights.items()}
 
 
 def skill_of(env: TaskEnv) -> dict[str, Any] | None:
@@ -56,7 +60,7 @@ def _facts(robot: Robot) -> dict[str, Any]:
         distance = np.linalg.norm(link.origin - parent.origin)
         facts[f"the distance from {parent.name} to {link.name}"] = float(distance)
     for joint, motor in zip(robot.joints, robot.motors.values(), strict=True):
-        for name in ("torque_limit", "speed_limit"):
+        for name in ("torque_limit", "speed_limit", "damping"):
             facts[f"the {name} of {joint.name}"] = getattr(motor, name)
         for name, limit in zip(("lower", "upper"), joint.limits, strict=True):
             facts[f"the {name} limit of {joint.name}"] = limit

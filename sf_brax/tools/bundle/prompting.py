@@ -49,10 +49,8 @@ class _OfVelocity(Prompter):
         super().__init__(envs, controller)
         # Once Playground's T1 has stood, its env leaves both feet on one phase. run.py does not.
         has_still_phase = (controller.about["clock"] or {}).get("phase_when_still") is not None
-        self._held, self._standing = (
-            HeldCommand(envs, _VELOCITY),
-            () if has_still_phase else _STANDING,
-        )
+        self._standing = () if has_still_phase else _STANDING
+        self._held = HeldCommand(envs, _VELOCITY)
 
     def command(self, obs: Tensor, compared: int) -> Array:
         command = (0.0, 0.0, 0.0) if compared in self._standing else _VELOCITY

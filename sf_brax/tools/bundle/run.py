@@ -40,6 +40,7 @@ __all__ = [
     "Signals",
     "Simulation",
     "Tracked",
+    "described",
     "drive",
     "main",
 ]

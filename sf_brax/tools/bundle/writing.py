@@ -39,7 +39,7 @@ from sf_brax.tools.bundle.folder import recover, replacing
 from sf_brax.tools.bundle.offer import WIRED, Undescribed
 from sf_brax.tools.bundle.runtime.excitation import excitation
 from sf_brax.tools.bundle.runtime.kinds import machine_of
-from sf_brax.tools.bundle.stress.table import stress_table
+from sf_brax.tools.bundle.stress.table import attempts_table, stress_table
 from sf_brax.tools.identification.excitation import plan_excitation
 from sf_brax.tools.identification.origin import task_origin
 
@@ -120,13 +120,14 @@ def _write_json(path: Path, values: dict[str, Any]) -> None:
 def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
     """Return the stress table, from as much of a bundle as that needs."""
     spec, wiring = _wired(trained)
-    if not wiring.walks:
-        raise Undescribed(spec.short_name)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        (folder / "policy.onnx").write_bytes(as_onnx(trained))
+        _write_files(folder, {"policy.onnx": as_onnx(trained), **wiring.files})
         about = description.document(wiring, _write_model(folder, wiring), {})
-        return stress_table(about, folder, episodes, seed, trained.command)
+        if wiring.walks:
+            return stress_table(about, folder, episodes, seed, trained.command)
+        _write_json(folder / "policy.json", about)
+        return attempts_table(folder, wiring.falls, episodes, seed)
 
 
 class _Part(NamedTuple):
@@ -167,7 +168,15 @@ def _write_part(folder: Path, part: _Part, recovery: str | None = None) -> dict[
     return about
 
 
+def _stress_of(part: _Part, about: dict[str, Any], folder: Path, episodes: int) -> dict[str, Any]:
+    if part.wiring.walks:
+        return stress_table(about, folder, episodes)
+    return attempts_table(folder, part.wiring.falls, episodes)
+
+
 def _warn_of_needs(wiring: Wiring) -> None:
+    if wiring.skill.get("gravity_compensation"):
+        log.warning("The policy was trained on an arm whose own controller compensates gravity.")
     for feature in wiring.features:
         if needs := feature.sensor.needs:
             log.warning(
@@ -192,8 +201,9 @@ def write_bundle(
         about = _write_part(new, main, _RECOVERY if others else None)
         for other in others:
             _write_part(new / _RECOVERY, other)
-        if stress_episodes and main.wiring.walks:
-            _write_json(new / "stress.json", stress_table(about, new, stress_episodes))
+        for part, place in zip(parts, (new, new / _RECOVERY), strict=False):
+            if stress_episodes:
+                _write_json(place / "stress.json", _stress_of(part, about, new, stress_episodes))
     log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
     for part in parts:
         _warn_of_needs(part.wiring)

@@ -171,10 +171,13 @@ class Controller:
     def limited(self, motors: Motors, sensors: Sensors) -> Motors:
         """Draw in each target that, at these readings, asks for more than its motor's torque.
 
-        The joints' limits have the last word.
+        A target that ramps over the period is compared with where its joint will then be. The
+        joints' limits have the last word.
         """
+        ahead = self.about["control_seconds"] if self.about["skill"].get("ramps_targets") else 0
+        angles = sensors.joint_positions + ahead * np.asarray(sensors.joint_velocities)
         gain: Array = np.where(self.wheels, motors.kd, motors.kp)
-        torques = gain * motors.targets - motors.kp * sensors.joint_positions
+        torques = gain * motors.targets - motors.kp * angles
         torques -= motors.kd * sensors.joint_velocities
         excess = torques - np.clip(torques, -self.torque_limit, self.torque_limit)
         targets = motors.targets - np.divide(excess, gain, np.zeros_like(excess), where=gain > 0)

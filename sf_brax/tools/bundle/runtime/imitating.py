@@ -21,6 +21,7 @@ _SETTLE_SECONDS = 1.0  # of standing before each clip, if there is no operator t
 _LEAVING_SECONDS = 1.5  # A clip that is cut short fades into standing in this time.
 # It does so only where it leans by less than this, and is this near to the standing height.
 _UPRIGHT_RADIANS, _UPRIGHT_SHARE = 0.5, 0.2
+_SLACK_RADIANS = 0.15  # While the robot stands, the reference's heading stays this near to its own.
 _DISAGREEMENT = 0.2  # between the directions of gravity that the IMU's two readings give
 
 
@@ -57,10 +58,14 @@ class Imitation(Skill):
         return ""
 
     def follow(self, sensors: Sensors, command: Array) -> None:
-        before = self.row
+        """A standing robot gives way to an IMU that drifts, and to a person who turns it."""
+        before, own = self.row, 2 * np.arctan2(sensors.orientation[3], sensors.orientation[0])
         self.row, self.next_row, self.faded = int(command[0]), int(command[1]), command[2]
         if self.heading is None:
-            self.heading = 2 * np.arctan2(sensors.orientation[3], sensors.orientation[0])
+            self.heading = own
+        elif self.row == self.next_row:
+            miss = (self.heading - own + np.pi) % (2 * np.pi) - np.pi
+            self.heading = own + np.clip(miss, -_SLACK_RADIANS, _SLACK_RADIANS)
         elif self.row != before:
             self.heading += float(self._at("turn", self.row))
 
@@ -71,6 +76,10 @@ class Imitation(Skill):
 
     def down(self) -> Array:
         return -axes_of(self._at("tilt", self.next_row))[2]
+
+    def height(self) -> float:
+        """Return how high the base should be."""
+        return float(self._at("height", self.next_row))
 
     def is_upright(self) -> Array:
         """Return, for each row, whether the robot is about as level and high as when it stands."""
@@ -95,8 +104,8 @@ class Imitating(Legged):
     """Without an operator it plays each clip once."""
 
     HELP = """\
-            step on, or end a loop   lie down    damp at once   another clip
-  keys      Enter                    Backspace   Space          a d
+            step on, or end a loop   lie down    damp at once   another clip   stop the clip
+  keys      Enter                    Backspace   Space          a d            x
   gamepad   Start                    X           B or Select"""
     FLAGS = ("clips",)
     SECONDS = "for which a loop repeats"
@@ -134,11 +143,12 @@ class Imitating(Legged):
     def clip(self) -> State:
         """A loop that is ended finishes its round, since only there does its lead-out begin."""
         clip, step, errors = self._chosen(), 0, []
-        row, repeats = clip["start"], clip["loops"]
+        row, repeats, is_stopped = clip["start"], clip["loops"], False
         self.skill.align()
         while row != clip["end"]:
-            repeats &= not self._is_ending() and step * self.period < self.plan.seconds
-            if self._is_ending() and self._leave(row, clip["end"]):
+            is_stopped |= self._is_ending() or "x" in self.operator.pressed
+            repeats &= not is_stopped and step * self.period < self.plan.seconds
+            if is_stopped and self._leave(row, clip["end"]):
                 break
             following = clip["first"] + 1 if repeats and row == clip["last"] else row + 1
             errors.append(self._follow([row, following, 0.0]))

@@ -23,7 +23,7 @@ _GOAL_MARGIN = 0.005  # metres by which a goal may pass its trained range
 
 
 def _is_numbers(values: Any, size: int) -> bool:
-    return np.shape(values) == (size,) and bool(np.isfinite(values).all())
+    return np.shape(values) == (size,) and bool(np.isfinite(np.array(values, float)).all())
 
 
 def _flaw_in_goal(about: About, goal: Array) -> str:
@@ -93,8 +93,8 @@ class Lifting(Machine):
         super().__init__(*arguments)
         assert isinstance(self.controller.skill, Lift)
         self.skill, self.own = self.controller.skill, self.controller.about["skill"]
-        self.grip: Array = None  # the fingers' last targets
-        self.steps_left = self.plan.seconds / self.period  # of `policy` and `wait` together
+        self.flaw: str | None = None  # why it waits, or "" if only for the operator
+        self.steps_left = np.round(self.plan.seconds / self.period)  # of `policy` and `wait` together
         self.heights: list[float] = []  # of the object
 
     @classmethod
@@ -126,24 +126,21 @@ class Lifting(Machine):
         return self.wait
 
     def wait(self) -> State | None:
-        motors, flaw, told = self.controller.hold(self.targets), "", None
         while self.steps_left > 0 and not self._is_ending():
             flaw = self._flaw_in(self._read(), self._goal())
             if not flaw and (self.wish is Wish.STEP_ON or not self.operator.is_there):
                 return self.policy
-            if bool(flaw) is not told:
-                told = bool(flaw)
-                self._tell(f"wait: {flaw or 'step on to start the policy'}.")
-            self._write(motors)
-            self.steps_left -= self.is_released or not self.operator.is_there
-        self._halt_if("" if self._is_ending() else flaw)
+            self._keep_still(flaw)
+        self._halt_if("" if self._is_ending() else self.flaw or "")
         return None
 
     def policy(self) -> State | None:
         self._release()
+        self.flaw = None
         while self.steps_left > 0 and not self._is_ending():
             sensors, goal = self._read(), self._goal()
-            if self._flaw_in(sensors, goal):
+            if flaw := self._flaw_in(sensors, goal):
+                self._keep_still(flaw)
                 return self.wait
             self._write(self._act(sensors, goal), goal)
             self.misses.append(self.skill.tracked.position - self.skill.goal)
@@ -153,6 +150,17 @@ class Lifting(Machine):
 
     def _first_state(self, sensors: Sensors) -> State:
         return self.ramp
+
+    def _warning(self) -> str:
+        return " Its gripper will open, and it will go straight to its ready pose."
+
+    def _keep_still(self, flaw: str) -> None:
+        """Send the last targets once more. The operator hears when a flaw comes or goes."""
+        if self.flaw is None or bool(flaw) != bool(self.flaw):
+            self._tell(f"wait: {flaw or 'step on to start the policy'}.")
+        self.flaw = flaw
+        self._write(self.controller.hold(self.targets))
+        self.steps_left -= self.is_released or not self.operator.is_there
 
     def _goal(self) -> Array:
         return self.robot.goal() if hasattr(self.robot, "goal") else self.operator.command
@@ -165,16 +173,14 @@ class Lifting(Machine):
             return "the tracker's pose is not three numbers and four"
         if abs(np.linalg.norm(tracked.orientation) - 1) > 0.1:
             return "the tracker's orientation is not a unit quaternion"
+        if not _is_numbers([tracked.time], 1):
+            return "the tracker's pose has no time"
         if not abs(age := self.read_at - tracked.time) <= self.own["stale_tracker_seconds"]:
             return f"the tracker's pose is {age:.2f} s old, by the clock of now()"
         low, high = np.array(self.own["object_range"])
         if (tracked.position < low).any() or (tracked.position > high).any():
             return f"the object is at {np.round(tracked.position, 3).tolist()}, out of reach"
         return _flaw_in_goal(self.controller.about, goal)
-
-    def _write(self, motors: Motors, command: Array = None) -> None:
-        super()._write(motors, command)
-        self.grip = motors.targets[self.skill.fingers]
 
     def _safe_motors(self) -> Motors | None:
         """The arm stays where it was last read, and the fingers keep their grip.
@@ -184,6 +190,6 @@ class Lifting(Machine):
         if self.trusted is None:
             return None
         targets = self.trusted.copy()
-        if self.grip is not None:
-            targets[self.skill.fingers] = self.grip
+        if self.sent:
+            targets[self.skill.fingers] = self.sent.targets[self.skill.fingers]
         return self.controller.hold(targets)

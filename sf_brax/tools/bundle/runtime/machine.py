@@ -61,6 +61,7 @@ class Machine:
         self.sensors: Sensors | None = None  # the last that were read, until they are logged
         self.read_at, self.written_at = 0.0, np.inf
         self.found = self.targets = controller.pose  # where it started, and was last sent
+        self.sent: Motors | None = None  # the last command, within the torque limits
         self.trusted: Array = None  # the last angles that passed all checks
         self.is_released = False
         self.told: list[str] = []  # what has happened, if no operator has heard it
@@ -83,8 +84,7 @@ class Machine:
         self._read(is_first=True)
         motors = self._safe_motors()
         assert motors is not None
-        hint = " It must hang by its base, with its limbs free." * self.plan.excite
-        if not self._may_step_on(motors, f"take over the robot.{hint}"):
+        if not self._may_step_on(motors, f"take over the robot.{self._warning()}"):
             return None
         if hasattr(self.robot, "take_over"):
             self._read(is_first=True)
@@ -111,6 +111,10 @@ class Machine:
     def _first_state(self, sensors: Sensors) -> State:
         """Return the state that follows `passive`."""
         raise NotImplementedError
+
+    def _warning(self) -> str:
+        """Return what the operator must know before the robot is taken over."""
+        return " It must hang by its base, with its limbs free." * self.plan.excite
 
     def _safe_motors(self) -> Motors | None:
         """Return what is sent while nothing can be trusted, or None to send nothing."""
@@ -203,9 +207,9 @@ class Machine:
             f"a step came {late:.3f} s late" if late > self.safety["late_seconds"] else ""
         )
         self.written_at = np.inf if self.state == "passive" else now
-        self.targets, motors = motors.targets, self.controller.limited(motors, self.sensors)
-        self.robot.write(motors)
-        self._note(motors, self.controller.skill.still if command is None else command)
+        self.targets, self.sent = motors.targets, self.controller.limited(motors, self.sensors)
+        self.robot.write(self.sent)
+        self._note(self.sent, self.controller.skill.still if command is None else command)
 
     def _note(self, motors: Motors, command: Array) -> None:
         """The log has the kd that the motor is told, without what its joint has of its own."""

@@ -14,6 +14,7 @@ from .interface import About, Array, Motors, Refused, Sensors
 from .machine import Plan, State
 from .walking import Walking
 
+NOBODY = "the robot is on the ground, and nobody is there to tell it to get up"
 _ON_ITS_FEET = "ramp", "stand", "hand_over", "policy"
 _STILL_SPIN, _STILL_SECONDS = 0.5, 0.5  # A fall is over when the base has turned no faster (rad/s).
 _STANDING_SPIN = 1.5  # A robot that steps on the spot sways by less.
@@ -34,6 +35,7 @@ class Recovering(Walking):
         self.recovery = self.plan.recovery or self.controller
         self.controller.shapes |= self.recovery.shapes
         self.has_word = self.plan.get_up  # Without an operator, this allows one attempt.
+        self.rises: list[float] = []  # the seconds that each get-up took
 
     @classmethod
     def check(cls, about: About, command: Array, plan: Plan) -> None:
@@ -44,7 +46,7 @@ class Recovering(Walking):
     def fallen(self) -> State | None:
         """A word that comes while the robot still tumbles is not kept for later."""
         if not (self.operator.is_there or self.has_word):
-            self._halt_if("the robot is on the ground, and nobody is there to tell it to get up")
+            self._halt_if(NOBODY)
         self.has_word, damping, still_steps = False, self.controller.damp(), 0
         while still_steps < self._count(_STILL_SECONDS) and not self._is_ending():
             is_still = np.linalg.norm(self._read().angular_velocity) < _STILL_SPIN
@@ -53,7 +55,7 @@ class Recovering(Walking):
         return self.get_up if self._may_step_on(damping, "get up. Stand clear.") else None
 
     def get_up(self) -> State | None:
-        """If the run is to end, the robot stops where it is, and sinks."""
+        """If its time is up, or the run is to end, the robot stops where it is, and sinks."""
         self._release()
         self.recovery.reset()
         motors, standing_steps = self.controller.damp(), 0
@@ -65,9 +67,11 @@ class Recovering(Walking):
             self._write(motors := self._rising(sensors))
             standing_steps = (standing_steps + 1) * self._stands(sensors)
             if standing_steps == self._count(self.recovery.about["skill"]["standing_seconds"]):
-                self._tell(f"Got up in {(step + 2 - standing_steps) * self.period:.1f} s")
+                self.rises.append((step + 2 - standing_steps) * self.period)
+                self._tell(f"Got up in {self.rises[-1]:.1f} s")
                 return self.policy if self.recovery is self.controller else self.hand_over
         self._tell(f"Did not get up in {(step + 1) * self.period:.0f} s")
+        self._fade(motors)
         return self.fallen
 
     def hand_over(self) -> State:

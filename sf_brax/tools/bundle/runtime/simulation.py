@@ -1,5 +1,6 @@
 """The simulation is the robot of model.xml in MuJoCo. A real robot has its first four methods."""
 
+import collections
 from pathlib import Path
 
 import mujoco
@@ -27,10 +28,10 @@ class Simulation:
         self.strength, self.back_emf = column(about, "strength"), column(about, "back_emf")
         self.own_kd, self.wheels = column(about, "passive_kd"), wheels(about)
         self.pacer: Pacer | None = None  # With one, it runs in real time.
-        self.sensor_rows, self.has_orientation = (
-            self._sensor_rows(),
-            "orientation" in readings(about),
-        )
+        self.sensor_rows = self._sensor_rows()
+        self.has_orientation = "orientation" in readings(about)
+        self.tracker_delay = about["simulation"].get("tracker_delay", 0.0)
+        self._seen: collections.deque[Tracked] = collections.deque()  # by the tracker, oldest first
         self.data.qpos = about["simulation"]["start"]
         # The base is held until the policy takes over. The solver's tolerance grows with inertia.
         self._when_free = model.dof_armature[:6].copy(), model.opt.tolerance
@@ -91,7 +92,9 @@ class Simulation:
 
     def fall(self, side: str) -> None:
         """Lay the robot on one of its `SIDES`, as a fall has left it."""
-        fallen = self.about["simulation"]["falls"][side]
+        self.lay(self.about["simulation"]["falls"][side])
+
+    def lay(self, fallen: About) -> None:
         self.data.qpos[2:7] = fallen["height"], *fallen["orientation"]
         for name, angle in fallen["angles"].items():
             self.data.joint(name).qpos = angle
@@ -101,6 +104,7 @@ class Simulation:
     def forget(self, targets: Array = None) -> None:
         """Fill the delays, as if the robot had always been as it is, and sent these or its pose."""
         model, data = self.model, self.data
+        self._seen.clear()
         data.ctrl[self.servos] = column(self.about, "default") if targets is None else targets
         for k in np.flatnonzero(model.actuator_history[:, 0]):
             past = np.full((model.actuator_history[k, 0], 1), data.ctrl[k])
@@ -128,8 +132,12 @@ class Simulation:
         return [*np.array(joints), *(model.sensor(x).adr[0] + np.arange(3) for x in imu)]
 
     def _tracked(self) -> Tracked:
-        body = self.data.body(self.about["skill"]["object"])
-        return Tracked(self.data.time, body.xpos.copy(), body.xquat.copy())
+        """Return the newest of the poses at each reading that is as old as the tracker's delay."""
+        body, now = self.data.body(self.about["skill"]["object"]), self.data.time
+        self._seen.append(Tracked(now, body.xpos.copy(), body.xquat.copy()))
+        while len(self._seen) > 1 and self._seen[1].time <= now - self.tracker_delay + 1e-6:
+            self._seen.popleft()
+        return self._seen[0]
 
     def _step(self) -> None:
         mujoco.mj_step(self.model, self.data)

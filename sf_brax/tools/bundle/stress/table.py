@@ -1,7 +1,7 @@
 """The table plays every trial, and sums up each one's episodes as a row."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from sf_brax.envs.libraries import quiet_mujoco
 from sf_brax.hardware.system import allowed_cores
 from sf_brax.tools.bundle.runtime.controller import Controller
 from sf_brax.tools.bundle.runtime.interface import About, Array, column
+from sf_brax.tools.bundle.stress.attempts import ATTEMPTS, Outcome, Setup, setup_of
 from sf_brax.tools.bundle.stress.episode import Episode, play
 from sf_brax.tools.bundle.stress.stage import Stage, stage_of
 from sf_brax.tools.bundle.stress.trials import SETTLE_SECONDS, Trial, trials_for
 
-VERSION = 1
+VERSION = 2
 _LIFTED = 0.01  # A foot is off the ground above this share of the base's height.
 _SWING_SECONDS = 0.06  # A shorter lift is a scuff or a bounce, which has no swing's height.
 _REACH = 0.7  # A drawn command lies within this share of the trained ranges.
@@ -42,6 +43,17 @@ def _peak(about: About, limit: str, steps: list[Array]) -> tuple[float | None, s
     return float(shares.max()), about["joints"][shares.argmax()]["name"]
 
 
+def _peaks(about: About, episodes: Sequence[Episode] | Sequence[Outcome]) -> dict[str, Any]:
+    torque, strained = _peak(about, "torque_limit", [y for x in episodes for y in x.torques])
+    speed, fastest = _peak(about, "speed_limit", [y for x in episodes for y in x.speeds])
+    return {
+        "peak_torque": torque,
+        "peak_torque_joint": strained,
+        "peak_speed": speed,
+        "peak_speed_joint": fastest,
+    }
+
+
 def summed_up(about: About, height: float, episodes: Sequence[Episode]) -> dict[str, Any]:
     """Falls and contacts between legs count in all episodes, and the rest in those with no fall."""
     period = about["control_seconds"]
@@ -51,18 +63,13 @@ def summed_up(about: About, height: float, episodes: Sequence[Episode]) -> dict[
     lifts = [foot[span] for foot in feet for span in spans(foot > _LIFTED * height)]
     swings = [lift.max() for lift in lifts if len(lift) >= round(_SWING_SECONDS / period)]
     paths = [np.array(x.places[settled:]) for x in whole if not x.command.any()]
-    torque, strained = _peak(about, "torque_limit", [y for x in whole for y in x.torques])
-    speed, fastest = _peak(about, "speed_limit", [y for x in whole for y in x.speeds])
     return {
         "falls": len(episodes) - len(whole),
         "causes": sorted({x.fall for x in episodes if x.fall}),
         "linear_error": _over(np.mean, [np.hypot(*x.T[:2]).mean() for x in misses]),
         "net_error": _over(np.mean, [np.hypot(*x.mean(0)[:2]) for x in misses]),
         "yaw_error": _over(np.mean, [abs(x[:, 2]).mean() for x in misses]),
-        "peak_torque": torque,
-        "peak_torque_joint": strained,
-        "peak_speed": speed,
-        "peak_speed_joint": fastest,
+        **_peaks(about, whole),
         "foot_lift": _over(np.median, swings),
         "foot_lifts": len(lifts) / len(whole) if whole else None,
         "drift": _over(max, [np.hypot(*(path - path[0]).T).max() for path in paths]),
@@ -89,15 +96,47 @@ def _row(
     return names | summed_up(about, stage.height, played)
 
 
+def _table(
+    about: About, row: Callable[[Trial], Any], trials: list[Trial], episodes: int, seed: int
+) -> dict[str, Any]:
+    with ThreadPoolExecutor(min(_THREADS, len(allowed_cores()))) as pool:
+        rows = list(pool.map(row, trials))
+    head = {"version": VERSION, "kind": about["skill"]["kind"], "episodes": episodes, "seed": seed}
+    return head | {"gait_lift": about["gait_lift"], "rows": rows}
+
+
 def stress_table(
     about: About, folder: Path, episodes: int, seed: int = 0, command: tuple[float, ...] = ()
 ) -> dict[str, Any]:
-    """Return the table of the bundle in `folder`, as JSON's values."""
+    """Return the table of the walker in `folder`, as JSON's values."""
     with quiet_mujoco():
         stage = stage_of(about, folder)
         trials = trials_for(about["commands"], stage.height, len(stage.feet), command)
         row = functools.partial(_row, about, folder, stage, episodes, seed)
-        with ThreadPoolExecutor(min(_THREADS, len(allowed_cores()))) as pool:
-            rows = list(pool.map(row, trials))
-    lift = about["gait_lift"]
-    return {"version": VERSION, "episodes": episodes, "seed": seed, "gait_lift": lift, "rows": rows}
+        return _table(about, row, trials, episodes, seed)
+
+
+def _row_of_attempts(setup: Setup, episodes: int, seed: int, trial: Trial) -> dict[str, Any]:
+    """The figures are of the episodes that succeeded."""
+    kind = ATTEMPTS[setup.tried["skill"]["kind"]]
+    played = [kind(setup, trial, seed, number).play() for number in range(episodes)]
+    whole = [x for x in played if not x.failure]
+    return {
+        "name": trial.name,
+        "label": trial.label,
+        "failures": episodes - len(whole),
+        "causes": sorted({x.failure for x in played if x.failure}),
+        kind.FIGURE: _over(np.mean, [x.figure for x in whole]),
+        **_peaks(setup.about, whole),
+    }
+
+
+def attempts_table(
+    folder: Path, falls: Mapping[str, Sequence[About]], episodes: int, seed: int = 0
+) -> dict[str, Any]:
+    """Return the table of a policy that is no walker. Beside a walker, that is its get-up policy."""
+    with quiet_mujoco():
+        setup = setup_of(folder, falls)
+        trials = ATTEMPTS[setup.tried["skill"]["kind"]].trials(setup)
+        row = functools.partial(_row_of_attempts, setup, episodes, seed)
+        return _table(setup.tried, row, trials, episodes, seed)
