@@ -1,6 +1,7 @@
 """The robot imitates motion clips. Lengths scale with its legs, so the weights carry over."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,10 +31,12 @@ from sf_brax.tasks.playback import (
     reference,
     row_at,
 )
-from sf_brax.tasks.tape import AHEAD, Row, free_joints, tape_of
+from sf_brax.tasks.scene import Scene
+from sf_brax.tasks.tape import AHEAD, Row, Tape, free_joints, tape_of
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
 
 _FINE = 0.3
+_USUAL_ROWS = 1500  # the preset is for half a minute of clips
 _NEAR_GROUND = 0.01  # in lengths of a leg: a part that is no foot then needs its shape
 _LOST_HEIGHT, _LOST_GRAVITY = 0.38, 0.8  # in lengths of a leg, 25 cm on G1; and of its z
 
@@ -65,6 +68,11 @@ class ClipLoader(Loader):
 
     def files(self, settings: Mapping[str, Any]) -> list[str]:
         return files_named(settings)
+
+    def effort(self, scene: Scene) -> float:
+        """Clips have much in common, so four times their length takes twice the frames."""
+        rows = sum(track.last - track.first for track in Tape.of(scene.assets).tracks)
+        return math.sqrt(max(rows / _USUAL_ROWS, 1))
 
 
 def _points(m: Moment) -> Array:
@@ -189,17 +197,28 @@ REWARDS = {
     "joint_limits": Reward(joint_limits, -1.0),
     "speed_limits": Reward(walking.speed_limits, -3.0),
 }
+
+
+def _by_legs(two: Any, more: Any) -> Callable[[Robot], Any]:
+    return lambda robot: two if len(robot.legs) == 2 else more
+
+
 _PRESET = {
     "episode_length": 400,
     "initial_stddev": 0.25,
     "max_stddev": 0.5,
-    "encoder_mlp_layers": (256, 128),
+    "encoder_mlp_layers": _by_legs((256, 128), (128, 64)),
     "critic_mlp_layers": (128, 64),
     "gamma": 0.98,
-    "learning_rate": 1e-3,
+    "learning_rate": _by_legs(1e-3, 1.5e-3),
     "exploration_loss_coeff": 0.002,
-    "anneal_half_life": 10_000_000,
-    "train_for_env_steps": 50_000_000,
+    "anneal_half_life": _by_legs(12_000_000, 3_000_000),
+    "train_for_env_steps": _by_legs(60_000_000, 12_000_000),
+}
+# Its minibatches are twice the CPU's, so each frame makes half as many steps.
+_ON_GPU = {
+    "anneal_half_life": _by_legs(24_000_000, 6_000_000),
+    "train_for_env_steps": _by_legs(100_000_000, 24_000_000),
 }
 
 
@@ -214,7 +233,7 @@ def motion(robot: str | os.PathLike[str], **settings: Any) -> Task:
         terminations={"lost": lost},
         measures={
             "success": Measure(lambda m: ~lost(m), over="last"),
-            "body_error": Measure(body_error, unit="m"),
+            "body_error": Measure(body_error, unit="m", at_most=0.08),
             "root_error": Measure(root_error, unit="m"),
         },
         action=ReferenceTargets(),
@@ -225,4 +244,5 @@ def motion(robot: str | os.PathLike[str], **settings: Any) -> Task:
         walks=True,
         settings={"history": 1, **settings},
         preset=_PRESET,
+        gpu_preset=_ON_GPU,
     )
