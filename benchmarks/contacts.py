@@ -1,7 +1,8 @@
 """How far our physics and stock MJX's are from C MuJoCo, where their contacts differ in method.
 
 `robots` is the error of one step in the joints' velocities, from states that C MuJoCo reaches
-under random joint targets. `feet` drops and slides single geoms on height fields.
+under random joint targets. `feet` drops and slides single geoms on height fields. `convex` is the
+error of the convex collider's depth and normal, in random poses that overlap by up to 4 mm.
 """
 
 import argparse
@@ -13,12 +14,15 @@ from typing import Any
 import jax
 import mujoco
 import numpy as np
+from mujoco import mjx
 
 from benchmarks.harness import print_row, table
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.sources.playground.loading import stock_env
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.physics import audit
+from sf_brax.physics.geometry import Geom
+from sf_brax.physics.pairs import pairs_of
 from sf_brax.physics.seam import Physics
 
 ROBOTS = ["Go1JoystickFlatTerrain", "Go1Getup", "Go1JoystickRoughTerrain", "G1JoystickFlatTerrain"]
@@ -39,6 +43,10 @@ GROUNDS = {
     "rests in a trough": (0.2 * abs(_ACROSS), 0.0, 1.0),
 }
 FOOT_STEPS = 200
+CONVEX = [(kind, "mesh") for kind in ("plane", "sphere", "capsule", "box", "mesh")]  # as MJX has
+CONVEX += [(kind, "ellipsoid") for kind in ("sphere", "capsule", "ellipsoid")]
+CONVEX += [("ellipsoid", "cylinder")]
+ONLY_OURS = [("ellipsoid", "mesh"), ("cylinder", "mesh"), ("cylinder", "box"), ("ellipsoid", "box")]
 
 
 def visited(model: mujoco.MjModel, episodes: int) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
@@ -103,11 +111,67 @@ def foot_ends(kind: str, stock: bool | None) -> np.ndarray:
     return 1000 * np.array([run(*x) for x in inputs])
 
 
+def two_geoms(kinds: tuple[str, str], vertices: int = 12) -> mujoco.MjModel:
+    """Each geom is on a body of its own. A mesh is a rock with random corners."""
+    random, meshes, bodies = np.random.default_rng(0), "", ""
+    for k, size in enumerate([(0.05, 0.08, 0.06), (0.04, 0.07, 0.09)]):
+        corners = random.normal(size=(vertices, 3))
+        corners *= size / np.linalg.norm(corners, axis=1, keepdims=True)
+        meshes += f'<mesh name="rock{k}" vertex="{" ".join(map(str, corners.flat))}"/>'
+        shape = f'mesh="rock{k}"' if kinds[k] == "mesh" else 'size="{} {} {}"'.format(*size)
+        geom = f'<geom type="{kinds[k]}" {shape}/>'
+        bodies += geom if kinds[k] == "plane" else f"<body><freejoint/>{geom}</body>"
+    text = f"<mujoco><asset>{meshes}</asset><worldbody>{bodies}</worldbody></mujoco>"
+    return mujoco.MjModel.from_xml_string(text)
+
+
+def grazing(model: mujoco.MjModel, count: int) -> tuple[Geom, Geom, np.ndarray, np.ndarray]:
+    """Two geoms that overlap by up to 4 mm, and C MuJoCo's distance and normal."""
+    random, data, poses = np.random.default_rng(1), mujoco.MjData(model), []
+    while len(poses) < count:
+        data.qpos = random.normal(0, 0.06, model.nq)
+        mujoco.mj_kinematics(model, data)
+        ends = np.zeros(6)
+        if -0.004 < (dist := mujoco.mj_geomDistance(model, data, 0, 1, 0.01, ends)) < -1e-5:
+            arrays = data.geom_xpos, data.geom_xmat.reshape(2, 3, 3), model.geom_size
+            geoms = [Geom(*(np.float32(x[k]) for x in arrays)) for k in range(2)]
+            poses.append([*geoms, dist, (ends[3:] - ends[:3]) / dist])
+    return tuple(jax.tree.map(lambda *x: np.array(x), *poses))
+
+
+def convex_errors(model: mujoco.MjModel, stock: bool, count: int = 400) -> np.ndarray:
+    """`[pose, 2]`: of the deepest point's distance in millimetres, and of its normal in degrees."""
+    *geoms, dist, normal = grazing(model, count)
+
+    def by_mjx(a: Geom, b: Geom) -> Any:
+        places = {"geom_xpos": a.pos, "geom_xmat": a.mat}, {"geom_xpos": b.pos, "geom_xmat": b.mat}
+        d = mjx.make_data(model).replace(**jax.tree.map(lambda *x: jax.numpy.stack(x), *places))
+        return mjx.collision(mjx.put_model(model), d)._impl.contact
+
+    found = jax.jit(jax.vmap(by_mjx if stock else pairs_of(model)[0].collider.collide))(*geoms)
+    deepest = np.arange(count), np.argmin(found.dist, 1)
+    cosines = (np.array(found.frame)[deepest][:, 0] * normal).sum(1).clip(-1, 1)
+    errors = 1000 * abs(np.array(found.dist)[deepest] - dist), np.degrees(np.arccos(cosines))
+    return np.column_stack(errors)
+
+
+def _convex() -> None:
+    print(table(["Pair", "Ours, mm: mean, 99%", "Degrees", "MJX's, mm", "Degrees"], []))
+    for kinds in CONVEX + ONLY_OURS:
+        sides = [False, True] if kinds in CONVEX else [False]
+        columns = [x for stock in sides for x in convex_errors(two_geoms(kinds), stock).T]
+        texts = [f"{x.mean():.3f}, {np.quantile(x, 0.99):.2f}" for x in columns]
+        print_row([", ".join(kinds), *[*texts, "refused", ""][:4]])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["robots", "feet"])
+    parser.add_argument("what", choices=["robots", "feet", "convex"])
     parser.add_argument("--envs", nargs="+", default=ROBOTS)
     args = parser.parse_args()
+    if args.what == "convex":
+        _convex()
+        return
     import_brax_envs()
     if args.what == "feet":
         print(table(["Foot", "Ground", "C MuJoCo's x, z, mm", "Our error", "MJX's"], []))

@@ -5,7 +5,7 @@ they may touch, and where they outnumber their budget, only the nearest are.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,13 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from mujoco import mjx
-from mujoco.mjx._src.collision_driver import _contact_groups
+from mujoco.mjx._src.collision_driver import _COLLISION_FUNC, _contact_groups
 
 from sf_brax.physics.colliders.heights import sphere_clearance
-from sf_brax.physics.colliders.table import COLLIDERS, HFIELD, SPHERE, least_distance
+from sf_brax.physics.colliders.table import HFIELD, SPHERE, least_distance
 from sf_brax.physics.geometry import APART, Geom, Points, joined, only_if
-from sf_brax.physics.pairs import Indices, Pairs, are_ours, moving_families
+from sf_brax.physics.pairs import Indices, Pairs, moving_families
 from sf_brax.physics.terrain import Terrain
 
 _TIER = 2  # pairs of a budget that are skipped together
@@ -71,7 +70,7 @@ def _apart(*shape: int) -> Points:
 
 class _Finder:
     def __init__(self, m: Any, d: Any, sizes: Any) -> None:
-        self._m, self._sizes = m, sizes
+        self._m, self._d, self._sizes = m, d, sizes
         self._geoms = Geom(d.geom_xpos, d.geom_xmat, m.geom_size)
         self._surfaces = {key: _surfaces(x) for key, x in _contact_groups(m, d).items()}
 
@@ -85,7 +84,10 @@ class _Finder:
         return jax.vmap(work)(*self._both(pairs.geoms))
 
     def _collide(self, pairs: Pairs) -> Points:
-        return _flat(self._each(COLLIDERS[pairs.kinds].collide, pairs))
+        if pairs.collider:
+            return _flat(self._each(pairs.collider.collide, pairs))
+        theirs = _COLLISION_FUNC[pairs.key.types]
+        return Points(*theirs(self._m, self._d, pairs.key, jnp.asarray(pairs.geoms)))
 
     def _collide_if_near(self, pairs: Pairs) -> Points:
         if pairs.kinds != (HFIELD, SPHERE):
@@ -113,57 +115,75 @@ class _Finder:
         collide = self._collide_if_near if is_rare else self._collide
         return self._fixed(family, [collide(pairs) for pairs in family], is_rare)
 
+    def _collide_near(self, pairs: Pairs) -> Points:
+        """A hull is costly, so each of its pairs is skipped on its own."""
+        is_near = self._clearance(pairs) < 0
+        if not (pairs.has_mesh and pairs.collider):
+            work = functools.partial(self._collide, pairs)
+            return only_if(is_near.any(), work, _apart(len(pairs.geoms) * pairs.points))
+        collide, nothing = jax.jit(pairs.collider.collide), _apart(pairs.points)
+        each = [functools.partial(collide, *self._both(geoms)) for geoms in pairs.geoms]
+        found: Points = joined([only_if(*x, nothing) for x in zip(is_near, each, strict=True)])
+        return found
+
     def among_few(self, family: list[Pairs]) -> Contacts:
-        found = [
-            only_if(
-                (self._clearance(pairs) < 0).any(),
-                functools.partial(self._collide, pairs),
-                _apart(len(pairs.geoms) * pairs.points),
-            )
-            for pairs in family
-        ]
-        return self._fixed(family, found, is_rare=True)
+        return self._fixed(family, [self._collide_near(pairs) for pairs in family], is_rare=True)
 
     def among_many(self, family: list[Pairs], budget: int) -> tuple[list[Contacts], Array]:
-        """Return the contacts, and the number of pairs that may touch, and found no place."""
-        overlap = -jnp.concatenate([self._clearance(pairs) for pairs in family])
+        """Return the contacts, and the number of pairs that may touch, and found no place.
+
+        Each mesh has code of its own, which a kernel should hold only once. So meshes collide first,
+        and are chosen by their depth. Other pairs collide only in the place that they were given.
+        """
+        surfaces = joined([self._surfaces[pairs.key] for pairs in family])
+        if family[0].has_mesh:
+            found = joined([self._collide_near(pairs) for pairs in family])
+            found = Points(*(x.reshape(-1, family[0].points, *x.shape[1:]) for x in found))
+            overlap = surfaces.includemargin - found.dist.min(1)
+            collide = functools.partial(_chosen, found)
+        else:
+            overlap = -jnp.concatenate([self._clearance(pairs) for pairs in family])
+            collide = functools.partial(self._collide_chosen, family)
         # A positive float's bits are in its order, and the lowest can carry its index.
         low = (1 << len(overlap).bit_length()) - 1
         bits = jax.lax.bitcast_convert_type(overlap, jnp.int32) | low
         keys = jnp.where(overlap > 0, bits - np.arange(len(overlap), dtype=np.int32), 0)
-        surfaces = joined([self._surfaces[pairs.key] for pairs in family])
         tiers, last = [], jnp.int32(2**31 - 1)
         for first in range(0, budget, _TIER):
             size = min(_TIER, budget - first)
             chosen = only_if(last > 0, functools.partial(_next_largest, keys, last, size))
             index, last = jnp.where(chosen > 0, low - (chosen & low), 0), chosen[-1]
-            tiers.append(self._tier(family, surfaces, index, chosen > 0))
+            tiers.append(_tier(family[0], collide, surfaces, index, chosen > 0))
         return tiers, only_if(last > 0, lambda: ((keys > 0) & (keys < last)).sum())
 
-    def _tier(self, family: list[Pairs], surfaces: Surfaces, index: Array, used: Array) -> Contacts:
-        count, nothing = family[0].points, _apart(len(index), family[0].points)
-        involved = np.unique(np.concatenate([pairs.geoms for pairs in family]))
-        geoms = rows_of(self._geoms, involved)
+    def _collide_chosen(self, family: list[Pairs], index: Array, used: Array) -> Points:
+        every = np.concatenate([pairs.geoms for pairs in family])
+        involved = np.unique(every)
+        geoms, places = rows_of(self._geoms, involved), np.searchsorted(involved, every)
+        a, b = (rows_of(geoms, rows_of(places[:, side], index)) for side in range(2))
+        found, start = _apart(len(index), family[0].points), 0
+        for pairs in family:
+            assert pairs.collider
+            mine = used & (index >= start) & (index < start + len(pairs.geoms))
+            start += len(pairs.geoms)
+            work = jax.vmap(pairs.collider.collide)
+            found = only_if(mine.any(), functools.partial(_where, mine, work, a, b, found), found)
+        return found
 
-        def collide() -> Points:
-            places = np.searchsorted(involved, np.concatenate([pairs.geoms for pairs in family]))
-            a, b = (rows_of(geoms, rows_of(places[:, side], index)) for side in range(2))
-            found, start = nothing, 0
-            for pairs in family:
-                mine = used & (index >= start) & (index < start + len(pairs.geoms))
-                start += len(pairs.geoms)
-                work = jax.vmap(COLLIDERS[pairs.kinds].collide)
-                found = only_if(
-                    mine.any(), functools.partial(_where, mine, work, a, b, found), found
-                )
-            return found
 
-        found = _flat(only_if(used[0], collide, nothing))
-        pair = np.repeat(np.arange(len(index)), count)
-        chosen = only_if(
-            used[0], lambda: rows_of(surfaces, index), rows_of(surfaces, 0 * np.arange(len(index)))
-        )
-        return Contacts(family[0].dim, found, rows_of(chosen, pair), pair, is_rare=True)
+def _chosen(found: Points, index: Array, used: Array) -> Points:
+    chosen: Points = rows_of(found, index)
+    return chosen._replace(dist=jnp.where(used[:, None], chosen.dist, APART))
+
+
+def _tier(like: Pairs, collide: Any, surfaces: Surfaces, index: Array, used: Array) -> Contacts:
+    nothing = _apart(len(index), like.points)
+    found = _flat(only_if(used[0], lambda: collide(index, used), nothing))
+    pair = np.repeat(np.arange(len(index)), like.points)
+    chosen = only_if(
+        used[0], lambda: rows_of(surfaces, index), rows_of(surfaces, 0 * np.arange(len(index)))
+    )
+    return Contacts(like.dim, found, rows_of(chosen, pair), pair, is_rare=True)
 
 
 def _next_largest(keys: Array, below: Array, count: int) -> Array:
@@ -178,25 +198,13 @@ def _where(flags: Array, work: Any, a: Geom, b: Geom, otherwise: Points) -> Poin
     return Points(*(jnp.where(flags.reshape(-1, *[1] * (x.ndim - 1)), x, y) for x, y in pairs))
 
 
-def _by_mjx(m: Any, d: Any) -> Iterator[Contacts]:
-    contact = mjx.collision(m, d)._impl.contact
-    for dim in np.unique(contact.dim):
-        (rows,) = np.nonzero(contact.dim == dim)
-        found, surfaces = Points(contact.dist, contact.pos, contact.frame), _surfaces(contact)
-        found, surfaces = rows_of((found, surfaces), rows)
-        yield Contacts(int(dim), found, surfaces, np.arange(len(rows)), is_rare=False)
-
-
 def find_contacts(
     m: Any, d: Any, pairs: list[Pairs], sizes: Any, budget: int
 ) -> tuple[list[Contacts], Array]:
-    """Return the contacts, and how many pairs were dropped. `sizes` are the geoms' first sizes.
-
-    A model with a pair that we have no collider for gets MJX's for all.
-    """
+    """Return the contacts, and how many pairs were dropped. `sizes` are the geoms' first sizes."""
     dropped = jnp.int32(0)
-    if not pairs or not are_ours(pairs):
-        return list(_by_mjx(m, d)) if pairs else [], dropped
+    if not pairs:
+        return [], dropped
     finder, grounded = _Finder(m, d, sizes), [each for each in pairs if each.is_ground]
     dims = sorted({each.dim for each in grounded})
     # Beside contacts with friction, on which a robot stands, those without are its body's.

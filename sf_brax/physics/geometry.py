@@ -12,6 +12,9 @@ T = TypeVar("T")
 APART = 1.0  # the distance of a point that is not in use, in metres
 TINY = 1e-12
 X, Y, Z = np.eye(3, dtype=np.float32)
+_FOR_WIDTH = 5e-4
+# Scenes are mostly square to the axes, and no corner should lie on the border of two quadrants.
+_ASKEW = np.array([[0.9950042, 0.0998334], [-0.0998334, 0.9950042]], np.float32)
 
 
 class Geom(NamedTuple):
@@ -100,6 +103,19 @@ def by_quadrant(dist: Array, flat: Array, *columns: Array) -> list[Array]:
     quadrant = (flat[:, 0] < 0) + 2 * (flat[:, 1] < 0)
     scores = jnp.where(quadrant == np.arange(4)[:, None], dist, APART)
     return jax.vmap(lambda row: least(row, *columns))(scores)
+
+
+def outermost(dist: Array, pos: Array, normal: Array) -> tuple[Array, Array]:
+    """Return four of the points: the deepest in each quadrant around the middle of those that touch.
+
+    Of those that are about as deep, the outermost wins, so that a flat face has a wide stance.
+    """
+    flat = (pos - pos[0]) @ frame_of(normal)[1:].T @ _ASKEW
+    weights = jnp.where(dist < greater(dist.min(), 0.0) + 1e-5, 1.0, 0.0)
+    flat = flat - weights @ flat / weights.sum()
+    scores = jnp.where(dist < APART, dist - _FOR_WIDTH * abs(flat).sum(1), APART)
+    scores, dist, pos = by_quadrant(scores, flat, dist, pos)
+    return jnp.where(scores < APART, dist, APART), pos
 
 
 def only_if(flag: Array | None, work: Callable[[], T], otherwise: Any = None) -> T:

@@ -1,24 +1,46 @@
 """This module puts our contacts and forces into an `mjx.Data`, for MJX's sensors and the env."""
 
 import collections
-from collections.abc import Sequence
+import contextlib
+import types
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from mujoco import mjtIntegrator, mjtSolver
 from mujoco.mjx._src.collision_driver import _COLLISION_FUNC
 
 from sf_brax.physics.collision import Contacts, Surfaces, rows_of
 from sf_brax.physics.geometry import APART, Points, joined
-from sf_brax.physics.pairs import Pairs
+from sf_brax.physics.pairs import Pairs, pairs_of
 
 
 class _Solved(NamedTuple):
     points: Points
     surfaces: Surfaces
     forces: Array  # [contact, row]
+
+
+@contextlib.contextmanager
+def with_room_for_ours(model: Any) -> Iterator[None]:
+    """Let MJX accept the pairs that only we collide, while it makes a model or data.
+
+    It never calls their entries, since it collides only for other solvers, and in RK4.
+    """
+    is_ours = int(model.opt.solver) == mjtSolver.mjSOL_NEWTON.value
+    is_ours &= int(model.opt.integrator) != mjtIntegrator.mjINT_RK4.value
+    lacking = [x for x in pairs_of(model) if x.key.types not in _COLLISION_FUNC] if is_ours else []
+    refused = {x.key.types for x in lacking if not x.collider}
+    added = {x.key.types: x.places for x in lacking if x.key.types not in refused}
+    _COLLISION_FUNC.update({k: types.SimpleNamespace(ncon=count) for k, count in added.items()})
+    try:
+        yield
+    finally:
+        for kinds in added:
+            del _COLLISION_FUNC[kinds]
 
 
 def _by_dim(sets: Sequence[Contacts], forces: Sequence[Array]) -> dict[int, _Solved]:
@@ -59,7 +81,7 @@ def _fixed_places(pairs: Sequence[Pairs], sets: Sequence[Contacts], dim: int) ->
     for each in (each for each in pairs if each.dim == dim):
         for geoms in each.geoms:
             (rows,) = np.nonzero((ours == geoms).all(1))
-            wanted = np.arange(_COLLISION_FUNC[each.key.types].ncon)
+            wanted = np.arange(each.places)
             places += rows[np.minimum(wanted, len(rows) - 1)].tolist()
             fresh += (wanted < len(rows)).tolist()
     return np.array(places), np.array(fresh)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from mujoco import mjtDisableBit, mjtObj, mjx
-from mujoco.mjx._src.collision_driver import _geom_groups
+from mujoco.mjx._src.collision_driver import _COLLISION_FUNC, _geom_groups
 
-from sf_brax.physics.colliders.table import COLLIDERS, GROUNDS, Kinds
+from sf_brax.physics.colliders.table import GROUNDS, MESH, Collider, Kinds, collider_of
+from sf_brax.physics.hulls import hull_of
 
 Indices = npt.NDArray[np.int64]
 _USUAL_BUDGET = 8
@@ -25,6 +26,7 @@ class Pairs:
     kinds: Kinds
     dim: int
     geoms: Indices  # [pair, 2]
+    collider: Collider | None  # without one of ours, MJX's takes them
 
     @property
     def is_ground(self) -> bool:
@@ -32,21 +34,31 @@ class Pairs:
 
     @property
     def points(self) -> int:
-        return COLLIDERS[self.kinds].points
+        return self.collider.points if self.collider else self.places
+
+    @property
+    def places(self) -> int:
+        """MJX's data has room for so many contacts of each pair."""
+        theirs = _COLLISION_FUNC.get(self.key.types)
+        return int(theirs.ncon) if theirs else self.collider.points if self.collider else 0
+
+    @property
+    def has_mesh(self) -> bool:
+        return MESH in self.kinds
+
+
+def _pairs(model: Any, key: Any, rows: Any) -> Pairs:
+    kinds = int(key.types[0]), int(key.types[1])
+    both = zip(kinds, key.data_ids, strict=True)
+    hulls = [hull_of(model, mesh) if kind == MESH else None for kind, mesh in both]
+    return Pairs(key, kinds, int(key.condim), np.array(rows)[:, :2], collider_of(kinds, hulls))
 
 
 def pairs_of(model: Any) -> list[Pairs]:
     """Return the pairs of geoms in MJX's order. `model` is MJX's or MuJoCo's."""
     if int(model.opt.disableflags) & _NO_CONTACTS:
         return []
-    return [
-        Pairs(key, (int(key.types[0]), int(key.types[1])), int(key.condim), np.array(rows)[:, :2])
-        for key, rows in _geom_groups(model).items()
-    ]
-
-
-def are_ours(pairs: list[Pairs]) -> bool:
-    return all(each.kinds in COLLIDERS for each in pairs)
+    return [_pairs(model, key, rows) for key, rows in _geom_groups(model).items()]
 
 
 def moving_families(pairs: list[Pairs]) -> list[list[Pairs]]:
@@ -54,7 +66,7 @@ def moving_families(pairs: list[Pairs]) -> list[list[Pairs]]:
     families = collections.defaultdict(list)
     for each in pairs:
         if not each.is_ground:
-            families[each.dim, each.points].append(each)
+            families[each.dim, each.points, each.has_mesh].append(each)
     return list(families.values())
 
 
@@ -71,12 +83,7 @@ def budget_of(model: Any, asked: int) -> int:
 
 def has_budget(model: Any, asked: int) -> bool:
     """Return whether contacts can be dropped."""
-    pairs = pairs_of(model)
-    sizes = (
-        [sum(len(x.geoms) for x in family) for family in moving_families(pairs)]
-        if are_ours(pairs)
-        else []
-    )
+    sizes = [sum(len(x.geoms) for x in family) for family in moving_families(pairs_of(model))]
     return max(sizes, default=0) > budget_of(model, asked)
 
 

@@ -7,10 +7,12 @@ import mujoco
 from mujoco.mjx._src.collision_driver import geom_pairs, has_collision_fn
 
 from sf_brax.errors import UsageError
-from sf_brax.physics.colliders.table import COLLIDERS, GROUNDS
-from sf_brax.physics.pairs import Pairs, are_ours, pairs_of
+from sf_brax.physics.colliders.table import ELLIPSOID, GROUNDS
+from sf_brax.physics.hulls import MAX_VERTICES
+from sf_brax.physics.pairs import Pairs, pairs_of
 
 _NAMED = 4
+_TOO_FINE = f"a mesh on a height field, or one that needs more than {MAX_VERTICES} vertices"
 _LEAVE_OUT = "or keep the two apart with contype and conaffinity, or an <exclude>"
 
 
@@ -27,6 +29,10 @@ def geom_name(model: mujoco.MjModel, geom: int) -> str:
 
 def _remedy(model: mujoco.MjModel, geoms: tuple[int, int]) -> str:
     kinds = [kind_of(model, geom) for geom in geoms]
+    if "mesh" in kinds and "sdf" not in kinds:
+        return (
+            f'Give the mesh maxhullvert="{MAX_VERTICES}" and use the Newton solver, {_LEAVE_OUT}.'
+        )
     odd = next((x for x in ("sdf", "ellipsoid", "cylinder") if x in kinds), kinds[1])
     return f"Make the {odd} a capsule, a sphere or a box, {_LEAVE_OUT}."
 
@@ -58,20 +64,19 @@ def _costly_geoms(model: mujoco.MjModel, pairs: list[Pairs]) -> str:
     for each in pairs:
         for geom in (int(x) for x in each.geoms.flat if model.geom_type[x] not in GROUNDS):
             is_mesh = kind_of(model, geom) == "mesh"
-            ours = each.points if each.kinds in COLLIDERS else 20
-            costs[geom] += model.mesh_vertnum[model.geom_dataid[geom]] * 20 if is_mesh else ours
+            costs[geom] += (
+                model.mesh_vertnum[model.geom_dataid[geom]] * 20 if is_mesh else each.points
+            )
             counts[geom] += 1
     return ", ".join(f"{geom_name(model, k)} in {counts[k]}" for k, _ in costs.most_common(_NAMED))
 
 
 def _savings(model: mujoco.MjModel, pairs: list[Pairs]) -> Iterator[str]:
-    if not are_ours(pairs):
-        geoms = next(each for each in pairs if each.kinds not in COLLIDERS).geoms[0]
-        a, b = (geom_name(model, geom) for geom in geoms)
-        yield (
-            f"replace meshes and ellipsoids by capsules, spheres or boxes, since {a} against {b} "
-            "sends every pair to MJX's slower colliders"
-        )
+    if slow := [each for each in pairs if not each.collider]:
+        a, b = (geom_name(model, geom) for geom in slow[0].geoms[0])
+        yield f"replace {a} or {b}, which need MJX's slower collider, as {_TOO_FINE} does"
+    if any(each.has_mesh or ELLIPSOID in each.kinds for each in pairs):
+        yield "replace meshes and ellipsoids by capsules, spheres or boxes"
     if any(not each.is_ground for each in pairs):
         yield "let fewer geoms collide, with contype and conaffinity, or lower --contact_budget"
     if any(each.dim > 3 for each in pairs):

@@ -14,6 +14,7 @@ from mujoco import mjx
 from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.errors import UsageError
 from sf_brax.physics import rays, refusals
+from sf_brax.physics.mjx_layout import with_room_for_ours
 from sf_brax.physics.native import in_mujoco
 from sf_brax.physics.pairs import has_budget, pairs_of
 from sf_brax.physics.step import COUNTER, Stepper, takes
@@ -70,11 +71,16 @@ class Physics:
         trace_step()
         return any(x in self.stepped and takes(x.model) for x in crowded)
 
+    def _room(self, m: Any) -> contextlib.AbstractContextManager[None]:
+        is_jax = isinstance(m, mujoco.MjModel) or m.impl == mjx.Impl.JAX
+        return with_room_for_ours(m) if is_jax and not self.stock else contextlib.nullcontext()
+
     def put_model(self, m: mujoco.MjModel, *args: Any, **named: Any) -> Any:
-        try:
-            model = _STOCK["put_model"](m, *args, **named)
-        except NotImplementedError as error:
-            raise refusals.explained(m, error) from None
+        with self._room(m):
+            try:
+                model = _STOCK["put_model"](m, *args, **named)
+            except NotImplementedError as error:
+                raise refusals.explained(m, error) from None
         # A randomiser may load its env once more, while that is traced, and on another backend.
         if model.impl == mjx.Impl.JAX and not isinstance(model.qpos0, jax.core.Tracer):
             self._steppers[_signature(m)] = Stepper(copy.copy(m), model, self.budget)
@@ -89,7 +95,8 @@ class Physics:
                 m.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
             else:
                 m = m.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
-        return _STOCK["make_data"](m, *args, **named)
+        with self._room(m):
+            return _STOCK["make_data"](m, *args, **named)
 
     def _stepper(self, m: Any) -> Stepper | None:
         """Return `None` for a model that is MJX's to step, or that was made out of our sight."""

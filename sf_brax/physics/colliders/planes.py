@@ -1,10 +1,11 @@
-"""A plane against a primitive, with the same points as MuJoCo."""
+"""A plane against a primitive, with the same points as MuJoCo, or against a hull."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sf_brax.physics.geometry import APART, Geom, Points, dot, points, sign, unit
+from sf_brax.physics.geometry import APART, Geom, Points, dot, outermost, points, sign, unit
+from sf_brax.physics.hulls import Hull
 
 CORNERS = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]], np.float32)  # in order around a face
 
@@ -56,3 +57,10 @@ def box(plane: Geom, block: Geom) -> Points:
     found = _above(plane, corners)
     is_low = dot(corners - block.pos, plane.axis) <= 0
     return found._replace(dist=jnp.where(is_low, found.dist, APART))
+
+
+def hull(shape: Hull, plane: Geom, mesh: Geom) -> Points:
+    vertices, up = jnp.asarray(shape.vertices), plane.axis @ mesh.mat
+    heights = vertices @ up + dot(mesh.pos - plane.pos, plane.axis)
+    dist, lowest = outermost(heights, vertices, up)
+    return points(dist, mesh.world(lowest), plane.axis)

@@ -1,18 +1,20 @@
 """Which collider takes which kinds of geom, and how far apart two geoms are at least."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from mujoco import mjtGeom
 
-from sf_brax.physics.colliders import boxes, heights, planes, rounded
+from sf_brax.physics.colliders import boxes, convex, heights, planes, rounded, solids
 from sf_brax.physics.geometry import Geom, Points, dot, greater
+from sf_brax.physics.hulls import Hull
 
-PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX = (
+PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mjtGeom, f"mjGEOM_{name}"))
-    for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
+    for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 )
 GROUNDS = PLANE, HFIELD
 Kinds = tuple[int, int]
@@ -21,6 +23,20 @@ Kinds = tuple[int, int]
 class Collider(NamedTuple):
     collide: Callable[..., Points]
     points: int
+
+
+_SOLIDS = {
+    SPHERE: solids.SPHERE,
+    CAPSULE: solids.CAPSULE,
+    ELLIPSOID: solids.ELLIPSOID,
+    CYLINDER: solids.CYLINDER,
+    BOX: solids.BOX,
+}
+
+
+def _convex(first: solids.Solid, second: solids.Solid) -> Collider:
+    count = 4 if first.face and second.face else 1
+    return Collider(functools.partial(convex.collide, first, second), count)
 
 
 COLLIDERS: dict[Kinds, Collider] = {
@@ -42,6 +58,23 @@ COLLIDERS: dict[Kinds, Collider] = {
     (CYLINDER, CYLINDER): Collider(rounded.cylinder_cylinder, 1),
     (BOX, BOX): Collider(boxes.box_box, 4),
 }
+COLLIDERS |= {
+    (a, b): _convex(_SOLIDS[a], _SOLIDS[b])
+    for a in _SOLIDS
+    for b in _SOLIDS
+    if a <= b and (a, b) not in COLLIDERS
+}
+
+
+def collider_of(kinds: Kinds, hulls: Sequence[Hull | None]) -> Collider | None:
+    """Return ours, if there is one. Of each geom, `hulls` has the hull if it is a small mesh."""
+    if MESH not in kinds:
+        return COLLIDERS.get(kinds)
+    if kinds[0] == PLANE and hulls[1]:
+        return Collider(functools.partial(planes.hull, hulls[1]), 4)
+    both = zip(kinds, hulls, strict=True)
+    first, second = (solids.of_hull(hull) if hull else _SOLIDS.get(kind) for kind, hull in both)
+    return _convex(first, second) if first and second else None
 
 
 def _reach(kind: int, geom: Geom, direction: Array) -> Any:
@@ -52,6 +85,14 @@ def _reach(kind: int, geom: Geom, direction: Array) -> Any:
 
 def least_distance(kinds: Kinds, a: Geom, b: Geom) -> Array:
     """Return a cheap lower bound, exact for spheres and capsules. Neither geom is the ground."""
+    first, second = (BOX if kind in (ELLIPSOID, MESH) else kind for kind in kinds)  # around them
+    if (first, second) != kinds:
+        swaps = first > second
+        return (
+            least_distance((second, first), b, a)
+            if swaps
+            else least_distance((first, second), a, b)
+        )
     if kinds[0] == BOX:
         return boxes.face_gaps(a, b).max()
     if kinds[1] == BOX:
