@@ -91,6 +91,16 @@ class Figure(NamedTuple):
     name: str
     over: str  # an episode's steps: "mean", "last" or "max"
     unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+class Part(NamedTuple):
+    """A part of a task, such as a clip, is played from its start to its end."""
+
+    name: str
+    steps: int
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -109,6 +119,7 @@ class EnvShape:
     fixed: tuple[str, ...] = ()  # floats whose values Python has read, so that they are compiled in
     lasting: tuple[CurriculumWord, ...] = ()
     figures: tuple[Figure, ...] = ()
+    parts: tuple[Part, ...] = ()
     command_seconds: float = 0.0  # of a step, if the env is a robot that follows a velocity
     # For each row of an observation and then of an action: 1 + the row that its left-right image
     # comes from, negated if the sign flips.
@@ -124,6 +135,7 @@ class EnvShape:
         tupled: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
         tupled["observed"] = tuple(Observed(*x) for x in values["observed"])
         tupled["figures"] = tuple(Figure(*x) for x in values["figures"])
+        tupled["parts"] = tuple(Part(*x) for x in values["parts"])
         tupled["limits"] = tuple(Limit(*x) for x in values["limits"])
         tupled["parameters"] = tuple(Parameter(k, tuple(x)) for k, x in values["parameters"])
         return cls(**tupled | {"lasting": tuple(CurriculumWord(*x) for x in values["lasting"])})
@@ -131,6 +143,12 @@ class EnvShape:
     def controls(self, episode_length: int) -> npt.NDArray[np.int32]:
         numbers = np.array([x for each in self.parameters for x in each.values], np.float32)
         return np.append([episode_length, Restart.NO], numbers.view(np.int32)).astype(np.int32)
+
+    def span_of(self, parameter: str) -> slice:
+        """Return where a parameter lies among the numbers of all. It is empty if none is read."""
+        names = [each.name for each in self.parameters for _ in each.values]
+        first = names.index(parameter) if parameter in names else 0
+        return slice(first, first + names.count(parameter))
 
     def rows_of_lasting(self) -> list[int]:
         return [self.state_fields.index(each.field) for each in self.lasting]

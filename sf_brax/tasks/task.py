@@ -32,6 +32,20 @@ class Sensor(Enum):
     LAST_ACTION = "joints", "1", "The policy's last output, and zeros at first"
     COMMAND = "base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"
     CLOCK = "none", "1", "The cosine of each of the clock's phases, and then the sines"
+    JOINT_ERRORS = (
+        "joints",
+        "rad",
+        "The angles of the driven joints but wheels, less the reference's",
+    )
+    ORIENTATION_ERROR = "imu", "1", "The reference's x axis, and then its y axis"
+    REFERENCE = "none", "1", "The reference's row: what it does now, and what it will do soon"
+    HAND_POSE = "base", "m, 1", "The grasp point, and the direction in which the fingers close"
+    HAND_LEAD = "base", "m", "Where the hand is aimed, less the grasp point"
+    OBJECT_POSE = (
+        *("base", "m, 1", "The object less the grasp point, and its turn against the fingers"),
+        "a tracker of the object, such as a camera and a marker",
+    )
+    GOAL = "base", "m", "The goal, less the object's tracked position"
     LINEAR_VELOCITY = "imu", "m/s", "Of the IMU", "a state estimator"
     HEIGHT_SCAN = (
         *("heading", "m", "The ground's height at each point, less the base's, plus base_height"),
@@ -65,6 +79,8 @@ class Observation:
     mirror: Mirror | None = None
     sensor: Sensor | None = None  # how hardware measures it
     group: str = "state"
+    # A controller may compute more from a sensor's reading, which has its latency and errors.
+    then: Callable[[Moment, Array], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,23 +88,28 @@ class Measure:
     """A measure says whether the task is done. `term` gives one number, and earns nothing.
 
     An episode's figure is the mean of its steps', the last, or the largest. The one named
-    `success` is 1 for an episode that did the task, and 0 for any other.
+    `success` is 1 for an episode that did the task, and 0 for any other. A run is told if its
+    episodes' mean stays below `at_least` or above `at_most`. For `success`, `at_least` is 0.5
+    unless stated.
     """
 
     term: Function
     over: Literal["mean", "last", "max"] = "mean"
     unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
 
 
 @dataclass(frozen=True)
 class Prop:
-    """A prop is an object in the scene. Its shape and size are as those of MuJoCo's geoms."""
+    """A prop is an object in the scene: one of MuJoCo's primitives, or a mesh's convex hull."""
 
-    shape: Literal["box", "sphere", "capsule"]
-    size: Sequence[float]
-    position: Sequence[float]
+    shape: str | os.PathLike[str]  # box, sphere, capsule, cylinder, ellipsoid, or a mesh's file
+    size: Sequence[float] = ()  # as that of MuJoCo's geom, or a mesh's scale
+    position: Sequence[float] = (0.0, 0.0, 0.0)
     mass: float | None = 0.1  # an object without one is fixed
     friction: float = 0.5
+    orientation: Sequence[float] = (0.0, 0.0, 0.0)  # roll, pitch and yaw, in degrees
 
 
 class Loader:
@@ -99,7 +120,8 @@ class Loader:
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         """Return the robot and `scene.assets`: tuples, tables, arrays, numbers and text.
 
-        `settings` are those that were given, and `control.seconds`.
+        `settings` are those that were given, and `control.seconds`. An asset named "settings"
+        holds those of the robot's that follow from the files, such as `robot.shapes`.
         """
         raise NotImplementedError
 
@@ -115,6 +137,7 @@ class Task:
     robot: str | os.PathLike[str]  # an MJCF or URDF file, or a name in MuJoCo Menagerie
     _: KW_ONLY
     objects: Mapping[str, Prop] = field(default_factory=dict)
+    scenery: Sequence[str | os.PathLike[str]] = ()  # MJCF files, whose bodies and geoms are objects
     observations: Mapping[str, Observation] = field(default_factory=dict)
     privileged: Mapping[str, Observation] = field(default_factory=dict)  # only the critic's
     rewards: Mapping[str, Reward] = field(default_factory=dict)
@@ -128,7 +151,7 @@ class Task:
     loader: Loader | None = None  # without one, only the robot is read
     walks: bool = False  # otherwise its base is fixed
     settings: Mapping[str, Any] = field(default_factory=dict)  # as `--env_kwargs`
-    preset: Mapping[str, Any] = field(default_factory=dict)  # as flags
+    preset: Mapping[str, Any] = field(default_factory=dict)  # as flags, or functions of the robot
     gpu_preset: Mapping[str, Any] = field(default_factory=dict)  # on top of that, on a GPU
 
     def plus(self, **tables: Mapping[str, Any]) -> Task:

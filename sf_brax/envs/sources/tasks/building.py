@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sf_brax.config.task_record import TaskRecord, scene_digest
+from sf_brax.config.told import TOLD
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.source import Brought
 from sf_brax.envs.sources import configs
@@ -27,9 +28,10 @@ from sf_brax.robots.standing import stand
 from sf_brax.tasks import Task, records, terrain
 from sf_brax.tasks.earlier import as_first_released
 from sf_brax.tasks.env import TaskEnv
+from sf_brax.tasks.furnishing import KEEP, files_of, furnished, rigid_of
 from sf_brax.tasks.observing import Observer
 from sf_brax.tasks.records import MAP
-from sf_brax.tasks.scene import Scene
+from sf_brax.tasks.scene import OBJECTS, SIMPLE_SHAPES, Scene
 from sf_brax.tasks.settings import STRUCTURAL, check_bounds, pace_of
 from sf_brax.tasks.usual import CONTROL_SECONDS, check, completed, defaults_for
 
@@ -39,7 +41,8 @@ _WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
 def _is_read(task: Task, name: str) -> bool:
     """Return whether a setting is read with the files, and so has no default."""
-    return name.startswith(GROUP) or bool(task.loader and name in task.loader.names)
+    names = (KEEP, *(task.loader.names if task.loader else ()))
+    return name in names or name.startswith((GROUP, *(f"{x}." for x in names)))
 
 
 def _others(task: Task, given: dict[str, Any], name: str, usual: dict[str, Any]) -> dict[str, Any]:
@@ -61,12 +64,14 @@ def _loaded(
 ) -> tuple[Robot, Mapping[str, Any]]:
     """Load the robot and the assets. A run's own copy stands in for a file that is gone."""
     file, others = os.fspath(task.robot), task.loader.files(given) if task.loader else []
-    is_missing = is_gone(file) or not all(map(os.path.exists, others))
+    is_missing = is_gone(file) or not all(map(os.path.exists, [*others, *files_of(task)]))
     if earlier.scene and is_missing and given == earlier.robot_settings:
         return stored.from_bytes(earlier.scene)[0], stored.assets_of(earlier.scene)
     if task.loader:
-        return task.loader.load(file, {"control.seconds": CONTROL_SECONDS} | settings | given)
-    return load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules), {}
+        usual = {"control.seconds": CONTROL_SECONDS}
+        return furnished(task, given, *task.loader.load(file, usual | settings | given))
+    robot = load_robot(file, robot_settings(given), task.walks, False, earlier.has_first_rules)
+    return furnished(task, given | ({KEEP: []} if earlier.has_first_rules else {}), robot, {})
 
 
 def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
@@ -85,9 +90,10 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     if records.is_fixed(earlier, kwargs):
         return earlier.with_changes(kwargs=kwargs)
     given = {k: x for k, x in (own | kwargs).items() if _is_read(task, k)}
-    if task.objects:  # a policy would learn to push them with balls that the real robot lacks
+    if task.objects and not task.loader:  # records have always named it for these
         given.setdefault("robot.shapes", "original")
-    (robot, assets), choices = _loaded(task, own | kwargs, given, earlier), robot_settings(given)
+    robot, assets = _loaded(task, own | kwargs, given, earlier)
+    choices = robot_settings({**assets.get("settings", {}), **given})
     defaults = (as_first_released if earlier.has_first_rules else defaults_for)(task, robot)
     usual = defaults | _others(task, own, name, defaults)
     settings = usual | _others(task, kwargs, name, defaults)
@@ -104,10 +110,11 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
         settings=usual,
         kwargs=kwargs,
         wiring=_wiring(robot),
-        report=report(robot, stood, choices.shapes == "simple"),
+        report=report(robot, stood, choices.shapes == "simple" and SIMPLE_SHAPES not in assets),
         has_first_rules=earlier.has_first_rules,
         digest=scene_digest(scene),
         scene=scene,
+        stated=tuple(own),
     )
 
 
@@ -116,13 +123,20 @@ def preset_of(task: Task, record: TaskRecord) -> Brought:
     robot, height_map = stored.from_bytes(record.scene)
     settings = records.settings_of(record)
     is_rough = height_map is not None or settings.get("terrain.kind", "flat") != "flat"
-    is_fast = robot.floats and max(settings["commands.forward"]) > _RUNNING * pace_of(robot)
+    is_fast = robot.floats and max(settings.get("commands.forward", [0])) > _RUNNING * pace_of(
+        robot
+    )
     values: dict[str, Any] = {"symmetry": Observer(completed(task, is_rough), robot).is_symmetric}
-    if np.any(robot.action_gains != 1):
+    has_joint_actions = not task.action or task.action.size(robot) == len(robot.driven)
+    if has_joint_actions and np.any(robot.action_gains != 1):
         values["action_gain"] = robot.action_gains.round(6).tolist()
     applies = {"task_biped": len(robot.legs) == 2, "task_fast": is_fast, "task_rough": is_rough}
     tables = tuple(name for name in applies if applies[name])
-    return Brought(values | dict(task.preset), record, tables, dict(task.gpu_preset))
+    own, on_gpu = (
+        {name: x(robot) if callable(x) else x for name, x in preset.items()}
+        for preset in (task.preset, task.gpu_preset)
+    )
+    return Brought(values | own, record, tables, on_gpu)
 
 
 def _recorded(task: Task, spec: EnvSpec) -> tuple[TaskRecord, dict[str, Any]]:
@@ -142,16 +156,18 @@ def env_of(task: Task, spec: EnvSpec, inputs: Constants) -> TaskEnv:
     record, kwargs = _recorded(task, spec)
     (robot, height_map), changes = stored.from_bytes(record.scene), robot_settings(kwargs)
     robot = dataclasses.replace(robot, motors=overridden(dict(robot.motors), changes))
-    choices = robot_settings({**record.robot_settings, **kwargs})
+    assets = stored.assets_of(record.scene)
+    choices = robot_settings({**assets.get("settings", {}), **record.robot_settings, **kwargs})
     if inputs.for_drawing:
         robot = with_looks(robot, record.robot_file, choices)
     if MAP in kwargs:
         height_map = _height_map(kwargs[MAP], TaskRecord())
-    usual = as_first_released(task, robot) | dict(record.settings)
+    usual = as_first_released(task, robot) | dict(record.settings) | TOLD
     fixed = {k: x for k, x in (usual | kwargs).items() if k.startswith(STRUCTURAL)}
     free = [{k: x for k, x in part.items() if k not in fixed} for part in (usual, kwargs)]
-    course, assets = terrain.course_of(fixed, height_map), stored.assets_of(record.scene)
-    scene = Scene(robot, course, task.objects, assets)
+    objects = dict(assets.get(OBJECTS, {}))  # an older run stores none
+    objects |= {name: rigid_of(name, x) for name, x in task.objects.items() if name not in objects}
+    scene = Scene(robot, terrain.course_of(fixed, height_map), objects, assets)
     task, settings = completed(task, bool(scene.course)), inputs.will_pass(*free) | fixed
     physics = physics_for(spec.physics, spec.contact_budget)
     env = TaskEnv(task, scene, settings, physics, choices.shapes)
