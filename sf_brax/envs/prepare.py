@@ -79,7 +79,7 @@ def _tracing_device(spec: EnvSpec) -> AbstractContextManager[None]:
     return jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu())
 
 
-def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
+def _kernel(agent: "Agent", target: Target, turn: ExitStack, changed: list[str]) -> cache.Entry:
     """Compile or reuse a kernel. Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.fuse import Step, build_entries
     from sf_brax.envs.engines.slowness import announce
@@ -88,7 +88,7 @@ def _kernel(agent: "Agent", target: Target, turn: ExitStack) -> cache.Entry:
     if same := kernel_cache.await_program(step.digest, target, turn):
         log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
         return step.entry(same.binary, same.notes["kept"], same.arrays)
-    if changed := kernel_cache.changed_arguments(spec, target):
+    if changed:
         announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
     announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
     entry = build_entries(step, [target])[0]
@@ -105,7 +105,9 @@ def _trace(
     target: Target,
     on_shape: Callable[[EnvShape], None],
     turn: ExitStack,
+    changed: list[str],
 ) -> PreparedEnv:
+    """`changed` names the arguments that rule out the nearest cached kernel."""
     from sf_brax.envs.agent import Agent
     from sf_brax.envs.engines.audit import audit_models
     from sf_brax.envs.engines.fuse import rare_collections
@@ -122,7 +124,7 @@ def _trace(
         fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
     if engine != "xla" and spec.pipeline != "warp":
         try:
-            return _fused(spec, _kernel(agent, target, turn))
+            return _fused(spec, _kernel(agent, target, turn, changed))
         except Unsupported as cause:
             fall_back(spec, engine, why_not_fused(agent, cause))
     elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
@@ -158,12 +160,13 @@ def prepare(
     if not importlib.util.find_spec("brax"):
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
     key, is_users = kernel_key(spec, target), watched_files.reads_users_files(spec)
-    # JAX must be told to share the GPU before it starts, and what this reads is not the env's.
+    # JAX must be told to share the GPU before it starts, and what these read is not the env's.
     import_brax_envs()
+    changed = kernel_cache.changed_arguments(spec, target)
     watching = watched_files.watching(spec) if is_users else nullcontext(watched_files.Watch())
     with ExitStack() as turn:
         with watching as watch, _tracing_device(spec):
-            env = _trace(spec, engine, target, on_shape, turn)
+            env = _trace(spec, engine, target, on_shape, turn, changed)
         if is_users:
             watched_files.remember(spec, watch.files)
             if env.kernel:

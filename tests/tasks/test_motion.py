@@ -216,6 +216,8 @@ def test_evaluate_plays_each_clip_whole_and_says_where_it_fails(two_clips, tmp_p
     flags = {"env_kwargs": json.dumps(two_clips), "train_for_env_steps": 1, "episode_length": 30}
     Command("sf_brax.train", run | flags | {"seed": 1, "serial_mode": True}).succeed()
     shutil.rmtree(two_clips["motion.file"])
+    copies = [path.name[13:] for path in (tmp_path / "two" / "env_code").glob("*-*")]
+    assert copies == ["pup.urdf"]
     words = [f"--train_dir={tmp_path}", "--experiment=two", "--max_num_episodes=6", "--json"]
 
     def figures(settings, *more):
