@@ -184,7 +184,8 @@ def test_the_table_draws_places_in_proportion_to_all_ranks_failures():
 def test_a_resumed_trainer_has_the_table_and_equals_an_unbroken_one(differences, async_rl):
     settings = {"env": ENV, "env_kwargs": CLIP, "device": "cpu", "seed": 1, "async_rl": async_rl}
     settings |= {"env_agents": 32, "encoder_mlp_layers": "16", "critic_mlp_layers": "16"}
-    settings |= {"initial_stddev": 3.0, "with_soap": False, "precision": "fp32", "num_threads": 1}
+    settings |= {"with_soap": False, "precision": "fp32", "num_threads": 1}
+    settings |= {"initial_stddev": 3.0, "max_stddev": 3.0}
     first = make_trainer(settings)
     saved = from_bytes(to_bytes(trained(first, 5)))
     resumed = make_trainer(settings, saved)
