@@ -19,6 +19,7 @@ from sf_brax.config.option import options_of
 from sf_brax.envs.arguments import dotted
 from sf_brax.envs.sources.tasks.task_file import is_task_file, kind_in, read_task_file
 from sf_brax.errors import Failed, UsageError, first_few
+from sf_brax.robots import arm
 from sf_brax.robots.all_driven import load_all_driven
 from sf_brax.robots.inference import load_robot, with_looks
 from sf_brax.robots.own_motors import USUAL_STEP
@@ -131,12 +132,12 @@ def _loaded(name: str, settings: RobotSettings, is_fixed: bool) -> Robot:
         if is_fixed or settings.feet:
             raise
         try:
-            arm = load_robot(name, settings, walks=False)
+            fixed = load_robot(name, settings, walks=False)
         except UsageError:
             raise refusal from None
-        if not _is_one_arm(arm):
+        if not _is_one_arm(fixed):
             raise
-        return arm
+        return fixed
 
 
 def _robot_and_clips(
@@ -146,7 +147,9 @@ def _robot_and_clips(
         return robot_and_clips(name, _STEP | given)
     if kind == _RECOVER:
         return load_all_driven(name, robot_settings(given)), ()
-    return _loaded(name, robot_settings(given), is_fixed or kind == _LIFT), ()
+    if kind == _LIFT:
+        return arm.ready_to_lift(name, arm.arm_settings(given), robot_settings(given)).robot, ()
+    return _loaded(name, robot_settings(given), is_fixed), ()
 
 
 def _path_from(name: str, task_file: Path | None) -> str:
@@ -195,6 +198,7 @@ def _show(flags: argparse.Namespace) -> None:
     timestep = seconds / (_STEP | given)["control.substeps"]
     # The other tasks choose their own shapes, so nothing is said of those.
     shapes = settings.shapes if kind == VELOCITY or "robot.shapes" in given else "original"
+    shapes = "original" if (kind, shapes) == (_LIFT, "simple") else shapes  # its notes tell
     is_simple = shapes == "simple"
     stood = stand(robot, timestep, is_simple) if robot.floats else None
     text = _task_file(robot, kind, name, given, toml)
@@ -215,7 +219,8 @@ def _show(flags: argparse.Namespace) -> None:
             print(
                 "It cannot follow a velocity. Try lift:, or a Task of your own: see docs/tasks.md."
             )
-        if others := [x for x in given if not (x.startswith(GROUP) or x in _STEP or is_setting(x))]:
+        read = (*_STEP, *(arm.NAMES if kind == _LIFT else ()))
+        if others := [x for x in given if not (x.startswith(GROUP) or x in read or is_setting(x))]:
             print(
                 f"These do not shape the robot, and only training reads them: {first_few(others)}."
             )

@@ -98,7 +98,7 @@ def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
     files = dict(watched_files.fingerprint(watch.files))
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
-        task = task.with_changes(files=gone | files, inferred=_inferred(task))
+        task = task.with_changes(files=gone | files, inferred={**_inferred(task), **task.inferred})
     stored = {"files": files, "preset": preset, "tables": tables, "task": task and task.as_plain()}
     stored["gpu_preset"] = on_gpu
     stored |= {"stated": task.stated, "inferred": task.inferred} if task else {}

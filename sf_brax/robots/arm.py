@@ -42,8 +42,12 @@ class ArmSettings:
     place: tuple[float, ...] = ()  # x and y of the workspace's middle
     gravity_compensation: bool = True
 
+    def by_name(self) -> dict[str, Any]:
+        """Return the values as the user would give them."""
+        return {GROUP + k: list(x) if isinstance(x, tuple) else x for k, x in vars(self).items()}
 
-NAMES = tuple(GROUP + each.name for each in dataclasses.fields(ArmSettings))
+
+NAMES = tuple(ArmSettings().by_name())
 
 
 class Arm(NamedTuple):
@@ -51,8 +55,7 @@ class Arm(NamedTuple):
     gripper: Gripper
     chain: Chain
     workspace: Workspace
-    size: float
-    mass: float
+    settings: ArmSettings  # with all that was inferred
 
 
 def _is_number(value: Any) -> bool:
@@ -113,22 +116,23 @@ def _with_guessed_gains(
     return [k for k in joints if stated.get(robot.joints[k].name) != robot.column("kp")[k]]
 
 
-def _notes(arm: Arm, force: float, is_compensated: bool) -> list[str]:
-    robot, gripper, space = arm.robot, arm.gripper, arm.workspace
+def _notes(arm: Arm) -> list[str]:
+    robot, gripper, space, own = arm.robot, arm.gripper, arm.workspace, arm.settings
+    assert own.size and own.mass
     first, second, hand = (robot.links[k].name for k in (*gripper.fingers, gripper.hand))
     x, y, z = (f"{low:.2f} to {high:.2f}" for low, high in space.goals.T)
     return [
         f"The hand is {hand}, and its fingers {first} and {second} open by "
         f"{100 * gripper.opening:.1f} cm (lift.fingers)",
-        f"The gripper's gains and limits are set for a grip of up to {force:.3g} N (lift.force)",
+        f"The gripper's gains and limits are set for a grip of up to {own.force:.3g} N (lift.force)",
         "With robot.shapes at 'simple', only a box around each finger collides in training",
-        f"The cube has edges of {100 * arm.size:.1f} cm, and weighs {1000 * arm.mass:.3g} g "
+        f"The cube has edges of {100 * own.size:.1f} cm, and weighs {1000 * own.mass:.3g} g "
         "(lift.size, lift.mass)",
         f"It lies on a table at the height {space.table:g} m, with x from {x} and y from {y}. "
         f"Goals are above that, from {z} m (lift.table, lift.place)",
         "The pose is changed to one near it, in which the open hand points down at the table",
-        f"The arm's own controller is taken {'' if is_compensated else 'not '}to compensate "
-        "gravity (lift.gravity_compensation)",
+        f"The arm's own controller is taken {'' if own.gravity_compensation else 'not '}to "
+        "compensate gravity (lift.gravity_compensation)",
     ]
 
 
@@ -137,7 +141,8 @@ def ready_to_lift(file: str, settings: ArmSettings, choices: RobotSettings) -> A
     gripper = find_gripper(robot, settings.fingers)
     size = _size(gripper, settings.size)
     mass = settings.mass or rounded(_DENSITY * size**3)
-    force, depth = settings.force or _GRIP * GRAVITY * mass, settings.depth or _DEPTH * size
+    force = settings.force or rounded(_GRIP * GRAVITY * mass)
+    depth = settings.depth or rounded(_DEPTH * size)
     table = _table(robot) if settings.table is None else settings.table
     lowest = depth + max(_CLEARANCE * size, 1.15 * size - gripper.length)
     chain = chain_of(robot, gripper, depth)
@@ -151,6 +156,16 @@ def ready_to_lift(file: str, settings: ArmSettings, choices: RobotSettings) -> A
     for name, angle in zip(list(motors), np.ravel(pose).tolist(), strict=True):
         motors[name] = dataclasses.replace(motors[name], pose=angle)
     robot = dataclasses.replace(robot, motors=motors, driven=(*arm_joints, *gripper.motors))
-    arm = Arm(robot, gripper, chain, workspace, size, mass)
-    changes = (*robot.changes, *_notes(arm, force, settings.gravity_compensation))
+    resolved = dataclasses.replace(
+        settings,
+        fingers=tuple(robot.links[k].name for k in gripper.fingers),
+        size=size,
+        mass=mass,
+        force=force,
+        depth=depth,
+        table=table,
+        place=tuple(workspace.places.mean(0)[:2].round(4).tolist()),
+    )
+    arm = Arm(robot, gripper, chain, workspace, resolved)
+    changes = (*robot.changes, *_notes(arm))
     return arm._replace(robot=dataclasses.replace(robot, changes=changes))

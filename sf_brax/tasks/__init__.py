@@ -13,12 +13,15 @@ from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 if TYPE_CHECKING:
     from sf_brax.tasks.commands import Goal
     from sf_brax.tasks.events import OnReset
+    from sf_brax.tasks.imitating import motion
     from sf_brax.tasks.lifting import lift
     from sf_brax.tasks.moment import Moment
+    from sf_brax.tasks.recovering import recover
     from sf_brax.tasks.walking import velocity
 
 __all__ = ["Action", "Command", "Curriculum", "Event", "Goal", "Loader", "Measure", "Moment"]
-__all__ += ["Observation", "OnReset", "Prop", "Reward", "Sensor", "Task", "lift", "velocity"]
+__all__ += ["Observation", "OnReset", "Prop", "Reward", "Sensor", "Task"]
+__all__ += ["lift", "motion", "recover", "velocity"]
 _HOMES = {"Goal": "commands", "Moment": "moment", "OnReset": "events"}
 _HOMES |= {name: kind.module for name, kind in _KINDS.items()}
 

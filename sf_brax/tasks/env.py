@@ -63,7 +63,9 @@ class TaskEnv:
         self.timestep = self.dt / settings["control.substeps"]
         self.lasting = {name: term.first for name, term in task.curricula.items() if term}
         self.follows_velocity = isinstance(task.command, Command) and task.command.is_velocity
-        self.task_figures = [(name, x.over, x.unit) for name, x in task.measures.items()]
+        self.task_figures = [
+            (name, x.over, x.unit, x.at_least, x.at_most) for name, x in task.measures.items()
+        ]
         parts = task.command.parts(scene) if isinstance(task.command, Command) else []
         self.task_parts = [(name, steps, steps * self.dt) for name, steps in parts]
         own_limits = [x for term in self.terms.values() for x in term.limits(settings)]

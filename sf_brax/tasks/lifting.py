@@ -40,20 +40,25 @@ class ArmLoader(Loader):
     names = arm.NAMES
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
-        own, choices = arm.arm_settings(settings), robot_settings(settings)
-        ready = arm.ready_to_lift(robot, own, choices)
-        cube = objects.made(CUBE, "box", [ready.size / 2] * 3, ready.mass, **_SURFACE)
+        ready = arm.ready_to_lift(robot, arm.arm_settings(settings), robot_settings(settings))
+        own = ready.settings
+        assert own.size
+        cube = objects.made(CUBE, "box", [own.size / 2] * 3, own.mass, **_SURFACE)
         cube = dataclasses.replace(cube, position=ready.workspace.places.mean(0))
         return ready.robot, {
             "gripper": ready.gripper,
             "chain": ready.chain,
             "workspace": ready.workspace,
+            "arm": dataclasses.asdict(own),
             scene.OBJECTS: {CUBE: cube},
             scene.IS_STIFF: True,
             scene.FLOOR: ready.workspace.table,
             scene.GRAVITY_COMPENSATION: own.gravity_compensation,
             scene.SIMPLE_SHAPES: dict(zip(ready.gripper.fingers, ready.gripper.pads, strict=True)),
         }
+
+    def resolved(self, scene: scene.Scene) -> Mapping[str, Any]:
+        return arm.ArmSettings(**scene.assets["arm"]).by_name()
 
 
 def _parts(m: Moment) -> tuple[Chain, Gripper, Workspace]:
@@ -194,10 +199,18 @@ def align(m: Moment) -> Array:
     return (1 + m.once(cube_in_hand)[3]) / 2
 
 
+def is_around(m: Moment) -> Array:
+    """The cube is between the fingers."""
+    return (_length(m.once(cube_in_hand)[:3]) < 0.5 * cube_size(m)) | m.once(is_held)
+
+
 def stay_open(m: Moment) -> Array:
-    """Return 1 if the hand is open, or has the cube between its fingers."""
-    is_around = _length(m.once(cube_in_hand)[:3]) < 0.5 * cube_size(m)
-    return jnp.where(is_around | m.once(is_held), 1.0, finger_gap(m) / _parts(m)[1].opening)
+    return jnp.where(m.once(is_around), 1.0, finger_gap(m) / _parts(m)[1].opening)
+
+
+def close(m: Moment) -> Array:
+    """Fingers take several steps to close, which noise alone would rarely ask of them in a row."""
+    return m.once(is_around) * (1 - jnp.clip(m.action[4], -1, 1)) / 2
 
 
 def carry(m: Moment) -> Array:
@@ -258,6 +271,7 @@ REWARDS = {
     "reach": Reward(reach, 2.0),
     "align": Reward(align, 0.5),
     "stay_open": Reward(stay_open, 0.3),
+    "close": Reward(close, 1.0),
     "hold": Reward(lambda m: m.once(is_held), 1.0),
     "carry": Reward(carry, 4.0),
     "arrive": Reward(arrive, 2.0),
@@ -283,6 +297,7 @@ PRESET = {
     "episode_length": 80,
     "train_for_env_steps": 4_000_000,
     "anneal_half_life": 1_500_000,
+    "save_best_after": 1_000_000,
     "gamma": 0.95,
     "rollout": 16,
 }
@@ -297,7 +312,7 @@ def lift(robot: str | os.PathLike[str], **settings: Any) -> Task:
         action=HandTargets(),
         command=Goal(draw_goal, is_place=True),
         events={
-            "start": None,
+            **dict.fromkeys(("start", "clock", "feet_before")),
             "cube": DRAWN,
             "lift_start": LiftStart(),
             "tracker": TRACKER,

@@ -41,7 +41,6 @@ class DrawnObject(Event):
         return m.data, {x: between(next(keys), m.settings[f"random.object_{x}"]) for x in _DRAWN}
 
     def model(self, m: Moment, state: dict[str, Array], model: Any) -> Any:
-
         size, mass, body = state["size"], state["mass"], m.scene.body(self.name)
         geom = int(model.body_geomadr[body])
         return model.replace(

@@ -10,14 +10,14 @@ from sf_brax.config.task_record import TaskRecord
 from sf_brax.errors import UsageError
 from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS
 
-MAP = "terrain.map"
+MAP, SCENE = "terrain.map", "scene."
 _PERIOD = "control.seconds"
 _PLAYABLE = (*MOTOR_SETTINGS, "shapes")  # a stored robot can be played with others
 
 
 def shapes_scene(name: str) -> bool:
     """Return whether a setting takes effect as the user's files are read."""
-    return name.startswith((GROUP, *CLIPS)) or name == MAP
+    return name.startswith((GROUP, SCENE, "lift.", *CLIPS)) or name == MAP
 
 
 def of_scene(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,6 +44,11 @@ def scene_changes(record: TaskRecord, kwargs: Mapping[str, Any]) -> dict[str, An
     """Return the kwargs that would have shaped the scene differently, if it can take them now."""
     changes = {k: x for k, x in of_scene(kwargs).items() if record.kwargs.get(k) != x}
     for name in changes.keys() - {MAP}:
+        if not name.startswith(GROUP):
+            raise UsageError(
+                f"The run keeps its scene, and {name} would make another one. Train a new "
+                "--experiment with that setting."
+            )
         if name.removeprefix(GROUP).partition(".")[0] not in _PLAYABLE:
             raise UsageError(
                 f"The run keeps its robot, and {name} would make another one. Of the robot's "

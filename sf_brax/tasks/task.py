@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from sf_brax.robots.robot import Robot
     from sf_brax.tasks.moment import Moment
+    from sf_brax.tasks.scene import Scene
 
     Function = Callable[[Moment], Any]
 
@@ -115,7 +116,7 @@ class Prop:
 class Loader:
     """A loader reads a task's files. A run stores what it gives, and needs them no more."""
 
-    names: tuple[str, ...] = ()  # of the settings that it reads, beside those of the robot
+    names: tuple[str, ...] = ()  # of the settings that it reads. A user's begin with "scene."
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         """Return the robot and `scene.assets`: tuples, tables, arrays, numbers and text.
@@ -128,6 +129,14 @@ class Loader:
     def files(self, settings: Mapping[str, Any]) -> list[str]:
         """Return the paths that the settings name."""
         return []
+
+    def resolved(self, scene: Scene) -> Mapping[str, Any]:
+        """Return what its settings came to, as JSON values by dotted name, for `--dry_run`."""
+        return {}
+
+    def effort(self, scene: Scene) -> float:
+        """Return how many times the preset's frames these files need. Annealing stretches too."""
+        return 1.0
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,13 @@ from sf_brax.tasks.earlier import as_first_released
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tasks.furnishing import KEEP, files_of, furnished, rigid_of
 from sf_brax.tasks.observing import Observer
-from sf_brax.tasks.records import MAP
+from sf_brax.tasks.records import MAP, SCENE
 from sf_brax.tasks.scene import OBJECTS, SIMPLE_SHAPES, Scene
 from sf_brax.tasks.settings import STRUCTURAL, check_bounds, pace_of
 from sf_brax.tasks.usual import CONTROL_SECONDS, check, completed, defaults_for
 
 _RUNNING = 1.5  # times the usual top speed
+_STRETCHED = ("train_for_env_steps", "anneal_half_life")  # by a loader's effort
 _WIRED = ("pose", "kp", "kd", "torque_limit", "action_scale")
 
 
@@ -82,11 +83,23 @@ def _height_map(name: str, earlier: TaskRecord) -> Floats | None:
     return terrain.read_map(Path(path)) if name else None
 
 
+def _scene_of(robot: Robot, assets: Mapping[str, Any]) -> Scene:
+    return Scene(robot, objects=assets.get(OBJECTS, {}), assets=assets)
+
+
+def _stretched(preset: dict[str, Any], effort: float) -> dict[str, Any]:
+    frames = {x: int(round(preset[x] * effort, -5)) for x in _STRETCHED if x in preset}
+    return preset if effort == 1 else preset | frames
+
+
 def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     """Read the robot and the ground, and refuse a robot that does not stand."""
     check(task, name := spec.short_name)
     own, kwargs, earlier = dotted(task.settings), dotted(spec.kwargs), spec.task or TaskRecord()
     check_bounds(own | kwargs)
+    for setting in task.loader.names if task.loader else ():
+        if not records.shapes_scene(setting):  # or a cached scene would hide a change to it
+            raise UsageError(f"{name}: name the loader's setting {SCENE}{setting}, not {setting}.")
     if records.is_fixed(earlier, kwargs):
         return earlier.with_changes(kwargs=kwargs)
     given = {k: x for k, x in (own | kwargs).items() if _is_read(task, k)}
@@ -103,6 +116,7 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
     if stood and choices.must_stand:
         stood.refuse_if_fallen(robot)
     scene = stored.to_bytes(robot, _height_map(settings.get(MAP, ""), earlier), assets)
+    has_own_shapes = choices.shapes == "simple" and SIMPLE_SHAPES in assets  # its notes say which
     return TaskRecord(
         env=spec.name,
         robot_file=os.path.abspath(task.robot) if Path(task.robot).suffix else str(task.robot),
@@ -110,11 +124,12 @@ def record_of(task: Task, spec: EnvSpec) -> TaskRecord:
         settings=usual,
         kwargs=kwargs,
         wiring=_wiring(robot),
-        report=report(robot, stood, choices.shapes == "simple" and SIMPLE_SHAPES not in assets),
+        report=report(robot, stood, "original" if has_own_shapes else choices.shapes),
         has_first_rules=earlier.has_first_rules,
         digest=scene_digest(scene),
         scene=scene,
         stated=tuple(own),
+        inferred=task.loader.resolved(_scene_of(robot, assets)) if task.loader else {},
     )
 
 
@@ -132,8 +147,10 @@ def preset_of(task: Task, record: TaskRecord) -> Brought:
         values["action_gain"] = robot.action_gains.round(6).tolist()
     applies = {"task_biped": len(robot.legs) == 2, "task_fast": is_fast, "task_rough": is_rough}
     tables = tuple(name for name in applies if applies[name])
+    scene = _scene_of(robot, stored.assets_of(record.scene))
+    effort = task.loader.effort(scene) if task.loader else 1
     own, on_gpu = (
-        {name: x(robot) if callable(x) else x for name, x in preset.items()}
+        _stretched({name: x(robot) if callable(x) else x for name, x in preset.items()}, effort)
         for preset in (task.preset, task.gpu_preset)
     )
     return Brought(values | own, record, tables, on_gpu)
