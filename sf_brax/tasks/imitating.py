@@ -12,7 +12,7 @@ from jax import Array
 
 from sf_brax.clips.checks import clearances
 from sf_brax.clips.loading import files_named, robot_and_clips
-from sf_brax.clips.settings import NAMES
+from sf_brax.clips.settings import LOOP, MIRROR, NAMES
 from sf_brax.config.told import FAILED_AT, TURN
 from sf_brax.errors import UsageError
 from sf_brax.robots.robot import Robot
@@ -68,6 +68,9 @@ class ClipLoader(Loader):
 
     def files(self, settings: Mapping[str, Any]) -> list[str]:
         return files_named(settings)
+
+    def resolved(self, scene: Scene) -> Mapping[str, Any]:
+        return {MIRROR: False, LOOP: False}
 
     def effort(self, scene: Scene) -> float:
         """Clips have much in common, so four times their length takes twice the frames."""

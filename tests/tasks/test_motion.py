@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from os.path import basename
 
 import mujoco
 import numpy as np
@@ -20,9 +21,11 @@ from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.velocity import rows_of
 from sf_brax.errors import UsageError
+from sf_brax.kernel.sources import digests
 from sf_brax.nn.ranks import Ranks
 from sf_brax.robots.tracked import tracked_points
 from sf_brax.runs.checkpoint_bytes import from_bytes, to_bytes
+from sf_brax.tasks.kinds import KINDS
 from sf_brax.tasks.playback import Playback
 from sf_brax.tasks.scene import Scene
 from sf_brax.tasks.tape import AGAIN, NEXT, tape_of
@@ -194,6 +197,22 @@ def test_a_resumed_trainer_has_the_table_and_equals_an_unbroken_one(differences,
     assert (envs.parameters[envs.shape.span_of(FAILURES)] > 0).sum() > 16
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_change_to_a_built_in_task_outdates_its_kernels(kind):
+    spec = EnvSpec(f"{kind}:{PUP}", "own")
+    assert f"{KINDS[kind].module}.py" in map(basename, digests(source_of(spec.name).files(spec)))
+
+
+@pytest.mark.parametrize(("copies", "frames"), [(1, 12e6), (18, 24e6)])
+def test_four_times_the_clips_train_twice_as_long(tmp_path, copies, frames):
+    for k in range(copies):
+        shutil.copy(DANCE, tmp_path / f"{k}.csv")
+    spec = EnvSpec(ENV, "own", kwargs_json=json.dumps(CLIP | {"motion.file": str(tmp_path)}))
+    brought = source_of(ENV).brought(spec)
+    assert brought.preset["train_for_env_steps"] == pytest.approx(frames, rel=0.01)
+    assert brought.preset["anneal_half_life"] == pytest.approx(frames / 4, rel=0.01)
+
+
 @pytest.fixture
 def two_clips(tmp_path):
     (folder := tmp_path / "clips").mkdir()
@@ -250,10 +269,10 @@ def test_a_task_that_cannot_be_is_refused(env, settings, message):
         source_of(env).brought(EnvSpec(env, "own", kwargs_json=json.dumps(settings)))
 
 
-def test_a_clip_that_lies_down_gets_shapes_for_the_whole_body(dance, tmp_path):
+def test_a_clip_that_kneels_gets_shapes_for_the_whole_body(dance, tmp_path):
     rows = np.loadtxt(DANCE, delimiter=",")[:1].repeat(150, 0)
     share = np.clip(np.arange(150) / 100, 0, 1)[:, None]
-    rows[:, 7:] *= 1 + 0.65 * share
+    rows[:, 9::3] -= share  # it kneels
     model = dance[0].original_spec(None, 0.005).compile()
     data, counts = mujoco.MjData(model), []
     for row in rows:
