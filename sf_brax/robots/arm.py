@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sf_brax.errors import UsageError
+from sf_brax.errors import UsageError, first_few
 from sf_brax.robots.arm_motors import gripping_motors, placing_motors
 from sf_brax.robots.chain import Chain
 from sf_brax.robots.files import located, read_original
@@ -116,7 +116,7 @@ def _with_guessed_gains(
     return [k for k in joints if stated.get(robot.joints[k].name) != robot.column("kp")[k]]
 
 
-def _notes(arm: Arm) -> list[str]:
+def _notes(arm: Arm, stiffened: list[str]) -> list[str]:
     robot, gripper, space, own = arm.robot, arm.gripper, arm.workspace, arm.settings
     assert own.size and own.mass
     first, second, hand = (robot.links[k].name for k in (*gripper.fingers, gripper.hand))
@@ -124,7 +124,10 @@ def _notes(arm: Arm) -> list[str]:
     return [
         f"The hand is {hand}, and its fingers {first} and {second} open by "
         f"{100 * gripper.opening:.1f} cm (lift.fingers)",
-        f"The gripper's gains and limits are set for a grip of up to {own.force:.3g} N (lift.force)",
+        f"The gripper's PD gains and limits are replaced, for a grip of up to {own.force:.3g} N "
+        "(lift.force)",
+        *[f"Guessed PD gains are raised, to place the hand: {first_few(stiffened)}"]
+        * bool(stiffened),
         "With robot.shapes at 'simple', only a box around each finger collides in training",
         f"The cube has edges of {100 * own.size:.1f} cm, and weighs {1000 * own.mass:.3g} g "
         "(lift.size, lift.mass)",
@@ -153,6 +156,8 @@ def ready_to_lift(file: str, settings: ArmSettings, choices: RobotSettings) -> A
     guessed = _with_guessed_gains(file, robot, choices, arm_joints)
     tuned = placing_motors(robot, guessed, pose) | gripping_motors(robot, gripper, force)
     motors = overridden({**robot.motors, **tuned}, choices)
+    names = [robot.joints[k].name for k in guessed]
+    stiffened = [name for name in names if motors[name].kp > robot.motors[name].kp]
     for name, angle in zip(list(motors), np.ravel(pose).tolist(), strict=True):
         motors[name] = dataclasses.replace(motors[name], pose=angle)
     robot = dataclasses.replace(robot, motors=motors, driven=(*arm_joints, *gripper.motors))
@@ -167,5 +172,5 @@ def ready_to_lift(file: str, settings: ArmSettings, choices: RobotSettings) -> A
         place=tuple(workspace.places.mean(0)[:2].round(4).tolist()),
     )
     arm = Arm(robot, gripper, chain, workspace, resolved)
-    changes = (*robot.changes, *_notes(arm))
+    changes = (*robot.changes, *_notes(arm, stiffened))
     return arm._replace(robot=dataclasses.replace(robot, changes=changes))

@@ -93,6 +93,14 @@ def _is_jaw(robot: Robot, end: int) -> bool:
     return bool(is_beside and abs(joint.axis @ approach) < 0.3 and np.isfinite(joint.limits).all())
 
 
+def _no_gripper(robot: Robot) -> UsageError:
+    return UsageError(
+        f"{robot.file_name} seems to have no gripper: no link after {_LEAST_JOINTS} joints carries "
+        "two fingers that move, or a jaw that closes against it, with collision shapes. Add a "
+        f"gripper to the file, or write a Task of your own. If it has one: {_HINT}"
+    )
+
+
 def _found_fingers(robot: Robot) -> tuple[int, int]:
     links = robot.links
     children = [[k for k, x in enumerate(links) if x.parent == n] for n in range(len(links))]
@@ -104,11 +112,7 @@ def _found_fingers(robot: Robot) -> tuple[int, int]:
         names = first_few([links[k].name for k in hands])
         raise UsageError(f"{robot.file_name} has {len(hands)} hands: {names}. {_HINT}")
     if not hands:
-        raise UsageError(
-            f"{robot.file_name} seems to have no gripper: no link after {_LEAST_JOINTS} joints "
-            "carries two fingers that move, or a jaw that closes against it, with collision "
-            f"shapes. If it has one: {_HINT}"
-        )
+        raise _no_gripper(robot)
     hand, approach = hands[0], _approach(robot, hands[0])
     reaches = {k: _reach(links[k], approach) for k in _below(links, hand)}
     ends = [max(_below(links, k), key=reaches.__getitem__) for k in children[hand]]
@@ -265,6 +269,8 @@ def find_gripper(robot: Robot, names: Sequence[str] = ()) -> Gripper:
     poses, frame = _useful_poses(hand)
     gaps = hand.gaps(poses, frame[:, 0])
     if gaps[-1] - max(gaps[0], 0) < _LEAST_OPENING:
+        if palm in fingers and not names:  # what looked like a jaw is the wrist
+            raise _no_gripper(robot)
         raise UsageError(
             f"The gap between {links[fingers[0]].name!r} and {links[fingers[1]].name!r} only goes "
             f"from {gaps[0]:.3f} to {gaps[-1]:.3f} m, so they could hold nothing. {_HINT}"

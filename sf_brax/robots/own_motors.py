@@ -82,7 +82,7 @@ class _Motors:
             self._note(k, "Friction near the torque limit is left out (robot.friction)")
             friction = 0.0
         if delay > _MOST_DELAY:
-            self._note(k, f"A delay of over {_MOST_DELAY:g} s is left out (robot.delay)")
+            self._note(k, f"A latency of over {_MOST_DELAY:g} s is left out (robot.delay)")
             delay = 0.0
         if np.isfinite(speed) and not _SPEEDS[0] * (joint.kind == HINGE) < speed <= _SPEEDS[1]:
             self._note(
@@ -98,10 +98,10 @@ class _Motors:
         kd, scale = wheel_gains(self._kinematics, self._legs, self._wheels[k])
         own = self._drives[k].kd
         if _WHEEL_KD[0] * kd <= own <= _WHEEL_KD[1] * kd:
-            self._note(k, "The gains are the file's")
+            self._note(k, "The PD gains are the file's")
             kd = own
         elif own or self._drives[k].kp:
-            self._note(k, "The file's gains do not suit a wheel, and are replaced (robot.kd)")
+            self._note(k, "The file's PD gains do not suit a wheel, and are replaced (robot.kd)")
         values = {"pose": 0.0, "kp": 0.0, "kd": kd + motor.damping, "swing": scale}
         return dataclasses.replace(motor, kind=VELOCITY, action_scale=scale, **values)
 
@@ -116,11 +116,11 @@ class _Motors:
                 )
                 kd = rounded(lag * kp) + motor.damping
             else:
-                self._note(k, "The gains are the file's")
+                self._note(k, "The PD gains are the file's")
         else:
             if drive.kp > 0:
                 self._note(
-                    k, f"The file's gains are {fault}, and are replaced (robot.kp, robot.kd)"
+                    k, f"The file's PD gains are {fault}, and are replaced (robot.kp, robot.kd)"
                 )
             needed = min(motor.damping / _MOST_LAG, motor.torque_limit / _LEAST_SATURATION)
             kp, kd = max(motor.kp, rounded(needed)), motor.kd

@@ -22,10 +22,7 @@ _YAW, _YAW_SPEED = 1.0, 1.5  # radians either way, and rad/s
 _JOINT_SPEED = 3.0  # rad/s
 _TILT_ON_TABLE, _TILT_ABOVE = np.cos(np.radians([10, 40]))
 _HEADINGS = np.array([[1.0, 0], [0, -1], [0, 1], [-1, 0]])
-_SEEDS, _TRIED = (
-    48,
-    6,
-)  # poses from which the ready one is sought, and how many of the best are tried
+_SEEDS, _TRIED = 48, 6  # poses from which the ready one is sought, and how many are then tried
 
 
 class Workspace(NamedTuple):

@@ -75,7 +75,7 @@ class TaskEnv:
         else:
             spec = scene.spec(self.timestep, shapes)
             spec.option.iterations = settings["control.iterations"]
-            spec.option.ls_iterations = _LINE_SEARCH
+            spec.option.ls_iterations = max(_LINE_SEARCH, spec.option.iterations // 2)
             for actuator in spec.actuators if "random.joint_friction" in settings else ():
                 joint = spec.joint(actuator.target)
                 joint.frictionloss = max(joint.frictionloss, _LEAST_FRICTION)

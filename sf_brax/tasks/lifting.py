@@ -28,8 +28,8 @@ from sf_brax.tasks.terms import Event
 
 CUBE = "cube"
 SUCCEEDS_WITHIN = 0.03  # metres
-# The cube's surface counts in all of its contacts. MuJoCo's usual one would creep out of a grasp.
-_SURFACE = {"priority": 1, "friction": [0.8, 0.005, 0.0001], "solimp": [0.99, 0.999, 0.001, 0.5, 2]}
+# The cube's surface counts in all of its contacts. Fingers would sink into MuJoCo's usual one.
+_SURFACE = {"priority": 1, "friction": [0.8, 0.005, 0.0001], "solimp": [0.95, 0.99, 0.001, 0.5, 2]}
 _START_STEPS = 5  # of inverse kinematics, from the ready pose to the start
 _FAR, _NEAR = 0.15, 0.02  # the widths of the rewards, as shares of the reach
 _ROOM = 0.3  # of the reach: a cube that is this far outside its places is lost
@@ -52,6 +52,7 @@ class ArmLoader(Loader):
             "arm": dataclasses.asdict(own),
             scene.OBJECTS: {CUBE: cube},
             scene.IS_STIFF: True,
+            scene.IMPRATIO: 10.0,
             scene.FLOOR: ready.workspace.table,
             scene.GRAVITY_COMPENSATION: own.gravity_compensation,
             scene.SIMPLE_SHAPES: dict(zip(ready.gripper.fingers, ready.gripper.pads, strict=True)),
@@ -287,7 +288,7 @@ MEASURES = {
 SETTINGS = {
     "control.seconds": 0.05,
     "control.substeps": 5,
-    "control.iterations": 6,
+    "control.iterations": 20,  # Most steps need two. One that stops early throws the cube away.
     "commands.seconds": 1e9,
     "random.encoder_offset": 0.003,
     "random.joint_friction": [0.0, 0.002],
@@ -301,7 +302,7 @@ PRESET = {
     "gamma": 0.95,
     "rollout": 16,
 }
-GPU_PRESET = {"train_for_env_steps": 12_000_000, "anneal_half_life": 5_000_000}
+GPU_PRESET = {"rollout": 8, "train_for_env_steps": 12_000_000, "anneal_half_life": 5_000_000}
 
 
 def lift(robot: str | os.PathLike[str], **settings: Any) -> Task:

@@ -18,6 +18,7 @@ from sf_brax.tasks.terrain import Course
 OBJECTS = "objects"  # by name. A run stores all of its objects there
 FLOOR = "floor"  # its height
 IS_STIFF = "is_stiff"  # whether its servos need an implicit integrator in some poses
+IMPRATIO = "impratio"  # MuJoCo's. With it the friction cones are elliptic, so a grasp does not creep
 GRAVITY_COMPENSATION = "gravity_compensation"  # whether the robot's controller holds its weight
 SIMPLE_SHAPES = "simple_shapes"  # one for each link that collides, by the link's number
 
@@ -69,6 +70,8 @@ class Scene:
         spec.geom(GROUND).pos[2] += self.floor
         if self.assets.get(IS_STIFF):
             spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        if ratio := self.assets.get(IMPRATIO):
+            spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, ratio
         for link in self.robot.links if self.assets.get(GRAVITY_COMPENSATION) else ():
             spec.body(link.name).gravcomp = 1
         for rigid in self.objects.values():

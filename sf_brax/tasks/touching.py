@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from sf_brax.errors import UsageError
+from sf_brax.physics.colliders import convex, solids
 from sf_brax.physics.colliders.table import COLLIDERS
-from sf_brax.physics.geometry import Geom
+from sf_brax.physics.geometry import Geom, Z, dot, least
+from sf_brax.physics.hulls import MAX_VERTICES, thinned
 from sf_brax.robots.assembly import GROUND
 from sf_brax.robots.outline import CORNERS
-from sf_brax.robots.primitives import nearest_primitive
-from sf_brax.robots.skeleton import BOX, CAPSULE
+from sf_brax.robots.skeleton import BOX, CAPSULE, CYLINDER, ELLIPSOID, MESH, SPHERE, Shape
 from sf_brax.tasks.scene import SIMPLE_SHAPES
 from sf_brax.tasks.terms import Event
 
@@ -23,11 +24,31 @@ if TYPE_CHECKING:
     from sf_brax.tasks.moment import Moment
 
 _WITHIN = 0.001  # metres
-_GROWTH = {BOX: np.ones(3)}  # of a size. The others grow by their radius
+_GROWTH = {SPHERE: [1, 0, 0], CAPSULE: [1, 0, 0], CYLINDER: [1, 1, 0]}  # the others' is all ones
+_SOLIDS = {
+    SPHERE: solids.SPHERE,
+    CAPSULE: solids.CAPSULE,
+    ELLIPSOID: solids.ELLIPSOID,
+    CYLINDER: solids.CYLINDER,
+    BOX: solids.BOX,
+}
 
 
-def _geoms(m: Moment, name: str) -> list[tuple[int, Geom]]:
-    """Return the kinds and poses of a link's or an object's primitives, each a little larger."""
+def _solid(shape: Shape) -> solids.Solid:
+    """A mesh counts by its hull's outermost vertices, which stretch with its size."""
+    if shape.vertices is None:
+        return _SOLIDS[shape.kind]
+    shares = thinned(shape.vertices, MAX_VERTICES, _WITHIN / 10)[0] / shape.size
+
+    def support(size: Array, direction: Array) -> Array:
+        vertices = size * shares
+        return least(-dot(vertices, direction), vertices)[1]
+
+    return solids.Solid(support, jnp.zeros_like)
+
+
+def _geoms(m: Moment, name: str) -> list[tuple[Shape, Geom]]:
+    """Return a link's or an object's shapes and their poses, each a little larger."""
     number = m.scene.locate(name)[0]
     link, simple = m.scene.links[number], m.scene.assets.get(SIMPLE_SHAPES, {})
     shapes = [simple[number]] if number in simple else [x for x in link.shapes if x.collides]
@@ -36,21 +57,18 @@ def _geoms(m: Moment, name: str) -> list[tuple[int, Geom]]:
     events = [(x, m.info[k]) for k, x in m.terms.items() if isinstance(x, Event) and k in m.info]
     scales = {k: x for event, state in events for k, x in event.scales(m.scene, state).items()}
     scale, turn, geoms = scales.get(link.name, 1.0), m.data.xmat[number + 1], []
-    for shape in map(nearest_primitive, shapes):
+    for shape in shapes:
         centre = m.data.xpos[number + 1] + turn @ (scale * (shape.centre - link.origin))
-        size = scale * shape.size + _WITHIN / 2 * _GROWTH.get(shape.kind, np.eye(3)[0])
-        geoms.append((shape.kind, Geom(centre, turn @ shape.axes, jnp.asarray(size))))
+        size = scale * shape.size + _WITHIN / 2 * np.array(_GROWTH.get(shape.kind, [1, 1, 1]))
+        geoms.append((shape, Geom(centre, turn @ shape.axes, jnp.asarray(size))))
     return geoms
 
 
-def _clearance(m: Moment, kind: int, geom: Geom) -> Array:
-    """A box is nearest to the ground at a corner, and a capsule at the ball of an end."""
-    if kind == BOX:
-        points, radius = geom.pos + (CORNERS * geom.size) @ geom.mat.T, jnp.zeros(())
-    else:
-        half = geom.axis * geom.size[1] * (kind == CAPSULE)
-        points, radius = jnp.stack([geom.pos + half, geom.pos - half]), geom.size[0]
-    return (points[:, 2] - m.ground(points)).min() - radius - _WITHIN / 2
+def _clearance(m: Moment, shape: Shape, geom: Geom) -> Array:
+    """On terrain, a box may be nearest to the ground at any corner. Others count by their lowest."""
+    lowest = _solid(shape).support(geom.size, -Z @ geom.mat)[None]
+    points = geom.world(CORNERS * geom.size if shape.kind == BOX else lowest)
+    return (points[:, 2] - m.ground(points)).min() - _WITHIN / 2
 
 
 def touches(m: Moment, first: str, second: str) -> Array:
@@ -59,6 +77,9 @@ def touches(m: Moment, first: str, second: str) -> Array:
         return jnp.stack([_clearance(m, *each) for each in geoms]).min() < 0
     gaps = []
     for pair in itertools.product(_geoms(m, first), _geoms(m, second)):
-        (one, a), (other, b) = sorted(pair, key=lambda each: each[0])
-        gaps.append(COLLIDERS[one, other].collide(a, b).dist.min())
+        (one, a), (other, b) = sorted(pair, key=lambda each: each[0].kind)
+        if other.kind == MESH:
+            gaps.append(convex.collide(_solid(one), _solid(other), a, b).dist.min())
+        else:
+            gaps.append(COLLIDERS[one.kind, other.kind].collide(a, b).dist.min())
     return jnp.stack(gaps).min() < 0

@@ -12,7 +12,7 @@ from PIL import Image
 
 from sf_brax.robot import main
 from tests.clips.made import as_csv, as_npz, dance
-from tests.robots.models import BIPED, EXAMPLES, PUP, written
+from tests.robots.models import BIPED, EXAMPLES, PICKER, PUP, written
 from tests.robots.test_command import facts
 
 DANCE = EXAMPLES / "pup_dance.csv"
@@ -50,7 +50,7 @@ def test_each_kind_of_task_has_its_own_robot(tmp_path, capsys):
     file, task = written(tmp_path / "a.xml", BIPED), tmp_path / "a.toml"
     assert facts(capsys, f"velocity:{file}")["held"] == ["l_shoulder", "r_shoulder"]
     assert facts(capsys, f"recover:{file}")["held"] == []
-    assert facts(capsys, f"lift:{PUP}", "--toml", task)["floating"] is False
+    assert facts(capsys, f"lift:{PICKER}", "--toml", task)["floating"] is False
     assert (
         facts(capsys, task)["floating"] is False
         and "shapes" not in tomllib.loads(task.read_text())["robot"]

@@ -6,7 +6,7 @@ from sf_brax.robots.inference import load_robot
 from sf_brax.robots.settings import robot_settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-PUP = EXAMPLES / "pup.urdf"
+PUP, PICKER = EXAMPLES / "pup.urdf", EXAMPLES / "picker.urdf"
 TRUNK = '<box size="0.3 0.13 0.07"/>'
 
 _LEG = """<body name="{s}_hip" pos="0 {y} -0.1"><joint name="{s}_yaw" axis="0 0 1" range="-40 40"/>

@@ -52,7 +52,7 @@ def test_the_files_servos_are_kept_whole_and_in_their_order(tmp_path):
     assert (motor.kp, motor.kd, motor.damping) == pytest.approx((80, 3.6, 3.2))
     assert (motor.armature, motor.friction, motor.delay) == pytest.approx((0.024, 0.1, 0.01))
     assert (motor.torque_limit, motor.speed_limit) == pytest.approx((20, 20 / 3.2))
-    assert "The gains are the file's: all motors" in said(robot)
+    assert "The PD gains are the file's: all motors" in said(robot)
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 
 from sf_brax.robots import stored
 from sf_brax.robots.inference import load_robot
 from sf_brax.robots.settings import robot_settings
+from sf_brax.tasks.scene import Scene
 from tests.robots.generated import Part, Y, changed, mjcf, urdf, walker
 from tests.robots.models import names, written
 
@@ -64,3 +66,18 @@ def test_a_robot_of_version_2_keeps_its_wheels_and_its_couplings():
     assert names(robot, robot.wheels) == ["l0_end", "r0_end"] and robot.legs[0].radius == 0.08
     assert names(robot, robot.tied) == ["l0_pitch", "l0_knee", "r0_pitch", "r0_knee"]
     assert robot.simple_spec(None, 0.005).compile().eq_data[:, 1].tolist() == [-2, -2]
+    assert stored.assets_of((DATA / "version_2.npz").read_bytes()) == {}
+
+
+def test_a_scene_of_version_3_keeps_its_gripper_its_workspace_and_its_objects():
+    """It is of the example's arm, with a fixed mesh beside its cube."""
+    data = (DATA / "version_3.npz").read_bytes()
+    (robot, _), assets = stored.from_bytes(data), stored.assets_of(data)
+    assert assets["gripper"].opening == 0.07 and assets["arm"]["size"] == 0.035
+    place = assets["chain"].hand(assets["chain"].ready)[0]
+    np.testing.assert_allclose(place, assets["workspace"].ready[:3], atol=1e-3)
+    model = Scene(robot, None, assets["objects"], assets).spec(0.01).compile()
+    mujoco.mj_resetDataKeyframe(model, state := mujoco.MjData(model), 0)
+    mujoco.mj_step(model, state, 100)
+    assert state.body("cube").xpos == pytest.approx([0.3, 0, 0.0175], abs=1e-3)
+    assert model.body("wedge").dofnum == 0 and model.mesh_vertnum.tolist() == [5]

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.harness import Command
-from tests.robots.models import PUP
+from tests.robots.models import PICKER, PUP
 from tests.sharing.conftest import call, hub  # noqa: F401
 
-ENV = f"velocity:{PUP}"
+ENV, LIFT = f"velocity:{PUP}", f"lift:{PICKER}"
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +19,7 @@ def once(tmp_path_factory, worker_id):
     folder.mkdir(exist_ok=True)
 
     def run(module, **flags):
-        with (folder / f"{module}.log").open("a+") as log:
+        with (folder / f"{flags.get('experiment', module)}.log").open("a+") as log:
             fcntl.flock(log, fcntl.LOCK_EX)
             log.seek(0)
             if not (text := log.read()):
@@ -35,6 +35,13 @@ def first_steps(once):
     flags = {"train_for_env_steps": 1_000_000, "seed": 1, "async_rl": False, "serial_mode": True}
     folder, log = once("sf_brax.train", env=ENV, device="cpu", diagnostics=False, **flags)
     return folder / "pup", log
+
+
+@pytest.fixture(scope="session")
+def trained_picker(once):
+    """The folder of the example's arm, trained with its preset. Only slow tests can afford it."""
+    flags = {"experiment": "picker", "seed": 1, "async_rl": False, "serial_mode": True}
+    return once("sf_brax.train", env=LIFT, device="cpu", diagnostics=False, **flags)[0] / "picker"
 
 
 @pytest.fixture

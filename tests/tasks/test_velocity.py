@@ -168,7 +168,7 @@ def test_evaluate_follows_a_held_command(pup, call):
         ("--env velocity:lost.urdf", "lost.urdf, which does not exist"),
         (f"""--env {ENV} --env_kwargs '{{"random.friction": [1, 0.5]}}'""", "as [0.5, 1]"),
         (f"""--env {ENV} --env_kwargs '{{"terrain.kind": "stair"}}'""", "Did you mean stairs?"),
-        (f"--env {ENV} --domain_randomization", "A task randomises its own model"),
+        (f"--env {ENV} --domain_randomization", "A task has its own domain randomization"),
         (f"--env velocity:{EXAMPLES}/arm.xml", "For a fixed arm, write a Task"),
     ],
 )

@@ -65,7 +65,7 @@ class BuiltInTask(JaxSource):
     def check(self, spec: EnvSpec) -> None:
         if spec.domain_randomization or spec.randomiser:
             raise UsageError(
-                "A task randomises its own model. Leave out --domain_randomization and "
+                "A task has its own domain randomization. Leave out --domain_randomization and "
                 "--domain_randomizer, and set the ranges under `random` in --env_kwargs."
             )
         check_bounds(dotted(spec.kwargs))
