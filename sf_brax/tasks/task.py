@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
+from sf_brax.robots.settings import robot_settings
 from sf_brax.tasks.terms import Action, Command, Curriculum, Event
 
 if TYPE_CHECKING:
@@ -117,14 +118,18 @@ class Loader:
     """A loader reads a task's files. A run stores what it gives, and needs them no more."""
 
     names: tuple[str, ...] = ()  # of the settings that it reads. A user's begin with "scene."
+    walks = False  # as the task's, for this class's own `load`
 
     def load(self, robot: str, settings: Mapping[str, Any]) -> tuple[Robot, Mapping[str, Any]]:
         """Return the robot and `scene.assets`: tuples, tables, arrays, numbers and text.
 
         `settings` are those that were given, and `control.seconds`. An asset named "settings"
         holds those of the robot's that follow from the files, such as `robot.shapes`.
+        This one reads only the robot.
         """
-        raise NotImplementedError
+        from sf_brax.robots.inference import load_robot  # the supervisor must not load MuJoCo
+
+        return load_robot(robot, robot_settings(settings), self.walks), {}
 
     def files(self, settings: Mapping[str, Any]) -> list[str]:
         """Return the paths that the settings name."""

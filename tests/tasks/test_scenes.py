@@ -18,8 +18,6 @@ from sf_brax.envs.arguments import Constants
 from sf_brax.envs.sources.tasks.building import env_of, preset_of, record_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
-from sf_brax.robots.inference import load_robot
-from sf_brax.robots.settings import robot_settings
 from sf_brax.tasks import Loader, Observation, Prop, Reward, Task, velocity
 from tests.robots.models import BIPED, EXAMPLES, PUP, written
 from tests.tasks.conftest import ENV
@@ -180,7 +178,7 @@ class Waypoints(Loader):
 
     def load(self, robot, settings):
         points = np.zeros((settings.get("scene.points", 1), 3))
-        return load_robot(robot, robot_settings(settings), walks=False), {"points": points}
+        return super().load(robot, settings)[0], {"points": points}
 
     def resolved(self, scene):
         return {"scene.points": len(scene.assets["points"])}
