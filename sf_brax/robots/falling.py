@@ -22,7 +22,8 @@ class _Ground:
     """This holds the robot on a level floor. Its motors only damp, as after a fault."""
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.model = robot, robot.original_spec(None, USUAL_STEP).compile()
+        step = USUAL_STEP * (1 if robot.tied else 2)  # only where it comes to rest matters
+        self.robot, self.model = robot, robot.original_spec(None, step).compile()
         self.model.actuator_gainprm[:, 0] = self.model.actuator_biasprm[:, 1] = 0
         self.data = mujoco.MjData(self.model)
         self.pose = robot.column("pose")
@@ -54,7 +55,7 @@ class _Ground:
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos = start
         for _ in range(round(_LONGEST_FALL / _LOOK_SECONDS)):
-            mujoco.mj_step(self.model, self.data, round(_LOOK_SECONDS / USUAL_STEP))
+            mujoco.mj_step(self.model, self.data, round(_LOOK_SECONDS / self.model.opt.timestep))
             base, joints = np.split(abs(self.data.qvel), [6])
             is_resting = base.max() < _RESTING_BASE and joints.max() < _RESTING_JOINT
             if is_resting and was_resting:
