@@ -8,7 +8,8 @@ from sf_brax.robots.own_motors import USUAL_STEP
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import HINGE, Floats, quaternion
 
-_SPRAWL, _BEND = 1.0, 2.6  # radians from the pose, as a fall begins and in a crouch
+_SPRAWL, _BIPED_SPRAWL = 2.0, 1.0  # radians from the pose, as a fall begins
+_BEND = 2.6  # likewise, in a crouch
 _ASIDE = 0.15  # of `_BEND`, for a joint that does not bend the robot ahead
 _OVERLAP = 0.003  # metres by which two of its parts may overlap
 _LOOK_SECONDS, _LONGEST_FALL = 0.1, 4.0
@@ -78,8 +79,9 @@ class _Ground:
 def falls(robot: Robot, count: int, seed: int) -> Floats:
     """Return `[count, qpos]` of a robot that fell limp, from any turn and with limbs astray."""
     ground, rng, found = _Ground(robot), np.random.default_rng(seed), list[Floats]()
+    sprawl = _BIPED_SPRAWL if len(robot.legs) == 2 else _SPRAWL
     for _ in range(_TRIES * count):
-        ground.hold(rng.normal(size=4), ground.drawn_angles(rng, _SPRAWL * rng.uniform() ** 0.5))
+        ground.hold(rng.normal(size=4), ground.drawn_angles(rng, sprawl * rng.uniform() ** 0.5))
         if ground.put_down() and ground.settle() and not ground.is_up():
             found.append(np.concatenate([np.zeros(2), ground.data.qpos[2:]]))
         if len(found) == count:

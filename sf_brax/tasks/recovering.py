@@ -79,13 +79,14 @@ REWARDS = {
     "upright": Reward(rising.upright, walking.by_legs(6, 3)),
     "height": Reward(rising.height, walking.by_legs(2, 6)),
     "footing": Reward(rising.footing, walking.by_legs(2, 6)),
+    "knees_down": Reward(rising.knees_down, walking.by_legs(3, 0)),
     "pose": Reward(rising.pose, 6.0),
     "still": Reward(rising.still, 2.0),
     "stands": Reward(lambda m: m.once(rising.stands), 2.0),
     "overreach": Reward(overreach, -2.0),
     "haste": _penalty(haste, -10.0),
     "joint_speeds": _penalty(joint_speeds, -40.0),
-    "speed_limits": Reward(speed_limits, -20.0),
+    "speed_limits": Reward(lambda m: (1 + 2 * strictness(m)) / 3 * speed_limits(m), -60.0),
     "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
     "torque": _penalty(walking.torque, -4.0),
     "action_rate": _penalty(action_rate, -2.0),
@@ -119,17 +120,19 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
         return lambda robot: round(part * walking.by_legs(*frames)(robot))
 
     def schedule(robot: Robot) -> dict[str, Any]:
-        return {"recover.practice": [[share(0.4)(robot), 1.0], [share(0.7)(robot), 0.0]]}
+        """Only a biped practises. With help, a quadruped learns to wait until it is tipped."""
+        fading = [[share(0.5)(robot), 1.0], [share(0.75)(robot), 0.0]]
+        return {"recover.practice": fading} if len(robot.legs) == 2 else {}
 
     return {
         "train_for_env_steps": share(1),
         "anneal_half_life": share(0.35),
-        "save_best_after": share(0.7),
+        "save_best_after": share(0.75),
         "env_schedule": schedule,
     }
 
 
-_PRESET = _preset((6_000_000, 50_000_000)) | {
+_PRESET = _preset((8_000_000, 50_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 192),
@@ -139,6 +142,7 @@ _PRESET = _preset((6_000_000, 50_000_000)) | {
     "critic_mlp_layers": _layers,
     "initial_stddev": 0.7,
     "max_stddev": 0.7,
+    "exploration_loss_coeff": walking.by_legs(0.015, 0.005),
 }
 
 

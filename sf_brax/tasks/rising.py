@@ -93,6 +93,15 @@ def footing(m: Moment) -> Array:
     return planted.mean() * jnp.exp(-astray) * _not_inverted(m)
 
 
+def knees_down(m: Moment) -> Array:
+    """Return 1 if no knee is above the base.
+
+    This leads a quadruped on its back to swing its thighs to the ground, where they can roll it.
+    """
+    above = (m.knees[:, 2] - m.data.qpos[2]) / (0.5 * m.robot.leg_length)
+    return 1 - jnp.clip(above, 0, 1).mean()
+
+
 def risen(m: Moment) -> Array:
     """This goes from 0 to 1 as the robot comes up, and lets in the rewards for how it stands."""
     high = jnp.clip((centre_height(m) - _KNEELING) / 0.2, 0, 1)

@@ -14,14 +14,15 @@ from sf_brax.envs.sources.tasks.building import env_of, preset_of, record_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
 from sf_brax.robots import falling, stored
-from sf_brax.tasks import recovering
+from sf_brax.tasks import fallen
+from sf_brax.tasks.fallen import STARTS
 from sf_brax.tasks.randomisation import Randomisation
-from sf_brax.tasks.recovering import STARTS, recover
+from sf_brax.tasks.recovering import recover
 from tests.robots.models import BIPED, PUP, loaded, made, names, written
 
 ENV, AGENTS = f"recover:{PUP}", 64
 CALM = Randomisation.calm | {"random.push": 0.0, "recover.practice": 0.0, "playing": 0.0}
-CALM |= {"recover.seconds": 3.0}
+CALM |= {"recover.seconds": 3.0, "recover.smoothing": 0.06}
 
 
 class Pups:
@@ -32,13 +33,14 @@ class Pups:
         spec = EnvSpec(ENV, "own", physics="mujoco", task=self.record)
         self.env = env_of(recover(PUP), spec, Constants())
         self.robot, self.starts = self.env.scene.robot, self.env.scene.assets["starts"]
-        self._reset = jax.jit(jax.vmap(self.env.reset, (0, None, None)))
+        self._reset = jax.jit(jax.vmap(self.env.reset, (0, 0, None)))
         self._step = jax.jit(jax.vmap(self.env.step, (0, 0, None)))
 
     def reset(self, **settings):
         self.settings = CALM | settings
         keys = jax.random.split(jax.random.PRNGKey(0), AGENTS)
-        return self._reset(keys, None, self.settings)
+        lasting = {k: np.array([x] * AGENTS) for k, x in self.env.lasting.items()}
+        return self._reset(keys, lasting | {"turn": np.arange(AGENTS)}, self.settings)
 
     def step(self, state, action=0.0, steps=1):
         for _ in range(steps):
@@ -52,7 +54,8 @@ class Pups:
 
     def stood_up(self, state):
         qpos = jnp.tile(jnp.float32(self.robot.home()), (AGENTS, 1))
-        return state._replace(data=state.data.replace(qpos=qpos, qvel=0 * state.data.qvel))
+        data = state.data.replace(qpos=qpos, qvel=0 * state.data.qvel)
+        return state._replace(data=data, info=state.info | {"motors": 0 * state.info["motors"]})
 
 
 @pytest.fixture(scope="module")
@@ -96,19 +99,23 @@ def test_a_played_policy_gets_other_falls_and_no_help(pups):
     practice = {"recover.practice": 1.0}
     plain, helped, played = (pups.reset(**x) for x in ({}, practice, practice | {"playing": 1.0}))
     kinds = [set((pups.rows(state) // STARTS).tolist()) for state in (plain, helped, played)]
-    assert kinds == [{0}, {0, 2}, {1}]
+    assert kinds == [{0}, {0, 2}, {1}] and len(set(pups.rows(played))) == AGENTS
     for state, share in ((plain, 0), (helped, 0.6), (played, 0)):
         lift = pups.step(state).data.xfrc_applied[..., 2].sum(1)
         np.testing.assert_allclose(lift, share * 9.81 * pups.robot.mass, rtol=1e-5)
 
 
-def test_joints_do_not_jump_to_the_pose_before_the_first_action_arrives(pups):
-    state = pups.reset(**{"random.delay": [0.05, 0.05]})
-    angles = np.asarray(state.data.qpos[:, 7:])
-    waiting = pups.step(state, steps=2)
-    np.testing.assert_allclose(waiting.data.ctrl, angles, atol=1e-5)
-    moving = pups.step(waiting, steps=2)
-    np.testing.assert_allclose(moving.data.ctrl - pups.robot.column("pose"), 0, atol=1e-5)
+def test_targets_leave_the_fallen_angles_late_and_smoothly(pups):
+    state, pose = pups.reset(**{"random.delay": [0.04, 0.04]}), pups.robot.column("pose")
+    angles, goal = np.asarray(state.data.qpos[:, 7:]), pose + 0.5 * 0.4
+    seen = pose + 0.5 * state.obs["privileged_state"]["last_action"]
+    np.testing.assert_allclose(seen, angles, atol=1e-5)
+    for step in range(1, 6):  # each step goes 0.02 / (0.02 + 0.06) of the way
+        state = pups.step(state, 0.4)
+        sent, arrived = (goal + (angles - goal) * 0.75 ** max(k, 0) for k in (step, step - 2))
+        np.testing.assert_allclose(state.data.ctrl, arrived, atol=1e-4)
+        seen = pose + 0.5 * state.obs["state"]["last_action"]
+        np.testing.assert_allclose(seen, sent, atol=1e-4)
 
 
 def test_success_is_standing_in_time_and_still_in_the_pose(pups):
@@ -118,15 +125,28 @@ def test_success_is_standing_in_time_and_still_in_the_pose(pups):
     assert early.metrics["success"].all() and early.metrics["seconds_to_stand"].max() < 0.3
     assert early.metrics["seconds_to_stand"].min() > 0.07
 
-    bent = pups.step(early, np.tile([0, 1.3, 0], 4), steps=10)
+    bent = pups.step(early, np.tile([0, 1.6, 0], 4), steps=15)
     assert not bent.metrics["success"].any()
 
     late = pups.step(pups.stood_up(pups.step(lying, 3.0, steps=13)), steps=25)
     assert (late.metrics["reward/stands"] > 0).all() and not late.metrics["success"].any()
 
 
+def test_a_joint_that_was_once_too_fast_spoils_the_episode(pups):
+    standing = pups.stood_up(pups.reset())
+    qvel = standing.data.qvel.at[::2, 8].set(150.0)
+    flung = standing.data.replace(qpos=standing.data.qpos.at[:, 2].add(1.0), qvel=qvel)
+    flown = pups.step(standing._replace(data=flung))
+    is_over = np.asarray(abs(flown.data.qvel[:, 6:]).max(1) > 25)
+    assert is_over.tolist() == [True, False] * (AGENTS // 2)
+    later = pups.step(pups.stood_up(flown), steps=25)
+    assert (later.metrics["reward/stands"] > 0).all()
+    assert np.array_equal(later.metrics["too_fast"], is_over)
+    assert np.array_equal(later.metrics["success"], ~is_over)
+
+
 def test_help_fades_and_penalties_grow_only_for_an_agent_that_gets_up(pups):
-    lasting = {"help": np.full(6, 0.5, np.float32), "strictness": np.float32(0.5)}
+    lasting = {"help": np.full(6, 0.5, np.float32), "strictness": np.float32(0.5), "turn": 0}
     after = jax.jit(jax.vmap(lambda state: pups.env.after_episode(state, lasting)))
     lying, helped = pups.reset(), pups.reset(**{"recover.practice": 1.0})
     failed, rose, lifted = after(lying), after(pups.stood_up(lying)), after(pups.stood_up(helped))
@@ -136,7 +156,7 @@ def test_help_fades_and_penalties_grow_only_for_an_agent_that_gets_up(pups):
 
 
 def test_a_humanoid_drives_its_arms_and_has_its_own_preset(pups, tmp_path, monkeypatch):
-    monkeypatch.setattr(recovering, "STARTS", 4)
+    monkeypatch.setattr(fallen, "STARTS", 4)
     task = recover(path := written(tmp_path / "biped.xml", BIPED))
     record = record_of(task, EnvSpec(f"recover:{path}", "own"))
     robot, walker = stored.from_bytes(record.scene)[0], loaded(path)
