@@ -130,7 +130,8 @@ class Assist(Event):
     calm: ClassVar = {"recover.practice": 0.0}
 
     def settings(self, robot: Robot) -> dict[str, Any]:
-        return {"recover.assist": 0.6}
+        """With this force, a quadruped learns to wait until it is tipped over."""
+        return {"recover.assist": 0.6 if len(robot.legs) == 2 else 0.0}
 
     def limits(self, settings: Mapping[str, Any]) -> list[Limit]:
         return [Limit("recover.assist", 0, 1)]

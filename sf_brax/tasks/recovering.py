@@ -71,21 +71,21 @@ def success(m: Moment) -> Array:
     return m.once(rising.stands) & is_early & ~fallen.too_fast(m)
 
 
-def _penalty(term: Callable[[Moment], Array], weight: float) -> Reward:
+def _penalty(term: Callable[[Moment], Array], weight: float | Callable[[Robot], float]) -> Reward:
     return Reward(lambda m: strictness(m) * term(m), weight)
 
 
 REWARDS = {
     "upright": Reward(rising.upright, walking.by_legs(6, 3)),
-    "height": Reward(rising.height, walking.by_legs(2, 6)),
+    "height": Reward(rising.height, 8.0),
     "footing": Reward(rising.footing, walking.by_legs(2, 6)),
     "knees_down": Reward(rising.knees_down, walking.by_legs(3, 0)),
     "pose": Reward(rising.pose, 6.0),
     "still": Reward(rising.still, 2.0),
     "stands": Reward(lambda m: m.once(rising.stands), 2.0),
     "overreach": Reward(overreach, -2.0),
-    "haste": _penalty(haste, -10.0),
-    "joint_speeds": _penalty(joint_speeds, -40.0),
+    "haste": _penalty(haste, walking.by_legs(-30, -15)),
+    "joint_speeds": _penalty(joint_speeds, -60.0),
     "speed_limits": Reward(lambda m: (1 + 2 * strictness(m)) / 3 * speed_limits(m), -60.0),
     "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
     "torque": _penalty(walking.torque, -4.0),
@@ -120,9 +120,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
         return lambda robot: round(part * walking.by_legs(*frames)(robot))
 
     def schedule(robot: Robot) -> dict[str, Any]:
-        """Only a biped practises. With help, a quadruped learns to wait until it is tipped."""
-        fading = [[share(0.5)(robot), 1.0], [share(0.75)(robot), 0.0]]
-        return {"recover.practice": fading} if len(robot.legs) == 2 else {}
+        return {"recover.practice": [[share(0.5)(robot), 1.0], [share(0.75)(robot), 0.0]]}
 
     return {
         "train_for_env_steps": share(1),
@@ -132,7 +130,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
     }
 
 
-_PRESET = _preset((8_000_000, 50_000_000)) | {
+_PRESET = _preset((6_000_000, 50_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 192),
