@@ -24,6 +24,7 @@ from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.trained import Trained
 from sf_brax.tools import scorecard
 from sf_brax.tools.bundle.offer import Undescribed, check_offer
+from sf_brax.tools.bundle.stress.text import stress_text
 from sf_brax.tools.inspection.report import plain
 from sf_brax.tools.policy_command import (
     CommandChoice,
@@ -120,11 +121,11 @@ def _stress(typed: Mapping[str, Any], settings: EvaluationSettings) -> None:
         table = stress(trained, episodes, settings.seed)
     except Undescribed:
         raise UsageError(
-            "--stress needs a robot that follows a velocity: a velocity: task, or one of "
+            "--stress needs a run that has a bundle: one of a built-in task, or of "
             f"Playground's Go1, G1 and T1 joysticks. This run is of {trained.config.env.env}."
         ) from None
     values = table | _about(trained) | {"physics": IN_MUJOCO}
-    print(json.dumps(plain(values), indent=2) if settings.json else scorecard.stress_text(table))
+    print(json.dumps(plain(values), indent=2) if settings.json else stress_text(table))
 
 
 def _evaluate(typed: Mapping[str, Any]) -> None:

@@ -20,17 +20,6 @@ _LABELS = {
     "linear_error": "linear_error, m/s",
     "yaw_error": "yaw_error, rad/s",
 }
-_STRESS_COLUMNS = {  # Each has its heading and its format.
-    "linear_error": ("m/s", "{:.3f}"),
-    "net_error": ("net m/s", "{:.3f}"),
-    "yaw_error": ("rad/s", "{:.3f}"),
-    "peak_torque": ("torque", "{:.0%}"),
-    "peak_speed": ("speed", "{:.0%}"),
-    "foot_lift": ("lift, m", "{:.3f}"),
-    "foot_lifts": ("lifts", "{:.3g}"),
-    "drift": ("drift, m", "{:.3f}"),
-    "leg_contacts": ("legs touch", "{}"),
-}
 
 
 def share(count: int, total: int) -> Interval:
@@ -110,21 +99,3 @@ def as_text(measured: "Measured") -> str:
     rows = [[name, *map(number, (x.mean, x.low, x.high)), str(x.n)] for name, x in named]
     whole = Table(("figure", "mean", "95% from", "to", "episodes"), rows)
     return as_markdown([whole, _parts_table(measured)] if measured.parts else [whole])
-
-
-def _stress_cells(row: dict[str, Any], episodes: int) -> list[str]:
-    cells = [row["label"], f"{row['falls']} of {episodes}"]
-    for name, (_, form) in _STRESS_COLUMNS.items():
-        cells.append("-" if row[name] is None else form.format(row[name]))
-    return cells
-
-
-def stress_text(table: dict[str, Any]) -> str:
-    header = ["trial", "falls", *(heading for heading, _ in _STRESS_COLUMNS.values())]
-    rows = [_stress_cells(row, table["episodes"]) for row in table["rows"]]
-    notes = ["Errors are from the command. Torque and speed are peaks, as shares of their limits."]
-    if table["gait_lift"]:
-        notes.append(f"Training asked for a lift of {table['gait_lift']:g} m.")
-    if causes := sorted({cause for row in table["rows"] for cause in row["causes"]}):
-        notes.append(f"The falls' causes: {some(causes)}.")
-    return as_markdown([Table(header, rows), " ".join(notes)])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sf_brax import evaluate
-from sf_brax.tools import scorecard
+from sf_brax.tools.bundle.stress.text import stress_text
 from tests.tasks.test_bundle import STORED, bundle, run  # noqa: F401
 from tests.tasks.test_bundle_controller import about, folder  # noqa: F401
 
@@ -40,7 +40,7 @@ def stressed(described, request):
 
 def test_the_bundle_has_the_table_with_every_row(request):
     stored = json.loads((request.getfixturevalue("folder") / "stress.json").read_text())
-    sample = json.loads((STORED.with_name("bundle_3") / "stress.json").read_text())
+    sample = json.loads((STORED.with_name("bundle_4") / "stress.json").read_text())
     assert stored.keys() == sample.keys() and stored["rows"][0].keys() == sample["rows"][0].keys()
     rows = {row["name"]: row for row in stored["rows"]}
     assert len(rows) == 22 and rows["turn_left"]["command"] == [0, 0, 1]
@@ -48,7 +48,7 @@ def test_the_bundle_has_the_table_with_every_row(request):
     assert rows["standing"]["drift"] is not None and rows["nominal"]["drift"] is None
     errors = [row["linear_error"] for row in stored["rows"] if not row["falls"]]
     assert len(set(errors)) == len(errors)
-    assert "| motors at 70% " in scorecard.stress_text(stored)
+    assert "| motors at 70% " in stress_text(stored)
 
 
 def test_evaluate_holds_the_command(pup, call):
@@ -66,7 +66,7 @@ def test_evaluate_holds_the_command(pup, call):
         ("--experiment pup --save_trajectories a.npz", "Leave out --save_trajectories"),
         ("--experiment pup --physics mjx", "Leave out --physics=mjx"),
         ("--experiment pup --max_num_episodes 65", "at most 64"),
-        (f"--train_dir {STORED.parent} --experiment format_1", "follows a velocity"),
+        (f"--train_dir {STORED.parent} --experiment format_1", "that has a bundle"),
     ],
 )
 def test_what_it_cannot_do_is_refused(flags, message, pup, call):

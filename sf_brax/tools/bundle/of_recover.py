@@ -8,7 +8,7 @@ import numpy as np
 from sf_brax.errors import UsageError, first_few
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
-from sf_brax.tasks import recovering
+from sf_brax.tasks import fallen, rising, smoothing
 from sf_brax.tasks.env import TaskEnv
 from sf_brax.tools.bundle.description import Wiring
 from sf_brax.tools.bundle.runtime.interface import axes_of
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-3
 def _falls(env: TaskEnv) -> dict[str, Any]:
     """Return the falls on each side, the squarest first. Training had other falls."""
     robot = env.scene.robot
-    falls = np.array(env.scene.assets["starts"][recovering.STARTS :][: recovering.STARTS], float)
+    falls = np.array(env.scene.assets["starts"][fallen.STARTS :][: fallen.STARTS], float)
     ahead, left, up = np.transpose([axes_of(qpos[3:7])[2] for qpos in falls])
     belly = ahead if len(robot.legs) == 2 else -up  # how far it points up
     heights = {"back": belly, "front": -belly, "left": -left, "right": left}
@@ -39,12 +39,13 @@ def _falls(env: TaskEnv) -> dict[str, Any]:
 
 
 def skill_of(env: TaskEnv) -> dict[str, Any] | None:
-    if type(env.task.action) is not recovering.TargetsFromRest or env.task.command:
+    if type(env.task.action) is not smoothing.SmoothTargets or env.task.command:
         return None
     skill = {
         "kind": "recover",
+        "action_filter": float(smoothing.share_of(env.settings)),
         "get_up_seconds": _PATIENCE * env.settings["recover.seconds"],
-        "standing": {"tilt": recovering.MOST_TILT, "joint_error": recovering.MOST_RMS_ERROR},
+        "standing": {"tilt": rising.MOST_TILT, "joint_error": rising.MOST_RMS_ERROR},
         "standing_seconds": 0.5,
         "hand_over_seconds": 0.3,
     }

@@ -11,6 +11,7 @@ from sf_brax.tools.bundle.runtime.controller import Controller
 from sf_brax.tools.bundle.runtime.imitating import Imitation
 from sf_brax.tools.bundle.runtime.interface import Array, Motors
 from sf_brax.tools.bundle.runtime.lifting import Lift
+from sf_brax.tools.bundle.runtime.recovering import Recovery
 
 _VELOCITY = 0.3, -0.2, 0.4
 _STANDING = range(12, 16)  # In these steps the velocity is zero, which may stop the clock.
@@ -64,6 +65,10 @@ class _OfRecovery(Prompter):
         targets, driven = self.controller.pose.copy(), self.controller.driven
         targets[driven] = np.where(self.controller.wheels, 0, angles)[driven]
         return targets
+
+    def targets(self, motors: Motors) -> Array:
+        assert isinstance(skill := self.controller.skill, Recovery)
+        return self._from_pose(skill.filtered)
 
 
 class _OfMotion(Prompter):

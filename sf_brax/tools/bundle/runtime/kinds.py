@@ -7,7 +7,7 @@ from .imitating import Imitating, Imitation
 from .interface import About, upgraded
 from .lifting import Lift, Lifting
 from .machine import Machine
-from .recovering import OnlyRecovering, Recovering
+from .recovering import OnlyRecovering, Recovering, Recovery
 from .skill import Skill
 from .walking import Walking
 
@@ -20,7 +20,7 @@ class Kind(NamedTuple):
 KINDS = {
     "velocity": Kind(Skill, Walking),
     "motion": Kind(Imitation, Imitating),
-    "recover": Kind(Skill, OnlyRecovering),
+    "recover": Kind(Recovery, OnlyRecovering),
     "lift": Kind(Lift, Lifting),
 }
 

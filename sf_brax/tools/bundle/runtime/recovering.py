@@ -6,18 +6,41 @@ A fall leads from any state in which it stands to `fallen`, and so does a get-up
 other states are a walker's. In a bundle without one, the get-up policy stands in `policy`.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .interface import About, Array, Motors, Refused, Sensors
+from .interface import About, Array, Motors, Refused, Sensors, wheels
 from .machine import Plan, State
+from .skill import Skill
 from .walking import Walking
 
 NOBODY = "the robot is on the ground, and nobody is there to tell it to get up"
 _ON_ITS_FEET = "ramp", "stand", "hand_over", "policy"
 _STILL_SPIN, _STILL_SECONDS = 0.5, 0.5  # A fall is over when the base has turned no faster (rad/s).
 _STANDING_SPIN = 1.5  # A robot that steps on the spot sways by less.
+
+
+class Recovery(Skill):
+    """The actions pass through a low-pass filter, which starts at the angles of the fallen robot."""
+
+    def __init__(self, about: About, folder: Path) -> None:
+        super().__init__(about, folder)
+        self.share = np.float32(about["skill"]["action_filter"])
+        self.sources = {"last_action": lambda _: self.filtered}
+
+    def reset(self) -> None:
+        self.filtered: Array = None
+
+    def follow(self, sensors: Sensors, command: Array) -> None:
+        if self.filtered is None:
+            offsets = (sensors.joint_positions - self.pose) * ~wheels(self.about)
+            self.filtered = np.float32(offsets[self.driven] / self.scale)
+
+    def targets(self, action: Array) -> Array:
+        self.filtered = self.filtered + self.share * (action - self.filtered)
+        return super().targets(self.filtered)
 
 
 class _Fell(Exception):
