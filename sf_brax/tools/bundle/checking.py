@@ -87,6 +87,10 @@ class _RoundedAsTheEnv(Simulation):
             values[:] = values.astype(np.float32)
 
 
+def _shown(values: Array) -> list[float]:
+    return [round(float(x), 4) for x in values]
+
+
 def _compare(about: About, built: Array, seen: Array, step: int) -> None:
     if len(built) != len(seen):
         raise Failed(f"run.py builds {len(built)} observations, and the env {len(seen)}.")
@@ -97,7 +101,7 @@ def _compare(about: About, built: Array, seen: Array, step: int) -> None:
         if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE):
             raise Failed(
                 f"run.py's {entry['name']!r} is not the env's: after {step} steps it is "
-                f"{ours.round(3).tolist()}, and the env's {theirs.round(3).tolist()}. No bundle "
+                f"{_shown(ours)}, and the env's {_shown(theirs)}. No bundle "
                 "was written. Its term must give what its `sensor` does."
             )
 

@@ -68,10 +68,8 @@ class Simulation:
         model.actuator_gainprm[self.servos, 0] = np.where(self.wheels, wheels_gain, kp)
         model.actuator_biasprm[self.servos, 1] = -kp
         model.actuator_biasprm[self.servos, 2] = -kd
-        steps, before = (
-            round(self.about["control_seconds"] / model.opt.timestep),
-            data.ctrl[self.servos],
-        )
+        steps = round(self.about["control_seconds"] / model.opt.timestep)
+        before, self._targets = self._targets, motors.targets
         for step in range(steps):
             rest = 1 - (step + 0.5) / steps if self.about["skill"].get("ramps_targets") else 0
             data.ctrl[self.servos] = motors.targets + rest * (before - motors.targets)
@@ -105,7 +103,8 @@ class Simulation:
         """Fill the delays, as if the robot had always been as it is, and sent these or its pose."""
         model, data = self.model, self.data
         self._seen.clear()
-        data.ctrl[self.servos] = column(self.about, "default") if targets is None else targets
+        self._targets: Array = column(self.about, "default") if targets is None else targets
+        data.ctrl[self.servos] = self._targets
         for k in np.flatnonzero(model.actuator_history[:, 0]):
             past = np.full((model.actuator_history[k, 0], 1), data.ctrl[k])
             mujoco.mj_initCtrlHistory(model, data, k, None, past)
