@@ -80,13 +80,13 @@ def test_a_clip_that_is_stopped_fades_into_standing(key, more):
     assert robot.visited()[-2:] == ["lie_down", "damp"] and not robot.controller.fault
 
 
-def test_it_is_not_stopped_where_the_clip_is_far_from_upright():
-    def crouch(robot):
-        robot.controller.skill.tape["height"][first + 100 : first + 150] /= 2
-
-    robot = Scripted(FOLDER, START | {("policy", 40): ENTER, ("clip", 60): BACKSPACE})
-    first = clip_of(robot, "dance")["start"]
-    robot.script["passive", 1] = crouch
+def test_it_is_not_stopped_where_the_clip_is_far_from_upright(tmp_path):
+    folder = with_todays_code("motion", tmp_path / "bundle")
+    robot = Scripted(folder, START | {("policy", 40): ENTER, ("clip", 60): BACKSPACE})
+    with np.load(folder / "tape.npz") as file:
+        tape = dict(file)
+    tape["height"][clip_of(robot, "dance")["start"] :][100:150] /= 2
+    np.savez(folder / "tape.npz", **tape)
     robot.play(attended=True, clips=["dance"])
     assert np.flatnonzero(robot.during("clip", robot.commands)[:, 2])[0] == 151
 

@@ -18,7 +18,11 @@ from tests.tasks.test_bundle import run
 
 checking = pytest.importorskip("sf_brax.tools.bundle.checking")
 attempts = pytest.importorskip("sf_brax.tools.bundle.stress.attempts")
-ENVS = {"motion": EXAMPLES / "pup_dance.toml", "recover": f"recover:{PUP}", "lift": f"lift:{PICKER}"}
+ENVS = {
+    "motion": EXAMPLES / "pup_dance.toml",
+    "recover": f"recover:{PUP}",
+    "lift": f"lift:{PICKER}",
+}
 
 
 def with_mistake(kind, about):

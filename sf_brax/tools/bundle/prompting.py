@@ -67,7 +67,8 @@ class _OfRecovery(Prompter):
         return targets
 
     def targets(self, motors: Motors) -> Array:
-        assert isinstance(skill := self.controller.skill, Recovery)
+        skill = self.controller.skill
+        assert isinstance(skill, Recovery)
         return self._from_pose(skill.filtered)
 
 
@@ -92,7 +93,8 @@ class _OfMotion(Prompter):
 class _OfLift(Prompter):
     def start(self, angles: Array) -> Array:
         """The env's arm starts a hair from its ready pose."""
-        assert isinstance(skill := self.controller.skill, Lift)
+        skill = self.controller.skill
+        assert isinstance(skill, Lift)
         skill.angles = angles[skill.arm]
         return angles
 

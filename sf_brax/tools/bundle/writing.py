@@ -119,7 +119,7 @@ def _write_json(path: Path, values: dict[str, Any]) -> None:
 
 def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
     """Return the stress table, from as much of a bundle as that needs."""
-    spec, wiring = _wired(trained)
+    wiring = _wired(trained)[1]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         _write_files(folder, {"policy.onnx": as_onnx(trained), **wiring.files})

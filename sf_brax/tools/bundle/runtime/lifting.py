@@ -94,7 +94,9 @@ class Lifting(Machine):
         assert isinstance(self.controller.skill, Lift)
         self.skill, self.own = self.controller.skill, self.controller.about["skill"]
         self.flaw: str | None = None  # why it waits, or "" if only for the operator
-        self.steps_left = np.round(self.plan.seconds / self.period)  # of `policy` and `wait` together
+        self.steps_left = np.round(
+            self.plan.seconds / self.period
+        )  # of `policy` and `wait` together
         self.heights: list[float] = []  # of the object
 
     @classmethod
@@ -158,7 +160,7 @@ class Lifting(Machine):
         """Send the last targets once more. The operator hears when a flaw comes or goes."""
         if self.flaw is None or bool(flaw) != bool(self.flaw):
             self._tell(f"wait: {flaw or 'step on to start the policy'}.")
-        self.flaw = flaw
+        self.state, self.flaw = "wait", flaw
         self._write(self.controller.hold(self.targets))
         self.steps_left -= self.is_released or not self.operator.is_there
 

@@ -23,7 +23,7 @@ _STANDING_SPIN = 1.5  # A robot that steps on the spot sways by less.
 
 
 class Recovery(Skill):
-    """The actions pass through a low-pass filter, which starts at the angles of the fallen robot."""
+    """The actions pass through a low-pass filter, which starts at the fallen robot's angles."""
 
     def __init__(self, about: About, folder: Path) -> None:
         super().__init__(about, folder)

@@ -134,7 +134,7 @@ def _row_of_attempts(setup: Setup, episodes: int, seed: int, trial: Trial) -> di
 def attempts_table(
     folder: Path, falls: Mapping[str, Sequence[About]], episodes: int, seed: int = 0
 ) -> dict[str, Any]:
-    """Return the table of a policy that is no walker. Beside a walker, that is its get-up policy."""
+    """Return the table of the policy in `folder` that is no walker."""
     with quiet_mujoco():
         setup = setup_of(folder, falls)
         trials = ATTEMPTS[setup.tried["skill"]["kind"]].trials(setup)
