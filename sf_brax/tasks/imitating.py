@@ -24,6 +24,7 @@ from sf_brax.tasks.playback import (
     MAX_CLIPS,
     Drift,
     FailedAt,
+    MeanAction,
     Playback,
     ReferenceTargets,
     StartOnTape,
@@ -173,6 +174,7 @@ OBSERVATIONS = {
         then=lambda m, angles: angles - reference(m).moment.joint_positions,
     ),
     **{name: sensing.MEASURED[name] for name in ("joint_velocities", "last_action")},
+    "mean_action": Observation(lambda m: m.state(MeanAction), sensor=Sensor.MEAN_ACTION),
     "reference": Observation(_seen_of_tape, sensor=Sensor.REFERENCE),
 }
 PRIVILEGED = {
@@ -180,18 +182,19 @@ PRIVILEGED = {
     "root_error": Observation(lambda m: _recent_root_miss(m) @ m.rotation),
     "body_error": Observation(body_error),
     "height_errors": Observation(_height_misses),
+    "biases": Observation(lambda m: jnp.append(m.drawn["centre"], m.drawn["errors"]["imu_tilt"])),
     **{name: sensing.PRIVILEGED[name] for name in ("foot_heights", "friction", "payload", "delay")},
 }
 REWARDS = {
     "bodies": Reward(_near(lambda m: m.once(_body_misses), 0.09, in_legs=True), 1.5),
-    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 4.0),
+    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 3.0),
     "joints": Reward(_near(_joint_misses, 0.25), 0.5),
     "feet": Reward(
         _near(lambda m: m.foot_heights - reference(m).moment.foot_heights.clip(0), 0.06, True), 1.0
     ),
     "orientation": Reward(_near(lambda m: m.rotation - reference(m).moment.rotation, 0.15), 1.0),
-    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 0.5),
-    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 1.0),
+    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 2.0),
+    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 2.0),
     "spin": Reward(
         _near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5
     ),
@@ -212,15 +215,16 @@ _PRESET = {
     "max_stddev": 0.5,
     "encoder_mlp_layers": _by_legs((256, 128), (128, 64)),
     "critic_mlp_layers": (128, 64),
-    "gamma": 0.98,
+    "gamma": 0.985,
+    "gae_lambda": 0.93,
     "learning_rate": _by_legs(1e-3, 1.5e-3),
     "exploration_loss_coeff": 0.002,
-    "anneal_half_life": _by_legs(12_000_000, 3_000_000),
-    "train_for_env_steps": _by_legs(60_000_000, 12_000_000),
+    "anneal_half_life": _by_legs(10_000_000, 3_000_000),
+    "train_for_env_steps": _by_legs(50_000_000, 12_000_000),
 }
 # Its minibatches are twice the CPU's, so each frame makes half as many steps.
 _ON_GPU = {
-    "anneal_half_life": _by_legs(24_000_000, 6_000_000),
+    "anneal_half_life": _by_legs(20_000_000, 6_000_000),
     "train_for_env_steps": _by_legs(100_000_000, 24_000_000),
 }
 
@@ -241,11 +245,11 @@ def motion(robot: str | os.PathLike[str], **settings: Any) -> Task:
         },
         action=ReferenceTargets(),
         command=Playback(),
-        events={"start": StartOnTape(), "drift": Drift(), **unused},
+        events={"start": StartOnTape(), "drift": Drift(), "mean_action": MeanAction(), **unused},
         curricula={TURN: Turn(), FAILED_AT: FailedAt()},
         loader=ClipLoader(),
         walks=True,
-        settings={"history": 1, **settings},
+        settings={"history": 1, "random.push_seconds": 3.0, **settings},
         preset=_PRESET,
         gpu_preset=_ON_GPU,
     )

@@ -24,6 +24,7 @@ MAX_CLIPS = 4096
 _RUN_UP_SECONDS = 0.3, 2.0  # before a failure, an episode starts again
 _REPEATS = 0.75  # the chance that a loop goes round once more in training
 _ANCHOR_SECONDS = 1.0
+MEAN_ACTION_SECONDS = 1.0
 
 
 def row_at(m: Moment, number: Any) -> Row:
@@ -172,3 +173,17 @@ class Drift(Event):
     def after_step(self, m: Moment, state: Array) -> Array:
         miss = m.data.qpos[:2] - m.command[1:3]
         return jnp.asarray(state + (miss - state) * min(m.seconds / _ANCHOR_SECONDS, 1))
+
+
+class MeanAction(Event):
+    """Its state is a moving average of the actions.
+
+    An IMU that sits askew, or a shifted mass, shows as a correction that never ends. With this
+    average a policy without memory can lean against them, as a controller's integral term does.
+    """
+
+    def reset(self, m: Moment, keys: Iterator[Array]) -> tuple[Any, Array]:
+        return m.data, jnp.zeros_like(m.action)
+
+    def step(self, m: Moment, state: Array, keys: Iterator[Array]) -> tuple[Any, Array]:
+        return m.data, state + (m.action - state) * min(m.seconds / MEAN_ACTION_SECONDS, 1)

@@ -31,6 +31,7 @@ class Sensor(Enum):
     JOINT_POSITIONS = "joints", "rad", "Of the driven joints but wheels, less their defaults"
     JOINT_VELOCITIES = "joints", "rad/s", "Of the driven joints"
     LAST_ACTION = "joints", "1", "The policy's last output, and zeros at first"
+    MEAN_ACTION = "joints", "1", "A moving average of the policy's outputs, and zeros at first"
     COMMAND = "base", "m/s, m/s, rad/s", "Forwards, to the left, and turning left"
     CLOCK = "none", "1", "The cosine of each of the clock's phases, and then the sines"
     JOINT_ERRORS = (

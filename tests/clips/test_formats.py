@@ -4,6 +4,7 @@ import collections
 import io
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,14 @@ def test_every_format_gives_the_same_clip(tmp_path):
         loaded(tmp_path / "isaac.npz")
     _, (clip,) = loaded(tmp_path / "isaac.npz", motion__joints=[JOINTS[k] for k in order])
     np.testing.assert_allclose(clip.qpos, qpos, atol=1e-6)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_trajectories_of_each_version_are_clips(version):
+    file = Path(__file__).parents[1] / "data" / f"trajectories_{version}" / "walk.npz"
+    stored, (_, (clip,)) = np.load(file), loaded(file)
+    assert stored["version"] == version and len(clip.qpos) == 15
+    np.testing.assert_allclose(clip.qpos[:, 7:], stored["qpos"][0, :, 7:], atol=1e-6)
 
 
 def _numbered(text, first, scale=1):

@@ -2,7 +2,11 @@
 
 import json
 import logging
+import re
+import shlex
 import shutil
+import subprocess
+import sys
 from os.path import basename
 
 import mujoco
@@ -17,11 +21,13 @@ from sf_brax.clips.clip import Clip
 from sf_brax.clips.loading import robot_and_clips
 from sf_brax.config.told import FAILURES
 from sf_brax.envs.arguments import Constants
+from sf_brax.envs.kernel_cache import kernel_key
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.velocity import rows_of
 from sf_brax.errors import UsageError
 from sf_brax.kernel.sources import digests
+from sf_brax.kernel.target import host_cpu
 from sf_brax.nn.ranks import Ranks
 from sf_brax.robots.tracked import tracked_points
 from sf_brax.runs.checkpoint_bytes import from_bytes, to_bytes
@@ -157,6 +163,14 @@ def test_the_actor_sees_the_reference_through_faulty_sensors():
         assert least <= gaps[0] <= 5 * least and gaps[1] < 1e-6
 
 
+def test_the_actor_sees_the_mean_of_its_actions_over_a_second():
+    agents, mean = Agents(ENV, **CLIP, **QUIET), np.zeros((16, 12))
+    for action in np.random.default_rng(0).normal(0, 0.1, (5, 16, 12)):
+        agents.step(action)
+        mean += (action - mean) * STEP
+    np.testing.assert_allclose(agents.entry("state/mean_action"), mean, atol=1e-6)
+
+
 def test_episodes_start_anywhere_and_more_often_before_a_failure():
     agents = Agents(ENV, 512, **CLIP)
     rows = commands(agents)[:, 0]
@@ -199,8 +213,8 @@ def test_a_resumed_trainer_has_the_table_and_equals_an_unbroken_one(differences,
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_change_to_a_built_in_task_outdates_its_kernels(kind):
-    spec = EnvSpec(f"{kind}:{PUP}", "own")
-    assert f"{KINDS[kind].module}.py" in map(basename, digests(source_of(spec.name).files(spec)))
+    key = kernel_key(EnvSpec(f"{kind}:{PUP}", "own"), host_cpu())
+    assert f"{KINDS[kind].module}.py" in map(basename, digests(key.sources))
 
 
 @pytest.mark.parametrize(("copies", "frames"), [(1, 12e6), (18, 24e6)])
@@ -289,11 +303,14 @@ def test_a_clip_that_kneels_gets_shapes_for_the_whole_body(dance, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_pup_learns_its_dance(tmp_path, capsys):
-    run = {"env": EXAMPLES / "pup_dance.toml", "train_dir": tmp_path, "device": "cpu", "seed": 1}
-    flags = {"train_for_env_steps": 2_000_000, "async_rl": False, "serial_mode": True}
-    Command("sf_brax.train", run | flags).succeed()
-    words = [f"--train_dir={tmp_path}", "--experiment=pup_dance", "--physics=mujoco", "--json"]
-    assert evaluate.main([*words, '--env_kwargs={"random.push": 0}', "--max_num_episodes=16"]) == 0
-    figures = json.loads(capsys.readouterr().out)
-    assert figures["success"] > 0.9 and figures["body_error"] < 0.02
+def test_the_tutorial_ends_with_a_pup_that_dances(tmp_path):
+    lines = re.search(r"```sh\n(.*?)```", (EXAMPLES.parent / "docs/motion.md").read_text(), re.S)[1]
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+    for line in lines.splitlines():
+        words = [sys.executable, *shlex.split(line)[1:]]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        if "--json" in words:
+            figures = json.loads(done.stdout)
+    assert figures["success"] == 1 and figures["body_error"] < 0.02
+    assert (tmp_path / "dance_bundle" / "policy.json").exists()
