@@ -291,5 +291,3 @@ def find_gripper(robot: Robot, names: Sequence[str] = ()) -> Gripper:
         tip=tip.round(5),
         length=round(_free_length(links[palm], frame, tip, gaps[-1], hand.length), 4),
     )
-
-

@@ -85,6 +85,6 @@ def stiffened_to_stand(robot: Robot) -> Robot:
     for name in (robot.joints[k].name for leg in robot.legs for k in leg.joints):
         motor = motors[name]
         motors[name] = dataclasses.replace(motor, kp=2 * motor.kp, kd=2 * motor.kd - motor.damping)
-    note = "It sank to the ground with those PD gains, so the legs' are doubled (robot.kp, robot.kd)"
+    note = "It sank to the ground, so the legs' PD gains are doubled (robot.kp, robot.kd)"
     stiffer = dataclasses.replace(robot, motors=motors, changes=(*robot.changes, note))
     return robot if stand(stiffer, USUAL_STEP).problem else stiffer

@@ -18,7 +18,7 @@ from sf_brax.tasks.terrain import Course
 OBJECTS = "objects"  # by name. A run stores all of its objects there
 FLOOR = "floor"  # its height
 IS_STIFF = "is_stiff"  # whether its servos need an implicit integrator in some poses
-IMPRATIO = "impratio"  # MuJoCo's. With it the friction cones are elliptic, so a grasp does not creep
+IMPRATIO = "impratio"  # MuJoCo's. With it friction cones are elliptic, so a grasp does not creep
 GRAVITY_COMPENSATION = "gravity_compensation"  # whether the robot's controller holds its weight
 SIMPLE_SHAPES = "simple_shapes"  # one for each link that collides, by the link's number
 

@@ -149,5 +149,7 @@ def test_the_command_shows_the_arm_of_training_and_writes_a_file_that_gives_it_a
     motors = json.loads(capsys.readouterr().out)["motors"]
     for name, motor in ready(PICKER, lift__size=0.03).robot.motors.items():
         for key, value in dataclasses.asdict(motor).items():
-            assert motors[name][key] == (None if value == np.inf else pytest.approx(value, abs=2e-3))
+            assert motors[name][key] == (
+                None if value == np.inf else pytest.approx(value, abs=2e-3)
+            )
     assert main([f"lift:{EXAMPLES / 'arm.xml'}"]) == 2

@@ -39,8 +39,9 @@ def first_steps(once):
 
 @pytest.fixture(scope="session")
 def trained_picker(once):
-    """The folder of the example's arm, trained with its preset. Only slow tests can afford it."""
+    """The folder of the example's arm, trained until it lifts. Only slow tests can afford it."""
     flags = {"experiment": "picker", "seed": 1, "async_rl": False, "serial_mode": True}
+    flags["train_for_env_steps"] = 2_000_000
     return once("sf_brax.train", env=LIFT, device="cpu", diagnostics=False, **flags)[0] / "picker"
 
 

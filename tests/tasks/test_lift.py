@@ -38,7 +38,9 @@ def test_a_cached_scene_hides_no_change_to_the_cube():
 
 
 def test_a_gpu_has_many_agents_and_short_rollouts():
-    cpu, gpu = (resolve({"env": LIFT, "device": x}, None, lambda _: brought()) for x in ("cpu", "gpu"))
+    cpu, gpu = (
+        resolve({"env": LIFT, "device": x}, None, lambda _: brought()) for x in ("cpu", "gpu")
+    )
     assert (cpu.env.env_agents, cpu.batch.rollout) == (512, 16)
     assert (gpu.env.env_agents, gpu.batch.rollout) == (4096, 8)
 

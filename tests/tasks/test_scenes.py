@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from sf_brax import evaluate
 from sf_brax.envs.arguments import Constants
+from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE
 from sf_brax.envs.sources.tasks.building import env_of, preset_of, record_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -122,7 +123,9 @@ def test_terms_read_poses_speeds_and_contacts_as_mujoco_has_them(wedge):
     model, rng, count = env.mj_model, np.random.default_rng(0), 300
     places = rng.uniform([0.25, -0.06, 0], [0.37, 0.06, 0.12], (count, 3, 3))
     turns = Rotation.random(3 * count, rng).as_quat().reshape(count, 3, 4)
-    qpos = np.c_[rng.normal([0, 0.98, 0.41], 0.05, (count, 3)), np.dstack([places, turns]).reshape(count, -1)]
+    qpos = np.c_[
+        rng.normal([0, 0.98, 0.41], 0.05, (count, 3)), np.dstack([places, turns]).reshape(count, -1)
+    ]
     qvel = rng.normal(size=(count, model.nv))
 
     def read(qpos, qvel):
@@ -131,7 +134,7 @@ def test_terms_read_poses_speeds_and_contacts_as_mujoco_has_them(wedge):
         motion = [f(x) for x in ("hand", "can") for f in (m.position, m.velocity, m.spin)]
         return jnp.vstack([*motion, m.orientation("can")]), [m.touches(*x) for x in pairs]
 
-    motions, touches = jax.jit(jax.vmap(read))(qpos, qvel)
+    motions, touches = jax.jit(jax.vmap(read), compiler_options=dict(QUICK_TO_COMPILE))(qpos, qvel)
     data, gaps = mujoco.MjData(model), []
     geoms = {x: model.body(x).geomadr[0] for x in (*objects, "forearm")} | {"ground": 0}
     parts = [(mujoco.mjtObj.mjOBJ_XBODY, model.body(x).id) for x in ("forearm", "can")]
@@ -144,7 +147,9 @@ def test_terms_read_poses_speeds_and_contacts_as_mujoco_has_them(wedge):
         hand = [forearm.xpos + lever, both[0, 3:] + np.cross(both[0, :3], lever), both[0, :3]]
         expected = np.vstack([*hand, can.xpos, both[1, 3:], both[1, :3], can.xmat.reshape(3, 3)])
         np.testing.assert_allclose(motion, expected, atol=1e-5)
-        gaps.append([mujoco.mj_geomDistance(model, data, geoms[a], geoms[b], 1, None) for a, b in pairs])
+        gaps.append(
+            [mujoco.mj_geomDistance(model, data, geoms[a], geoms[b], 1, None) for a, b in pairs]
+        )
     gaps, touches = np.array(gaps), np.array(touches).T
     assert touches[gaps < 0.0005].all() and not touches[gaps > 0.002].any()
     assert (abs(touches.mean(0) - 0.5) < 0.45).all()
@@ -207,7 +212,9 @@ def pages_task():
 def test_the_manuals_task_has_under_30_lines_and_is_the_example():
     example = (EXAMPLES / "push.py").read_text()
     assert len(pages_task().splitlines()) < 30
-    assert example.replace('Path(__file__).with_name("arm.xml")', '"arm.xml"').endswith(pages_task())
+    assert example.replace('Path(__file__).with_name("arm.xml")', '"arm.xml"').endswith(
+        pages_task()
+    )
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from sf_brax.envs.agent import Agent
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.slowness import announce
-from sf_brax.envs.engines.xla_options import lower
+from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.envs.libraries import import_brax_envs, quiet
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -64,8 +64,10 @@ class XlaEnvs(EnvBatch):
         self.description = f"XLA ({self._host.type})"
         announce(f"Compiling {agent.spec} with XLA...")
         examples = (self.controls, self.state, self.rows(agent.shape.action_size))
+        # C MuJoCo takes most of a step's time, so what XLA could gain is not worth the wait.
+        options = dict(QUICK_TO_COMPILE) if agent.spec.physics == IN_MUJOCO else None
         with quiet(), cached_on_disk():
-            self._step = lower(agent.step_batch, *map(self._lend, examples)).compile()
+            self._step = lower(agent.step_batch, *map(self._lend, examples)).compile(options)
 
     def _lend(self, tensor: Tensor) -> Any:
         # A copy, since XLA needs an alignment that a row of a slot may lack.

@@ -15,6 +15,7 @@ from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.source import Brought
 from sf_brax.envs.sources import configs
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.errors import UsageError
 from sf_brax.physics.seam import physics_for
 from sf_brax.robots import stored
 from sf_brax.robots.files import is_gone
