@@ -60,9 +60,16 @@ def _elliptic(spec: EnvSpec, inputs: Constants) -> MjxCaller:
         return MjxCaller(ThinnedEnv(stock, loading.randomiser_of(spec.name)), physics)
 
 
+def _keeping_controls(spec: EnvSpec, inputs: Constants) -> Any:
+    """A task's state drops its controls, which C MuJoCo needs."""
+    env = load_env(spec, inputs)
+    env.dropped = frozenset(path for path in env.dropped if not path.endswith(".ctrl"))
+    return env
+
+
 def agent_of(case: str, kwargs: str = "{}") -> Agent:
     if case not in CASES:
-        return Agent(EnvSpec(case, OWN_PIPELINE, kwargs_json=kwargs))
+        return Agent(EnvSpec(case, OWN_PIPELINE, kwargs_json=kwargs), _keeping_controls)
     return Agent(preset_spec(CASES[case]), _elliptic if case.endswith("elliptic") else load_env)
 
 
@@ -74,7 +81,7 @@ class Run:
         step = Step(agent)
         flat, names = step.flattened(), agent.shape.state_fields
         ctrl = [flat.stores[1, k] for k, x in enumerate(names) if x.startswith("env.data.ctrl[")]
-        flat.write(Buffer("ctrl", len(ctrl)), ctrl)  # for C MuJoCo. No step reads it again
+        flat.write(Buffer("ctrl", len(ctrl), "int32"), ctrl)  # for C MuJoCo. No step reads it
         self.program, kept = step.program(flat)
         self.binary = compile_program(self.program, host_cpu())
         self.fields = [names[row] for row in kept]
@@ -82,8 +89,8 @@ class Run:
             torch.zeros((x.rows,) if x.uniform else (x.rows, AGENTS), dtype=getattr(torch, x.dtype))
             for x in self.program.buffers
         ]
+        self.buffers[0] = torch.tensor(np.append(agent.shape.controls(1000), step.tables.words))
         self.controls, self.state, self.action = self.buffers[:3]
-        self.controls[:] = torch.tensor(np.append(agent.shape.controls(1000), step.tables.words))
         self.kernel = load(self.binary, torch.device("cpu"))
         self.step = self.kernel.bind(*self.buffers)
         torch.manual_seed(0)
@@ -118,7 +125,7 @@ def microseconds(run: Run, env: Any) -> tuple[float, float]:
         for name in ("qpos", "qvel", "qacc_warmstart"):
             bound[name][:] = run.rows(name)
         ours = timed(run.step)
-        bound["ctrl"][:] = run.buffers[-1].numpy().T
+        bound["ctrl"][:] = run.buffers[-1].view(torch.float32).numpy().T
         times.append((timed(lambda: batch.step(nstep=substeps)), ours))
     return tuple(np.mean(times, 0))
 

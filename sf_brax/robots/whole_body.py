@@ -90,6 +90,11 @@ def _ends(part: Part) -> list[Part]:
     return [Part(link, Ball(link, x, shape.size[0]).shape()) for x in primitives.ends_of(shape)]
 
 
+def _largest(parts: Sequence[Part], link: int) -> Shape | None:
+    shapes = [part.shape for part in parts if part.link == link]
+    return max(shapes, key=lambda x: float(np.ptp(points_on(x), axis=0).prod()), default=None)
+
+
 def _reaches(kinematics: KinematicModel, parts: Sequence[Part], directions: Floats) -> Floats:
     """Return `[part, trial]`: how far each ball or box extends, in random poses."""
     corners = [x.centre + CORNERS * x.size * (x.kind == BOX) @ x.axes.T for _, x in parts]
@@ -144,8 +149,16 @@ def fit_whole_body(
                 shapes = _shapes_of(links[k], foot_of.get(k), allowed, not choices.with_itself)
             parts += [Part(k, shape) for shape in shapes]
             errors[k] = primitives.misfit(shapes, primitives.reach(outline(links[k])))
+    # Limbs shield the trunk in most random poses, but a robot that has fallen lies on it.
+    trunk = [_largest(parts, k) for k in (0, heaviest) if legs]
+    kept_always = [*feet, *trunk]
     ends = [end for part in parts for end in _ends(part) if legs or part.link]
-    needed = [shape is foot_of.get(link) for link, shape in ends]
+    needed = [
+        any(part.shape is x for x in kept_always)
+        for part in parts
+        for _ in _ends(part)
+        if legs or part.link
+    ]
     if legs:
         kept = _exposed(_reaches(kinematics, ends, DIRECTIONS), needed, -np.inf, tolerance / 2)
     else:  # only what gets below the ground counts
