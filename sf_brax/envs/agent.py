@@ -128,8 +128,12 @@ class Agent:
             command_seconds=self._step_seconds() if VelocityRows.among([*fields]) else 0.0,
             mirror=mirror,
             no_mirror=no_mirror,
-            report=report if isinstance(report := getattr(self.env, "report", ""), str) else "",
+            report=self._report(),
         )
+
+    def _report(self) -> str:
+        own = own if isinstance(own := getattr(self.env, "report", ""), str) else ""
+        return "\n".join(filter(None, [own, *self.env.physics.notes()]))
 
     def _step_seconds(self) -> float:
         """Return a step's seconds, or 0 unless a free first joint follows a velocity command."""

@@ -26,6 +26,7 @@ _RULES = scalar_rules.RULES | array_rules.RULES | index_rules.RULES | random_rul
 _RULES |= matrix_rules.RULES | sort_rules.RULES
 CALLS = {"jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint"}
 CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr", "call_hi_primitive"}
+_LONG_BODY = 2000  # equations
 
 
 def _constant(graph: Graph, value: Any) -> Array | SharedArray:
@@ -98,10 +99,15 @@ def inner_jaxprs(eqn: Any) -> list[Any]:
 
 
 def is_unrolled(scan: Any) -> bool:
-    """A scan that only carries state stays a loop. One that slices or stacks is unrolled."""
+    """A scan that only carries state stays a loop. One that stacks is unrolled.
+
+    So is a short body that takes slices, whose constants then fold. Copies of a long one, such as
+    a step of the physics, would no longer fit in the CPU's cache.
+    """
     n_consts, n_carry = scan_counts(scan)
-    only_carries = len(scan.invars) == n_consts + n_carry and len(scan.outvars) == n_carry
-    return scan.params["length"] <= 1 or not only_carries
+    if scan.params["length"] <= 1 or len(scan.outvars) > n_carry:
+        return True
+    return len(scan.invars) > n_consts + n_carry and _size(scan.params["jaxpr"]) < _LONG_BODY
 
 
 def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
@@ -110,11 +116,18 @@ def _scan(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     consts, carry = list(args[:n_consts]), list(args[n_consts : n_consts + n_carry])
     sliced = args[n_consts + n_carry :]
     if not is_unrolled(eqn):
+        queues = [x[::-1] if eqn.params["reverse"] else x for x in sliced]
 
         def iterate(nodes: list[Node]) -> list[Node]:
-            return flat(flatten(graph, body, consts + shaped_like(nodes, carry)))
+            """The slices are carried too, and move up by one in each turn."""
+            arrays = shaped_like(nodes, carry + queues)
+            waiting = arrays[n_carry:]
+            inputs = consts + arrays[:n_carry] + [x[0, ...] for x in waiting]
+            later = [np.concatenate([x[1:], x[-1:]]) for x in waiting]
+            return flat(flatten(graph, body, inputs) + later)
 
-        return shaped_like(graph.repeat(length, flat(carry), iterate), carry)
+        ends = graph.repeat(length, flat(carry + queues), iterate)
+        return shaped_like(ends, carry + queues)[:n_carry]
     rows: list[list[Array]] = [[] for _ in range(length)]
     for i in reversed(range(length)) if eqn.params["reverse"] else range(length):
         outputs = flatten(graph, body, consts + carry + [x[i, ...] for x in sliced])

@@ -20,6 +20,7 @@ class Hull:
     normals: Floats  # of its faces
     corners: Floats  # [face, 4, 3], in order around each. A triangle repeats one
     core: Floats  # the half sizes of a flat box that lies well inside
+    error: float  # by how much the mesh sticks out, in metres, if its hull was thinned
 
 
 def thinned(points: Floats, most: int, tolerance: float) -> tuple[Floats, float]:
@@ -60,7 +61,7 @@ def _core(vertices: Floats, planes: Floats) -> Floats:
 
 @functools.lru_cache(256)
 def _hull(data: bytes) -> Hull | None:
-    vertices = np.frombuffer(data).reshape(-1, 3)
+    vertices, error = np.frombuffer(data).reshape(-1, 3), 0.0
     if len(vertices) > MAX_VERTICES:
         size = np.ptp(vertices, axis=0).max()
         vertices, error = thinned(vertices, MAX_VERTICES, _CLOSE * size / 10)
@@ -77,12 +78,20 @@ def _hull(data: bytes) -> Hull | None:
             left &= ~same
             corners = _quadrilateral(vertices[np.unique(found.simplices[same])], normals[k])
             faces.append((normals[k], corners))
-    arrays = vertices, *zip(*faces, strict=True), _core(vertices, found.equations)
-    return Hull(*(np.array(x, np.float32) for x in arrays))
+    of_faces, corners = (np.array(x, np.float32) for x in zip(*faces, strict=True))
+    core = _core(vertices, found.equations).astype(np.float32)
+    return Hull(vertices.astype(np.float32), of_faces, corners, core, max(error, 0.0))
+
+
+def hull_vertices(model: Any, mesh: int) -> Floats:
+    """Return those of MuJoCo's own hull. `model` is MJX's or MuJoCo's."""
+    vertices = np.array(model.mesh_vert, float)[model.mesh_vertadr[mesh] :]
+    if model.mesh_graphadr[mesh] < 0:
+        return vertices[: model.mesh_vertnum[mesh]]
+    graph = np.asarray(model.mesh_graph)[model.mesh_graphadr[mesh] :]
+    return np.asarray(vertices[graph[2 + graph[0] : 2 + 2 * graph[0]]])
 
 
 def hull_of(model: Any, mesh: int) -> Hull | None:
-    """Return MuJoCo's own hull, or None if it is too large. `model` is MJX's or MuJoCo's."""
-    graph = np.asarray(model.mesh_graph)[model.mesh_graphadr[mesh] :]
-    chosen = graph[2 + graph[0] : 2 + 2 * graph[0]]
-    return _hull(np.array(model.mesh_vert, float)[model.mesh_vertadr[mesh] + chosen].tobytes())
+    """Return None if the hull is too large, and too round to be thinned."""
+    return _hull(hull_vertices(model, mesh).tobytes())

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import mujoco
 from mujoco.mjx._src.collision_driver import geom_pairs, has_collision_fn
 
-from sf_brax.errors import UsageError
-from sf_brax.physics.colliders.table import ELLIPSOID, GROUNDS
-from sf_brax.physics.hulls import MAX_VERTICES
+from sf_brax.errors import UsageError, first_few
+from sf_brax.physics.colliders.table import ELLIPSOID, GROUNDS, MESH
+from sf_brax.physics.hulls import MAX_VERTICES, hull_of, hull_vertices
 from sf_brax.physics.pairs import Pairs, pairs_of
 
 _NAMED = 4
@@ -29,9 +29,11 @@ def geom_name(model: mujoco.MjModel, geom: int) -> str:
 
 def _remedy(model: mujoco.MjModel, geoms: tuple[int, int]) -> str:
     kinds = [kind_of(model, geom) for geom in geoms]
-    if "mesh" in kinds and "sdf" not in kinds:
+    if not {"sdf", "height field"} & set(kinds):  # so we have a collider, which is out of use
+        small = f' and a mesh with maxhullvert="{MAX_VERTICES}"' * ("mesh" in kinds)
         return (
-            f'Give the mesh maxhullvert="{MAX_VERTICES}" and use the Newton solver, {_LEAVE_OUT}.'
+            "Our own physics can, given the Newton solver, an integrator other than RK4"
+            f"{small}. Use those, {_LEAVE_OUT}."
         )
     odd = next((x for x in ("sdf", "ellipsoid", "cylinder") if x in kinds), kinds[1])
     return f"Make the {odd} a capsule, a sphere or a box, {_LEAVE_OUT}."
@@ -55,6 +57,27 @@ def explained(model: mujoco.MjModel, error: NotImplementedError) -> UsageError:
         a, b = (geom_name(model, geom) for geom in with_margins[0])
         return UsageError(f"MJX has no margin between {a} and {b}. Set the margins of both to 0.")
     return UsageError(f"MJX lacks a feature of this model: {str(error).rstrip('.')}.")
+
+
+def mesh_notes(model: mujoco.MjModel) -> Iterator[str]:
+    """Say which meshes collide by a reduced hull, and which pairs need MJX's collider."""
+    pairs = pairs_of(model)
+    ours = {int(k) for each in pairs if each.collider for k in each.geoms.flat}
+    meshes = {int(model.geom_dataid[k]): k for k in sorted(ours) if model.geom_type[k] == MESH}
+    hulls = {mesh: hull for mesh in meshes if (hull := hull_of(model, mesh))}
+    if reduced := [k for k in hulls if len(hull_vertices(model, k)) > MAX_VERTICES]:
+        worst = max(reduced, key=lambda k: hulls[k].error)
+        yield (
+            f"Convex hulls are reduced to at most {MAX_VERTICES} vertices for {len(reduced)} of "
+            f"the meshes, and are at worst {1000 * hulls[worst].error:.2f} mm too small, on "
+            f"{geom_name(model, meshes[worst])}."
+        )
+    if slow := [geoms for each in pairs if not each.collider for geoms in each.geoms.tolist()]:
+        names = [" against ".join(geom_name(model, k) for k in geoms) for geoms in slow]
+        yield (
+            f"MJX's far slower collider takes {first_few(names)}, as it takes {_TOO_FINE}. Give a "
+            f'round mesh maxhullvert="{MAX_VERTICES}", or replace the mesh by primitives.'
+        )
 
 
 def _costly_geoms(model: mujoco.MjModel, pairs: list[Pairs]) -> str:

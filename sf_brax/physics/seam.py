@@ -71,6 +71,11 @@ class Physics:
         trace_step()
         return any(x in self.stepped and takes(x.model) for x in crowded)
 
+    def notes(self) -> list[str]:
+        """Say what became of the meshes of the models that have been stepped."""
+        models = [x.source for x in self.stepped if not self.stock and takes(x.model)]
+        return list(dict.fromkeys(note for x in models for note in refusals.mesh_notes(x)))
+
     def _room(self, m: Any) -> contextlib.AbstractContextManager[None]:
         is_jax = isinstance(m, mujoco.MjModel) or m.impl == mjx.Impl.JAX
         return with_room_for_ours(m) if is_jax and not self.stock else contextlib.nullcontext()
@@ -123,6 +128,9 @@ class NativePhysics(Physics):
 
     def may_drop_contacts(self, trace_step: Callable[[], object]) -> bool:
         return False
+
+    def notes(self) -> list[str]:
+        return []
 
     def put_model_without_contacts(self, model: mujoco.MjModel) -> Any:
         """An env that reads no contacts may have any shapes, also those that MJX refuses."""

@@ -58,14 +58,22 @@ def test_stock_mjx_is_a_choice():
     assert "dropped_contacts" not in info["final_info"]
 
 
-def test_a_pair_without_a_collider_is_named_with_a_remedy():
-    world = '<geom name="kerb" type="box" size="1 1 0.1"/>'
+@pytest.mark.parametrize(
+    ("ground", "rest", "wanted"),
+    [
+        ('type="box" size="1 1 0.1"', '<option solver="CG"/>', r"box 'kerb'\. .* Newton solver"),
+        (
+            'type="hfield" hfield="land"',
+            '<asset><hfield name="land" nrow="2" ncol="2" size="1 1 0.1 0.1"/></asset>',
+            r"field 'kerb' with the cylinder \(geom 1 of the body 'cart'\)\. Make the cylinder a",
+        ),
+    ],
+)
+def test_a_pair_without_a_collider_is_named_with_a_remedy(ground, rest, wanted):
+    world = f'<geom name="kerb" {ground}/>'
     world += '<body name="cart"><freejoint/><geom type="cylinder" size="0.1 0.1"/></body>'
-    wanted = (
-        r"cylinder \(geom 1 of the body 'cart'\) with the box 'kerb'\. Make the cylinder a capsule"
-    )
     with pytest.raises(sf_brax.UsageError, match=wanted):
-        first_step(world=world)
+        first_step(world=world, rest=rest)
 
 
 def test_a_model_that_is_too_large_is_told_what_costs_most_and_how_slow_xla_is(monkeypatch):
