@@ -64,8 +64,10 @@ class _Ground:
             was_resting = is_resting
         return False
 
-    def is_up(self) -> bool:
-        return bool(min(self.data.qpos[2] / self.robot.height, self.data.xmat[1, 8]) > _STILL_UP)
+    def lies(self) -> bool:
+        """A robot has not fallen if it is still on its legs, or is balanced on one end."""
+        height = self.data.qpos[2] / self.robot.height
+        return bool(height < 1 and min(height, self.data.xmat[1, 8]) < _STILL_UP)
 
     def feet(self) -> Floats:
         """Return the lowest points of the balls on which the feet stand, as they are held."""
@@ -82,7 +84,7 @@ def falls(robot: Robot, count: int, seed: int) -> Floats:
     sprawl = _BIPED_SPRAWL if len(robot.legs) == 2 else _SPRAWL
     for _ in range(_TRIES * count):
         ground.hold(rng.normal(size=4), ground.drawn_angles(rng, sprawl * rng.uniform() ** 0.5))
-        if ground.put_down() and ground.settle() and not ground.is_up():
+        if ground.put_down() and ground.settle() and ground.lies():
             found.append(np.concatenate([np.zeros(2), ground.data.qpos[2:]]))
         if len(found) == count:
             return np.array(found)

@@ -86,7 +86,7 @@ REWARDS = {
     "overreach": Reward(overreach, -2.0),
     "haste": _penalty(haste, walking.by_legs(-30, -15)),
     "joint_speeds": _penalty(joint_speeds, -60.0),
-    "speed_limits": Reward(lambda m: (1 + 2 * strictness(m)) / 3 * speed_limits(m), -60.0),
+    "speed_limits": _penalty(speed_limits, -60.0),
     "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
     "torque": _penalty(walking.torque, -4.0),
     "action_rate": _penalty(action_rate, -2.0),
@@ -130,7 +130,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
     }
 
 
-_PRESET = _preset((6_000_000, 50_000_000)) | {
+_PRESET = _preset((12_000_000, 50_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 192),
