@@ -7,7 +7,7 @@ import numpy as np
 
 from sf_brax.tasks import imitating
 from sf_brax.tasks.env import TaskEnv
-from sf_brax.tasks.playback import Playback, ReferenceTargets
+from sf_brax.tasks.playback import MEAN_ACTION_SECONDS, Playback, ReferenceTargets
 from sf_brax.tasks.tape import AHEAD, Tape
 
 _TAPE = "tape.npz"
@@ -33,7 +33,12 @@ def skill_of(env: TaskEnv) -> dict[str, Any] | None:
     np.savez_compressed(file := io.BytesIO(), **_columns(env, tape))
     rows = [0, tape.tracks[-1].end]
     return {
-        "skill": {"kind": "motion", "tape": _TAPE, "clips": [x._asdict() for x in tape.tracks]},
+        "skill": {
+            "kind": "motion",
+            "tape": _TAPE,
+            "clips": [x._asdict() for x in tape.tracks],
+            "mean_action_share": min(env.dt / MEAN_ACTION_SECONDS, 1),
+        },
         "commands": {"row": rows, "next_row": rows, "faded": [0, 1]},
         "files": {_TAPE: file.getvalue()},
     }

@@ -41,11 +41,12 @@ class Imitation(Skill):
             "reference": lambda _: self._at("reference", self.row),
             "joint_errors": self._joint_errors,
             "orientation_error": self._orientation_error,
+            "mean_action": lambda _: self.mean_action,
         }
 
     def reset(self) -> None:
         self.row = self.next_row = 0  # The tape begins with a row that stands.
-        self.faded = 0.0
+        self.faded, self.mean_action = 0.0, np.zeros(self.action_size)
         self.align()
 
     def align(self) -> None:
@@ -70,7 +71,8 @@ class Imitation(Skill):
             self.heading += float(self._at("turn", self.row))
 
     def targets(self, action: Array) -> Array:
-        targets = self.pose.copy()
+        share, targets = self.about["skill"]["mean_action_share"], self.pose.copy()
+        self.mean_action = self.mean_action + share * (action - self.mean_action)
         targets[self.driven] = self._at("targets", self.next_row) + self.scale * action
         return targets
 
