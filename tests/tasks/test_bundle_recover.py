@@ -36,7 +36,7 @@ def lying(folder, script=None, side="back"):
 
 
 def knock_over(robot):
-    robot.fall("left")
+    robot.fall("back")
 
 
 @pytest.mark.parametrize("side", ["back", "front", "left", "right"])
@@ -54,8 +54,19 @@ def test_run_py_gets_up_without_a_walker(tmp_path):
     assert done.returncode == 0 and "Got up in" in done.stdout, done.stderr
 
 
-def test_it_does_not_get_up_unasked(pair):
-    robot = lying(pair).play(AHEAD, 2)
+def test_lying_on_its_flank_is_a_fall_though_it_is_under_the_tilt_of_a_fault(pair):
+    def pin(robot):
+        robot.fall("left")
+        robot.model.dof_armature[:6], robot.data.qvel[:6] = 1e3, 0
+
+    robot = Scripted(pair, {("policy", 20): pin}).play(AHEAD, 2)
+    assert not robot.controller.has_tilted(robot.read())
+    assert robot.states.count("policy") == 20 + 15 and "nobody" in robot.controller.fault
+
+
+@pytest.mark.parametrize("side", ["back", "left"])
+def test_it_does_not_get_up_unasked(side, pair):
+    robot = lying(pair, side=side).play(AHEAD, 2)
     assert "nobody is there" in robot.controller.fault and not np.any([x.kp for x in robot.sent])
 
 
@@ -77,7 +88,7 @@ def test_after_a_fall_it_damps_forgets_an_early_word_and_stands_still_once_up(pa
     assert robot.visited()[3:-2] == ["policy", "fallen", "get_up", "hand_over", "policy"]
     assert len(gains := robot.gains("fallen")) == 150 and not gains.any()
     commands = robot.during("policy", robot.commands)
-    assert (commands[:50] == AHEAD).all() and not commands[52:].any()
+    assert (commands[:50] == AHEAD).all() and not commands[50:].any()
 
 
 def test_a_robot_that_is_held_down_gives_up_gently_and_waits(pair):

@@ -19,6 +19,8 @@ from .walking import Walking
 NOBODY = "the robot is on the ground, and nobody is there to tell it to get up"
 _ON_ITS_FEET = "ramp", "stand", "hand_over", "policy"
 _STILL_SPIN, _STILL_SECONDS = 0.5, 0.5  # A fall is over when the base has turned no faster (rad/s).
+# A robot may lie on its flank at less than the tilt of a fault. So this lean is a fall if it lasts.
+_LEAN_RADIANS, _LEAN_SECONDS = 0.7, 0.3
 _STANDING_SPIN = 1.5  # A robot that steps on the spot sways by less.
 
 
@@ -43,6 +45,10 @@ class Recovery(Skill):
         return super().targets(self.filtered)
 
 
+def _leans(sensors: Sensors) -> bool:
+    return bool(-sensors.gravity[2] < np.cos(_LEAN_RADIANS))
+
+
 class _Fell(Exception):
     """The robot has tilted too far, in a state in which it should stand."""
 
@@ -58,6 +64,7 @@ class Recovering(Walking):
         self.recovery = self.plan.recovery or self.controller
         self.controller.shapes |= self.recovery.shapes
         self.has_word = self.plan.get_up  # Without an operator, this allows one attempt.
+        self.leaning_steps = 0
         self.rises: list[float] = []  # the seconds that each get-up took
 
     @classmethod
@@ -107,7 +114,7 @@ class Recovering(Walking):
         return self.policy
 
     def _first_state(self, sensors: Sensors) -> State:
-        is_down = self.plan.get_up or self.controller.has_tilted(sensors)
+        is_down = self.plan.get_up or (_leans(sensors) and not self.plan.excite)
         return self.fallen if is_down else self.ramp
 
     def _may_tilt(self) -> bool:
@@ -123,7 +130,10 @@ class Recovering(Walking):
 
     def _read(self, is_first: bool = False) -> Sensors:
         sensors = super()._read(is_first)
-        if self.state in _ON_ITS_FEET and self.controller.has_tilted(sensors):
+        should_stand = self.state in _ON_ITS_FEET and not self.plan.excite
+        self.leaning_steps = (self.leaning_steps + 1) * (should_stand and _leans(sensors))
+        is_lasting = self.leaning_steps > self._count(_LEAN_SECONDS)
+        if is_lasting or (should_stand and self.controller.has_tilted(sensors)):
             raise _Fell
         return sensors
 
