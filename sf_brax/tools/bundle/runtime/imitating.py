@@ -117,7 +117,7 @@ class Imitating(Legged):
         assert isinstance(self.controller.skill, Imitation)
         self.skill, self.is_upright = self.controller.skill, self.controller.skill.is_upright()
         clips = {clip["name"]: clip for clip in self.controller.about["skill"]["clips"]}
-        self.clips = [clips[name] for name in self.plan.clips or clips]
+        self.clips: list[About] = [clips[name] for name in self.plan.clips or clips]
         self.turn = 0  # how far it has come through them
 
     @classmethod

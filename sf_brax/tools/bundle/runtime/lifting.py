@@ -41,7 +41,8 @@ class Lift(Skill):
     def __init__(self, about: About, folder: Path) -> None:
         super().__init__(about, folder)
         own, names = about["skill"], [joint["name"] for joint in about["joints"]]
-        self.chain = Chain(**{name: np.array(x) for name, x in own["chain"].items()})
+        parts: dict[str, Array] = {name: np.array(x) for name, x in own["chain"].items()}
+        self.chain = Chain(**parts)
         self.aims = {name: np.array(x) for name, x in own["aim"].items()}
         self.arm = [names.index(name) for name in own["arm"]]
         self.fingers = [names.index(name) for name in own["fingers"]]

@@ -27,6 +27,7 @@ class Simulation:
         self.servos = np.array([list(model.actuator_trnid[:, 0]).index(x.id) for x in joints])
         self.strength, self.back_emf = column(about, "strength"), column(about, "back_emf")
         self.own_kd, self.wheels = column(about, "passive_kd"), wheels(about)
+        self._targets: Array = None  # the last that were sent
         self.pacer: Pacer | None = None  # With one, it runs in real time.
         self.sensor_rows = self._sensor_rows()
         self.has_orientation = "orientation" in readings(about)
@@ -103,7 +104,7 @@ class Simulation:
         """Fill the delays, as if the robot had always been as it is, and sent these or its pose."""
         model, data = self.model, self.data
         self._seen.clear()
-        self._targets: Array = column(self.about, "default") if targets is None else targets
+        self._targets = column(self.about, "default") if targets is None else targets
         data.ctrl[self.servos] = self._targets
         for k in np.flatnonzero(model.actuator_history[:, 0]):
             past = np.full((model.actuator_history[k, 0], 1), data.ctrl[k])

@@ -177,7 +177,7 @@ class _Recovering(Attempt):
     def _prepare(self) -> tuple[list[float], Plan]:
         sides, recovery = list(self.setup.falls), self.setup.recovery
         falls = self.setup.falls[self.trial.side or sides[self.number % len(sides)]]
-        self.lay(falls[self.rng.integers(len(falls))])
+        self.lay(falls[int(self.rng.integers(len(falls)))])
         second = Controller(recovery, self.setup.folder) if recovery else None
         command = [self.about["commands"]["forward"][1] / 2, 0, 0] if recovery else []
         return command, Plan(_STANDING_SECONDS, recovery=second, get_up=True)

@@ -9,7 +9,7 @@ _PEAKS = {"peak_torque": ("torque", "{:.0%}"), "peak_speed": ("speed", "{:.0%}")
 
 
 class _Words(NamedTuple):
-    count: str  # the key and the heading of the episodes that went wrong
+    wrong: str  # the key and the heading of the episodes that went wrong
     columns: dict[str, tuple[str, str]]  # Each has its heading and its format.
     note: str
 
@@ -45,7 +45,7 @@ _WORDS = {
 
 
 def _cells(row: dict[str, Any], episodes: int, words: _Words) -> list[str]:
-    cells = [row["label"], f"{row[words.count]} of {episodes}"]
+    cells = [row["label"], f"{row[words.wrong]} of {episodes}"]
     for name, (_, form) in words.columns.items():
         cells.append("-" if row[name] is None else form.format(row[name]))
     return cells
@@ -53,11 +53,11 @@ def _cells(row: dict[str, Any], episodes: int, words: _Words) -> list[str]:
 
 def stress_text(table: dict[str, Any]) -> str:
     words = _WORDS[table["kind"]]
-    header = ["trial", words.count, *(heading for heading, _ in words.columns.values())]
+    header = ["trial", words.wrong, *(heading for heading, _ in words.columns.values())]
     rows = [_cells(row, table["episodes"], words) for row in table["rows"]]
     notes = [words.note, "Torque and speed are peaks, as shares of their limits."]
     if table["gait_lift"]:
         notes.append(f"Training asked for a lift of {table['gait_lift']:g} m.")
     if causes := sorted({cause for row in table["rows"] for cause in row["causes"]}):
-        notes.append(f"The {words.count}' causes: {some(causes)}.")
+        notes.append(f"The {words.wrong}' causes: {some(causes)}.")
     return as_markdown([Table(header, rows), " ".join(notes)])
