@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import mujoco
@@ -37,7 +37,7 @@ class Robot:
     foot_swap: Swap | None
     changes: tuple[str, ...]
     ties: Ties = NO_TIES
-    collisions: Collisions = Collisions()
+    collisions: Collisions = field(default_factory=Collisions)
 
     @functools.cached_property
     def joints(self) -> list[Joint]:
