@@ -5,13 +5,14 @@ has the task's randomisation, rewards, observations and resets. `--profile` also
 operations that it executes, by the code that they come from.
 
 A case is one of Playground's robots, or a task such as `recover:go2.urdf`. C MuJoCo gets the model
-on which the env trains.
+on which the env trains, without its randomisation, and the controls of the last substep.
 """
 
 import argparse
 import collections
 import resource
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -60,17 +61,18 @@ def _elliptic(spec: EnvSpec, inputs: Constants) -> MjxCaller:
         return MjxCaller(ThinnedEnv(stock, loading.randomiser_of(spec.name)), physics)
 
 
-def _keeping_controls(spec: EnvSpec, inputs: Constants) -> Any:
-    """A task's state drops its controls, which C MuJoCo needs."""
-    env = load_env(spec, inputs)
-    env.dropped = frozenset(path for path in env.dropped if not path.endswith(".ctrl"))
-    return env
-
-
 def agent_of(case: str, kwargs: str = "{}") -> Agent:
-    if case not in CASES:
-        return Agent(EnvSpec(case, OWN_PIPELINE, kwargs_json=kwargs), _keeping_controls)
-    return Agent(preset_spec(CASES[case]), _elliptic if case.endswith("elliptic") else load_env)
+    def keeping_controls(spec: EnvSpec, inputs: Constants) -> Any:
+        """A state drops its controls if no step reads them, but C MuJoCo needs them."""
+        env = thinned = (_elliptic if case == "go1_full_elliptic" else load_env)(spec, inputs)
+        while not isinstance(thinned, ThinnedEnv):
+            thinned = thinned._env
+        thinned.dropped = frozenset(x for x in thinned.dropped if not x.endswith(".ctrl"))
+        return env
+
+    if case in CASES:
+        return Agent(preset_spec(CASES[case]), keeping_controls)
+    return Agent(EnvSpec(case, OWN_PIPELINE, kwargs_json=kwargs), keeping_controls)
 
 
 class Run:
@@ -80,7 +82,7 @@ class Run:
     def __init__(self, agent: Agent) -> None:
         step = Step(agent)
         flat, names = step.flattened(), agent.shape.state_fields
-        ctrl = [flat.stores[1, k] for k, x in enumerate(names) if x.startswith("env.data.ctrl[")]
+        ctrl = [flat.stores[1, k] for k, x in enumerate(names) if ".data.ctrl[" in x]
         flat.write(Buffer("ctrl", len(ctrl), "int32"), ctrl)  # for C MuJoCo. No step reads it
         self.program, kept = step.program(flat)
         self.binary = compile_program(self.program, host_cpu())
@@ -102,7 +104,7 @@ class Run:
             self.step()
 
     def rows(self, name: str) -> np.ndarray:
-        rows = [k for k, field in enumerate(self.fields) if field.startswith(f"env.data.{name}[")]
+        rows = [k for k, field in enumerate(self.fields) if f".data.{name}[" in field]
         return self.state[rows].view(torch.float32).numpy().T.copy()
 
 
@@ -118,7 +120,7 @@ def microseconds(run: Run, env: Any) -> tuple[float, float]:
 
     model = env.physics.stepped[0].source
     batch, times = Batch(model, AGENTS, 1), []
-    substeps = round(env.dt / model.opt.timestep)
+    substeps = round(float(env.dt) / model.opt.timestep)
     bound = {name: batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")}
     for _ in range(STEPS):
         run.action.uniform_(-1, 1)
@@ -157,9 +159,9 @@ def profile(run: Run, depth: int) -> str:
     return table(["Code", "Executed"], [[name, f"{count:,}"] for name, count in rows])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", default=list(CASES))
+def main(cases: Iterable[str] = CASES, about: str = __doc__) -> None:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--cases", nargs="+", default=list(cases))
     parser.add_argument("--env_kwargs", default="{}", help="of the tasks, as JSON")
     parser.add_argument("--profile", type=int, default=0, metavar="DEPTH", help="of the callers")
     args = parser.parse_args()

@@ -11,7 +11,7 @@ from sf_brax.physics.colliders.table import ELLIPSOID, GROUNDS, MESH
 from sf_brax.physics.hulls import MAX_VERTICES, hull_of, hull_vertices
 from sf_brax.physics.pairs import Pairs, pairs_of
 
-_NAMED = 4
+_NAMED, _CONVEX_COST = 4, 20
 _TOO_FINE = f"a mesh on a height field, or one that needs more than {MAX_VERTICES} vertices"
 _LEAVE_OUT = "or keep the two apart with contype and conaffinity, or an <exclude>"
 
@@ -81,14 +81,13 @@ def mesh_notes(model: mujoco.MjModel) -> Iterator[str]:
 
 
 def _costly_geoms(model: mujoco.MjModel, pairs: list[Pairs]) -> str:
-    """A pair costs about as its points of contact, and a mesh as its vertices."""
+    """A pair costs about as its points of contact, unless it needs the convex collider."""
     costs: collections.Counter[int] = collections.Counter()
     counts: collections.Counter[int] = collections.Counter()
     for each in pairs:
         for geom in (int(x) for x in each.geoms.flat if model.geom_type[x] not in GROUNDS):
-            is_mesh = kind_of(model, geom) == "mesh"
             costs[geom] += (
-                model.mesh_vertnum[model.geom_dataid[geom]] * 20 if is_mesh else each.points
+                _CONVEX_COST if model.geom_type[geom] in (MESH, ELLIPSOID) else each.points
             )
             counts[geom] += 1
     return ", ".join(f"{geom_name(model, k)} in {counts[k]}" for k, _ in costs.most_common(_NAMED))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from sf_brax.kernel import graph
+from sf_brax.kernel import flatten, graph
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.preflight import preflight
-from tests.kernel.compare import as_program
+from tests.kernel.compare import as_program, in_jax, in_kernel, normal
 
 
 def elements(f, *shape):
@@ -20,6 +20,20 @@ def test_products_and_unrolled_scans_count_in_full_and_loops_once():
     assert elements(lambda x: x @ x, 7, 7) == 7**3
     assert elements(lambda x: lax.scan(lambda c, _: (c @ c, None), x, length=9)[0], 7, 7) == 7**3
     assert elements(lambda x: lax.scan(lambda c, _: (c @ c, c), x, length=9), 7, 7) == 9 * 7**3
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_body_that_takes_slices_stays_a_loop(reverse, monkeypatch):
+    def scanned(x):
+        def turn(carry, slices):
+            return jnp.sin(carry) * slices[0] + slices[1], None
+
+        return lax.scan(turn, x[:2], (x.reshape(3, 2), jnp.arange(3.0)), reverse=reverse)[0]
+
+    unrolled = elements(scanned, 6)
+    monkeypatch.setattr(flatten, "_LONG_BODY", 2)
+    assert elements(scanned, 6) < unrolled
+    np.testing.assert_allclose(in_kernel(scanned, x := normal(6)), in_jax(scanned, x), atol=1e-5)
 
 
 def test_too_many_elements_are_refused():

@@ -28,7 +28,9 @@ SLOW = pytest.mark.slow
 def prism(sides, radius, half):
     """Its axis is x."""
     turns = np.linspace(0, 2 * np.pi, sides, endpoint=False)
-    return np.array([(x, radius * np.cos(a), radius * np.sin(a)) for x in (half, -half) for a in turns])
+    return np.array(
+        [(x, radius * np.cos(a), radius * np.sin(a)) for x in (half, -half) for a in turns]
+    )
 
 
 def ball(count):
@@ -114,7 +116,9 @@ def test_hulls_past_their_budget_step_as_in_c_mujoco():
         for z in (0, 0.17, 1)
     )
     budget = '<custom><numeric name="max_geom_pairs" data="2"/></custom><option gravity="0 0 0"/>'
-    model = model_of(world, assets(rock=np.vstack([ball(10), [[0, 0, 0.1]]]) * [1, 1, 1.2]) + budget)
+    model = model_of(
+        world, assets(rock=np.vstack([ball(10), [[0, 0, 0.1]]]) * [1, 1, 1.2]) + budget
+    )
     trial = audit.trial_of(model)
     assert trial.touching == [(0, 1)]
     assert np.median(abs(stepped(model, trial)["qvel"] - trial.after["qvel"])[:4]) < 1e-3
@@ -165,7 +169,6 @@ def test_a_firm_grasp_holds_without_creeping_and_a_weak_one_slips(pad, held):
     early = data.qpos[:7].copy()
     mujoco.mj_step(model, data, 999)
     creep, theirs = firm[-1] - firm[100], data.qpos[:7] - early  # over five seconds
-    print("CREEP", creep, theirs)
     assert np.linalg.norm(creep[:3]) < min(1e-4, 1.5 * np.linalg.norm(theirs[:3]) + 2e-5)
     assert 2 * np.linalg.norm(creep[4:]) < np.radians(0.3)
     assert weak[-1, 2] < -0.1

@@ -112,9 +112,8 @@ def test_with_the_same_contacts_our_solver_is_mjxs_to_rounding():
 @pytest.mark.parametrize(
     ("option", "geom"),
     [
-        ("", 'type="mesh" mesh="wedge"'),
+        ('solver="CG"', 'type="mesh" mesh="wedge"'),
         ('integrator="RK4"', 'size="0.1"'),
-        ('solver="CG"', 'size="0.1"'),
         ('jacobian="sparse"', 'size="0.1"'),
     ],
 )
