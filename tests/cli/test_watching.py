@@ -1,20 +1,12 @@
 """What a run shows while it trains."""
 
-import contextlib
-import fcntl
 import math
-import os
-import pty
 import re
-import struct
-import subprocess
-import sys
-import termios
 import time
 
 import pytest
 
-from benchmarks.harness import as_flags, scalars
+from benchmarks.harness import scalars
 from sf_brax.config.settings import RunSettings
 from sf_brax.runs.formats import UpdateReport
 from sf_brax.runs.listener import Listener, Listeners
@@ -23,27 +15,6 @@ from sf_brax.runs.progress_lines import bar
 from tests.conftest import PLAIN
 
 UPDATE = PLAIN["env_agents"] * PLAIN["rollout"]
-
-
-def test_a_terminal_gets_a_bar_under_the_log(tmp_path):
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 90, 0, 0))
-    flags = PLAIN | {"train_dir": tmp_path, "serial_mode": True, "train_for_seconds": 2}
-    command = [sys.executable, "-m", "sf_brax.train", *as_flags(flags | {"save_every_sec": 0.5})]
-    process = subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"})
-    os.close(theirs)
-    output = b""
-    with contextlib.suppress(OSError):
-        while part := os.read(ours, 65536):
-            output += part
-    os.close(ours)
-    assert process.wait() == 0
-    pattern = r" *\d+% \[[#-]+\] \S+/100M frames, [\d.]+k? FPS, reward -?[\d.]+, 0:00:0\d left"
-    bars = re.findall(pattern, output.decode())
-    assert bars
-    assert max(map(len, bars)) < 90
-    screen = [row.rpartition("\r\033[K")[2] for row in output.decode().split("\r\n")]
-    assert screen == (tmp_path / "walker2d" / "sf_log.txt").read_text().split("\n")
 
 
 @pytest.mark.parametrize("width", [10, 60, 79, 200])

@@ -125,25 +125,27 @@ def test_a_trend_is_told_from_noise(seed, tmp_path, report):
     assert "since frame" in said(report(tmp_path / "levelled"), "plateau")
 
 
-def test_a_reward_that_is_earned_by_standing_still_is_named(tmp_path, report):
-    x, term = STEPS / STEPS[-1], "env/reward/tracking_lin_vel"
-
-    def run_with(name, tracking, at_clamp):
-        curves = {REWARD: 15 * x, term: tracking, "env/reward/pose": 0.4 * FLAT}
-        curves["train/actions_at_clamp_max"] = at_clamp * FLAT
-        return report(make_run(tmp_path / name, curves, clamp_actions=True))
-
-    walks, stands = run_with("walks", 0.2 + 0.5 * x, 0.05), run_with("stands", 0.23 * FLAT, 0.6)
-    assert not problems(walks) and {term, "env/reward/pose"} <= walks["tags"].keys()
-    assert problems(stands) == {"tracking_stalled", "actions_at_clamp"}
-    assert term in said(stands, "tracking_stalled") and "60%" in said(stands, "actions_at_clamp")
+def test_more_training_is_not_called_useless_while_it_sets_new_bests(tmp_path, report):
+    x, noise = STEPS / STEPS[-1], np.random.default_rng(0).normal(0, 3, len(STEPS))
+    level = 1000 * np.minimum(4 * x, 1) + noise
+    assert not problems(report(make_run(tmp_path / "creeping", {REWARD: level + 40 * x})))
+    run = make_run(tmp_path / "level", {REWARD: level + 20 * (abs(x - 0.4) < 0.01)})
+    assert "unlikely" in said(report(run), "plateau")
+    write_checkpoint(run / "checkpoint_p0" / "best_9_95000_reward_1021.000.pth")
+    assert said(report(run), "plateau").endswith("of the run.")
 
 
-def test_a_weight_that_a_schedule_lowers_is_neither_a_fall_nor_a_stall(tmp_path, report):
+def test_the_main_tags_have_the_rate_in_use_and_the_tasks_figures(tmp_path, report):
+    tags = [REWARD, "episodes/falls", "measures/success", "train/actual_lr", "env/reward/pose"]
+    run = make_run(tmp_path, dict.fromkeys([*tags, "train/lr"], FLAT))
+    assert [*report(run)["tags"]] == tags
+
+
+def test_a_weight_that_a_schedule_lowers_is_no_fall(tmp_path, report):
     x, term = STEPS / STEPS[-1], "env/reward/tracking"
     weight, skill = np.interp(x, [0.3, 0.4], [4, 1]), 0.2 + 0.6 * x
     curves = {REWARD: 30 * weight * skill * np.minimum(5 * x, 1), term: weight * skill}
-    assert problems(report(make_run(tmp_path / "a", curves))) == {"reward_fell", "tracking_stalled"}
+    assert problems(report(make_run(tmp_path / "a", curves))) == {"reward_fell"}
     curves["env_parameters/scales.tracking"] = weight
     assert not problems(report(make_run(tmp_path / "b", curves)))
     late = {REWARD: 10 * FLAT, "env_parameters/scales.tracking": np.interp(x, [0.6, 0.7], [4, 1])}

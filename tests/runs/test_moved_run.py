@@ -7,6 +7,9 @@ import shutil
 import pytest
 
 from benchmarks.harness import scalars
+from sf_brax.envs.prepare import PreparedEnv
+from sf_brax.envs.shape import EnvShape
+from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
 from sf_brax.runs import config_file
 from sf_brax.runs.directory import RunDirectory
@@ -25,7 +28,7 @@ def live(folder):
     with contextlib.closing(RunDirectory(folder)) as directory, logging_to_console() as run_log:
         claim = Claim(directory, config_file.document(config, "", ()))
         recorder = Recorder(config, claim, [None], run_log, Listener())
-        recorder.open()
+        recorder.open(PreparedEnv(env_spec(config.env), EnvShape(1, 1, ()), None))
         (record,) = recorder.policies
 
         def write(step):

@@ -20,6 +20,7 @@ from tests.runs.conftest import DATA
 SAMPLE_FACTORYS = {"algo": "APPO", "env": "ant", "gamma": 0.9, "cli_args": {}}
 OURS = (
     *("git.diff", "replay.mp4", "policy_01_cfg.json", "policy_01_reward_shaping.json"),
+    "settings_in_force.json",
     ".summary/1/events.out.tfevents.1700000000.host.12",
     "checkpoint_p0/.replay.npz.0123abcd.partial",
     "checkpoint_p0/checkpoint_temp",

@@ -130,7 +130,8 @@ def test_the_reward_is_the_weighted_terms_and_a_weight_changes_at_run_time(first
     command = agents.entry("state/command")
     for each in (agents, other):
         each.step(np.zeros((16, 12)))
-    torch.testing.assert_close(agents.reward, 0.02 * sum(agents.metrics.values()))
+    terms = [x for name, x in agents.metrics.items() if name.startswith("reward/")]
+    torch.testing.assert_close(agents.reward, 0.02 * sum(terms))
     miss = agents.entry("privileged_state/linear_velocity")[:, :2] - command[:, :2]
     wanted = np.exp(-np.square(miss).sum(1) / agents.envs.parameters["tracking.speed"] ** 2)
     np.testing.assert_allclose(other.metrics["reward/speed"], 6 * wanted, atol=1e-4)
