@@ -22,14 +22,14 @@ _TITLES = {
     in_force.ROBOT: "The robot's settings, which --env_kwargs changes",
     in_force.SCHEDULE: "Schedules, as [frames, value]",
 }
-_VALUE_COLUMNS = 24
+_VALUE_COLUMNS = 14
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value))}]"
     if isinstance(value, float):
-        return repr(float(f"{value:.6g}"))
+        return f"{value:g}" if abs(value) >= 1e9 else repr(float(f"{value:z.6g}"))
     return value if isinstance(value, str) and value else json.dumps(value)
 
 

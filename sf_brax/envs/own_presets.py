@@ -86,7 +86,10 @@ def cached(spec: EnvSpec) -> Brought | None:
 def _inferred(task: TaskRecord) -> dict[str, Any]:
     from sf_brax.robots import resolved, stored  # they import JAX, which the supervisor must not
 
-    return resolved.resolved_settings(stored.from_bytes(task.scene)[0]) if task.scene else {}
+    if not task.scene:
+        return {}
+    robot, chosen = stored.from_bytes(task.scene)[0], stored.assets_of(task.scene).get("settings")
+    return {**task.inferred, **resolved.resolved_settings(robot), **(chosen or {})}
 
 
 def read(spec: EnvSpec, may_cache: bool = True) -> Brought:

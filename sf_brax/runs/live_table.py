@@ -37,8 +37,9 @@ class Section(NamedTuple):
 def _number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
-    text = f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value + 0.0:.3g}"
-    return f"{value:.3f} {unit}".rstrip() if 0 < abs(value) < 1 else f"{text} {unit}".rstrip()
+    decimals = sum(abs(value) < size for size in (1, 10, 100))
+    text = f"{value:z.{decimals}f}" if abs(value) < 1e6 else f"{value:.2g}"
+    return f"{text} {unit}".rstrip()
 
 
 def _share(value: float | None) -> str:
@@ -49,21 +50,18 @@ def _main_cells(
     last: UpdateReport, latest: Mapping[str, float], declared: Sequence[Figure]
 ) -> list[Cell]:
     cells = [Cell("return", _number(last.reward)), Cell("episode length", _number(last.length))]
-    cells.append(Cell("falls", _share(latest.get(measures.FALLS))))
+    ending = "terminated" if declared and gauges.SPEED_ERROR not in latest else "falls"
+    cells.append(Cell(ending, _share(latest.get(measures.FALLS))))
     for measure in declared:
         value = latest.get(measures.tag_of(measure))
-        is_share = measures.is_success(measure.name)
-        cells.append(
-            Cell(measure.name, _share(value) if is_share else _number(value, measure.unit))
-        )
-    for tag, value in latest.items():
-        group, _, name = tag.partition("/")
-        if tag in gauges.TAGS:
-            text = _number(value, gauges.UNITS[tag]) if tag in gauges.UNITS else _share(value)
-            cells.append(Cell(name.replace("_", " "), text))
-        elif group == "curriculum" and f"{tag}_max" in latest:
-            cells.insert(3, Cell(f"curriculum {name}", _number(value)))
-    return cells
+        text = _share(value) if measures.is_success(measure.name) else _number(value, measure.unit)
+        cells.append(Cell(measure.name, text))
+    for tag in (tag for tag in gauges.TAGS if tag in latest):
+        unit = gauges.UNITS.get(tag)
+        text = _number(latest[tag], unit) if unit else _share(latest[tag])
+        cells.append(Cell(tag.partition("/")[2].replace("_", " "), text))
+    levels = [tag for tag in latest if tag.startswith("curriculum/") and f"{tag}_max" in latest]
+    return cells + [Cell(tag.replace("/", " ", 1), _number(latest[tag])) for tag in levels]
 
 
 def sections(

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 from sf_brax.config.settings import OPTIONS, TYPED, Config
 from sf_brax.config.task_record import TaskRecord
+from sf_brax.config.told import TOLD
 from sf_brax.envs import schedule
 from sf_brax.envs.arguments import combined, dotted
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.sources.tasks.task_file import is_task_file, read_task_file
-from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS
+from sf_brax.robots.settings import GROUP, MOTOR_SETTINGS, RobotSettings
 from sf_brax.settings.algorithm import algorithm_spec
 from sf_brax.settings.saved import ORIGIN as SAVED
 
 FLAGS, ENV, ROBOT, SCHEDULE = "flags", "env", "robot", "schedule"
-_RECORDED, _INFERRED = "the checkpoint", "the robot's file, or inferred from it"
+_RECORDED, _INFERRED = "the checkpoint", "the robot's file, or inferred"
+_USUAL = "the task's defaults"
+_NEVER_INFERRED = ("orientation", "shapes", "self_collision", "mend_inertia", "must_stand")
 _BY_JOINT = tuple(GROUP + name for name in ("pose", *MOTOR_SETTINGS))
 _ROBOT_FILE = f"{GROUP}file"
 _ITEMISED = ("env_kwargs", "env_schedule")  # their entries are listed one by one
@@ -66,21 +69,36 @@ def _winner(name: str, given: Mapping[str, Any]) -> str:
     return max(reversed(keys), key=len, default="")
 
 
-def _robot(record: TaskRecord, origins: Mapping[str, str], earlier: Section) -> Section:
-    """A checkpoint lists only some settings of its robot. An earlier start may know the rest."""
-    wired = record.wiring.get("joints", {})
-    values = {_ROBOT_FILE: record.robot_file} | dict(record.inferred)
-    if not record.inferred:
-        values |= {k: x.value for k, x in earlier.items() if k not in values}
-        for name in _BY_JOINT:
-            column = name.removeprefix(GROUP)
-            values |= {f"{name}.{k}": x[column] for k, x in wired.items() if column in x}
-    given = {k: x for k, x in record.robot_settings.items() if k.startswith(GROUP)}
-    values |= {k: x for k, x in given.items() if not k.startswith(_BY_JOINT)}
-    section, usual = Section(), _RECORDED if record.stated is None else _INFERRED
+def _found(record: TaskRecord, earlier: InForce) -> dict[str, Any]:
+    """Return what the files came to. A checkpoint has some of it, and an earlier start the rest."""
+    if record.inferred:
+        return dict(record.inferred)
+    before = earlier.get(ENV, {}) | earlier.get(ROBOT, {})
+    values = {name: x.value for name, x in before.items() if x.origin in (_INFERRED, _RECORDED)}
+    for name in _BY_JOINT:
+        column, wired = name.removeprefix(GROUP), record.wiring.get("joints", {})
+        values |= {f"{name}.{k}": x[column] for k, x in wired.items() if column in x}
+    return values
+
+
+def _is_idle(name: str, values: Mapping[str, Any]) -> bool:
+    """Flat ground reads none of the terrain's sizes."""
+    is_flat = values.get("terrain.kind") == "flat" and not values.get("terrain.map")
+    return is_flat and name.startswith("terrain.") and name != "terrain.kind"
+
+
+def _of_task(record: TaskRecord, origins: Mapping[str, str], earlier: InForce) -> Section:
+    found, given = _found(record, earlier), {**record.robot_settings, **record.kwargs}
+    values = {_ROBOT_FILE: record.robot_file} | found
+    for name in _NEVER_INFERRED:
+        values.setdefault(GROUP + name, getattr(RobotSettings, name))
+    values |= {k: x for k, x in {**record.settings, **given}.items() if not k.startswith(_BY_JOINT)}
+    section = Section()
     for name, value in values.items():
         key = _winner(name, given) if name.startswith(_BY_JOINT) else name
-        section[name] = Setting(value, origins.get(key, usual))
+        usual = _RECORDED if record.stated is None else _INFERRED if name in found else _USUAL
+        if name not in TOLD and (name in origins or not _is_idle(name, values)):
+            section[name] = Setting(value, origins.get(key, usual))
     return section
 
 
@@ -88,15 +106,12 @@ def _of_env(config: Config, defaults: Mapping[str, Any], earlier: InForce) -> In
     kwargs, record = json.loads(config.env.env_kwargs), config.env.task
     origins = dict.fromkeys(dotted(kwargs), _flag_origin(config, "env_kwargs"))
     if record is None:
-        values, usual, robot = dotted(combined(defaults, kwargs)), "the env's defaults", Section()
+        values = dotted(combined(defaults, kwargs)).items()
+        both = {name: Setting(x, origins.get(name, "the env's defaults")) for name, x in values}
     else:
-        origins = _stated(config.env.env, record) | origins
-        values = {**record.settings, **record.robot_settings, **record.kwargs}
-        values = {name: x for name, x in values.items() if not name.startswith(GROUP)}
-        usual = _RECORDED if record.stated is None else "the task's defaults"
-        robot = _robot(record, origins, earlier.get(ROBOT, {}))
-    env = {name: Setting(values[name], origins.get(name, usual)) for name in sorted(values)}
-    return {ENV: env, ROBOT: robot}
+        both = _of_task(record, _stated(config.env.env, record) | origins, earlier)
+    robot = {name: x for name, x in both.items() if record and name.startswith(GROUP)}
+    return {ENV: {name: both[name] for name in sorted(both.keys() - robot)}, ROBOT: robot}
 
 
 def _traced(now: Setting, before: Setting | None) -> Setting:

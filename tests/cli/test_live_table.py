@@ -83,7 +83,7 @@ def test_a_terminal_gets_a_table_and_a_bar_under_the_log(tmp_path):
     assert process.wait() == 0
     bar = r" *\d+% \[[#-]+\] \S+/100M frames, [\d.]+k? FPS, reward -?[\d.]+, 0:00:0\d left"
     footer = r"-- Episodes -+\nreturn +\S+ +episode length +\S+ +falls +\d+%\n-- Reward terms -+\n"
-    assert any(re.search(rf"{footer}ctrl .* healthy +1\n{bar}$", "\n".join(x)) for x in shown)
+    assert any(re.search(rf"{footer}ctrl .* healthy +1.00\n{bar}$", "\n".join(x)) for x in shown)
     log = (tmp_path / "walker2d" / "sf_log.txt").read_text().replace("\n", "\r\n")
     assert [last] == [*screens(log, 90, 24)]
 
@@ -108,7 +108,7 @@ def test_it_shows_every_figure_and_in_less_room_the_largest_terms():
     text = re.sub(" +", " ", "\n".join(table(79, 15)))
     for cell in ("return 153", "episode length 987", "falls 25%", "success 50%", "gap 0.031 m"):
         assert cell in text
-    assert "curriculum level 2.5" in text and "speed error 0.120 m/s" in text
+    assert "curriculum level 2.50" in text and "speed error 0.120 m/s" in text
     assert len(re.findall(r"term_\d+ -?\d", text)) == len(TERMS)
     short = "\n".join(table(79, 6))
     assert "(4 of 21)" in short and re.findall(r"term_(\d+)", short) == ["17", "18", "19", "20"]

@@ -54,7 +54,7 @@ def test_a_tasks_settings_have_their_origins(dry_run):
         "robot.kp.hind_left_roll": ("6.0", "the file pup.toml"),
         "robot.kp.hind_left_knee": ("8.0", "the file pup.toml"),
         "robot.kp.front_left_knee": ("9.0", "--env_kwargs"),
-        "robot.torque_limit.*": ("6.0", "the robot's file, or inferred from it"),
+        "robot.torque_limit.*": ("6.0", "the robot's file, or inferred"),
     }
     assert {name: rows[name] for name in expected} == expected
     assert not {"replay_size", "rnn_size", "playing"} & rows.keys()
