@@ -3,14 +3,18 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
+from sf_brax import synonyms
+
 
 class UsageError(ValueError):
     """The user can fix this error. Its message names the cause and the fix."""
 
 
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """Return a sentence with the known name nearest to `word`, or nothing if none is near."""
+    """Return a sentence with the known name that means `word` or is nearest, or else nothing."""
     names = {name.lower(): name for name in known}
+    ours = synonyms.OURS.get(word.rpartition(".")[2], word)
+    word = ours if ours in names else word
     nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
     return f" Did you mean {prefix}{names[nearest[0]]}?" if nearest else ""
 

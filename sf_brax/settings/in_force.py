@@ -20,7 +20,7 @@ from sf_brax.settings.saved import ORIGIN as SAVED
 
 FLAGS, ENV, ROBOT, SCHEDULE = "flags", "env", "robot", "schedule"
 _RECORDED, _INFERRED = "the checkpoint", "the robot's file, or inferred"
-_USUAL = "the task's defaults"
+_USUAL, _FILE = "the task's defaults", "the file "
 _NEVER_INFERRED = ("orientation", "shapes", "self_collision", "mend_inertia", "must_stand")
 _BY_JOINT = tuple(GROUP + name for name in ("pose", *MOTOR_SETTINGS))
 _ROBOT_FILE = f"{GROUP}file"
@@ -31,6 +31,10 @@ class Setting(NamedTuple):
     value: Any
     origin: str  # completes "From ..."
     is_kept: bool = False  # whether that was at an earlier start of the run
+
+    @property
+    def is_from_task_file(self) -> bool:
+        return self.origin.startswith(_FILE)
 
 
 Section = dict[str, Setting]
@@ -58,7 +62,7 @@ def _stated(env: str, record: TaskRecord) -> dict[str, str]:
     origins, source = dict.fromkeys(record.stated, "the task"), source_of(env)
     if is_task_file(file := source.file_of(env)) and os.path.isfile(file):
         names = [_ROBOT_FILE, *read_task_file(Path(file))[1]]
-        return origins | dict.fromkeys(names, f"the file {Path(file).name}")
+        return origins | dict.fromkeys(names, _FILE + Path(file).name)
     return origins | {_ROBOT_FILE: "--env" if source.prefix else "the task"}
 
 

@@ -202,7 +202,7 @@ def test_a_bad_override_is_explained(kwargs, message):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ({"domain_randomization": True}, "no domain randomisation for CheetahRun. It has for"),
+        ({"domain_randomization": True}, "no domain randomization for CheetahRun. It has for"),
         ({"env_kwargs": '{"episode_length": 5}'}, "with --episode_length"),
     ],
 )

@@ -8,10 +8,12 @@ import pytest
 
 from sf_brax import train as train_command
 from sf_brax.config.settings import OPTIONS
+from sf_brax.config.told import TOLD
 from sf_brax.runs import settings_file
 from sf_brax.runs.lock import Lock
 from sf_brax.settings.in_force import Setting, in_force
 from sf_brax.settings.resolve import resolve
+from sf_brax.tasks import kinds
 from tests.robots.models import EXAMPLES
 from tests.runs.conftest import DATA
 
@@ -57,8 +59,16 @@ def test_a_tasks_settings_have_their_origins(dry_run):
         "robot.torque_limit.*": ("6.0", "the robot's file, or inferred"),
     }
     assert {name: rows[name] for name in expected} == expected
-    assert not {"replay_size", "rnn_size", "playing"} & rows.keys()
+    assert rows["robot.shapes"] == ("simple", "the task's defaults")
+    assert not {"replay_size", "rnn_size", "terrain.height"} & rows.keys()
     assert "would start" in last
+
+
+def test_a_task_that_does_not_walk_lists_neither_a_walkers_settings_nor_the_trainers(dry_run):
+    rows, _ = dry_run(f"--env={EXAMPLES / 'pup_dance.toml'}")
+    assert rows["motion.fps"] == ("50", "the file pup_dance.toml")
+    assert rows["rewards.bodies"][1] == "the task's defaults"
+    assert not [x for x in rows if x.startswith(("commands.", "gait.", "tracking.", *TOLD))]
 
 
 def test_an_older_run_that_is_training_shows_what_its_checkpoint_records(dry_run, tmp_path):
@@ -99,4 +109,7 @@ def test_the_help_does_not_pass_off_a_default_that_a_preset_replaces(capsys):
         for name, value in config.values().items():
             if "preset" in config.origins[name] and value != OPTIONS[name].default:
                 assert "[by preset" in helps[name], name
+    for task in (kinds.built(kind, "robot.urdf") for kind in kinds.KINDS):
+        for name in (*task.preset, *task.gpu_preset):
+            assert "[by preset" in helps[name], name
     assert helps["keep_checkpoints"].endswith("[2]")

@@ -6,10 +6,12 @@ import re
 import pytest
 
 from benchmarks.harness import Command, scalars
+from sf_brax import inspect_run
 from sf_brax.runs import settings_file
+from sf_brax.settings.in_force import Setting
 from sf_brax.tools.inspection.findings import findings
 from sf_brax.tools.inspection.run import load_run
-from tests.robots.models import EXAMPLES
+from tests.robots.models import EXAMPLES, PUP
 from tests.tasks.conftest import ENV
 
 pytestmark = pytest.mark.slow
@@ -62,8 +64,16 @@ def test_a_robot_that_is_not_paid_to_move_stands_with_an_action_at_its_bound(tmp
     assert found == {"tracking_stalled", "actions_at_clamp"}
 
 
-def test_a_robot_that_pays_for_each_step_ends_its_episodes(tmp_path):
-    assert trained(tmp_path / "run", {"rewards.gait": -20.0}) == {"short_episodes"}
+def test_a_robot_that_pays_for_each_step_ends_its_episodes(walker, tmp_path, capsys):
+    """A comparison with the healthy run shows the cause, which lies in its task file."""
+    (file := tmp_path / "costly.toml").write_text(f"robot.file = '{PUP}'\nrewards.gait = -20.0")
+    assert trained(tmp_path / "run", env=file) == {"short_episodes"}
+    stored = settings_file.read(tmp_path / "run").settings["env"]
+    assert stored["rewards.gait"] == Setting(-20, "the file costly.toml")
+    assert inspect_run.main(["--run", str(walker), "--run", str(tmp_path / "run")]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"\| rewards.gait +\| 4.0 +\| -20.0 ", printed)
+    assert "rewards.slip" not in printed
 
 
 def test_the_first_episodes_after_init_from_do_not_make_the_reward_look_lost(walker, tmp_path):

@@ -78,11 +78,8 @@ def _ends_are_failures(seen: Evidence) -> bool:
 
 def _short_episodes(seen: Evidence) -> Iterator[_Miss]:
     tag = measures.LENGTH if measures.LENGTH in seen.series else _LENGTH
-    length, falls, limit = (
-        seen.level(tag),
-        seen.level(measures.FALLS),
-        seen.number("episode_length"),
-    )
+    length, falls = seen.level(tag), seen.level(measures.FALLS)
+    limit = seen.number("episode_length")
     if length is None or not (length < _SHORT * limit < _SHORT * OWN_TIME_LIMIT):
         return
     if _ends_are_failures(seen) and (falls is None or falls > 0.5):
@@ -192,9 +189,8 @@ def _judged(seen: Evidence, miss: _Miss) -> Finding:
     is_mending = _is_mending(seen, miss)
     is_stuck = seen.frames >= patience and is_mending is False
     if seen.frames < _LEAST_FRAMES or not (is_stuck or seen.frames > budget):
-        return Finding(
-            TOO_EARLY, f"It is too early to judge, but so far: {miss.fact}", False, miss.tag
-        )
+        text = f"It is too early to judge. So far, {miss.fact[0].lower()}{miss.fact[1:]}"
+        return Finding(TOO_EARLY, text, False, miss.tag)
     advice = "It is still improving, so train for longer." if is_mending else miss.advice
     return Finding(miss.kind, f"{miss.fact} {advice}", tag=miss.tag)
 

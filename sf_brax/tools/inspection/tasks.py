@@ -11,8 +11,9 @@ from typing import Any
 from sf_brax.config.settings import OPTIONS
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.errors import UsageError
-from sf_brax.runs import checkpoint_files
+from sf_brax.runs import checkpoint_files, settings_file
 from sf_brax.runs.formats import TASK_KEY
+from sf_brax.settings.in_force import ENV
 from sf_brax.tools.inspection.run import Run
 from sf_brax.tools.inspection.trainers import SF_BRAX, WORLD_MODEL
 
@@ -51,6 +52,14 @@ def _record(run: Run) -> TaskRecord | None:
     return None
 
 
+def _in_task_file(run: Run) -> list[str]:
+    try:
+        settings = settings_file.read(run.path).settings.get(ENV, {})
+    except ValueError:  # which is one of the run's own findings
+        return []
+    return [name for name, setting in settings.items() if setting.is_from_task_file]
+
+
 def task_settings(runs: Sequence[Run]) -> tuple[list[dict[str, Any]], set[str]]:
     """Return the settings of each run's task, and the names of those that someone chose.
 
@@ -58,6 +67,7 @@ def task_settings(runs: Sequence[Run]) -> tuple[list[dict[str, Any]], set[str]]:
     """
     records = [_record(run) for run in runs]
     chosen = {name for x in records if x for name in (*x.robot_settings, *x.kwargs)}
+    chosen = chosen.union(*map(_in_task_file, runs))
     unset = dict.fromkeys(sorted(chosen), "not set")
     tasks = [{**unset, **x.settings, **x.robot_settings, **x.kwargs} if x else {} for x in records]
     values = collections.defaultdict[tuple[str, str], set[str]](set)

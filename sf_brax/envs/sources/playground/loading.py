@@ -53,7 +53,7 @@ def randomiser_of(name: str) -> Callable[[Any, Any], Any]:
     from mujoco_playground import registry
 
     if not (theirs := registry.get_domain_randomizer(name)):
-        raise UsageError(f"Playground has no domain randomisation for {name}.")
+        raise UsageError(f"Playground has no domain randomization for {name}.")
 
     def randomise(model: Any, keys: Any) -> Any:
         with assets.provided(name):  # the hands' randomisers load their env once more

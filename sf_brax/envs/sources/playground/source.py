@@ -40,7 +40,7 @@ class Playground(JaxSource):
             raise UsageError("Set the time limit with --episode_length, not in --env_kwargs.")
         if settings.domain_randomization and not PUBLISHED[settings.env].randomised:
             raise UsageError(
-                f"Playground has no domain randomisation for {settings.env}. It has for "
+                f"Playground has no domain randomization for {settings.env}. It has for "
                 f"{', '.join(name for name, env in PUBLISHED.items() if env.randomised)}."
             )
         if settings.env in READ_EPISODE_LENGTH:
