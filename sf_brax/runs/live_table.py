@@ -18,7 +18,7 @@ from sf_brax.runs import measures
 from sf_brax.runs.formats import UpdateReport
 from sf_brax.tasks import gauges
 
-_TERM = re.compile(r"env/reward[/_](.+)")
+_TERM = re.compile(r"env/reward[/_](.+)", re.DOTALL)
 _GAP, _LONGEST_NAME, _MOST_COLUMNS = 3, 28, 6
 _LEAST_VALUE = 6  # characters, so that the columns stay put as the numbers change
 

@@ -6,6 +6,7 @@ import logging
 import os
 import pty
 import re
+import signal
 import struct
 import subprocess
 import sys
@@ -74,14 +75,20 @@ def drained(ours):
 
 def test_a_terminal_gets_a_table_and_a_bar_under_the_log(tmp_path):
     ours, theirs = terminal(90, 24)
-    flags = PLAIN | {"train_dir": tmp_path, "serial_mode": True, "train_for_seconds": 2}
+    flags = PLAIN | {"train_dir": tmp_path, "serial_mode": True}
     flags |= {"save_every_sec": 0.5, "experiment_summaries_interval": 0.1}
     command = [sys.executable, "-m", "sf_brax.train", *as_flags(flags)]
     process = subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"})
     os.close(theirs)
-    *shown, last = screens(drained(ours), 90, 24)
-    assert process.wait() == 0
-    bar = r" *\d+% \[[#-]+\] \S+/100M frames, [\d.]+k? FPS, reward -?[\d.]+, 0:00:0\d left"
+    output = b""
+    try:
+        while not re.search(rb"(?s)falls[^\n]+%.* FPS, reward -?\d[^\n?]+left.*Saving", output):
+            output += os.read(ours, 65536)
+    finally:
+        process.send_signal(signal.SIGINT)
+    *shown, last = screens(output.decode() + drained(ours), 90, 24)
+    assert process.wait() == 130
+    bar = r" *\d+% \[[#-]+\] \S+/100M frames, \S+ FPS, reward -?[\d.]+, [\d:]+ left"
     footer = r"-- Episodes -+\nreturn +\S+ +episode length +\S+ +falls +\d+%\n-- Reward terms -+\n"
     assert any(re.search(rf"{footer}ctrl .* healthy +1.00\n{bar}$", "\n".join(x)) for x in shown)
     log = (tmp_path / "walker2d" / "sf_log.txt").read_text().replace("\n", "\r\n")
@@ -110,11 +117,16 @@ def test_it_shows_every_figure_and_in_less_room_the_largest_terms():
         assert cell in text
     assert "curriculum level 2.50" in text and "speed error 0.120 m/s" in text
     assert len(re.findall(r"term_\d+ -?\d", text)) == len(TERMS)
-    short = "\n".join(table(79, 6))
+    short = "\n".join(table(79, 7))
     assert "(4 of 21)" in short and re.findall(r"term_(\d+)", short) == ["17", "18", "19", "20"]
     for width, height in [(width, height) for width in range(0, 130, 13) for height in (0, 3, 9)]:
         lines = table(width, height)
         assert len(lines) <= height and all(len(line) <= width for line in lines)
+
+
+def test_an_early_end_is_no_fall_in_a_task_that_does_not_walk():
+    text = re.sub(" +", " ", "\n".join(table(79, 15, {"episodes/falls": 0.25})))
+    assert "terminated 25%" in text and "falls" not in text
 
 
 def test_a_terms_name_stays_text():
