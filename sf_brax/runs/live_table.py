@@ -46,6 +46,15 @@ def _share(value: float | None) -> str:
     return "-" if value is None else f"{value:z.0%}"
 
 
+def _levels(latest: Mapping[str, float]) -> list[Cell]:
+    """A curriculum that keeps an array shows the mean of its entries."""
+    levels: dict[str, list[float]] = {}
+    for tag, value in latest.items():
+        if tag.startswith("curriculum/") and f"{tag}_max" in latest:
+            levels.setdefault(tag.replace("/", " ", 1).partition("[")[0], []).append(value)
+    return [Cell(name, _number(sum(x) / len(x))) for name, x in levels.items()]
+
+
 def _main_cells(
     last: UpdateReport, latest: Mapping[str, float], declared: Sequence[Figure]
 ) -> list[Cell]:
@@ -60,8 +69,7 @@ def _main_cells(
         unit = gauges.UNITS.get(tag)
         text = _number(latest[tag], unit) if unit else _share(latest[tag])
         cells.append(Cell(tag.partition("/")[2].replace("_", " "), text))
-    levels = [tag for tag in latest if tag.startswith("curriculum/") and f"{tag}_max" in latest]
-    return cells + [Cell(tag.replace("/", " ", 1), _number(latest[tag])) for tag in levels]
+    return cells + _levels(latest)
 
 
 def sections(

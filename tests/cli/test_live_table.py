@@ -129,6 +129,13 @@ def test_an_early_end_is_no_fall_in_a_task_that_does_not_walk():
     assert "terminated 25%" in text and "falls" not in text
 
 
+def test_a_curriculum_of_many_numbers_takes_one_cell():
+    latest = {f"curriculum/help[{k}]{end}": k for k in range(4) for end in ("", "_min", "_max")}
+    assert re.findall(r"curriculum (\S+) +(\S+)", "\n".join(table(79, 15, latest))) == [
+        ("help", "1.50")
+    ]
+
+
 def test_a_terms_name_stays_text():
     lines = table(79, 15, {"env/reward/[red]a\033[2J\n": float("nan")})
     assert lines[-1].split() == ["[red]a\\x1b[2J\\n", "nan"]

@@ -149,7 +149,8 @@ def test_a_weight_that_a_schedule_lowers_is_no_fall(tmp_path, report):
     curves["env_parameters/scales.tracking"] = weight
     assert not problems(report(make_run(tmp_path / "b", curves)))
     late = {REWARD: 10 * FLAT, "env_parameters/scales.tracking": np.interp(x, [0.6, 0.7], [4, 1])}
-    assert not problems(report(make_run(tmp_path / "c", late)))
+    assert not problems(found := report(make_run(tmp_path / "c", late)))
+    assert "a schedule changed the task" in said(found, "no_trend")
 
 
 @pytest.mark.parametrize(

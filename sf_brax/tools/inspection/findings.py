@@ -37,7 +37,10 @@ def _sets_new_bests(run: Run, curve: Series) -> bool:
 def _reward(run: Run) -> Iterator[Finding]:
     curve, unit = settled_reward(run), run.trainer.step
     if not curve or len(curve) < _LEAST_POINTS or curve.steps[0] == curve.steps[-1]:
-        if run.events.series:
+        if len(run.curve(*run.trainer.reward) or ()) >= _LEAST_POINTS and not curve:
+            text = "The reward's trend is not judged: a schedule changed the task late in the run."
+            yield Finding("no_trend", text, False)
+        elif run.events.series:
             yield Finding("no_trend", "There are too few rewards to judge their trend.", False)
         return
     parts = windows(curve, 20)
