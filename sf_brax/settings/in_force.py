@@ -78,7 +78,11 @@ def _found(record: TaskRecord, earlier: InForce) -> dict[str, Any]:
     if record.inferred:
         return dict(record.inferred)
     before = earlier.get(ENV, {}) | earlier.get(ROBOT, {})
-    values = {name: x.value for name, x in before.items() if x.origin in (_INFERRED, _RECORDED)}
+    values = {
+        name: x.value
+        for name, x in before.items()
+        if x.origin in (_INFERRED, _RECORDED) or name.startswith(_BY_JOINT)
+    }
     for name in _BY_JOINT:
         column, wired = name.removeprefix(GROUP), record.wiring.get("joints", {})
         values |= {f"{name}.{k}": x[column] for k, x in wired.items() if column in x}

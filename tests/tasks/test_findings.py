@@ -6,7 +6,7 @@ import re
 import pytest
 
 from benchmarks.harness import Command, scalars
-from sf_brax import inspect_run
+from sf_brax import inspect_run, train
 from sf_brax.runs import settings_file
 from sf_brax.settings.in_force import Setting
 from sf_brax.tools.inspection.findings import findings
@@ -70,6 +70,9 @@ def test_a_robot_that_pays_for_each_step_ends_its_episodes(walker, tmp_path, cap
     assert trained(tmp_path / "run", env=file) == {"short_episodes"}
     stored = settings_file.read(tmp_path / "run").settings["env"]
     assert stored["rewards.gait"] == Setting(-20, "the file costly.toml")
+    assert train.main(["--dry_run", f"--train_dir={tmp_path}", "--experiment=run"]) == 0
+    resumed = capsys.readouterr().out
+    assert re.search(r"rewards.gait +-20.0 +the file costly.toml, at an earlier start", resumed)
     assert inspect_run.main(["--run", str(walker), "--run", str(tmp_path / "run")]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"\| rewards.gait +\| 4.0 +\| -20.0 ", printed)
