@@ -8,7 +8,8 @@ from sf_brax.robots.own_motors import USUAL_STEP
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import HINGE, Floats, quaternion
 
-_SPRAWL, _BEND = 1.0, 2.6  # radians from the pose, as a fall begins and in a crouch
+_SPRAWL, _BIPED_SPRAWL = 2.0, 1.0  # radians from the pose, as a fall begins
+_BEND = 2.6  # likewise, in a crouch
 _ASIDE = 0.15  # of `_BEND`, for a joint that does not bend the robot ahead
 _OVERLAP = 0.003  # metres by which two of its parts may overlap
 _LOOK_SECONDS, _LONGEST_FALL = 0.1, 4.0
@@ -22,7 +23,8 @@ class _Ground:
     """This holds the robot on a level floor. Its motors only damp, as after a fault."""
 
     def __init__(self, robot: Robot) -> None:
-        self.robot, self.model = robot, robot.original_spec(None, USUAL_STEP).compile()
+        step = USUAL_STEP * (1 if robot.tied else 2)  # only where it comes to rest matters
+        self.robot, self.model = robot, robot.original_spec(None, step).compile()
         self.model.actuator_gainprm[:, 0] = self.model.actuator_biasprm[:, 1] = 0
         self.data = mujoco.MjData(self.model)
         self.pose = robot.column("pose")
@@ -54,7 +56,7 @@ class _Ground:
         mujoco.mj_resetData(self.model, self.data)
         self.data.qpos = start
         for _ in range(round(_LONGEST_FALL / _LOOK_SECONDS)):
-            mujoco.mj_step(self.model, self.data, round(_LOOK_SECONDS / USUAL_STEP))
+            mujoco.mj_step(self.model, self.data, round(_LOOK_SECONDS / self.model.opt.timestep))
             base, joints = np.split(abs(self.data.qvel), [6])
             is_resting = base.max() < _RESTING_BASE and joints.max() < _RESTING_JOINT
             if is_resting and was_resting:
@@ -77,8 +79,9 @@ class _Ground:
 def falls(robot: Robot, count: int, seed: int) -> Floats:
     """Return `[count, qpos]` of a robot that fell limp, from any turn and with limbs astray."""
     ground, rng, found = _Ground(robot), np.random.default_rng(seed), list[Floats]()
+    sprawl = _BIPED_SPRAWL if len(robot.legs) == 2 else _SPRAWL
     for _ in range(_TRIES * count):
-        ground.hold(rng.normal(size=4), ground.drawn_angles(rng, _SPRAWL * rng.uniform() ** 0.5))
+        ground.hold(rng.normal(size=4), ground.drawn_angles(rng, sprawl * rng.uniform() ** 0.5))
         if ground.put_down() and ground.settle() and not ground.is_up():
             found.append(np.concatenate([np.zeros(2), ground.data.qpos[2:]]))
         if len(found) == count:
