@@ -19,7 +19,7 @@ from sf_brax.tasks.playback import Turn
 from sf_brax.tasks.rising import driven_column, length, pendulum_rate
 from sf_brax.tasks.task import Measure, Observation, Reward, Task
 
-_SAFE_SHARE = 0.65  # of a motor's speed limit
+_SAFE_SHARE, _LAST_SHARE = 0.65, 0.85  # of a motor's speed limit
 
 
 def haste(m: Moment) -> Array:
@@ -36,9 +36,14 @@ def joint_speeds(m: Moment) -> Array:
     return jnp.maximum(abs(m.joint_velocities) / gentle - 1, 0).mean()
 
 
-def speed_limits(m: Moment) -> Array:
+def speed_limits(m: Moment, share: float = _SAFE_SHARE) -> Array:
     """This begins well short of each motor's limit, to leave a margin."""
-    return jnp.maximum(rising.speed_shares(m) - _SAFE_SHARE, 0).sum()
+    return jnp.maximum(rising.speed_shares(m) - share, 0).sum()
+
+
+def overspeed(m: Moment) -> Array:
+    """This steep penalty comes in later than the others, since it would stop all exploration."""
+    return strictness(m) * speed_limits(m, _LAST_SHARE)
 
 
 def impact(m: Moment) -> Array:
@@ -87,6 +92,7 @@ REWARDS = {
     "haste": _penalty(haste, walking.by_legs(-30, -15)),
     "joint_speeds": _penalty(joint_speeds, -60.0),
     "speed_limits": _penalty(speed_limits, -60.0),
+    "overspeed": _penalty(overspeed, -1500.0),
     "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
     "torque": _penalty(walking.torque, -4.0),
     "action_rate": _penalty(action_rate, -2.0),
