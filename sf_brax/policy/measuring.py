@@ -13,6 +13,7 @@ from sf_brax.envs.velocity import joint_rows
 from sf_brax.errors import UsageError
 from sf_brax.policy.commands import base_velocity, velocity_rows
 from sf_brax.policy.player import Watcher
+from sf_brax.tasks import gauges
 
 Array = npt.NDArray[Any]
 SETTLING_SECONDS = 1.0
@@ -86,12 +87,13 @@ class Meter(Watcher):
         over = {"mean": means, "last": last[METRICS], "max": peaks[METRICS]}
         figures = {x: over[x.over][shape.metrics.index(x.name)] for x in shape.figures}
         metrics = dict(zip(shape.metrics, means, strict=True))
+        hidden = {x.name for x in figures} | {x for x in metrics if x.startswith(gauges.PREFIX)}
         return Measured(
             last[Outcome.EPISODE_RETURN],
             last[Outcome.EPISODE_LENGTH],
             (last[Outcome.TERMINATED] > 0) | diverged,
             diverged,
-            {k: x for k, x in metrics.items() if k not in {each.name for each in figures}},
+            {k: x for k, x in metrics.items() if k not in hidden},
             figures,
             {name: sums[count > 0] / count[count > 0] for name, sums in errors.items()},
             shape.parts,
