@@ -19,6 +19,7 @@ from sf_brax.robots.robot import Robot
 from sf_brax.robots.settings import robot_settings
 from sf_brax.robots.tracked import tracked_points
 from sf_brax.tasks import sensing, walking
+from sf_brax.tasks.events import Push
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.playback import (
     MAX_CLIPS,
@@ -35,6 +36,7 @@ from sf_brax.tasks.playback import (
 from sf_brax.tasks.scene import Scene
 from sf_brax.tasks.tape import AHEAD, Row, Tape, free_joints, tape_of
 from sf_brax.tasks.task import Loader, Measure, Observation, Reward, Sensor, Task
+from sf_brax.tasks.walking import by_legs
 
 _FINE = 0.3
 _USUAL_ROWS = 1500  # the preset is for half a minute of clips
@@ -77,6 +79,14 @@ class ClipLoader(Loader):
         """Clips have much in common, so four times their length takes twice the frames."""
         rows = sum(track.last - track.first for track in Tape.of(scene.assets).tracks)
         return math.sqrt(max(rows / _USUAL_ROWS, 1))
+
+
+class _Push(Push):
+    def settings(self, robot: Robot) -> dict[str, Any]:
+        """A biped's pushes are gentle, and it needs many to learn to catch itself."""
+        return super().settings(robot) | (
+            {"random.push_seconds": 3.0} if len(robot.legs) == 2 else {}
+        )
 
 
 def _points(m: Moment) -> Array:
@@ -187,14 +197,16 @@ PRIVILEGED = {
 }
 REWARDS = {
     "bodies": Reward(_near(lambda m: m.once(_body_misses), 0.09, in_legs=True), 1.5),
-    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 3.0),
+    "exact_bodies": Reward(
+        lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), by_legs(4.0, 3.0)
+    ),
     "joints": Reward(_near(_joint_misses, 0.25), 0.5),
     "feet": Reward(
         _near(lambda m: m.foot_heights - reference(m).moment.foot_heights.clip(0), 0.06, True), 1.0
     ),
     "orientation": Reward(_near(lambda m: m.rotation - reference(m).moment.rotation, 0.15), 1.0),
-    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 2.0),
-    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 2.0),
+    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), by_legs(0.5, 2.0)),
+    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), by_legs(1.0, 2.0)),
     "spin": Reward(
         _near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5
     ),
@@ -205,27 +217,23 @@ REWARDS = {
 }
 
 
-def _by_legs(two: Any, more: Any) -> Callable[[Robot], Any]:
-    return lambda robot: two if len(robot.legs) == 2 else more
-
-
 _PRESET = {
     "episode_length": 400,
     "initial_stddev": 0.25,
     "max_stddev": 0.5,
-    "encoder_mlp_layers": _by_legs((256, 128), (128, 64)),
+    "encoder_mlp_layers": by_legs((128, 64), (256, 128)),
     "critic_mlp_layers": (128, 64),
-    "gamma": 0.985,
-    "gae_lambda": 0.93,
-    "learning_rate": _by_legs(1e-3, 1.5e-3),
+    "gamma": by_legs(0.975, 0.985),
+    "gae_lambda": by_legs(0.9, 0.93),
+    "learning_rate": by_legs(1.5e-3, 1e-3),
     "exploration_loss_coeff": 0.002,
-    "anneal_half_life": _by_legs(10_000_000, 3_000_000),
-    "train_for_env_steps": _by_legs(50_000_000, 12_000_000),
+    "anneal_half_life": by_legs(3_000_000, 10_000_000),
+    "train_for_env_steps": by_legs(12_000_000, 50_000_000),
 }
 # Its minibatches are twice the CPU's, so each frame makes half as many steps.
 _ON_GPU = {
-    "anneal_half_life": _by_legs(20_000_000, 6_000_000),
-    "train_for_env_steps": _by_legs(100_000_000, 24_000_000),
+    "anneal_half_life": by_legs(6_000_000, 20_000_000),
+    "train_for_env_steps": by_legs(24_000_000, 100_000_000),
 }
 
 
@@ -245,11 +253,17 @@ def motion(robot: str | os.PathLike[str], **settings: Any) -> Task:
         },
         action=ReferenceTargets(),
         command=Playback(),
-        events={"start": StartOnTape(), "drift": Drift(), "mean_action": MeanAction(), **unused},
+        events={
+            "start": StartOnTape(),
+            "push": _Push(),
+            "drift": Drift(),
+            "mean_action": MeanAction(),
+            **unused,
+        },
         curricula={TURN: Turn(), FAILED_AT: FailedAt()},
         loader=ClipLoader(),
         walks=True,
-        settings={"history": 1, "random.push_seconds": 3.0, **settings},
+        settings={"history": 1, **settings},
         preset=_PRESET,
         gpu_preset=_ON_GPU,
     )

@@ -205,7 +205,7 @@ def fell(m: Moment) -> Array:
     return m.trunk_contact | is_low | (-m.gravity[2] < _FALLEN_COSINE)
 
 
-def by_legs(usual: float, biped: float) -> Callable[[Robot], float]:
+def by_legs(usual: Any, biped: Any) -> Callable[[Robot], Any]:
     """A biped that gains little by lifting a foot would rather shuffle than risk a fall."""
     return lambda robot: biped if len(robot.legs) == 2 else usual
 
