@@ -76,7 +76,7 @@ def success(m: Moment) -> Array:
     return m.once(rising.stands) & is_early & ~fallen.too_fast(m)
 
 
-def _penalty(term: Callable[[Moment], Array], weight: float | Callable[[Robot], float]) -> Reward:
+def _penalty(term: Callable[[Moment], Array], weight: float) -> Reward:
     return Reward(lambda m: strictness(m) * term(m), weight)
 
 
@@ -89,7 +89,7 @@ REWARDS = {
     "still": Reward(rising.still, 2.0),
     "stands": Reward(lambda m: m.once(rising.stands), 2.0),
     "overreach": Reward(overreach, -2.0),
-    "haste": _penalty(haste, walking.by_legs(-30, -15)),
+    "haste": _penalty(haste, -30.0),
     "joint_speeds": _penalty(joint_speeds, -60.0),
     "speed_limits": _penalty(speed_limits, -60.0),
     "overspeed": _penalty(overspeed, -1500.0),
@@ -136,7 +136,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
     }
 
 
-_PRESET = _preset((12_000_000, 50_000_000)) | {
+_PRESET = _preset((12_000_000, 20_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 192),
@@ -148,6 +148,8 @@ _PRESET = _preset((12_000_000, 50_000_000)) | {
     "max_stddev": 0.7,
     "exploration_loss_coeff": walking.by_legs(0.015, 0.005),
 }
+# The curricula move once in each of an agent's episodes, so more agents need more frames.
+_GPU_PRESET = _preset((50_000_000, 160_000_000)) | {"env_agents": 4096, "rollout": 8}
 
 
 def recover(robot: str | os.PathLike[str], **settings: Any) -> Task:
@@ -171,5 +173,5 @@ def recover(robot: str | os.PathLike[str], **settings: Any) -> Task:
         walks=True,
         settings={"robot.shapes": "fitted", "robot.self_collision": True, "history": 1, **settings},
         preset=_PRESET,
-        gpu_preset=_preset((40_000_000, 150_000_000)),
+        gpu_preset=_GPU_PRESET,
     )

@@ -22,7 +22,7 @@ from tests.robots.models import BIPED, PUP, loaded, made, names, written
 
 ENV, AGENTS = f"recover:{PUP}", 64
 CALM = Randomisation.calm | {"random.push": 0.0, "recover.practice": 0.0, "playing": 0.0}
-CALM |= {"recover.seconds": 3.0, "recover.smoothing": 0.06}
+CALM |= {"recover.assist": 0.6, "recover.seconds": 3.0, "recover.smoothing": 0.06}
 
 
 class Pups:
@@ -79,6 +79,7 @@ def test_falls_lie_at_rest_on_every_side(pups):
     assert max(moves) < 0.01 and len(np.unique(falls, axis=0)) == len(falls)
     assert min(np.mean(x > 0.7) for x in (left, -left, up, -up)) > 0.05
     assert falls[up > 0.7, 2].max() < 0.7 * pups.robot.height
+    assert falls[:, 2].max() < pups.robot.height
 
 
 def test_a_biped_crouches_on_level_soles_at_every_height(tmp_path):
@@ -180,8 +181,8 @@ def test_terrain_is_refused(pups):
 
 @pytest.mark.slow
 def test_the_pup_learns_to_get_up(train, call):
-    flags = {"train_for_env_steps": 3_000_000, "async_rl": False, "serial_mode": True}
-    fading = '{"recover.practice": [[0, 1.0], [2e6, 0.0]]}'
-    train(small=False, env=ENV, experiment="up", seed=1, env_schedule=fading, **flags).succeed()
-    result = json.JSONDecoder().raw_decode(call(evaluate, "--experiment up --json"))[0]
-    assert result["success"] > 0.8 and result["seconds_to_stand"] < 2
+    flags = {"train_for_env_steps": 5_000_000, "async_rl": False, "serial_mode": True}
+    train(small=False, env=ENV, experiment="up", seed=1, **flags).succeed()
+    printed = call(evaluate, "--experiment up --physics mujoco --json")
+    result = json.JSONDecoder().raw_decode(printed)[0]
+    assert result["success"] > 0.7 and result["seconds_to_stand"] < 2
