@@ -18,7 +18,7 @@ from sf_brax.runs import measures
 from sf_brax.runs.formats import UpdateReport
 from sf_brax.tasks import gauges
 
-_TERM = re.compile(r"env/reward[/_](.+)")
+_TERM = re.compile(r"env/reward[/_](.+)", re.DOTALL)
 _GAP, _LONGEST_NAME, _MOST_COLUMNS = 3, 28, 6
 _LEAST_VALUE = 6  # characters, so that the columns stay put as the numbers change
 
@@ -37,33 +37,39 @@ class Section(NamedTuple):
 def _number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
-    text = f"{value:.0f}" if 100 <= abs(value) < 1e7 else f"{value + 0.0:.3g}"
-    return f"{value:.3f} {unit}".rstrip() if 0 < abs(value) < 1 else f"{text} {unit}".rstrip()
+    decimals = sum(abs(value) < size for size in (1, 10, 100))
+    text = f"{value:z.{decimals}f}" if abs(value) < 1e6 else f"{value:.2g}"
+    return f"{text} {unit}".rstrip()
 
 
 def _share(value: float | None) -> str:
     return "-" if value is None else f"{value:z.0%}"
 
 
+def _levels(latest: Mapping[str, float]) -> list[Cell]:
+    """A curriculum that keeps an array shows the mean of its entries."""
+    levels: dict[str, list[float]] = {}
+    for tag, value in latest.items():
+        if tag.startswith("curriculum/") and f"{tag}_max" in latest:
+            levels.setdefault(tag.replace("/", " ", 1).partition("[")[0], []).append(value)
+    return [Cell(name, _number(sum(x) / len(x))) for name, x in levels.items()]
+
+
 def _main_cells(
     last: UpdateReport, latest: Mapping[str, float], declared: Sequence[Figure]
 ) -> list[Cell]:
     cells = [Cell("return", _number(last.reward)), Cell("episode length", _number(last.length))]
-    cells.append(Cell("falls", _share(latest.get(measures.FALLS))))
+    ending = "terminated" if declared and gauges.SPEED_ERROR not in latest else "falls"
+    cells.append(Cell(ending, _share(latest.get(measures.FALLS))))
     for measure in declared:
         value = latest.get(measures.tag_of(measure))
-        is_share = measures.is_success(measure.name)
-        cells.append(
-            Cell(measure.name, _share(value) if is_share else _number(value, measure.unit))
-        )
-    for tag, value in latest.items():
-        group, _, name = tag.partition("/")
-        if tag in gauges.TAGS:
-            text = _number(value, gauges.UNITS[tag]) if tag in gauges.UNITS else _share(value)
-            cells.append(Cell(name.replace("_", " "), text))
-        elif group == "curriculum" and f"{tag}_max" in latest:
-            cells.insert(3, Cell(f"curriculum {name}", _number(value)))
-    return cells
+        text = _share(value) if measures.is_success(measure.name) else _number(value, measure.unit)
+        cells.append(Cell(measure.name, text))
+    for tag in (tag for tag in gauges.TAGS if tag in latest):
+        unit = gauges.UNITS.get(tag)
+        text = _number(latest[tag], unit) if unit else _share(latest[tag])
+        cells.append(Cell(tag.partition("/")[2].replace("_", " "), text))
+    return cells + _levels(latest)
 
 
 def sections(
