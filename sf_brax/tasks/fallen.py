@@ -59,7 +59,7 @@ class Falls(Loader):
         }
 
 
-def _got_up(m: Moment) -> Array:
+def _has_risen(m: Moment) -> Array:
     """The curricula ask less than `stands` does, which the policy's noise would often spoil."""
     return risen(m) > 0.8
 
@@ -70,7 +70,7 @@ class Help(Curriculum):
     first = np.ones(len(_SIDES), np.float32)
 
     def after_episode(self, m: Moment, state: None, is_terminated: Array, key: Array) -> Array:
-        change = jnp.where(_got_up(m), -_FADE, _RETURN) * m.state(Fallen)
+        change = jnp.where(_has_risen(m), -_FADE, _RETURN) * m.state(Fallen)
         return jnp.clip(m.lasting(self) + change, 0, 1)
 
 
@@ -83,7 +83,7 @@ class Strictness(Curriculum):
     first = _LEAST_STRICT
 
     def after_episode(self, m: Moment, state: None, is_terminated: Array, key: Array) -> Array:
-        change = jnp.where(_got_up(m), _TIGHTEN * (m.state(Assist, 0.0) == 0), -_RELENT)
+        change = jnp.where(_has_risen(m), _TIGHTEN * (m.state(Assist, 0.0) == 0), -_RELENT)
         is_fall = 1 - m.state(Fallen)[_SIDES.index("crouch")]
         return jnp.clip(m.lasting(self) + is_fall * change, _LEAST_STRICT, 1)
 

@@ -70,10 +70,10 @@ def seconds_to_stand(m: Moment) -> Array:
     return jnp.asarray((m.state(Progress).steps_down + 1) * m.seconds)
 
 
-def success(m: Moment) -> Array:
-    """It stood in time, it stands now, and no joint has been over its speed limit."""
+def got_up(m: Moment) -> Array:
+    """It stood in time, and it stands now."""
     is_early = seconds_to_stand(m) < m.settings["recover.seconds"] + m.seconds / 2
-    return m.once(rising.stands) & is_early & ~fallen.too_fast(m)
+    return m.once(rising.stands) & is_early
 
 
 def _penalty(term: Callable[[Moment], Array], weight: float) -> Reward:
@@ -92,13 +92,14 @@ REWARDS = {
     "haste": _penalty(haste, -30.0),
     "joint_speeds": _penalty(joint_speeds, -60.0),
     "speed_limits": _penalty(speed_limits, -60.0),
-    "overspeed": _penalty(overspeed, -1500.0),
+    "overspeed": _penalty(overspeed, -500.0),
     "impact": _penalty(lambda m: jnp.maximum(impact(m) - 1, 0), -4.0),
     "torque": _penalty(walking.torque, -4.0),
     "action_rate": _penalty(action_rate, -2.0),
 }
 MEASURES = {
-    "success": Measure(success, "last"),
+    "success": Measure(lambda m: got_up(m) & ~fallen.too_fast(m), "last"),
+    "got_up": Measure(got_up, "last"),
     "seconds_to_stand": Measure(seconds_to_stand, "last", "s"),
     "pose_error": Measure(rising.pose_error, "last", "rad"),
     "peak_speed": Measure(lambda m: rising.speed_shares(m).max(), "max", "x limit"),

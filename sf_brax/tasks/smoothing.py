@@ -18,6 +18,7 @@ from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.rising import driven_column, pendulum_rate
 
 _TIME_CONSTANT = 0.75  # in the time in which a pendulum as long as a leg swings by a radian
+_WIDEST_SWEEP = 2.4  # radians. A target that has so far to go sets off at the speed limit
 
 
 def share_of(settings: Mapping[str, Any]) -> Any:
@@ -40,7 +41,10 @@ class SmoothTargets(JointTargets):
     """Its state holds the smoothed actions, newest first."""
 
     def settings(self, robot: Robot) -> dict[str, Any]:
-        return {"recover.smoothing": _TIME_CONSTANT / pendulum_rate(robot)}
+        """Slow motors get a slow filter, or they would follow it at their top speed."""
+        limits = robot.column("speed_limit")[[k for k in robot.driven if k not in robot.wheels]]
+        seconds = max(_TIME_CONSTANT / pendulum_rate(robot), _WIDEST_SWEEP / float(limits.min()))
+        return {"recover.smoothing": seconds}
 
     def limits(self, settings: Mapping[str, Any]) -> list[Limit]:
         return [Limit("recover.smoothing", 0, 10)]

@@ -141,7 +141,7 @@ def test_a_joint_that_was_once_too_fast_spoils_the_episode(pups):
     is_over = np.asarray(abs(flown.data.qvel[:, 6:]).max(1) > 25)
     assert is_over.tolist() == [True, False] * (AGENTS // 2)
     later = pups.step(pups.stood_up(flown), steps=25)
-    assert (later.metrics["reward/stands"] > 0).all()
+    assert later.metrics["got_up"].all()
     assert np.array_equal(later.metrics["too_fast"], is_over)
     assert np.array_equal(later.metrics["success"], ~is_over)
 
