@@ -12,8 +12,8 @@ def ahead(x, key):
     return jnp.append(jnp.array([x, 0]) + 0.04 * jax.random.uniform(key, (2,), minval=-1), 0.03)
 
 
-def gap(m, point):
-    return jnp.linalg.norm(m.position("cube") - point)
+def offsets(m):  # from the cube to the goal, and to the hand
+    return jnp.stack([m.command, m.position("hand")]) - m.position("cube")
 
 
 push = Task(
@@ -21,13 +21,12 @@ push = Task(
     objects={"cube": Prop("box", size=[0.03] * 3, position=[0.3, 0, 0.03], mass=0.1)},
     events={"drop": OnReset(lambda m, key: m.placed("cube", ahead(0.3, key)))},
     command=Goal(lambda m, key: ahead(0.42, key), is_place=True),
-    observations={
-        "joints": Observation(lambda m: jnp.append(m.joint_positions, m.joint_velocities)),
-        "to_cube": Observation(lambda m: m.position("cube") - m.position("hand")),
-        "to_goal": Observation(lambda m: m.command - m.position("cube")),
+    observations={"arm": Observation(lambda m: m.joint_positions), "cube": Observation(offsets)},
+    rewards={
+        "near": Reward(lambda m: jnp.linalg.norm(offsets(m)[0]), -20.0),
+        "behind": Reward(lambda m: jnp.linalg.norm(offsets(m)[1] + offsets(m)[0] / 2), -10.0),
     },
-    rewards={"near": Reward(lambda m: gap(m, m.command) + gap(m, m.position("hand")) / 3, -20.0)},
-    measures={"success": Measure(lambda m: gap(m, m.command) < 0.03, over="last")},
+    measures={"success": Measure(lambda m: jnp.linalg.norm(offsets(m)[0]) < 0.03, over="last")},
     settings={"commands.seconds": 1e9, "control.iterations": 10},
-    preset={"episode_length": 100, "train_for_env_steps": 3_000_000, "anneal_half_life": 1_000_000},
+    preset={"episode_length": 100, "initial_stddev": 0.2, "train_for_env_steps": 3_000_000},
 )
