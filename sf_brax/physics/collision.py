@@ -132,7 +132,7 @@ class _Finder:
     def among_many(self, family: list[Pairs], budget: int) -> tuple[list[Contacts], Array]:
         """Return the contacts, and the number of pairs that may touch, and found no place.
 
-        Each mesh has code of its own, which a kernel should hold only once. So meshes collide first,
+        Each mesh has code of its own, which a kernel should hold once. So meshes collide first,
         and are chosen by their depth. Other pairs collide only in the place that they were given.
         """
         surfaces = joined([self._surfaces[pairs.key] for pairs in family])

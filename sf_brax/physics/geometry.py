@@ -106,7 +106,7 @@ def by_quadrant(dist: Array, flat: Array, *columns: Array) -> list[Array]:
 
 
 def outermost(dist: Array, pos: Array, normal: Array) -> tuple[Array, Array]:
-    """Return four of the points: the deepest in each quadrant around the middle of those that touch.
+    """Return four points: the deepest in each quadrant around the middle of those that touch.
 
     Of those that are about as deep, the outermost wins, so that a flat face has a wide stance.
     """

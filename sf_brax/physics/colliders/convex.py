@@ -112,7 +112,7 @@ def _deepest(first: Solid, second: Solid, a: Geom, b: Geom) -> _Deepest:
 
 
 def _inside(face: Face, up: Array, others: Array) -> Array:
-    """Return `[edge, other]`, which is negative for a point beyond that edge, as seen from above."""
+    """Return `[edge, other]`, which is negative for a point beyond that edge, seen from above."""
     corners = face.corners
     turning = sign(dot(jnp.cross(corners[2] - corners[0], corners[3] - corners[1]), up))
     inwards = jnp.cross(turning * up, jnp.roll(corners, -1, 0) - corners)
