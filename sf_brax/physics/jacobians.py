@@ -1,4 +1,4 @@
-"""A Jacobian takes the dofs' motion to the constraints'. Each form is the cheapest for some sets."""
+"""A Jacobian takes the dofs' motion to the constraints'. Each form is cheapest for some sets."""
 
 from typing import Any, NamedTuple, Protocol
 

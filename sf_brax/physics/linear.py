@@ -25,7 +25,7 @@ class Update(NamedTuple):
 def _updated(
     whiten: Callable[[Array], Array], update: Update, earlier: list[Array], solved: Array
 ) -> tuple[Array, list[Array]]:
-    """Apply Sherman and Morrison's formula. The inverse is 1 less `outer(x, x)` for each x so far."""
+    """Apply the Sherman-Morrison formula. The inverse is 1 less `outer(x, x)` for each known x."""
     added: list[Array] = []
     for row, weight in zip(update.rows, update.weights(), strict=True):
         moved = whitened = whiten(row)
