@@ -28,6 +28,8 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 _SOFTWARE_WEBGL = ("--use-angle=swiftshader", "--enable-unsafe-swiftshader")
+_KEYS = {" ": ("Space", 32), "-": ("Minus", 189), ".": ("Period", 190), ",": ("Comma", 188)}
+_KEYS |= {"Enter": ("Enter", 13), "Escape": ("Escape", 27)}
 # Chromium reads commands from descriptor 3 and answers on 4.
 _ON_PIPES = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null'
 
@@ -105,6 +107,15 @@ class Page:
         x, y = self.hover(selector)
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def type(self, keys):
+        """Press each of these characters, or named keys, as a keyboard does."""
+        for key in keys:
+            code, number = _KEYS.get(key) or (f"Key{key.upper()}", ord(key.upper()))
+            event = {"key": key, "code": code, "windowsVirtualKeyCode": number}
+            text = {"Enter": "\r"}.get(key, key if len(key) == 1 else "")
+            self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **event)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **event)
 
     def screenshot(self):
         """The window, as the bytes of a PNG file."""

@@ -63,6 +63,24 @@ def test_a_runs_page(tmp_path, inspect):
         assert not page.errors and page.requests == [file.as_uri()]
 
 
+def test_the_controls_still_act_after_back_and_an_empty_filter_says_so(tmp_path, inspect):
+    curves = {REWARD: rising(noise=100), "train/lr": rising()}
+    inspect("--run", make_run(tmp_path / "run", curves), "--html", tmp_path / "page.html")
+    (tmp_path / "other.html").write_text("<p id=other>")
+    with opened(tmp_path / "page.html") as page:
+        page.click("#smoothing")
+        page.click("#filter")
+        page.type("lr")
+        page.evaluate("addEventListener('unload', () => {}); location.href = 'other.html'")
+        page.wait_for("document.getElementById('other') != null")
+        page.evaluate("history.back()")
+        page.wait_for("document.getElementById('filter')?.value == 'lr'")
+        page.wait_for("document.querySelectorAll('figure:not([hidden])').length == 1", 10)
+        assert len(paths(page, ".raw")) == 2 and texts(page, "#unmatched") == [""]
+        enter(page, "filter", "<b>")
+        assert texts(page, "#unmatched") == ['No tag contains "<b>".']
+
+
 def test_a_sweeps_page_on_a_phone(tmp_path, inspect):
     for seed in range(3):
         for top, note in ((1000, "good"), (300, MARKUP)):

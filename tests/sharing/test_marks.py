@@ -115,3 +115,14 @@ def test_joint_positions_play_without_an_env(tmp_path):
         page.wait_for("element('status').textContent.endsWith('of 0.50 s')")
         assert page.evaluate("document.querySelector('h1').textContent") == "<b>"
         assert not page.errors
+
+
+def test_space_pauses_a_page_whatever_was_clicked_last(tmp_path):
+    model = mujoco.MjModel.from_xml_string(SHAPES)
+    (tmp_path / "page.html").write_bytes(qpos_page(model, np.tile(model.qpos0, (9, 1)), 10, ""))
+    with opened(tmp_path / "page.html", 700, 300) as page:
+        for control in ("#reset", "#follow", "#play"):
+            page.click(control)
+            playing, follows = page.evaluate(state := "[state.playing, element('follow').checked]")
+            page.type(" ")
+            assert page.evaluate(state) == [not playing, follows]

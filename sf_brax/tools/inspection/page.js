@@ -161,8 +161,10 @@ function applyFilter() {
   for (const section of curves.querySelectorAll("section")) {
     section.hidden = !section.querySelector("figure:not([hidden])");
   }
+  unmatched.textContent = curves.querySelector("figure:not([hidden])") ? "" : `No tag contains "${filter.value.trim()}".`;
 }
 
+const unmatched = add(curves, "p", { id: "unmatched", role: "status" });
 const grids = new Map();
 for (const chart of charts) {
   if (!grids.has(chart.section)) {
@@ -187,3 +189,8 @@ filter.oninput = applyFilter;
 smoothing.oninput = () => charts.forEach(draw);
 curves.hidden = !charts.length;
 charts.forEach(draw);
+// After Back, the browser fills in the controls again, late and with no input event.
+addEventListener("pageshow", () => setTimeout(() => {
+  applyFilter();
+  if (Number(smoothing.value)) charts.forEach(draw);
+}));

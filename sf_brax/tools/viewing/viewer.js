@@ -301,8 +301,9 @@ document.onkeydown = (event) => {
   const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (step && !event.target.matches("select") && !event.altKey) {
     change({ frame: clamp(Math.floor(state.frame) + step, 0, frames - 1), playing: false });
-  } else if (event.key === " " && !event.target.matches("button, select, #follow")) {
-    change({ playing: !state.playing });
+  } else if (event.key === " ") {
+    document.activeElement.blur(); // or Space would also press the control that was used last
+    if (!event.repeat) change({ playing: !state.playing });
   } else {
     return;
   }

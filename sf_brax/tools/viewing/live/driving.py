@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sf_brax.envs.batch import EnvBatch
-from sf_brax.envs.shape import METRICS, Outcome
+from sf_brax.envs.velocity import joint_rows
 from sf_brax.hardware.threads import Threads
 from sf_brax.policy.commands import base_velocity, velocity_rows
 from sf_brax.policy.player import Player, Watcher
@@ -19,6 +19,7 @@ from sf_brax.tools.viewing.env_scene import EnvScene
 from sf_brax.tools.viewing.live.display import Display
 from sf_brax.tools.viewing.live.following import Follower
 from sf_brax.tools.viewing.live.panel import PUSH, RESET, Panel
+from sf_brax.tools.viewing.live.readings import Readings
 
 log = logging.getLogger(__name__)
 _PICTURE_SECONDS, _FIGURE_SECONDS, _IDLE_SECONDS = 1 / 30, 0.4, 0.05
@@ -43,15 +44,16 @@ class LivePlayer(Watcher):
         self._follower = Follower(trained, model, envs.shape, kind)
         self._player = Player(envs, model, Threads(), panel.command)
         self._floats, self._rng = envs.state.view(torch.float32), np.random.default_rng()
-        self._recent: list[Tensor] = []  # the velocity and the outcome of each step, since shown
-        self._due = self._pictured = self._told = self._seconds = 0.0
+        self._readings = Readings(envs.shape, scene.step_seconds, scene.is_task)
+        self._due = self._pictured = self._told = 0.0
         self.is_watched = False
 
     def play(self, seed: int, deterministic: bool) -> None:
         """Play for ever."""
         for number in itertools.count(seed):
             self._set_parameters()
-            self._seconds = self._pictured = self._told = 0.0
+            self._readings.restart()
+            self._pictured = self._told = 0.0
             self._player.play(sys.maxsize, number, deterministic, self._goes_on, self)
 
     def _set_parameters(self) -> None:
@@ -60,31 +62,29 @@ class LivePlayer(Watcher):
         )
 
     def after(self, outcome: Tensor, ended: Tensor) -> None:
-        velocity = [base_velocity(self._floats, self._rows)] if self._rows else []
-        self._recent.append(torch.cat([*velocity, outcome])[:, 0].cpu())
-        self._seconds = 0.0 if ended.any() else self._seconds + self._scene.step_seconds
+        velocity = base_velocity(self._floats, self._rows) if self._rows else outcome[:0]
+        self._readings.add(outcome[:, 0].numpy().copy(), velocity[:, 0].numpy())
 
     def _push(self) -> None:
-        assert self._rows is not None
+        base = joint_rows(self._envs.shape.state_fields)[1][:3]
         angle, speed = self._rng.uniform(0, 2 * np.pi), _PUSH * self._scene.size**0.5
         change = torch.tensor([np.cos(angle), np.sin(angle), 0], dtype=torch.float32) * speed
-        self._floats[self._rows.linear, 0] += change.to(self._floats.device)
+        self._floats[base, 0] += change.to(self._floats.device)
         log.info("Pushed by %.2f m/s", speed)
 
     def _show(self, now: float) -> None:
         if now - self._pictured >= _PICTURE_SECONDS:
             self._pictured, fields = now, self._envs.shape.state_fields
-            self._display.show(self._scene.frames(fields, self._envs.state.T.cpu().numpy()))
-        if now - self._told >= _FIGURE_SECONDS and self._recent:
-            means, first = torch.stack(self._recent).mean(0).tolist(), 3 * bool(self._rows)
-            trained, outcome, self._told = self._follower.trained, means[first:], now
-            del self._recent[:-1]  # one stays, so that a page that is paused is kept up to date
-            terms = dict(zip(self._envs.shape.metrics, outcome[METRICS], strict=True))
-            frames = trained.found.contents.env_steps
-            status = (
-                f"{trained.config.run.experiment}, after {frames:,} frames: {self._seconds:.1f} s"
-            )
-            self._panel.tell(status, means[:first], {"reward": outcome[Outcome.REWARD], **terms})
+            frames = self._scene.frames(fields, self._envs.state.T.numpy())
+            if command := self._panel.command:  # which reaches the state only with the next step
+                frames = self._scene.with_arrow(frames, np.array([command]))
+            self._display.show(frames)
+        if now - self._told >= _FIGURE_SECONDS:
+            trained, self._told = self._follower.trained, now
+            steps = trained.found.contents.env_steps
+            policy = f"{trained.config.run.experiment}, after {steps:,} frames"
+            self._readings.take_means()
+            self._panel.tell(policy, self._follower.described(), self._readings)
 
     def _goes_on(self, steps: int) -> bool:
         while True:

@@ -24,6 +24,12 @@ class Follower:
         paths = checkpoint_files.every(self.trained.config.folder, self.trained.policy)
         return [path.name for path in paths]
 
+    def described(self) -> str:
+        return (
+            f"Playing {self.trained.found.path.name}. While the run trains, this page follows its "
+            f"{self._kind} checkpoint."
+        )
+
     def has_moved_on(self) -> bool:
         """Tell whether there is a newer checkpoint. If so, the model has its weights."""
         if time.monotonic() - self._looked < _POLL_SECONDS:
