@@ -18,20 +18,74 @@ pytest.importorskip("viser")
 STATUS = "document.querySelector('#status')?.textContent"
 SECONDS = f"parseFloat({STATUS}.split(': ').pop())"
 COMMANDED = "[...document.querySelectorAll('#velocity td:nth-child(2)')].map(x => x.textContent)"
-
-
-def press(page, key):
-    code, number = ("Space", 32) if key == " " else (f"Key{key.upper()}", ord(key.upper()))
-    for kind in ("keyDown", "keyUp"):
-        page.call(
-            "Input.dispatchKeyEvent", type=kind, key=key, code=code, windowsVirtualKeyCode=number
-        )
+PAUSE, BOX = "input[type=checkbox]", ".mantine-NumberInput-input"
 
 
 def click(page, label):
     page.evaluate(
         f"[...document.querySelectorAll('button')].find(x => x.innerText == '{label}').click()"
     )
+
+
+def wait_for_command(page, *command):
+    page.wait_for(f"{COMMANDED}.join() == '{','.join(f'{x:.2f}' for x in command)}'")
+
+
+def wait_for_pause(page, is_paused):
+    page.wait_for(f"{STATUS}.endsWith('paused') == {str(is_paused).lower()}")
+
+
+def type_over(page, keys):
+    page.click(BOX)
+    page.evaluate("document.activeElement.select()")
+    page.type(keys)
+
+
+def check_that_the_terms_add_up_to_the_total(page):
+    rows = "[...document.querySelectorAll('#terms tr')]"
+    header, total, *terms = page.evaluate(f"{rows}.map(x => [...x.cells].map(y => y.textContent))")
+    assert header[1:] == ["Per second", "Per step"] and total[0] == "total"
+    assert "reward/gait" in [row[0] for row in terms]
+    total, terms = np.array(total[1:], float), np.array([row[1:] for row in terms], float)
+    assert (abs(terms.sum(0) - total) < 0.011 * abs(terms).sum(0)).all()  # each has three digits
+    assert total[0] == pytest.approx(50 * total[1], rel=0.011)
+
+
+def check_that_typed_numbers_keep_their_sign_and_their_range(page):
+    slider = "document.querySelector('[role=slider]')"
+    most = float(page.evaluate(f"{slider}.ariaValueMax"))
+    for text, forward in (("-0.4", -0.4), ("5", most), ("-", most), ("0,25", 0.25)):
+        type_over(page, [*text, "Enter"])
+        wait_for_command(page, forward, 0, -0.1)
+        page.wait_for(f"document.querySelector('{BOX}').value == {forward}")
+
+
+def check_that_the_keys_work_wherever_the_focus_is(page):
+    type_over(page, "0.3x")  # which stops, and drops what was typed
+    wait_for_command(page, 0, 0, 0)
+    page.click(PAUSE)
+    wait_for_pause(page, True)
+    page.type("u")
+    wait_for_command(page, 0, 0.1, 0)
+    page.click(PAUSE)
+    wait_for_pause(page, False)
+    page.type(" ")
+    wait_for_pause(page, True)
+    page.click("[role=slider]")
+    page.type("x ")
+    wait_for_command(page, 0, 0, 0)
+    wait_for_pause(page, False)
+
+
+def check_that_a_phone_shows_the_robot_and_the_keys(page):
+    size = {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": False}
+    page.call("Emulation.setDeviceMetricsOverride", **size)
+    view, panel, keys = (
+        f"document.querySelector('{x}')?.getBoundingClientRect()"
+        for x in ("canvas[data-engine]", ".mantine-Paper-root:has(#keys)", "#keys")
+    )
+    page.wait_for(f"{view}?.bottom <= {panel}?.top + 1 && {view}.height > 300")
+    assert page.evaluate(f"{keys}.bottom") < 640
 
 
 def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_alone):
@@ -42,24 +96,29 @@ def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_
     assert [tuple(x.laddr) for x in listening if x.status == "LISTEN"] == [("127.0.0.1", port)]
     with opened(url, 760, 420, webgl=True) as page:
         page.wait_for(f"{STATUS}?.startsWith('pup, after 1,007,616 frames')")
-        assert "reward/gait" in page.evaluate("document.querySelector('#terms').textContent")
-        for key in "iil":
-            press(page, key)
-        page.wait_for(f"{COMMANDED}.join() == '0.40,0.00,-0.10'")
+        assert "_1007616.pth" in page.evaluate("document.querySelector('#checkpoint').textContent")
+        page.type("iil")
+        wait_for_command(page, 0.4, 0, -0.1)
+        check_that_typed_numbers_keep_their_sign_and_their_range(page)
+        check_that_the_keys_work_wherever_the_focus_is(page)
+        page.type("j")
+        wait_for_command(page, 0, 0, 0.1)
         click(page, "Stop")
-        page.wait_for(f"{COMMANDED}.join() == '0.00,0.00,0.00'")
+        wait_for_command(page, 0, 0, 0)
         page.wait_for(f"{SECONDS} > 3")
+        check_that_the_terms_add_up_to_the_total(page)
         picture = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
         assert is_robot(picture[:, :420]).sum() > 300
 
-        press(page, " ")
-        page.wait_for("document.querySelector('input[type=checkbox]:checked') != null")
+        page.type(" ")
+        wait_for_pause(page, True)
         later = f"new Promise(done => setTimeout(() => done({SECONDS}), 700))"
         assert page.evaluate(later) == page.evaluate(later)
         click(page, "Reset")
         page.wait_for(f"{SECONDS} == 0")
         click(page, "Push")
         viewer.wait_for("Pushed by")
+        check_that_a_phone_shows_the_robot_and_the_keys(page)
         assert not [x for x in page.requests if x.startswith("http") and "127.0.0.1" not in x]
     train_alone(small=False, experiment="pup", train_for_env_steps=1_010_000).succeed()
     viewer.wait_for(r"Now playing .*_1019904\.pth")

@@ -59,7 +59,8 @@ class EnvScene(Scene):
         if model is None or not model.njnt:
             raise NothingToDraw(spec, "it has no MuJoCo model with joints, as `sys` or `mj_model`")
         self._is_brax = spec.name in BRAX_VIEWS
-        self.is_task = isinstance(getattr(env, "task", None), Task)  # also through a wrapper
+        task = getattr(env, "task", None)  # also through a wrapper
+        self.task = task if isinstance(task, Task) else None
         self._marks, extras = None, Extras()
         if self._is_brax:
             is_reduced = spec.pipeline in ("generalized", "mjx")
@@ -67,7 +68,7 @@ class EnvScene(Scene):
         else:
             self._paths, has_arrow = self._survey(spec, model)
             extras = Extras(has_arrow)
-        if self.is_task:
+        if self.task:
             self._marks = TaskMarks(env, self._at_start["info"])
             extras = self._marks.extras(extras.arrow)
         step_seconds = float(getattr(env, "dt", model.opt.timestep)) * spec.action_repeat
@@ -106,7 +107,8 @@ class EnvScene(Scene):
 
         def start(key: jax.Array) -> dict[str, Any]:
             state = self._env.reset(key)
-            return {path: _lookup(state, path) for path in self._paths + ["info"] * self.is_task}
+            paths = [*self._paths, "info"] if self.task else self._paths
+            return {path: _lookup(state, path) for path in paths}
 
         with quiet():
             return dict(jax.device_get(jax.jit(start)(_KEY)))

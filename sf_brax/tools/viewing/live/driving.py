@@ -44,7 +44,8 @@ class LivePlayer(Watcher):
         self._follower = Follower(trained, model, envs.shape, kind)
         self._player = Player(envs, model, Threads(), panel.command)
         self._floats, self._rng = envs.state.view(torch.float32), np.random.default_rng()
-        self._readings = Readings(envs.shape, scene.step_seconds, scene.is_task)
+        terminations = list(scene.task.terminations) if scene.task else None
+        self._readings = Readings(envs.shape, scene.step_seconds, terminations)
         self._due = self._pictured = self._told = 0.0
         self.is_watched = False
 
@@ -96,9 +97,10 @@ class LivePlayer(Watcher):
                     return False
                 if request == PUSH:
                     self._push()
-            self._show(time.monotonic())
-            if self.is_watched and not self._panel.is_paused:
-                break
+            if self.is_watched:
+                self._show(time.monotonic())
+                if not self._panel.is_paused:
+                    break
             time.sleep(_IDLE_SECONDS)
         self._player.steer(self._panel.command)
         self._due = max(self._due + self._scene.step_seconds, time.monotonic() - _IDLE_SECONDS)

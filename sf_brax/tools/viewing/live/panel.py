@@ -42,6 +42,12 @@ def _send_script(gui: Any, hotkeys: Sequence[str]) -> None:
     gui._websock_interface.queue_message(RunJavascriptMessage(source=source))
 
 
+def _ends(trained: Sequence[float], first: float) -> tuple[float, float]:
+    """Return a slider's ends, with the two decimals that its box can show."""
+    low, high = (round(end, 2) for end in trained)
+    return min(low, first, 0), max(high, first, _NUDGE)
+
+
 def _within(slider: Any, value: float) -> float:
     return float(np.clip(value, slider.min, slider.max))
 
@@ -61,8 +67,8 @@ class Panel:
         self._status = gui.add_html("")
         gui.add_html(_paragraph("keys", f"Keys: {', '.join(keys)}, Space pause"))
         self._sliders = [
-            gui.add_slider(label, min(low, value, 0), max(high, value, _NUDGE), 0.01, float(value))
-            for label, (low, high), value in zip(_SLIDERS, ranges, first or (0, 0, 0), strict=False)
+            gui.add_slider(label, *_ends(trained, value), 0.01, float(value))
+            for label, trained, value in zip(_SLIDERS, ranges, first or (0, 0, 0), strict=False)
         ]
         for slider, pair in zip(self._sliders, _KEYS, strict=False):
             slider.on_update(self._keep_in_range)

@@ -1,6 +1,7 @@
 """The live view's figures, gathered from the outcome of each step of its one agent."""
 
 import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +19,25 @@ class Table(NamedTuple):
     rows: list[tuple[str, *tuple[float | None, ...]]]  # `None` is not measured yet
 
 
+def _failure(shape: EnvShape, terminations: Sequence[str] | None) -> str:
+    """Say what a termination means. An arm that loses its cube has not fallen."""
+    if terminations is None:
+        return "The robot fell" if shape.command_seconds else "The robot fell or failed"
+    if list(terminations) == ["fell"]:
+        return "The robot fell"
+    return "The termination " + " or ".join(f'"{name}"' for name in terminations) + " fired"
+
+
 class Readings:
-    def __init__(self, shape: EnvShape, step_seconds: float, is_task: bool) -> None:
-        """A task's reward terms are rates. Other envs do not say what their metrics are."""
-        self._shape, self._step_seconds, self._is_task = shape, step_seconds, is_task
+    def __init__(
+        self, shape: EnvShape, step_seconds: float, terminations: Sequence[str] | None
+    ) -> None:
+        """Only a task names its `terminations`, and is known to give its reward terms as rates."""
+        self._shape, self._step_seconds = shape, step_seconds
+        self._is_task, self._failure = terminations is not None, _failure(shape, terminations)
         self._measured = [shape.metrics.index(figure.name) for figure in shape.figures]
         self._before: list[float | None] = [None] * len(shape.figures)  # of the last whole episode
-        self._falls, self.fall = 0, ""
+        self._failures, self.fall = 0, ""
         self.restart()
 
     def restart(self) -> None:
@@ -49,13 +62,13 @@ class Readings:
         if outcome[Outcome.DIVERGED]:
             self._report("The physics blew up")
         elif outcome[Outcome.TERMINATED]:
-            self._report("The robot fell" if len(velocity) else "The robot fell or failed")
+            self._report(self._failure)
         if outcome[ENDINGS].any():
             self._before, self._steps = self._so_far(), 0
 
     def _report(self, what: str) -> None:
-        self._falls += 1
-        self.fall = f"{what} {self.seconds:.1f} s into an episode. Falls so far: {self._falls}."
+        self._failures += 1
+        self.fall = f"{what} {self.seconds:.1f} s into an episode. Failures so far: {self._failures}."
         log.info("%s", self.fall)
 
     def _so_far(self) -> list[float | None]:
@@ -91,5 +104,5 @@ class Readings:
                 ("Reward", "Per second", "Per step"),
                 [(k, x, None if x is None else x * self._step_seconds) for k, x in rates.items()],
             ),
-            Table("metrics", ("Metric", "As the env gives it"), list(metrics.items())),
+            Table("metrics", ("Metric", "Recent mean"), list(metrics.items())),
         ]

@@ -66,7 +66,7 @@ def serve(trained: Trained, port: int, seed: int, deterministic: bool, kind: str
     ranges = trained_ranges(values) if envs.shape.command_seconds or trained.command else []
     server = _started(port)
     try:
-        can_push = bool(ranges) or (scene.is_task and scene.view.follows)
+        can_push = bool(ranges) or (scene.task is not None and scene.view.follows)
         panel = Panel(server.gui, ranges, trained.command, can_push)
         player = LivePlayer(trained, envs, scene, Display(server, scene), panel, kind)
 
