@@ -18,7 +18,7 @@ pytest.importorskip("viser")
 STATUS = "document.querySelector('#status')?.textContent"
 SECONDS = f"parseFloat({STATUS}.split(': ').pop())"
 COMMANDED = "[...document.querySelectorAll('#velocity td:nth-child(2)')].map(x => x.textContent)"
-PAUSE, BOX = "input[type=checkbox]", ".mantine-NumberInput-input"
+PAUSE, BOX = "input[type=checkbox]:not([id^=mantine])", ".mantine-NumberInput-input"
 
 
 def click(page, label):
@@ -36,7 +36,10 @@ def wait_for_pause(page, is_paused):
 
 
 def type_over(page, keys):
-    page.click(BOX)
+    for _ in range(20):  # a click misses while the panel still slides open
+        page.click(BOX)
+        if page.evaluate(f"document.activeElement == document.querySelector('{BOX}')"):
+            break
     page.evaluate("document.activeElement.select()")
     page.type(keys)
 
@@ -45,10 +48,10 @@ def check_that_the_terms_add_up_to_the_total(page):
     rows = "[...document.querySelectorAll('#terms tr')]"
     header, total, *terms = page.evaluate(f"{rows}.map(x => [...x.cells].map(y => y.textContent))")
     assert header[1:] == ["Per second", "Per step"] and total[0] == "total"
-    assert "reward/gait" in [row[0] for row in terms]
+    assert "gait" in [row[0] for row in terms]
     total, terms = np.array(total[1:], float), np.array([row[1:] for row in terms], float)
-    assert (abs(terms.sum(0) - total) < 0.011 * abs(terms).sum(0)).all()  # each has three digits
-    assert total[0] == pytest.approx(50 * total[1], rel=0.011)
+    np.testing.assert_allclose(terms.sum(0), total, atol=1e-4 * len(terms))  # each is rounded
+    assert total[0] > 1 and total[0] == pytest.approx(50 * total[1], abs=0.003)
 
 
 def check_that_typed_numbers_keep_their_sign_and_their_range(page):

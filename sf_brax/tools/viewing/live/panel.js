@@ -26,6 +26,7 @@ listen("focusout", ({ target }) => {
   const typed = target.value.trim() ? Number(target.value.replace(",", ".")) : NaN;
   target.value = before; // React notes this, and so sees the next value as a change
   setText(target, Number.isFinite(typed) ? typed.toFixed(2) : before);
+  target.focus = () => {}; // or the box would take the focus back, to place its caret
   target.dispatchEvent(new Event("input", { bubbles: true }));
 });
 
@@ -42,6 +43,8 @@ listen("keydown", (event) => {
     target.blur();
     document.body.dispatchEvent(new KeyboardEvent("keydown", { key, code, bubbles: true }));
   } else if (isBox && (key === "Enter" || key === "Escape")) {
+    event.preventDefault();
+    event.stopPropagation();
     target.blur();
   } else if (isBox && (isEdited || key.length === 1)) {
     event.stopPropagation();

@@ -20,13 +20,14 @@ _NUDGE = 0.1
 PUSH, RESET, _STOP = "Push", "Reset", "Stop"
 
 
-def _table(table: Table, number_format: str = ".3g") -> str:
+def _table(table: Table) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(x)}</{tag}>" for x in cells) + "</tr>"
 
     body = line("th", table.header)
     for label, *numbers in table.rows:
-        body += line("td", [label, *("-" if x is None else f"{x:{number_format}}" for x in numbers)])
+        texts = ["-" if x is None else format(x, table.number_format) for x in numbers]
+        body += line("td", [label, *texts])
     return f'<table id="{table.name}" class="live">{body}</table>' if table.rows else ""
 
 
@@ -122,5 +123,5 @@ class Panel:
         lines = {"status": status, "checkpoint": checkpoint, "fall": readings.fall}
         self._status.content = "".join(map(_paragraph, lines, lines.values()))
         speeds = zip(_SLIDERS, self.command, readings.velocity, strict=False)
-        velocity = _table(Table("velocity", ("", "Commanded", "Actual"), [*speeds]), ".2f")
-        self._figures.content = velocity + "".join(map(_table, readings.tables()))
+        velocity = Table("velocity", ("", "Commanded", "Actual"), [*speeds], "z.2f")
+        self._figures.content = "".join(map(_table, [velocity, *readings.tables()]))

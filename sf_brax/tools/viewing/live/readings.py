@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sf_brax.envs.shape import ENDINGS, METRICS, EnvShape, Outcome
+from sf_brax.tasks import gauges
 from sf_brax.tools.viewing.parts import Floats
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,7 @@ class Table(NamedTuple):
     name: str  # of its element on the page
     header: tuple[str, ...]
     rows: list[tuple[str, *tuple[float | None, ...]]]  # `None` is not measured yet
+    number_format: str = ".3g"
 
 
 def _failure(shape: EnvShape, terminations: Sequence[str] | None) -> str:
@@ -90,9 +92,10 @@ class Readings:
         metrics = dict(zip(self._shape.metrics, self._means[METRICS], strict=True))
         rates = {"total": None if reward is None else reward / self._step_seconds}
         for name in [x for x in metrics if self._is_task and x.startswith(_TERM)]:
-            rates[name] = metrics.pop(name)
+            rates[name.removeprefix(_TERM)] = metrics.pop(name)
         for figure in figures:
             del metrics[figure.name]
+        others = [(k, x) for k, x in metrics.items() if not k.startswith(gauges.PREFIX)]
         return [
             Table(
                 "measures",
@@ -103,6 +106,7 @@ class Readings:
                 "terms",
                 ("Reward", "Per second", "Per step"),
                 [(k, x, None if x is None else x * self._step_seconds) for k, x in rates.items()],
+                "z.4f",
             ),
-            Table("metrics", ("Metric", "Recent mean"), list(metrics.items())),
+            Table("metrics", ("Metric", "Recent mean"), [*others]),
         ]
