@@ -57,7 +57,7 @@ def check_that_the_terms_add_up_to_the_total(page):
 def check_that_typed_numbers_keep_their_sign_and_their_range(page):
     slider = "document.querySelector('[role=slider]')"
     most = float(page.evaluate(f"{slider}.ariaValueMax"))
-    for text, forward in (("-0.4", -0.4), ("5", most), ("-", most), ("0,25", 0.25)):
+    for text, forward in (("-0.4", -0.4), ("5", most), ("-", most), ("7", most), ("0,25", 0.25)):
         type_over(page, [*text, "Enter"])
         wait_for_command(page, forward, 0, -0.1)
         page.wait_for(f"document.querySelector('{BOX}').value == {forward}")

@@ -17,9 +17,11 @@ let isEdited = false;
 listen("beforeinput", ({ target }) => {
   if (isNumberBox(target) && !isEdited) [before, isEdited] = [target.value, true];
 });
-listen("input", (event) => {
-  if (isNumberBox(event.target) && isEdited) event.stopPropagation();
-});
+for (const type of ["input", "change"]) {
+  listen(type, (event) => {
+    if (isNumberBox(event.target) && isEdited) event.stopPropagation();
+  });
+}
 listen("focusout", ({ target }) => {
   if (!isNumberBox(target) || !isEdited) return;
   isEdited = false;
