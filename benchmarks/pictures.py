@@ -33,6 +33,7 @@ class Strip(NamedTuple):
     zoom: float = 1.0
     turn: float = 0.0  # of the camera from its usual place, in degrees
     command: tuple[float, ...] = ()
+    aside: float = 0.0  # a ghost is drawn this many metres to the left, or the robot would hide it
 
 
 STRIPS = {
@@ -47,14 +48,18 @@ def played(strip: Strip, run: Path) -> tuple[EnvScene, Episode]:
     place = {"train_dir": str(run.parent), "experiment": run.name}
     if not run.exists():
         Command("sf_brax.train", place | {"env": strip.env, "seed": 101}).succeed()
-    trained = find_trained(place | {"command": strip.command})
+    calm = "{}" if strip.env.startswith("lift:") else '{"random.push": 0.0}'
+    trained = find_trained(place | {"command": strip.command, "env_kwargs": calm})
     scene = EnvScene(env_spec(trained.config.env))
     playback = Playback(trained, on_gpu=False, seed=strip.seed, deterministic=True)
     return scene, record(playback, scene, Length(seconds=max(strip.seconds) + 1))[0]
 
 
 def frames(strip: Strip, scene: EnvScene, episode: Episode, side: int) -> list[Image.Image]:
-    clip = make_clip(scene, [episode], round(1 / scene.step_seconds))
+    pairs = [1] * len(scene.radii) + [2] * len(scene.solids)  # of points, in a pose
+    poses = episode.poses.copy()
+    poses[:, np.repeat(scene.is_ghost, pairs), :, 1] += strip.aside
+    clip = make_clip(scene, [Episode(poses)], round(1 / scene.step_seconds))
     usual = scene.view
     scene.view = dataclasses.replace(usual, azimuth=usual.azimuth + strip.turn)
     tracer = Tracer(scene, clip.distance / strip.zoom, side)
