@@ -38,9 +38,15 @@ class Strip(NamedTuple):
 
 STRIPS = {
     "walk": Strip(f"velocity:{PUP}", (2.0, 2.5, 3.0, 3.5, 4.0), command=(0.6, 0.0, 0.5)),
-    "dance": Strip(str(ROOT / "examples/pup_dance.toml"), (0.7, 1.6, 2.85, 4.08, 5.65)),
+    "dance": Strip(
+        str(ROOT / "examples/pup_dance.toml"),
+        (0.7, 1.6, 2.85, 4.08, 5.65),
+        zoom=1.08,
+        turn=15,
+        aside=0.4,
+    ),
     "recover": Strip(f"recover:{PUP}", (0.0, 0.4, 0.8, 1.2, 2.5)),
-    "lift": Strip(f"lift:{PICKER}", (0.0, 0.5, 1.0, 1.5, 3.0)),
+    "lift": Strip(f"lift:{PICKER}", (0.0, 0.4, 0.65, 1.0, 2.0), seed=2, zoom=1.35),
 }
 
 

@@ -52,7 +52,7 @@ def _marker(body: int, size: float) -> list[Piece]:
     """A marker is a translucent ball, with a cross that shows even when an object covers it."""
     radius = _MARKER_RADIUS * size
     ball = Piece(body, np.zeros((2, 3)), radius, _GHOST_COLOUR, is_ghost=True)
-    bars = [np.outer([-2.2 * radius, 2.2 * radius], axis) for axis in np.eye(3)]
+    bars = [np.outer([-3.5 * radius, 3.5 * radius], axis) for axis in np.eye(3)]
     return [ball, *(Piece(body, ends, radius / 10, arrow.COLOUR) for ends in bars)]
 
 

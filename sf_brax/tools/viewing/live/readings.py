@@ -70,7 +70,9 @@ class Readings:
 
     def _report(self, what: str) -> None:
         self._failures += 1
-        self.fall = f"{what} {self.seconds:.1f} s into an episode. Failures so far: {self._failures}."
+        self.fall = (
+            f"{what} {self.seconds:.1f} s into an episode. Failures so far: {self._failures}."
+        )
         log.info("%s", self.fall)
 
     def _so_far(self) -> list[float | None]:
