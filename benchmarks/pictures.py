@@ -37,7 +37,7 @@ class Strip(NamedTuple):
 
 
 STRIPS = {
-    "walk": Strip(f"velocity:{PUP}", (2.0, 2.5, 3.0, 3.5, 4.0), command=(0.6, 0.0, 0.5)),
+    "walk": Strip(f"velocity:{PUP}", (2.0, 2.5, 3.0, 3.5, 4.0), zoom=1.2, command=(0.6, 0.0, 0.5)),
     "dance": Strip(
         str(ROOT / "examples/pup_dance.toml"),
         (0.7, 1.6, 2.85, 4.08, 5.65),
@@ -45,7 +45,7 @@ STRIPS = {
         turn=15,
         aside=0.4,
     ),
-    "recover": Strip(f"recover:{PUP}", (0.0, 0.4, 0.8, 1.2, 2.5)),
+    "recover": Strip(f"recover:{PUP}", (0.0, 0.3, 0.6, 0.9, 1.6), seed=2, zoom=1.45, turn=25),
     "lift": Strip(f"lift:{PICKER}", (0.0, 0.4, 0.65, 1.0, 2.0), seed=2, zoom=1.35),
 }
 
