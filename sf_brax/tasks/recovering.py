@@ -137,7 +137,7 @@ def _preset(frames: tuple[int, int]) -> dict[str, Any]:
     }
 
 
-_PRESET = _preset((12_000_000, 20_000_000)) | {
+_PRESET = _preset((12_000_000, 16_000_000)) | {
     "episode_length": walking.by_legs(200, 500),
     "stagger_episodes": True,
     "practice_frames": walking.by_legs(120, 192),
