@@ -55,7 +55,7 @@ def overreach(m: Moment) -> Array:
     """Return the radians by which targets lie past the joints' limits, where they do nothing."""
     low, high = np.array([m.robot.joints[k].limits for k in m.robot.driven], np.float32).T
     targets = driven_column(m, "pose") + driven_column(m, "action_scale") * smoothing.smoothed(m)
-    return abs(targets - jnp.clip(targets, low, high)).mean()
+    return jnp.asarray(abs(targets - jnp.clip(targets, low, high)).mean())
 
 
 def action_rate(m: Moment) -> Array:
@@ -73,7 +73,7 @@ def seconds_to_stand(m: Moment) -> Array:
 def got_up(m: Moment) -> Array:
     """It stood in time, and it stands now."""
     is_early = seconds_to_stand(m) < m.settings["recover.seconds"] + m.seconds / 2
-    return m.once(rising.stands) & is_early
+    return jnp.asarray(m.once(rising.stands) & is_early)
 
 
 def _penalty(term: Callable[[Moment], Array], weight: float) -> Reward:
