@@ -21,12 +21,12 @@ push = Task(
     objects={"cube": Prop("box", size=[0.03] * 3, position=[0.3, 0, 0.03], mass=0.1)},
     events={"drop": OnReset(lambda m, key: m.placed("cube", ahead(0.3, key)))},
     command=Goal(lambda m, key: ahead(0.42, key), is_place=True),
-    observations={"arm": Observation(lambda m: m.joint_positions), "cube": Observation(offsets)},
+    observations={"poses": Observation(lambda m: m.data.qpos), "offsets": Observation(offsets)},
     rewards={
         "near": Reward(lambda m: jnp.linalg.norm(offsets(m)[0]), -20.0),
         "behind": Reward(lambda m: jnp.linalg.norm(offsets(m)[1] + offsets(m)[0] / 2), -10.0),
     },
     measures={"success": Measure(lambda m: jnp.linalg.norm(offsets(m)[0]) < 0.03, over="last")},
     settings={"commands.seconds": 1e9, "control.iterations": 10},
-    preset={"episode_length": 100, "initial_stddev": 0.2, "train_for_env_steps": 3_000_000},
+    preset={"episode_length": 100, "initial_stddev": 0.2, "train_for_env_steps": 6_000_000},
 )
