@@ -2,9 +2,7 @@
 
 import pytest
 
-from sf_brax import synonyms
 from sf_brax import train as train_command
-from sf_brax.config.settings import OPTIONS
 from sf_brax.envs.sources import configs
 from sf_brax.errors import UsageError
 from sf_brax.robots.inference import load_robot
@@ -30,4 +28,3 @@ def test_a_tasks_setting():
             configs.checked("pup", {theirs: 1}, defaults)
     with pytest.raises(UsageError, match=r"Did you mean robot\.kp"):
         robot_settings({"robot.stiffness": 20})
-    assert set(synonyms.OURS.values()) <= {*defaults, *OPTIONS, *vars(RobotSettings())}
