@@ -163,7 +163,7 @@ def read_log(path: Path, joints: Sequence[str], period: float) -> Recording:
     spans = [part[-1, 0] - part[0, 0] for part in parts]
     if max(spans) < _LEAST_SECONDS:
         raise UsageError(
-            f"{path} has only {max(spans):.1f} s of the gentle mode without a break, and a fit "
+            f"{path} has only {max(spans):.1f} s of excitation without a break, and a fit "
             f"needs {_LEAST_SECONDS:g}. Let `run.py --excite` run to its end."
         )
     parts = [part for part, span in zip(parts, spans, strict=True) if span >= _LEAST_SECONDS]

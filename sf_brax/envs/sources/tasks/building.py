@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax import synonyms
+from sf_brax.config.settings import OPTIONS
 from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.config.told import TOLD
 from sf_brax.envs.arguments import Constants, dotted
@@ -23,7 +25,7 @@ from sf_brax.robots.inference import load_robot, with_looks
 from sf_brax.robots.motors import overridden
 from sf_brax.robots.report import report
 from sf_brax.robots.robot import Robot
-from sf_brax.robots.settings import GROUP, robot_settings
+from sf_brax.robots.settings import GROUP, RobotSettings, robot_settings
 from sf_brax.robots.skeleton import Floats
 from sf_brax.robots.standing import stand
 from sf_brax.tasks import Task, records, terrain
@@ -47,8 +49,24 @@ def _is_read(task: Task, name: str) -> bool:
     return name in names or name.startswith((GROUP, *(f"{x}." for x in names)))
 
 
+def _elsewhere(key: str) -> str | None:
+    """Return the robot's setting, or the flag, that another trainer's dotted name stands for."""
+    group, *_ = parts = key.split(".")
+    for part in parts if group not in ("random", "rewards") else ():
+        ours = synonyms.OURS.get(part, part if group == "control" else "")
+        if ours in vars(RobotSettings()):
+            return GROUP + ours
+        if ours in OPTIONS:
+            return f"the flag --{ours}"
+    return None
+
+
 def _others(task: Task, given: dict[str, Any], name: str, usual: dict[str, Any]) -> dict[str, Any]:
-    return configs.checked(name, {k: x for k, x in given.items() if not _is_read(task, k)}, usual)
+    rest = {k: x for k, x in given.items() if not _is_read(task, k)}
+    for key in rest:
+        if key not in usual and (ours := _elsewhere(key)):
+            raise UsageError(f"{name} has no setting {key!r}. Did you mean {ours}?")
+    return configs.checked(name, rest, usual)
 
 
 def _wiring(robot: Robot) -> dict[str, Any]:
