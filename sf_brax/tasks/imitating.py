@@ -197,16 +197,14 @@ PRIVILEGED = {
 }
 REWARDS = {
     "bodies": Reward(_near(lambda m: m.once(_body_misses), 0.09, in_legs=True), 1.5),
-    "exact_bodies": Reward(
-        lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), by_legs(4.0, 3.0)
-    ),
+    "exact_bodies": Reward(lambda m: jnp.exp(-body_error(m) / (0.06 * m.robot.leg_length)), 4.0),
     "joints": Reward(_near(_joint_misses, 0.25), 0.5),
     "feet": Reward(
         _near(lambda m: m.foot_heights - reference(m).moment.foot_heights.clip(0), 0.06, True), 1.0
     ),
     "orientation": Reward(_near(lambda m: m.rotation - reference(m).moment.rotation, 0.15), 1.0),
-    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), by_legs(0.5, 2.0)),
-    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), by_legs(1.0, 2.0)),
+    "root": Reward(_near(_recent_root_miss, 0.13, in_legs=True), 0.5),
+    "velocity": Reward(_near(_velocity_miss, 0.5, in_legs=True), 1.0),
     "spin": Reward(
         _near(lambda m: m.angular_velocity - reference(m).row.angular_velocity, 1.2), 0.5
     ),
@@ -223,16 +221,15 @@ _PRESET = {
     "max_stddev": 0.5,
     "encoder_mlp_layers": by_legs((128, 64), (256, 128)),
     "critic_mlp_layers": (128, 64),
-    "gamma": by_legs(0.975, 0.985),
-    "gae_lambda": by_legs(0.9, 0.93),
+    "gamma": by_legs(0.975, 0.98),
     "learning_rate": by_legs(1.5e-3, 1e-3),
     "exploration_loss_coeff": 0.002,
-    "anneal_half_life": by_legs(3_000_000, 10_000_000),
-    "train_for_env_steps": by_legs(12_000_000, 50_000_000),
+    "anneal_half_life": by_legs(3_000_000, 12_000_000),
+    "train_for_env_steps": by_legs(12_000_000, 60_000_000),
 }
 # Its minibatches are twice the CPU's, so each frame makes half as many steps.
 _ON_GPU = {
-    "anneal_half_life": by_legs(6_000_000, 20_000_000),
+    "anneal_half_life": by_legs(6_000_000, 24_000_000),
     "train_for_env_steps": by_legs(24_000_000, 100_000_000),
 }
 

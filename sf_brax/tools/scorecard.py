@@ -45,8 +45,8 @@ def figures(measured: "Measured") -> tuple[dict[str, Interval], dict[str, Interv
 def _of_parts(measured: "Measured") -> list[dict[str, Any]]:
     """Return each clip's figures, and the seconds into it at which episodes failed."""
     count, found = len(measured.parts), []
-    for number, part in enumerate(measured.parts[: len(measured.returns)]):
-        own = slice(number, None, count)
+    for turn, part in enumerate(measured.parts[: len(measured.returns)]):
+        own = slice(turn, None, count)
         failures = measured.lengths[own][measured.fell[own]] * measured.step_seconds
         found.append(
             {
