@@ -102,8 +102,8 @@ def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
         task = task.with_changes(files=gone | files, inferred={**_inferred(task), **task.inferred})
-    stored = {"files": files, "preset": preset, "tables": tables, "task": task and task.as_plain()}
-    stored["gpu_preset"] = on_gpu
+    stored: dict[str, Any] = {"files": files, "preset": preset, "tables": tables}
+    stored |= {"task": task and task.as_plain(), "gpu_preset": on_gpu}
     stored |= {"stated": task.stated, "inferred": task.inferred} if task else {}
     is_whole = watch.files and not watch.edited and not (task and len(task.files) > len(files))
     if may_cache and is_whole:

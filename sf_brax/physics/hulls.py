@@ -61,7 +61,8 @@ def _core(vertices: Floats, planes: Floats) -> Floats:
 
 @functools.lru_cache(256)
 def _hull(data: bytes) -> Hull | None:
-    vertices, error = np.frombuffer(data).reshape(-1, 3), 0.0
+    vertices: Any = np.frombuffer(data).reshape(-1, 3)
+    error = 0.0
     if len(vertices) > MAX_VERTICES:
         size = np.ptp(vertices, axis=0).max()
         vertices, error = thinned(vertices, MAX_VERTICES, _CLOSE * size / 10)

@@ -66,7 +66,7 @@ def _geoms(m: Moment, name: str) -> list[tuple[Shape, Geom]]:
 
 def _clearance(m: Moment, shape: Shape, geom: Geom) -> Array:
     """A box may be nearest to terrain at any corner. Other shapes count by their lowest point."""
-    lowest = _solid(shape).support(geom.size, -Z @ geom.mat)[None]
+    lowest = _solid(shape).support(geom.size, -jnp.asarray(Z) @ geom.mat)[None]
     points = geom.world(CORNERS * geom.size if shape.kind == BOX else lowest)
     return (points[:, 2] - m.ground(points)).min() - _WITHIN / 2
 

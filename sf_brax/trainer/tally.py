@@ -45,7 +45,7 @@ class Tally:
 
     def record(self) -> None:
         """Take in the batch. No agent is twice among as many columns in a row as a sampler has."""
-        parts = self._outcomes.split(self._width, 2), self._owners.split(self._width)
+        parts = torch.split(self._outcomes, self._width, 2), torch.split(self._owners, self._width)
         for outcomes, owners in zip(*parts, strict=True):
             self._record(outcomes, owners)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from sf_brax.errors import printable
 from sf_brax.tools.inspection.charts import Chart, Line
-from sf_brax.tools.inspection.document import as_html, elements, printable
+from sf_brax.tools.inspection.document import as_html, elements
 from sf_brax.tools.inspection.events import Floats
 from sf_brax.tools.inspection.report import Report, plain
 

@@ -39,7 +39,8 @@ class TaskMarks:
     def _at_each_step(self, name: str, method: str, read: Reader) -> list[Any]:
         leaves, tree = jax.tree_util.tree_flatten_with_path(self._first[name])
         arrays = [read([f"info[{name!r}]{jax.tree_util.keystr(path)}"], x) for path, x in leaves]
-        return [self._asked(name, method, tree.unflatten(x)) for x in zip(*arrays, strict=True)]
+        states = (jax.tree.unflatten(tree, x) for x in zip(*arrays, strict=True))
+        return [self._asked(name, method, state) for state in states]
 
     def _rows(self, name: str, method: str, read: Reader, size: int) -> Floats:
         rows = self._at_each_step(name, method, read)

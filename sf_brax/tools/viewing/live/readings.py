@@ -57,7 +57,7 @@ class Readings:
     def add(self, outcome: Floats, velocity: Floats) -> None:
         """Note a step. `velocity` is empty if the env follows no command."""
         self._recent.append((outcome, velocity))
-        self._last = outcome[METRICS][self._measured]
+        self._last = outcome[METRICS][self._measured].astype(np.float64)
         self._peaks = np.maximum(self._peaks, self._last) if self._steps else self._last
         self._sums = self._sums * bool(self._steps) + self._last
         self._steps += 1
