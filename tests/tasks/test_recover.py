@@ -185,4 +185,4 @@ def test_the_pup_learns_to_get_up(train, call):
     train(small=False, env=ENV, experiment="up", seed=1, **flags).succeed()
     printed = call(evaluate, "--experiment up --physics mujoco --json")
     result = json.JSONDecoder().raw_decode(printed)[0]
-    assert result["success"] > 0.7 and result["seconds_to_stand"] < 2
+    assert result["success"] > 0.8 and result["seconds_to_stand"] < 2
