@@ -51,6 +51,7 @@ def gripping_motors(robot: Robot, gripper: Gripper, force: float) -> dict[str, M
         armature = max(joint.passive["armature"], rounded(2 * ARMATURE_SECONDS * drag))
         inertia = max(armature, rotors / (stroke**2 * count))
         kd = rounded(max(drag, np.sqrt(2 * kp * inertia), motor.damping))
-        values = {"kp": kp, "kd": kd, "torque_limit": limit, "speed_limit": speed}
-        motors[joint.name] = dataclasses.replace(motor, armature=armature, **values)
+        motors[joint.name] = dataclasses.replace(
+            motor, kp=kp, kd=kd, armature=armature, torque_limit=limit, speed_limit=speed
+        )
     return motors

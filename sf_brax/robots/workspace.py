@@ -96,7 +96,7 @@ def _ready_poses(chain: Chain, place: Floats, table: float) -> Iterator[tuple[Fl
     costs += 3 * (1 + rotation[:, 2, 2]) - 3 * anchors[..., 2].mean(1) / chain.reach
     is_good = _is_there(chain, poses, aims, _TILT_ABOVE, table)
     ranked = np.argsort(costs.round(3), kind="stable")
-    for k in ranked[is_good[ranked]][:_TRIED]:
+    for k in ranked[np.flatnonzero(is_good[ranked])][:_TRIED]:
         yield poses[k].round(3), aims[k].round(3)
 
 

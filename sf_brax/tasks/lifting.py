@@ -183,7 +183,7 @@ def goal_distance(m: Moment) -> Array:
 
 
 def _closeness(distance: Array, width: Any) -> Array:
-    return 1 / (1 + distance / width)
+    return jnp.asarray(1 / (1 + distance / width))
 
 
 def reach(m: Moment) -> Array:

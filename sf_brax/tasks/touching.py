@@ -12,7 +12,7 @@ from jax import Array
 from sf_brax.errors import UsageError
 from sf_brax.physics.colliders import convex, solids
 from sf_brax.physics.colliders.table import COLLIDERS
-from sf_brax.physics.geometry import Geom, Z, dot, least
+from sf_brax.physics.geometry import Geom, dot, least
 from sf_brax.physics.hulls import MAX_VERTICES, thinned
 from sf_brax.robots.assembly import GROUND
 from sf_brax.robots.outline import CORNERS
@@ -66,7 +66,7 @@ def _geoms(m: Moment, name: str) -> list[tuple[Shape, Geom]]:
 
 def _clearance(m: Moment, shape: Shape, geom: Geom) -> Array:
     """A box may be nearest to terrain at any corner. Other shapes count by their lowest point."""
-    lowest = _solid(shape).support(geom.size, -Z @ geom.mat)[None]
+    lowest = _solid(shape).support(geom.size, -geom.mat[2])[None]
     points = geom.world(CORNERS * geom.size if shape.kind == BOX else lowest)
     return (points[:, 2] - m.ground(points)).min() - _WITHIN / 2
 
