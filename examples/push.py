@@ -16,6 +16,7 @@ def offsets(m):  # from the cube to the goal, and to the hand
     return jnp.stack([m.command, m.position("hand")]) - m.position("cube")
 
 
+START = {"robot.pose": {"shoulder": 0.8, "elbow": 0.8}, "random.start": 0.0}  # behind the cube
 push = Task(
     Path(__file__).with_name("arm.xml"),
     objects={"cube": Prop("box", size=[0.03] * 3, position=[0.3, 0, 0.03], mass=0.1)},
@@ -27,6 +28,6 @@ push = Task(
         "behind": Reward(lambda m: jnp.linalg.norm(offsets(m)[1] + offsets(m)[0] / 2), -10.0),
     },
     measures={"success": Measure(lambda m: jnp.linalg.norm(offsets(m)[0]) < 0.03, over="last")},
-    settings={"commands.seconds": 1e9, "control.iterations": 10},
-    preset={"episode_length": 100, "initial_stddev": 0.2, "train_for_env_steps": 6_000_000},
+    settings=START | {"commands.seconds": 1e9, "control.iterations": 10},
+    preset={"episode_length": 100, "initial_stddev": 0.03, "max_stddev": 0.03},
 )

@@ -121,7 +121,7 @@ def test_an_arm_pushes_a_cube_as_in_mujoco():
         (data.qpos, *_), (data.qvel, *_) = agents.joints()
         data.ctrl = turn, 0.93, 0.41
         mujoco.mj_step(model, data, 4)
-        agents.step(np.tile(data.ctrl / 1.5, (16, 1)))
+        agents.step(np.tile((data.ctrl - env.scene.robot.column("pose")) / 1.5, (16, 1)))
         misses.append(abs(agents.joints()[0][0] - data.qpos)[:6].max())
     assert agents.joints()[0][0, 4] > 0.03 and np.quantile(misses, 0.9) < 1e-3
     assert not agents.metrics["success"].any()
