@@ -52,6 +52,6 @@ def gripping_motors(robot: Robot, gripper: Gripper, force: float) -> dict[str, M
         inertia = max(armature, rotors / (stroke**2 * count))
         kd = rounded(max(drag, np.sqrt(2 * kp * inertia), motor.damping))
         motors[joint.name] = dataclasses.replace(
-            motor, armature=armature, kp=kp, kd=kd, torque_limit=limit, speed_limit=speed
+            motor, kp=kp, kd=kd, armature=armature, torque_limit=limit, speed_limit=speed
         )
     return motors
