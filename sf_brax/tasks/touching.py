@@ -11,12 +11,12 @@ from jax import Array
 
 from sf_brax.errors import UsageError
 from sf_brax.physics.colliders import convex, solids
-from sf_brax.physics.colliders.table import COLLIDERS
+from sf_brax.physics.colliders.table import COLLIDERS, SOLIDS
 from sf_brax.physics.geometry import Geom, dot, least
 from sf_brax.physics.hulls import MAX_VERTICES, thinned
 from sf_brax.robots.assembly import GROUND
 from sf_brax.robots.outline import CORNERS
-from sf_brax.robots.skeleton import BOX, CAPSULE, CYLINDER, ELLIPSOID, MESH, SPHERE, Shape
+from sf_brax.robots.skeleton import BOX, CAPSULE, CYLINDER, MESH, SPHERE, Shape
 from sf_brax.tasks.scene import SIMPLE_SHAPES
 from sf_brax.tasks.terms import Event
 
@@ -25,19 +25,12 @@ if TYPE_CHECKING:
 
 _WITHIN = 0.001  # metres
 _GROWTH = {SPHERE: [1, 0, 0], CAPSULE: [1, 0, 0], CYLINDER: [1, 1, 0]}  # the others' is all ones
-_SOLIDS = {
-    SPHERE: solids.SPHERE,
-    CAPSULE: solids.CAPSULE,
-    ELLIPSOID: solids.ELLIPSOID,
-    CYLINDER: solids.CYLINDER,
-    BOX: solids.BOX,
-}
 
 
 def _solid(shape: Shape) -> solids.Solid:
     """A mesh counts by its hull's outermost vertices, which stretch with its size."""
     if shape.vertices is None:
-        return _SOLIDS[shape.kind]
+        return SOLIDS[shape.kind]
     shares = thinned(shape.vertices, MAX_VERTICES, _WITHIN / 10)[0] / shape.size
 
     def support(size: Array, direction: Array) -> Array:

@@ -25,7 +25,7 @@ class Collider(NamedTuple):
     points: int
 
 
-_SOLIDS = {
+SOLIDS = {
     SPHERE: solids.SPHERE,
     CAPSULE: solids.CAPSULE,
     ELLIPSOID: solids.ELLIPSOID,
@@ -59,9 +59,9 @@ COLLIDERS: dict[Kinds, Collider] = {
     (BOX, BOX): Collider(boxes.box_box, 4),
 }
 COLLIDERS |= {
-    (a, b): _convex(_SOLIDS[a], _SOLIDS[b])
-    for a in _SOLIDS
-    for b in _SOLIDS
+    (a, b): _convex(SOLIDS[a], SOLIDS[b])
+    for a in SOLIDS
+    for b in SOLIDS
     if a <= b and (a, b) not in COLLIDERS
 }
 
@@ -73,7 +73,7 @@ def collider_of(kinds: Kinds, hulls: Sequence[Hull | None]) -> Collider | None:
     if kinds[0] == PLANE and hulls[1]:
         return Collider(functools.partial(planes.hull, hulls[1]), 4)
     both = zip(kinds, hulls, strict=True)
-    first, second = (solids.of_hull(hull) if hull else _SOLIDS.get(kind) for kind, hull in both)
+    first, second = (solids.of_hull(hull) if hull else SOLIDS.get(kind) for kind, hull in both)
     return _convex(first, second) if first and second else None
 
 
