@@ -229,6 +229,15 @@ def shove(m: Moment) -> Array:
     return jnp.clip(lead / cube_size(m) - 0.5, 0, 1) * is_low
 
 
+def sink(m: Moment) -> Array:
+    """Return how hard a held cube is sent down while its goal is above.
+
+    The table stops that for free, and it would drown the noise that could find the way up.
+    """
+    above = jnp.clip((m.command[2] - m.position(CUBE)[2]) / cube_size(m), 0, 1)
+    return m.once(is_held) * above * jnp.maximum(-m.action[2], 0)
+
+
 def action_rate(m: Moment) -> Array:
     return jnp.mean((jnp.clip(m.action, -1, 1) - jnp.clip(m.previous_action, -1, 1)) ** 2)
 
@@ -277,6 +286,7 @@ REWARDS = {
     "carry": Reward(carry, 4.0),
     "arrive": Reward(arrive, 2.0),
     "shove": Reward(shove, -1.0),
+    "sink": Reward(sink, -1.0),
     "action_rate": Reward(action_rate, -0.3),
     "action_limits": Reward(action_limits, -0.1),
 }
