@@ -1,4 +1,7 @@
-"""An arm pushes a cube to a goal: python -m sf_brax.train --env examples/push.py:push"""
+"""An arm pushes a cube to a goal.
+
+python -m sf_brax.train --env examples/push.py:push --learning_rate 6e-4 --anneal_half_life 6e6
+"""
 
 from pathlib import Path
 

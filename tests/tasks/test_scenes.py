@@ -221,8 +221,8 @@ def test_the_manuals_task_has_under_30_lines_and_is_the_example():
 def test_the_manuals_task_learns_to_push(train_alone, call, tmp_path):
     shutil.copy(ARM, tmp_path)
     (tmp_path / "push.py").write_text(pages_task())
-    flags = {"train_for_env_steps": 8_000_000, "seed": 1, "async_rl": False, "diagnostics": False}
-    flags["learning_rate"] = re.search(r"--learning_rate (\S+)", PAGE)[1]
+    flags = dict(re.findall(r"--(\w+) (\S+)", re.search(r"push.py:push(.*)", PAGE)[1]))
+    flags |= {"seed": 1, "async_rl": False, "diagnostics": False}
     train_alone(small=False, env="push.py:push", **flags).succeed()  # `call` has moved there
     text = call(evaluate, "--experiment push --json --physics mujoco --max_num_episodes 32")
     assert json.JSONDecoder().raw_decode(text)[0]["success"] > 0.75
