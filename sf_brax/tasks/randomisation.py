@@ -13,7 +13,7 @@ from jax import Array
 from sf_brax.config.limits import Limit
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.servo import Servo, servo
-from sf_brax.robots.skeleton import SLIDE
+from sf_brax.robots.skeleton import SLIDE, Floats
 from sf_brax.tasks.terms import Event
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ EXACT_HARDWARE: dict[str, Any] = {f"random.{name}": [1.0, 1.0] for name in _FACT
 }
 
 
-def between(key: Array, ends: Sequence[Any], *shape: int) -> Array:
+def between(key: Array, ends: Sequence[Any] | Floats, *shape: int) -> Array:
     return jnp.asarray(ends[0] + (ends[1] - ends[0]) * jax.random.uniform(key, shape))
 
 
