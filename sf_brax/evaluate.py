@@ -74,7 +74,8 @@ def _on_mujoco(trained: Trained) -> Trained:
     if not isinstance(source_of(env.env), JaxSource):
         raise UsageError(f"--physics={IN_MUJOCO} needs an env on MJX, and {env.env} steps itself.")
     pipeline = "mjx" if env.pipeline == "warp" else env.pipeline
-    changes = {"physics": IN_MUJOCO, "env_engine": "xla", "pipeline": pipeline}
+    engine = "auto" if env.env_engine == "fused" else env.env_engine
+    changes = {"physics": IN_MUJOCO, "env_engine": engine, "pipeline": pipeline}
     return dataclasses.replace(trained, config=trained.config.with_values(changes))
 
 

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs import lasting, observation, packing
 from sf_brax.envs.arguments import Compiled, Constants
 from sf_brax.envs.libraries import quiet
@@ -75,6 +76,11 @@ class Agent:
         if cause is not None:
             self._trace(load, Symbols(stand_in=False))  # if the env is at fault, this says how
             log.warning("%s cannot take its floats at run time, so all are fixed: %s", spec, cause)
+        if spec.physics == IN_MUJOCO and not self.env.physics.stepped:
+            raise UsageError(
+                f"--physics={IN_MUJOCO} needs an env on MJX, and {spec} never calls mjx.step. For "
+                "one of Brax's, add --pipeline=mjx."
+            )
         check_limits(self.shape, dict(self.shape.parameters), "The setting")
 
     def _trace(self, load: Callable[[EnvSpec, Constants], Any], symbols: Symbols) -> None:

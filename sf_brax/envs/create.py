@@ -37,7 +37,7 @@ def open_envs(
 ) -> EnvBatch:
     """Prepare and create in this process, falling back to XLA where `engine` allows it."""
     target = CUDA if device.type == "cuda" else host_cpu()
-    if spec.physics == IN_MUJOCO:  # no kernel can call it
+    if spec.physics == IN_MUJOCO and engine == "xla":  # there is nothing to audit or to keep
         from sf_brax.envs.engines.xla import open_xla
 
         return open_xla(spec, agents, episode_length, device)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
@@ -37,6 +38,11 @@ def _allow_mujoco_4() -> None:
 
     if not hasattr(mujoco.MjModel, "geom_solmix"):  # read-only, so that no write to it is lost
         mujoco.MjModel.geom_solmix = property(lambda model: np.broadcast_to(1.0, model.ngeom))
+
+
+def do_without_warp() -> None:
+    """Keep MJX from importing Warp, which takes longer than JAX does. This holds for the process."""
+    sys.modules.setdefault("warp", None)  # type: ignore[arg-type]
 
 
 def import_brax_envs() -> ModuleType:

@@ -6,6 +6,7 @@ import re
 from sf_brax.envs.registry import built_in_names, source_of
 from sf_brax.envs.sources.brax.source import ENV_NAMES
 from sf_brax.envs.sources.gymnasium.source import Gymnasium
+from sf_brax.envs.sources.tasks.source import BuiltInTask
 from sf_brax.envs.spec import ROBOT_SUFFIXES
 from sf_brax.errors import UsageError, suggestion
 from sf_brax.tasks.kinds import KINDS
@@ -44,6 +45,11 @@ def parts(name: str) -> tuple[str, str]:
 def names_code(name: str) -> bool:
     """Tell whether loading the env runs a module or a file that its name chooses."""
     return bool(parts(name)[0])
+
+
+def may_use_warp(name: str, pipeline: str) -> bool:
+    """A user's own code may, on any pipeline."""
+    return pipeline == "warp" or (names_code(name) and not isinstance(source_of(name), BuiltInTask))
 
 
 def anchored(name: str) -> str:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs import kernel_cache, watched_files
 from sf_brax.envs.kernel_cache import kernel_key
 from sf_brax.envs.libraries import import_brax_envs
@@ -116,7 +117,8 @@ def _trace(
     with rare_collections():
         agent = Agent(spec)
     on_shape(agent.shape)
-    if spec.pipeline != "warp" and (engine != "xla" or source_of(spec.name).is_users_code):
+    is_ours = spec.pipeline != "warp" and spec.physics != IN_MUJOCO
+    if is_ours and (engine != "xla" or source_of(spec.name).is_users_code):
         with rare_collections():
             agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
         _judge_physics(spec, agent.shape)
@@ -162,7 +164,7 @@ def prepare(
     key, is_users = kernel_key(spec, target), watched_files.reads_users_files(spec)
     # JAX must be told to share the GPU before it starts, and what these read is not the env's.
     import_brax_envs()
-    changed = kernel_cache.changed_arguments(spec, target)
+    changed = [] if engine == "xla" else kernel_cache.changed_arguments(spec, target)
     watching = watched_files.watching(spec) if is_users else nullcontext(watched_files.Watch())
     with ExitStack() as turn:
         with watching as watch, _tracing_device(spec):

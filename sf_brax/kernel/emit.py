@@ -7,12 +7,13 @@ CUDA: `run(p0, stride0, p1, stride1, ..., lanes)` covers one lane per thread.
 
 from dataclasses import dataclass
 
-from sf_brax.kernel.graph import MAX_OPERATIONS, Node, TooLarge
+from sf_brax.kernel.graph import MAX_OPERATIONS, Graph, Node, TooLarge
 from sf_brax.kernel.instructions import Instructions
 from sf_brax.kernel.optimise import expand, live_nodes
 from sf_brax.kernel.program import Program
 from sf_brax.kernel.schedule import Loop, Move, Schedule, Step, home, schedule
 from sf_brax.kernel.target import Target
+from sf_brax.kernel.threefry import CIPHERS
 
 _MAX_SCRATCH_BYTES = 4 << 20  # it lives on a thread's stack
 _CHUNK = 600
@@ -38,6 +39,7 @@ class _Writer:
     def __init__(self, program: Program, plan: Schedule, code: Instructions, whole: bool) -> None:
         self.buffers, self.plan, self.code, self.whole = program.buffers, plan, code, whole
         self.functions: list[str] = []
+        self.subroutines: dict[str, list[str]] = {}  # their lines
         self.flow: list[tuple[str, tuple[int, ...]]] = []
         # LLVM would turn a choice between two loads into a choice of address, which `forms` cannot
         # rewrite. So a GPU's loads from scratch are volatile until LLVM is done with them.
@@ -74,6 +76,22 @@ class _Writer:
             value, stored = code.add(f"sext {stored} {value} to {code.type('i')}"), code.type("i")
         code.lines.append(f"store {stored} {value}, ptr {self._slot(node)}")
 
+    def _cipher(self, name: str, words: list[str]) -> str:
+        """Call a cipher's subroutine, which the first call defines."""
+        code, kind = self.code, self.code.type("i")
+        if name not in self.subroutines:
+            graph, outer, code.lines = Graph(), code.lines, []
+            values = {graph.load(0, k, "i"): f"%word{k}" for k in range(len(words))}
+            parameters = ", ".join(f"{kind} {word}" for word in values.values())
+            result = CIPHERS[name](*values)
+            for node in graph.root.nodes[len(words) :]:
+                arguments = [values.get(x) or code.const(x.attr, "i") for x in node.args]
+                values[node] = code.operation(node, arguments)
+            head = f"define internal {kind} @{name}({parameters}) noinline #0 {{"
+            self.subroutines[name] = [head, *code.lines, f"ret {kind} {values[result]}", "}"]
+            code.lines = outer
+        return code.add(f"call {kind} @{name}({', '.join(f'{kind} {word}' for word in words)})")
+
     def _chunk(self, steps: list[Step]) -> set[int]:
         """Emit the steps, and return the buffers that they touch."""
         code = self.code
@@ -92,6 +110,14 @@ class _Writer:
                 if step.op == "load":
                     touched.add(step.attr[0])
                     values[step] = code.load(self.buffers[step.attr[0]], *step.attr)
+                elif step.op in CIPHERS:
+                    values[step] = self._cipher(step.op, [value(arg) for arg in step.args])
+                elif step.op == "call":
+                    touched.add(step.attr[0])
+                    values[step] = code.call_out(step.attr[0], *map(value, step.args))
+                elif step.op == "result":
+                    touched.add(step.attr[0])
+                    values[step] = code.read(code.exchanged(*step.attr))
                 else:
                     if step.op == "lookup" and isinstance(step.attr, int):
                         touched.add(step.attr)
@@ -203,7 +229,7 @@ def _cuda_entry(writer: _Writer, call: str) -> None:
 
 def emit(program: Program, target: Target, padded: bool = False) -> Module:
     """`padded` promises that the lanes always fill whole vectors, which saves the masks."""
-    program = expand(program)
+    program = expand(program, with_ciphers=target.is_cuda)  # `forms` knows only chunks
     size = len(live_nodes(program.stores.values()))
     whole = size <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
     plan = schedule(program, MAX_OPERATIONS * 2 if whole else _CHUNK)
@@ -217,7 +243,7 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     else:
         _cpu_entry(writer, writer.lanes(), target.triple.startswith("x86_64"))
         attributes = f'"min-legal-vector-width"="{32 * target.width}"'
-    parts = [*writer.functions, *sorted(code.declarations)]
+    parts = [*writer.functions, *map("\n".join, writer.subroutines.values()), *sorted(code.declarations)]
     parts.append(f"attributes #0 = {{ nounwind {attributes} }}")
     flow = tuple(writer.flow) if writer.fixes_addresses else ()
     return Module("\n".join(parts), whole, size, flow)

@@ -19,6 +19,7 @@ from sf_brax.kernel import (
     sort_rules,
 )
 from sf_brax.kernel.arrays import Array, each, flat, lift, shaped_like, stack
+from sf_brax.kernel.callees import callee_of
 from sf_brax.kernel.graph import Graph, Node, Unsupported
 from sf_brax.kernel.tables import SharedArray, is_view
 
@@ -58,7 +59,7 @@ def flatten(graph: Graph, closed: Any, args: Sequence[Array]) -> list[Array]:
         if name in CALLS:
             outputs = flatten(graph, _callee(eqn), inputs)
         else:
-            check_known(name)
+            check_known(eqn)
             outputs = (_CONTROL.get(name) or _RULES[name])(graph, eqn, *inputs)
             outputs = outputs if eqn.primitive.multiple_results else [np.asarray(outputs, object)]
         for var, output in zip(eqn.outvars, outputs, strict=True):
@@ -73,8 +74,10 @@ def live_jaxpr(function: Callable[..., Any], *examples: Any) -> Any:
     return ClosedJaxpr(jaxpr, closed.consts)
 
 
-def check_known(name: str) -> None:
-    if not (name in _RULES or name in _CONTROL or name in CALLS):
+def check_known(eqn: Any) -> None:
+    name = eqn.primitive.name
+    is_known = name in _RULES or name in _CONTROL or name in CALLS
+    if not is_known or (name == "pure_callback" and not callee_of(eqn)):
         raise Unsupported(f"it uses the JAX primitive '{name}'")
 
 
@@ -215,10 +218,18 @@ def _linear_solve(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
     return flatten(graph, eqn.params["jaxprs"].solve, [*consts, *args[sum(lengths) :]])
 
 
+def _callback(graph: Graph, eqn: Any, given: Array) -> list[Array]:
+    """Under `vmap`, each row is a call of its own."""
+    shape, rows = eqn.outvars[0].aval.shape, given.reshape(-1, given.shape[-1])
+    results = [graph.call(callee_of(eqn), list(row), shape[-1]) for row in rows]
+    return [np.array(results, object).reshape(shape)]
+
+
 _CONTROL: dict[str, Callable[..., Any]] = {
     "scan": _scan,
     "while": _while,
     "cond": _cond,
+    "pure_callback": _callback,
     "platform_index": _platform_index,
     "custom_linear_solve": _linear_solve,
 }

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sf_brax.kernel.threefry import CIPHERS
+
 if TYPE_CHECKING:
     from sf_brax.kernel.graph import Kind, Node
 
@@ -80,6 +82,8 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 
 def evaluate(op: str, args: Sequence[Node]) -> Any:
     """Return the value of `op` on constant nodes."""
+    if op in CIPHERS:
+        return CIPHERS[op](*[np.uint32(arg.attr & _WORD) for arg in args])
     meaning = _ANY_KIND.get(op) or (_FLOAT if args[0].kind == "f" else _INTEGER)[op]
     return meaning(*[arg.attr for arg in args])
 

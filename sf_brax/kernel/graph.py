@@ -121,6 +121,13 @@ class Node:
     def __xor__(self, other: Node | Number) -> Node:
         return self.call("xor", other)
 
+    def __lshift__(self, bits: int) -> Node:
+        return self.call("shl", bits)
+
+    def __rshift__(self, bits: int) -> Node:
+        """Shift in zeros."""
+        return self.call("shr", bits)
+
     def __invert__(self) -> Node:
         return self.call("not")
 
@@ -130,8 +137,10 @@ class Node:
 class Graph:
     """A graph builds nodes, folding constants and sharing repeated subexpressions as it goes."""
 
-    def __init__(self, tables: Tables | None = None) -> None:
+    def __init__(self, tables: Tables | None = None, first_callee: int | None = None) -> None:
+        """`first_callee` is the position of the first of the buffers that `callees.py` describes."""
         self.size, self.tables = 0, tables or Tables()
+        self._first_callee, self.callees = first_callee, list[Any]()
         self.tile: int | None = None  # marks new nodes, which are then computed in that order
         self.origin: Any = None  # marks new nodes with the code that they come from
         self.root = Region(depth=0)
@@ -182,6 +191,20 @@ class Graph:
             return self.const(np.frombuffer(table, f"{kind}4")[index.attr], kind)
         word = self.load(table, index.attr, "i")
         return word.call("as_float") if kind == "f" else word
+
+    def call(self, callee: Any, inputs: Sequence[Node], results: int) -> list[Node]:
+        """Call native code, in the lanes whose results count."""
+        if self._first_callee is None:
+            raise Unsupported("it calls C MuJoCo")
+        buffer, counts = self._first_callee + len(self.callees), self.const(True, "b")
+        self.callees.append(callee)
+        made = self.exchange("call", (self.if_running(counts), *inputs), (buffer, 0))
+        rows = range(1 + len(inputs), 1 + len(inputs) + results)
+        return [self.exchange("result", (made,), (buffer, row)) for row in rows]
+
+    def exchange(self, op: str, args: Sequence[Node], row: tuple[int, int]) -> Node:
+        """Return a "call", which writes its buffer from that row on, or a "result" of one."""
+        return self._intern(op, "f", tuple(args), row)
 
     def _intern(self, op: str, kind: Kind, args: tuple[Node, ...], attr: Any = None) -> Node:
         key = (op, *args) if attr is None else (op, kind, attr, *args)

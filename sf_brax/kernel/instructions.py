@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 
+from sf_brax.kernel.callees import HEADER
 from sf_brax.kernel.graph import Kind, Node
 from sf_brax.kernel.program import Buffer
 
@@ -152,6 +153,25 @@ class Instructions:
     def store(self, buffer: Buffer, index: int, row: int, value: str) -> None:
         address = self._address(buffer, index, row)
         self.write(address, value, buffer.dtype, "%mask" if self.masked else None)
+
+    def exchanged(self, index: int, row: int) -> str:
+        """Return the address of a row in the buffer of a call."""
+        return self.add(f"getelementptr i32, ptr %p{index}, i64 {HEADER + row * self.width}")
+
+    def call_out(self, index: int, counts: str, *inputs: str) -> str:
+        """Make a call as `callees.py` says. Its own value means nothing."""
+        if self.masked:
+            counts = self.add(f"and {self.type('b')} {counts}, %mask")
+        flags = self.add(f"zext {self.type('b')} {counts} to {self.type('i')}")
+        self.write(rows := self.exchanged(index, 0), flags, "int32")
+        for row, value in enumerate(inputs, 1):
+            self.write(self.exchanged(index, row), value)
+        places = [self.add(f"getelementptr ptr, ptr %p{index}, i64 {k}") for k in range(2)]
+        callee, context = (self.add(f"load ptr, ptr {place}") for place in places)
+        self.lines.append(
+            f"call void {callee}(ptr {context}, ptr {rows}, i64 {self.width}, i64 %lane)"
+        )
+        return self.const(0.0, "f")
 
     def read(self, pointer: str, element: str = "float32", mask: str | None = None) -> str:
         """Read a vector. Lanes outside `mask` are zero."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from sf_brax.kernel.elementary import EXPANSIONS, EXTREMA
 from sf_brax.kernel.graph import Graph, Node, Region
 from sf_brax.kernel.program import Program, Row
+from sf_brax.kernel.threefry import CIPHERS
 
 
 def live_nodes(roots: Iterable[Node], feedback: Mapping[Row, Node] | None = None) -> set[Node]:
@@ -68,6 +69,9 @@ class _Copier:
             elif node.op == "lookup":
                 index = self.value(node.args[0])
                 self.copies[node] = self.graph.lookup(node.attr, index, node.kind)
+            elif node.attr is not None:
+                args = [self.value(arg) for arg in node.args]
+                self.copies[node] = self.graph.exchange(node.op, args, node.attr)
             else:
                 args = [self.value(arg) for arg in node.args]
                 expand = self.expansions.get(node.op)
@@ -163,9 +167,10 @@ def shrink_state(
     return _copy(Program(program.graph, buffers, stores), load, {}), kept
 
 
-def expand(program: Program) -> Program:
-    """Rewrite elementary functions as the arithmetic that computes them."""
-    return _copy(_copy(program, _same_load, EXPANSIONS), _same_load, EXTREMA)
+def expand(program: Program, with_ciphers: bool = True) -> Program:
+    """Rewrite elementary functions, and maybe the ciphers, as the arithmetic that computes them."""
+    expansions = EXPANSIONS | (CIPHERS if with_ciphers else {})
+    return _copy(_copy(program, _same_load, expansions), _same_load, EXTREMA)
 
 
 def _copy(

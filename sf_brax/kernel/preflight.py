@@ -15,7 +15,7 @@ def _elements(closed: Any, every_turn: bool) -> int:
     for eqn in getattr(closed, "jaxpr", closed).eqns:
         name = eqn.primitive.name
         if not every_turn:
-            check_known(name)
+            check_known(eqn)
         if eqn.params.get("branches_platforms"):  # another platform's branch is never flattened
             continue
         if inner := inner_jaxprs(eqn):

@@ -1,7 +1,6 @@
 """JAX's default random generator, bit for bit. A key is an array whose last axis has two words.
 
-The cipher is Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, "Parallel random
-numbers: as easy as 1, 2, 3", 2011), applied to each element's number.
+The cipher of `threefry.py` is applied to each element's number.
 """
 
 import math
@@ -14,25 +13,17 @@ from sf_brax.kernel.arrays import Array
 from sf_brax.kernel.graph import Graph, Node, Unsupported
 from sf_brax.kernel.scalar_rules import Rule
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_KEY_PARITY = 0x1BD11BDA
+_WORDS = "cipher_high", "cipher_low"
 
 
-def _encrypt(key: Array, counter: Node | int) -> tuple[Node, Node]:
-    words = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
-    x, y = words[0], words[1] + counter
-    for group in range(5):
-        for rotation in _ROTATIONS[group % 2]:
-            x = x + y
-            y = (y.call("shl", rotation) | y.call("shr", 32 - rotation)) ^ x
-        x, y = x + words[(group + 1) % 3], y + words[(group + 2) % 3] + (group + 1)
-    return x, y
+def _encrypt(key: Array, counter: Node | int, ops: tuple[str, ...] = _WORDS) -> list[Node]:
+    return [key[0].call(op, key[1], counter) for op in ops]
 
 
-def _streams(keys: Array, shape: tuple[int, ...]) -> list[tuple[Node, Node]]:
+def _streams(keys: Array, shape: Any, ops: tuple[str, ...] = _WORDS) -> list[list[Node]]:
     if not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
         raise Unsupported("the JAX option jax_threefry_partitionable is turned off")
-    return [_encrypt(key, i) for key in keys.reshape(-1, 2) for i in range(math.prod(shape))]
+    return [_encrypt(key, i, ops) for key in keys.reshape(-1, 2) for i in range(math.prod(shape))]
 
 
 def _wrap(graph: Graph, eqn: Any, words: Array) -> Array:
@@ -58,8 +49,8 @@ def _bits(graph: Graph, eqn: Any, keys: Array) -> Array | list[Array]:
         raise Unsupported(f"it draws {eqn.params['bit_width']}-bit random numbers")
     if len(eqn.outvars) > 2:
         raise Unsupported(f"it draws {len(eqn.outvars)} streams of random numbers at once")
-    pairs = _streams(keys, eqn.params["shape"])
-    words = [(x, y) if len(eqn.outvars) == 2 else (x ^ y,) for x, y in pairs]
+    ops = _WORDS if len(eqn.outvars) == 2 else ("cipher_mixed",)
+    words = _streams(keys, eqn.params["shape"], ops)
     shape = eqn.outvars[0].aval.shape
     arrays = [
         np.array([word[k] for word in words], object).reshape(shape)

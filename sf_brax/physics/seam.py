@@ -148,14 +148,14 @@ class NativePhysics(Physics):
             )
         return stepper.source
 
-    def _in_c(self, stage: Any, m: Any, d: Any) -> Any:
-        return in_mujoco(stage, self._source(m), m, d, super().forward(m, d))
+    def _in_c(self, function: str, m: Any, d: Any) -> Any:
+        return in_mujoco(function, self._source(m), m, d, super().forward(m, d))
 
     def forward(self, m: Any, d: Any) -> Any:
-        return self._in_c(mujoco.mj_forward, m, d)
+        return self._in_c("mj_forward", m, d)
 
     def step(self, m: Any, d: Any) -> Any:
-        return self._in_c(mujoco.mj_step, m, d)
+        return self._in_c("mj_step", m, d)
 
 
 def physics_for(name: str, budget: int) -> Physics:

@@ -7,18 +7,21 @@ import torch
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.create import open_envs
 from sf_brax.envs.specify import env_spec
+from sf_brax.hardware.limits import usable_cores
 from sf_brax.hardware.threads import Threads
 from sf_brax.policy.measuring import Measured, Meter
 from sf_brax.policy.player import Player
 from sf_brax.policy.trained import Trained
 
 log = logging.getLogger(__name__)
+_AGENTS_PER_THREAD = 16  # at least
 
 
 def envs_for(trained: Trained, on_gpu: bool, agents: int) -> EnvBatch:
     device, settings = torch.device("cuda:0" if on_gpu else "cpu"), trained.config.env
     sizes = agents, settings.episode_length
-    return open_envs(env_spec(settings), settings.env_engine, *sizes, device, Threads())
+    threads = Threads(min(usable_cores(), -(-agents // _AGENTS_PER_THREAD)), steady=False)
+    return open_envs(env_spec(settings), settings.env_engine, *sizes, device, threads)
 
 
 def player_of(trained: Trained, envs: EnvBatch) -> Player:

@@ -8,11 +8,8 @@ from sf_brax.envs.prepare import PreparedEnv, find_prepared
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.specify import env_spec
 from sf_brax.kernel.target import CUDA, host_cpu
-from sf_brax.supervisor.generation import Generation
 from sf_brax.supervisor.plan import Plan
-from sf_brax.workers import entry
 from sf_brax.workers.messages import Failure
-from sf_brax.workers.topology import ProcessSpec
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +25,14 @@ def prepared_env(
     """Return the env, or `None` if called off. Refuse sizes that do not fit once they are known."""
     spec, target = env_spec(plan.config.env), CUDA if plan.on_gpu else host_cpu()
     if env := find_prepared(spec, engine, target):
+        plan.reader.close()
         _introduce(env.shape)
         plan.check_sizes(env.shape, go_on)
         return env if go_on() else None
     log.info("Loading %s...", spec)
-    process = ProcessSpec("compiler", (entry.COMPILER,))
-    generation = Generation([process], plan.config.report.heartbeat_reporting_interval)
+    patience, (_, gpu) = plan.config.report.heartbeat_reporting_interval, plan.share(0)
+    generation = plan.reader.compiler(patience, spec, engine, target, gpu)
     try:
-        _, gpu = plan.share(0)
-        generation.spawn(process, entry.compile_env, spec, engine, target, gpu)
         while go_on():
             for message in generation.poll():
                 match message:

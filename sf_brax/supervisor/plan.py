@@ -47,7 +47,7 @@ from sf_brax.settings.validate import validate
 from sf_brax.supervisor import continuing, gpu_sharing, shaping
 from sf_brax.supervisor.evolution import genes_of, mutated
 from sf_brax.supervisor.placement import wants_one_process
-from sf_brax.supervisor.preflight import brought, model_shapes
+from sf_brax.supervisor.preflight import EnvReader, model_shapes
 from sf_brax.workers.job import Start, host_memory_needed
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,7 @@ class Plan:
     on_gpu: bool
     rank: Rank | None
     policies: tuple[PolicyPlan, ...]
+    reader: EnvReader = field(default_factory=EnvReader, compare=False)
     _shapes: dict[EnvShape, Shapes] = field(default_factory=dict, compare=False)  # after preflight
 
     def check_sizes(self, shape: EnvShape, go_on: Callable[[], bool] = lambda: True) -> None:
@@ -321,12 +322,13 @@ def planned(
     A dry run takes no lock, and adds nothing to the cache.
     """
     directory, behavior = RunDirectory(run_folder(typed)), typed.get("restart_behavior", "resume")
-    with contextlib.closing(directory):
+    with contextlib.closing(directory), contextlib.closing(EnvReader()) as reader:
         directory.inspect(behavior, takes_lock=not is_dry)
         saved = config_file.read(directory.path) if behavior == "resume" else None
         patience = typed.get(_PATIENCE, OPTIONS[_PATIENCE].default)
-        read = functools.partial(brought, patience=patience, go_on=go_on, is_dry=is_dry)
+        read = functools.partial(reader.brought, patience=patience, go_on=go_on, is_dry=is_dry)
         config, policies = _policies(typed, saved, read)
         ever_typed = {*config.typed, *(saved.typed if saved else ())}
         document = config_file.document(config, command_line, ever_typed)
-        yield _on_this_machine(config, rank, policies), Claim(directory, document)
+        plan = replace(_on_this_machine(config, rank, policies), reader=reader)
+        yield plan, Claim(directory, document)

@@ -21,22 +21,26 @@ from sf_brax.workers.topology import ProcessSpec
 log = logging.getLogger(__name__)
 
 
-def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
+def _awaited(generation: Generation, go_on: Callable[[], bool]) -> Any:
     """Return what the process finds, or `None` if called off. Bad code raises a `UsageError`."""
+    while go_on():
+        for message in generation.poll():
+            match message:
+                case PreflightResult():
+                    return message.findings
+                case Failure():
+                    raise UsageError(message.text)
+    return None
+
+
+def _findings(work: tuple[Any, ...], patience: float, go_on: Callable[[], bool]) -> Any:
     process = ProcessSpec("preflight", (entry.PREFLIGHT,))
     generation = Generation([process], patience)
     try:
         generation.spawn(process, *work)
-        while go_on():
-            for message in generation.poll():
-                match message:
-                    case PreflightResult():
-                        return message.findings
-                    case Failure():
-                        raise UsageError(message.text)
+        return _awaited(generation, go_on)
     finally:
         generation.kill()
-    return None
 
 
 def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> Shapes | None:
@@ -49,12 +53,40 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
     return shapes
 
 
-def brought(spec: EnvSpec, patience: float, go_on: Callable[[], bool], is_dry: bool) -> Brought:
-    """Return the preset and the task of a user's env, which are empty if called off."""
-    if found := own_presets.cached(spec):
-        return found
-    source_of(spec.name).check_exists(spec)
-    return _findings((entry.read_preset, spec, is_dry), patience, go_on) or Brought({})
+class EnvReader:
+    """The process that has read a user's env stays, with JAX imported, until it is to compile it."""
+
+    def __init__(self) -> None:
+        self._waiting: Generation | None = None
+
+    def brought(
+        self, spec: EnvSpec, patience: float, go_on: Callable[[], bool], is_dry: bool
+    ) -> Brought:
+        """Return the preset and the task of a user's env, which are empty if called off."""
+        if found := own_presets.cached(spec):
+            return found
+        source_of(spec.name).check_exists(spec)
+        self.close()
+        process = ProcessSpec("preflight", (entry.PREFLIGHT, entry.COMPILER))
+        self._waiting = Generation([process], patience)
+        self._waiting.spawn(process, entry.read_preset, spec, is_dry)
+        return _awaited(self._waiting, go_on) or Brought({})
+
+    def compiler(self, patience: float, *arguments: Any) -> Generation:
+        """Start `entry.compile_env`, in a process that the caller is to kill."""
+        generation, self._waiting = self._waiting, None
+        if generation:
+            generation.children[0].send(arguments)
+            return generation
+        process = ProcessSpec("compiler", (entry.COMPILER,))
+        generation = Generation([process], patience)
+        generation.spawn(process, entry.compile_env, *arguments)
+        return generation
+
+    def close(self) -> None:
+        if self._waiting:
+            self._waiting.kill()
+        self._waiting = None
 
 
 def env_defaults(spec: EnvSpec, patience: float, go_on: Callable[[], bool]) -> Mapping[str, Any]:

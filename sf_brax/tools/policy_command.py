@@ -13,9 +13,12 @@ from typing import Any
 from sf_brax.config.flags import parse_flags
 from sf_brax.config.option import option
 from sf_brax.config.settings import OPTIONS
+from sf_brax.envs.libraries import do_without_warp
+from sf_brax.envs.names import may_use_warp
 from sf_brax.errors import Failed, UsageError
 from sf_brax.files import write_atomically
 from sf_brax.hardware.ulimits import explaining_ulimits
+from sf_brax.kernel.sources import PACKAGE
 from sf_brax.policy.trained import Trained, find_trained
 from sf_brax.runs.log import logging_to_console
 from sf_brax.tools.bundle.leftovers import cleaning_up, sweep, writing_in
@@ -55,6 +58,12 @@ class CommandChoice:
     )
 
 
+def _is_our_process() -> bool:
+    """Otherwise a user's program has called a command's `main`, and goes on afterwards."""
+    script = Path(sys.argv[0])
+    return script.name == "sf-brax" or script.parent == PACKAGE
+
+
 def chosen_policy(typed: Mapping[str, Any]) -> Trained:
     """With `--load_from_hub`, the run is fetched first."""
     if len(command := typed.get("command", (0, 0, 0))) != 3:
@@ -62,7 +71,10 @@ def chosen_policy(typed: Mapping[str, Any]) -> Trained:
     if typed.get("load_from_hub") is not None:
         typed = with_experiment(typed)
         fetch({name: typed[name] for name in _FOR_A_DOWNLOAD if name in typed})
-    return find_trained(typed)
+    trained = find_trained(typed)
+    if _is_our_process() and not may_use_warp(trained.config.env.env, trained.config.env.pipeline):
+        do_without_warp()
+    return trained
 
 
 def output_path(path: Path, flag: str, suffixes: tuple[str, ...]) -> Path:

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from typing import Any
 
 from sf_brax.workers.messages import Cause, Failure, Message, Retune
 
@@ -24,6 +25,10 @@ class Channel:
     def received(self) -> Iterator[Retune]:
         while self._connection.poll():
             yield self._connection.recv()
+
+    def request(self) -> Any:
+        """Wait for the supervisor's next message."""
+        return self._connection.recv()
 
     def flush(self) -> None:
         self._outbox.join()

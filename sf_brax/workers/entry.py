@@ -14,6 +14,8 @@ from typing import Any, NoReturn
 from sf_brax.config.settings import Config
 from sf_brax.envs import own_presets
 from sf_brax.envs.defaults import defaults_of
+from sf_brax.envs.libraries import do_without_warp
+from sf_brax.envs.names import may_use_warp
 from sf_brax.envs.prepare import prepare
 from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
@@ -39,6 +41,11 @@ _CAUSES = {
 }
 
 
+def _spare_imports(spec: EnvSpec) -> None:
+    if not may_use_warp(spec.name, spec.pipeline):
+        do_without_warp()
+
+
 def compile_env(
     channel: Channel, board: Board, spec: EnvSpec, engine: str, target: Target, gpu: str | None
 ) -> None:
@@ -47,6 +54,7 @@ def compile_env(
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    _spare_imports(spec)
     board.heartbeat(COMPILER).enter(Phase.COMPILING)
     channel.send(prepare(spec, engine, target, channel.send))
 
@@ -57,19 +65,23 @@ def try_own_code(channel: Channel, board: Board, config: Config, shape: EnvShape
     channel.send(PreflightResult(Layout.of(config.model, shape).shapes()))
 
 
-def _begin_reading(board: Board, is_dry: bool) -> None:
+def _begin_reading(board: Board, spec: EnvSpec, is_dry: bool) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     sys.dont_write_bytecode |= is_dry  # beside a user's files
+    _spare_imports(spec)
     board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
 
 
 def read_preset(channel: Channel, board: Board, spec: EnvSpec, is_dry: bool) -> None:
-    _begin_reading(board, is_dry)
+    """Then wait for the arguments of `compile_env`, which would import the same libraries."""
+    _begin_reading(board, spec, is_dry)
     channel.send(PreflightResult(own_presets.read(spec, may_cache=not is_dry)))
+    board.heartbeat(PREFLIGHT).enter(Phase.WAITING)
+    compile_env(channel, board, *channel.request())
 
 
 def read_defaults(channel: Channel, board: Board, spec: EnvSpec) -> None:
-    _begin_reading(board, is_dry=True)
+    _begin_reading(board, spec, is_dry=True)
     channel.send(PreflightResult(defaults_of(spec)))
 
 
@@ -79,6 +91,7 @@ def train(channel: Channel, board: Board, job: Job, *args: Any) -> None:
         os.environ[f"{library}_NUM_THREADS"] = "1"
     os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
     keep_freed_memory()
+    _spare_imports(job.env.spec)
     if not job.on_gpu:
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif job.gpu is not None:

@@ -16,6 +16,7 @@ from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.envs.libraries import quiet
 from sf_brax.envs.shape import KEY_FIELDS, Restart
+from sf_brax.kernel import callees
 from sf_brax.kernel.binary import Binary, compile_program
 from sf_brax.kernel.cache import Entry
 from sf_brax.kernel.flatten import flatten, live_jaxpr
@@ -28,7 +29,7 @@ from sf_brax.kernel.tables import Tables
 from sf_brax.kernel.target import Target
 
 Record = dict[str, npt.NDArray[Any]]
-_CONTROLS, _STATE = 0, 1  # their positions among the kernel's buffers
+_CONTROLS, _STATE, _CALLS = 0, 1, 6  # their positions among the kernel's buffers
 _RECORDED_STEPS, _RECORDED_EPISODE = 128, 40
 
 
@@ -59,7 +60,7 @@ class Step:
         self.digest = f"{found.digest}{agent.shape.rows_of_lasting()}"
 
     def _flattened(self, jaxpr: Any) -> tuple[Program, list[Any]]:
-        program, inputs = Program(Graph(self.tables)), _inputs(self.agent)
+        program, inputs = Program(Graph(self.tables, _CALLS)), _inputs(self.agent)
         args = [np.array(program.read(buffer), object) for buffer in inputs]
         rows = inputs[_CONTROLS].rows + self.tables.index_size
         program.buffers[_CONTROLS] = dataclasses.replace(inputs[_CONTROLS], rows=rows)
@@ -71,6 +72,7 @@ class Step:
         outputs += [Buffer("final_obs", shape.obs_size), Buffer("outcome", shape.outcome_rows)]
         for buffer, values in zip(outputs, results, strict=True):
             program.write(buffer, list(values))
+        program.buffers += callees.buffers(len(program.graph.callees))
         return program
 
     def _constant_at_start(self) -> dict[Row, float]:
@@ -138,9 +140,12 @@ def build_entries(step: Step, targets: Sequence[Target]) -> list[Entry]:
     with quiet(), ThreadPoolExecutor(1) as pool:
         lowered = lower(step.agent.step, *jax.device_put(_examples(step.agent), jax_device.cpu()))
         recording = pool.submit(_record, lowered, step.agent)
-        program, kept = step.program(flat)
+        flat = flat or step.flattened()
+        called = [np.frombuffer(x.for_kernel(), np.uint8) for x in flat.graph.callees]
+        (program, kept), flat = step.program(flat), None
         binaries = [compile_program(program, target) for target in targets]
         record = recording.result()
     record["state"], record["words"] = record["state"][kept], record["words"][kept]
     record["controls"] = np.append(record["controls"], step.tables.words)
+    record |= {buffer.name: x for buffer, x in zip(program.buffers[_CALLS:], called, strict=True)}
     return [step.entry(binary, kept, record) for binary in binaries]

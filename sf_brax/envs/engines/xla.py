@@ -20,7 +20,6 @@ from sf_brax.envs.engines.slowness import announce
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.envs.libraries import import_brax_envs, quiet
 from sf_brax.envs.spec import EnvSpec
-from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import jax_advice
 from sf_brax.kernel.cache import cache_folder
 from sf_brax.kernel.target import host_cpu
@@ -96,10 +95,4 @@ def open_xla(spec: EnvSpec, agents: int, episode_length: int, device: torch.devi
     import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
     gpu = jax_device.gpu(device.index) if device.type == "cuda" else None
     with jax_device.physics_on(gpu or jax_device.cpu()):
-        agent = Agent(spec)
-        if spec.physics == IN_MUJOCO and not agent.env.physics.stepped:
-            raise UsageError(
-                f"--physics={IN_MUJOCO} needs an env on MJX, and {spec} never calls mjx.step. For "
-                "one of Brax's, add --pipeline=mjx."
-            )
-        return XlaEnvs(agent, agents, episode_length, device)
+        return XlaEnvs(Agent(spec), agents, episode_length, device)

@@ -35,7 +35,7 @@ def quiet_envs(spec: EnvSpec, wiring: Wiring) -> EnvBatch:
         spec, kwargs_json=kwargs, physics=IN_MUJOCO, domain_randomization=False, randomiser=""
     )
     spec = dataclasses.replace(spec, clamp_actions=False, action_gain=())  # policy.onnx has these
-    envs = open_envs(spec, "xla", 1, _MOST_STEPS, torch.device("cpu"), Threads())
+    envs = open_envs(spec, "auto", 1, _MOST_STEPS, torch.device("cpu"), Threads())
     if not wiring.walks:
         envs.set_playing()
     return envs
