@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sf_brax import extras
 from sf_brax.config.option import option, settings_of
 from sf_brax.envs.registry import source_of
-from sf_brax.envs.source import PythonSource
+from sf_brax.envs.source import JaxSource, PythonSource
 from sf_brax.errors import Failed, UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.trained import Trained
@@ -66,6 +66,12 @@ class ReplaySettings:
     fps: int = option(0, f"Frames per second of the video (0: {_VIDEO_FPS})", low=0, high=240)
     brax_render_res: int | None = option(
         None, "The video's width (default: 480, or a Gymnasium env's own)", low=16, high=2048
+    )
+    renderer: str = option(
+        "auto",
+        "mujoco films the robot's own meshes with OpenGL, and tracer simple shapes without. auto "
+        "takes mujoco if there is a graphics card",
+        choices=("auto", "mujoco", "tracer"),
     )
     html: str | None = option(
         None, "Write a replay as a web page: in 3D, or Gymnasium's as a video"
@@ -120,11 +126,14 @@ def _report_returns(trained: Trained, settings: PlaySettings, on_gpu: bool) -> l
     return returns
 
 
-def _recorder(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "ReplayRecorder | None":
+def _recorder(
+    trained: Trained, typed: Mapping[str, Any], on_gpu: bool, stack: contextlib.ExitStack
+) -> "ReplayRecorder | None":
     """Return a recorder, or `None` if there is nothing to draw and only the upload wanted it."""
-    from sf_brax.tools.viewing.env_scene import NothingToDraw
     from sf_brax.tools.viewing.recorder import ReplayRecorder
     from sf_brax.tools.viewing.recording import Length, Playback
+    from sf_brax.tools.viewing.studio import opengl_for
+    from sf_brax.tools.viewing.survey import NothingToDraw
 
     playing, settings = settings_of(PlaySettings, typed), settings_of(ReplaySettings, typed)
     length = Length(steps=playing.max_num_frames)
@@ -132,8 +141,11 @@ def _recorder(trained: Trained, typed: Mapping[str, Any], on_gpu: bool) -> "Repl
         seconds = settings.video_frames / settings.rate
         length = Length(typed.get("max_num_episodes", sys.maxsize), length.steps, seconds)
     playback = Playback(trained, on_gpu, playing.seed, playing.eval_deterministic)
+    films_a_model = settings.save_video and isinstance(source_of(trained.config.env.env), JaxSource)
+    if opengl := opengl_for(settings.renderer) if films_a_model else None:
+        stack.callback(opengl.kill)
     try:
-        return ReplayRecorder(playback, length)
+        return ReplayRecorder(playback, length, opengl)
     except NothingToDraw as lack:
         if settings.save_video or settings.html is not None:
             raise UsageError(
@@ -223,7 +235,7 @@ def _enjoy(typed: Mapping[str, Any]) -> None:
         import torch  # bad input should not wait for it
 
         trained.model(torch.device("cpu"))  # refuses a bad file before the env is compiled
-        recorder = _recorder(trained, typed, on_gpu) if video or page else None
+        recorder = _recorder(trained, typed, on_gpu, stack) if video or page else None
         video = video if recorder else None
         returns = _report_returns(trained, playing, on_gpu)
         if recorder:

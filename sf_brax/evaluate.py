@@ -23,7 +23,7 @@ from sf_brax.errors import UsageError
 from sf_brax.hardware.devices import use_gpu
 from sf_brax.policy.trained import Trained
 from sf_brax.tools import scorecard
-from sf_brax.tools.bundle.offer import Undescribed, check_offer
+from sf_brax.tools.bundle.offer import Undescribed, check_offer, stress
 from sf_brax.tools.bundle.stress.text import stress_text
 from sf_brax.tools.inspection.report import plain
 from sf_brax.tools.policy_command import (
@@ -117,8 +117,6 @@ def _stress(typed: Mapping[str, Any], settings: EvaluationSettings) -> None:
     trained = chosen_policy(typed)
     try:
         check_offer(trained)
-        from sf_brax.tools.bundle.writing import stress
-
         table = stress(trained, episodes, settings.seed)
     except Undescribed:
         raise UsageError(

@@ -12,7 +12,7 @@ from sf_brax import extras
 from sf_brax.config.option import option, settings_of
 from sf_brax.errors import UsageError
 from sf_brax.tools.bundle.folder import check_place
-from sf_brax.tools.bundle.offer import check_offer
+from sf_brax.tools.bundle.offer import check_offer, write_bundle
 from sf_brax.tools.policy_command import chosen_policy, output_path, run_command, write_output
 
 __all__ = ["main"]
@@ -56,8 +56,6 @@ def _export_bundle(typed: Mapping[str, Any], name: str) -> None:
     if settings.recovery is not None:
         shared = {key: typed[key] for key in ("train_dir", "load_checkpoint_kind") if key in typed}
         check_offer(recovery := chosen_policy(shared | {"experiment": settings.recovery}))
-    from sf_brax.tools.bundle.writing import write_bundle
-
     write_bundle(trained, folder, settings.stress_episodes, recovery)
 
 

@@ -44,7 +44,7 @@ def hold_kinks(towers: Sequence[Tower], params: Tensor) -> None:
 
 def by_layer(towers: Sequence[Tower], gradient: Tensor) -> list[Tensor]:
     """Splits a gradient, so that a large layer's cannot hide an error in a small one's."""
-    return [gradient[x.offset : x.end] for tower in towers for x in tower.layers]
+    return [gradient[x.offset : x.end] for tower in towers for x in tower.path]
 
 
 def checked(

@@ -17,6 +17,8 @@ _GLITCHES = 0.05  # the share of frames that may be far beyond a limit, or too f
 _LEAST_OFFSET, MOST_OFFSET, _DEEP, _ALOFT = 0.01, 0.2, 0.2, 0.2  # lengths of the leg
 _PLANTED = 30  # the percentile of the soles' height that is the ground. A runner is often aloft
 _LONGEST_FLIGHT = 2.0  # seconds
+_SETTLING = 0.1  # seconds, within which a retargeter's solver has caught up with the motion
+_JUMP_OF_ROOT, _JUMP_OF_JOINT = 2.5, 15.0  # lengths of the leg, and radians, in a second
 _CHECKS_A_SECOND, _MOST_CHECKS = 50, 20_000  # frames whose height is measured
 
 
@@ -94,6 +96,18 @@ def _check_speeds(robot: Robot, qpos: Floats, fps: float, notes: list[str]) -> N
         notes.append(f"{peak}, which no robot can follow")
 
 
+def _unsettled_frames(robot: Robot, qpos: Floats, fps: float) -> int:
+    """Count the first frames that jump into the motion. A robot that starts as they do falls."""
+    frames, joints = round(_SETTLING * fps), [k for k in robot.actuated if k not in robot.wheels]
+    if not frames or len(qpos) - frames <= max(SHORTEST * fps, 2 * frames + 1):
+        return 0
+    speeds = np.diff(qpos[: 2 * frames + 2], axis=0) * fps
+    excess = abs(speeds - np.median(speeds, 0))[:frames]
+    of_root = np.hypot(*excess[:, :2].T) / (_JUMP_OF_ROOT * robot.leg_length)
+    jumps = np.maximum(of_root, excess[:, 7 + np.array(joints)].max(1) / _JUMP_OF_JOINT)
+    return int(np.flatnonzero(jumps > 1 / 3)[-1]) + 1 if jumps[0] > 1 else 0
+
+
 def longest_run(flags: npt.NDArray[np.bool_]) -> tuple[int, int]:
     """Return the start and the length of the longest run of true flags."""
     edges = np.flatnonzero(np.diff(flags, prepend=0, append=0)).reshape(-1, 2)
@@ -133,6 +147,9 @@ def checked(robot: Robot, qpos: Floats, take: Take, notes: list[str]) -> Floats:
     """Return the frames within the limits and on the ground. Each note goes on from a name."""
     _check_limits(robot, qpos, take.fps, notes)
     _check_speeds(robot, qpos, take.fps, notes)
+    if not take.is_ours and (unsettled := _unsettled_frames(robot, qpos, take.fps)):
+        notes.append(f"jumps into its motion, so it starts with frame {unsettled + 1}")
+        qpos = qpos[unsettled:]
     mended = within_limits(robot, qpos)
     level = _ground_level(robot, mended, take.fps)
     if level and not take.is_ours:  # in our own recordings, feet sink as far as they will again

@@ -41,7 +41,7 @@ def _allow_mujoco_4() -> None:
 
 
 def do_without_warp() -> None:
-    """Keep MJX from importing Warp, which takes longer than JAX does. This holds for the process."""
+    """Keep MJX, in this whole process, from importing Warp, which takes longer than JAX does."""
     sys.modules.setdefault("warp", None)  # type: ignore[arg-type]
 
 

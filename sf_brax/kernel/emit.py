@@ -243,7 +243,11 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     else:
         _cpu_entry(writer, writer.lanes(), target.triple.startswith("x86_64"))
         attributes = f'"min-legal-vector-width"="{32 * target.width}"'
-    parts = [*writer.functions, *map("\n".join, writer.subroutines.values()), *sorted(code.declarations)]
+    parts = [
+        *writer.functions,
+        *map("\n".join, writer.subroutines.values()),
+        *sorted(code.declarations),
+    ]
     parts.append(f"attributes #0 = {{ nounwind {attributes} }}")
     flow = tuple(writer.flow) if writer.fixes_addresses else ()
     return Module("\n".join(parts), whole, size, flow)

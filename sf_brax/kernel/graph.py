@@ -138,7 +138,7 @@ class Graph:
     """A graph builds nodes, folding constants and sharing repeated subexpressions as it goes."""
 
     def __init__(self, tables: Tables | None = None, first_callee: int | None = None) -> None:
-        """`first_callee` is the position of the first of the buffers that `callees.py` describes."""
+        """`first_callee` is the position of the first buffer that `callees.py` describes."""
         self.size, self.tables = 0, tables or Tables()
         self._first_callee, self.callees = first_callee, list[Any]()
         self.tile: int | None = None  # marks new nodes, which are then computed in that order

@@ -39,10 +39,15 @@ def array(program: Program, name: str, kind: Literal["f", "i"]) -> Callable[[Nod
     return lambda index: program.graph.lookup(position, index, kind)
 
 
+def _has_code(field: Any) -> bool:
+    return isinstance(field, type) or dataclasses.is_dataclass(field)
+
+
 def kernel_key(kernel: Any, target: Target) -> cache.Key:
-    """A kernel's code comes from its own class, and from those of any dataclasses that it holds."""
+    """A kernel's code comes from its own class, and any classes or dataclasses that it holds."""
     held = (getattr(kernel, field.name) for field in dataclasses.fields(kernel))
-    classes = [type(kernel), *(type(x) for x in held if dataclasses.is_dataclass(x))]
+    classes = [type(kernel)]
+    classes += [x if isinstance(x, type) else type(x) for x in held if _has_code(x)]
     files = [Path(inspect.getfile(kind)) for kind in classes]
     return cache.Key(type(kernel).__name__.lower().strip("_"), kernel, target, files)
 

@@ -75,7 +75,6 @@ class Layout(ParameterLayout):
             self.towers = [actor, critic]
         last = self.towers[-1]
         self.size, self.state_size = last.end, int(last.state.stop)
-        self.has_steps = all(tower.has_steps for tower in self.towers)
         self.input_size = padded(last.columns.stop + 1)
         # Which rows of an observation go to which columns of the input. A 1 follows each run.
         self.feeds = [(x.rows, x.columns) for x in self.towers[: 2 if privileged_size else 1]]

@@ -27,12 +27,18 @@ class Passes:
         backend: Backend,
         rows: int,
         critic: bool = True,
+        steps: int = 1,
     ) -> None:
-        """Without `critic`, a tower that is only the critic's is left out."""
+        """Without `critic`, a tower that is only the critic's is left out.
+
+        A memory's sequences may have `steps`, or one.
+        """
         self.dtype, self.backend, self._critic = dtype, backend, critic
         towers = layout.towers if critic else layout.towers[:1]
         self.networks = [
-            backend.network(x, params, dtype, rows) for x in towers if layout.has_steps
+            backend.network(x, params, dtype, rows, steps=steps)
+            for x in towers
+            if backend.has_networks(layout.towers)
         ]
         eager_threads = 0 if self.networks else backend.threads.count
         self._forwards = [Forward(layout, params) for _ in range(eager_threads)]
@@ -46,7 +52,7 @@ class Passes:
     ) -> Step:
         """The step fills `head` from `input_rows`. With `advance`, it moves `memory` on."""
         if self.networks:
-            return self._bind_networks(x, head)
+            return self._bind_networks(x, head, memory, advance)
         chunks = self.backend.eager_spans(len(x), memory.steps if memory else 1)
 
         def job(thread: int, task: int) -> None:
@@ -59,9 +65,9 @@ class Passes:
 
         return lambda: self.backend.threads.run(job, len(chunks))
 
-    def _bind_networks(self, x: Tensor, head: Tensor) -> Step:
+    def _bind_networks(self, x: Tensor, head: Tensor, memory: Memory | None, advance: bool) -> Step:
         def steps(thread: int, span: slice) -> list[Step]:
-            chunk = thread, x[span], head[:, span]
+            chunk = thread, x[span], head[:, span], memory and memory.part(span), advance
             return [step for network in self.networks for step in network.forward_steps(*chunk)]
 
         forward = self.backend.chunked(self.networks, len(x), steps)

@@ -11,6 +11,7 @@ from sf_brax.kernel.native import chain
 from sf_brax.kernel.target import cpu_has_bf16
 from sf_brax.nn.backend.interface import Backend
 from sf_brax.nn.network import input_matrix
+from sf_brax.nn.recurrence import Memory
 from sf_brax.nn.tower import Tower
 
 _WORTHWHILE_SPEEDUP = 1.15
@@ -23,7 +24,9 @@ def _seconds_per_sample(
     x = input_matrix(network.chunk, tower.columns.stop, dtype, backend.device)
     head = torch.zeros(tower.outputs.stop, network.chunk)
     sums = torch.zeros_like(network.workspaces[0].weights)
-    both = chain(network.forward_steps(0, x, head) + network.backward_steps(0, x, head, sums))
+    memory = Memory(torch.zeros(tower.state.stop, network.chunk))
+    steps = network.forward_steps(0, x, head, memory)
+    both = chain(steps + network.backward_steps(0, x, head, sums, memory=memory))
     times = []
     for _ in range(20):
         started = time.thread_time()
@@ -40,7 +43,7 @@ def matmul_dtype(
     A synchronous run must be reproducible, so nothing in it may depend on a timing. In float32
     its learner also has the actor's own policy, and need not evaluate that again.
     """
-    if not all(tower.has_steps for tower in towers):  # autograd has no bfloat16
+    if not backend.has_networks(towers):  # autograd has no bfloat16
         return torch.float32
     is_free = placement.precision == "auto" and placement.async_rl
     if is_free and backend.fuses:

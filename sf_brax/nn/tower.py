@@ -10,7 +10,7 @@ from sf_brax.config.registry import ACTIVATIONS, CORES, NORM_LAYERS, chosen
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.layers.layer import Layer, Part
 from sf_brax.nn.layers.linear import Head, Linear
-from sf_brax.nn.layers.recurrent import Core
+from sf_brax.nn.layers.recurrent import Cell, Core
 
 Placed = TypeVar("Placed", bound=Part)
 
@@ -46,6 +46,8 @@ class Tower:
         size = outputs.stop - outputs.start
         self.head = self._place(Head(f"{prefix}head", self._width, size, self.end))
         self.layers = [*self.encoder, *self.decoder, self.head]
+        cells = self.core.cells if self.core else []
+        self.path: list[Layer | Cell] = [*self.encoder, *cells, *self.decoder, self.head]
         self.front: list[Part] = [*self.encoder, *filter(None, [self.core])]
         self.state_size = self.core.state_size if self.core else 0
         first: int = 0 if isinstance(after, int) else after.state.stop
@@ -80,5 +82,5 @@ class Tower:
 
     @property
     def has_steps(self) -> bool:
-        """Returns whether the fused learner can run the tower."""
-        return not self.core and all(layer.has_steps for layer in self.layers)
+        """Returns whether all its parts have steps for the fused learner."""
+        return all(x.has_steps for x in self.layers) and (not self.core or self.core.has_steps)

@@ -10,6 +10,8 @@ from torch import Tensor
 from sf_brax.kernel.native import Step
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.layers.layer import Layer
+from sf_brax.nn.layers.recurrent import Cell
+from sf_brax.nn.recurrence import Memory
 
 Copy = TypeVar("Copy")
 
@@ -58,7 +60,7 @@ class Workspace(ABC):
         return x, []
 
     @abstractmethod
-    def output_of(self, layer: Layer, rows: int, depth: int) -> Values:
+    def output_of(self, layer: Layer | Cell, rows: int, depth: int) -> Values:
         """Returns the same memory at every call. `depth` is the number of columns in `wide`."""
 
     @abstractmethod
@@ -82,3 +84,15 @@ class Workspace(ABC):
         self, layer: Layer, x: Values, out: Values, sums: Tensor | None
     ) -> list[Step]:
         """Returns a `LayerNorm`'s backward steps."""
+
+    def unroll(
+        self, cell: Cell, x: Values, out: Values, memory: Memory, advance: bool
+    ) -> list[Step]:
+        """Returns a cell's forward steps over whole sequences, if the backend `unrolls`."""
+        raise NotImplementedError
+
+    def unroll_back(
+        self, cell: Cell, x: Values, out: Values, memory: Memory, sums: Tensor
+    ) -> list[Step]:
+        """Returns its backward steps, as `Layer.backward_steps` does."""
+        raise NotImplementedError

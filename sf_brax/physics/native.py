@@ -1,5 +1,6 @@
 """MJX's `step` and `forward`, answered by C MuJoCo through a callback."""
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -10,7 +11,8 @@ import numpy as np
 from jax import Array
 from mujoco import mjx
 
-from sf_brax.physics.c_stage import INPUTS, CStage, changed, holder_of
+from sf_brax.physics.c_stage import INPUTS, CStage
+from sf_brax.physics.variants import change, holder_of
 
 # Of MJX's private arrays, those that envs read and that both lay out alike.
 _PRIVATE = ("cinert", "cacc", "cfrc_int", "cfrc_ext", "subtree_linvel", "subtree_angmom")
@@ -45,7 +47,8 @@ def in_mujoco(function: str, source: mujoco.MjModel, m: Any, d: Any, into: Any) 
     """Return `into` with all that C's `function` computes from `m` and `d`. `m` is of `source`."""
     arrays, outputs = _arrays(m, source), _outputs(d, source)
     drawn = {path: x for path, x in arrays.items() if isinstance(x, jax.core.Tracer)}
-    base = changed(source, {path: np.asarray(x) for path, x in arrays.items() if path not in drawn})
+    fixed = {path: np.asarray(x) for path, x in arrays.items() if path not in drawn}
+    base = change(copy.copy(source), fixed)
     names = [path.removeprefix("_impl.") for path in outputs][1:]
     stage = CStage(function, base, {path: x.size for path, x in drawn.items()}, names)
     given = [*(getattr(d, name) for name in INPUTS), *drawn.values()]

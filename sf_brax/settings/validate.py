@@ -110,8 +110,10 @@ def _idle_flags(config: Config) -> Iterator[tuple[str, str]]:
         yield "gae_lambda", "--with_vtrace replaces GAE"
     if model.adaptive_stddev and model.continuous_tanh_scale:
         yield "continuous_tanh_scale", "with --adaptive_stddev, means are not squashed"
-    if placement.precision == "bf16" and (config.own_code or model.use_rnn):
-        yield "precision", "RNNs and your own code learn in 32 bits"
+    if placement.precision == "bf16" and config.own_code:
+        yield "precision", "your own code learns in 32 bits"
+    elif placement.precision == "bf16" and model.use_rnn and placement.device == "gpu":
+        yield "precision", "on a GPU, an RNN learns in 32 bits"
     if model.adaptive_stddev:
         yield "max_stddev", "it does not bound --adaptive_stddev"
     if model.custom_encoder:

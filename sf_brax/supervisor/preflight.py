@@ -54,7 +54,7 @@ def model_shapes(config: Config, shape: EnvShape, go_on: Callable[[], bool]) -> 
 
 
 class EnvReader:
-    """The process that has read a user's env stays, with JAX imported, until it is to compile it."""
+    """The process that has read a user's env stays, with JAX imported, to compile it too."""
 
     def __init__(self) -> None:
         self._waiting: Generation | None = None

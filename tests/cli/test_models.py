@@ -164,7 +164,7 @@ def test_a_recurrence_that_was_not_typed_follows_the_rollout(tmp_path):
     [
         ({"rnn_size": 8, "recurrence": 4, "vtrace_c": 0.5}, {}),
         ({"gae_lambda": 0.9}, {"with_vtrace": True, "vtrace_c": 0.5}),
-        ({"precision": "bf16"}, {"use_rnn": True, "rnn_size": 8, "recurrence": 4}),
+        ({"precision": "bf16"}, {"use_rnn": True, "rnn_size": 8, "recurrence": 4, "device": "gpu"}),
         ({"encoder_mlp_layers": (8,)}, {"custom_encoder": "nets:Mine"}),
         ({"continuous_tanh_scale": 1.0}, {"adaptive_stddev": True}),
         ({"actor_critic_share_weights": True}, {"critic_mlp_layers": (8,)}),

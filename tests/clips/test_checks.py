@@ -88,6 +88,16 @@ def test_small_faults_are_mended_and_told(tmp_path):
         assert note in said(robot)
 
 
+@pytest.mark.parametrize(("column", "jump"), [(0, 0.11), (8, 0.45)])
+def test_first_frames_that_jump_into_the_motion_are_left_out(column, jump, tmp_path):
+    """A retargeter's solver starts elsewhere, overshoots, and has caught up by the third frame."""
+    qpos = dance()
+    qpos[:2, column] += jump, -0.3 * jump
+    robot, (clip,) = loaded(as_npz(tmp_path / "a.npz", qpos))
+    np.testing.assert_allclose(clip.qpos, dance()[2:], atol=2e-4)
+    assert "a jumps into its motion, so it starts with frame 3" in said(robot)
+
+
 def test_a_robot_may_lie_on_its_back_and_turn_a_somersault(tmp_path):
     lying = dance()
     lying[:, :7] = 0, 0, 0.035, 0, 1, 0, 0

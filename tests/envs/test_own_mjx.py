@@ -91,9 +91,10 @@ def test_physics_that_is_not_mujocos_is_refused_unless_it_is_accepted(engine, ca
         sf_brax.make_env(late, 1, None, engine, "cpu")
 
 
-def test_c_mujoco_applies_each_agents_delay():
+@pytest.mark.parametrize("engine", ["fused", "xla"])
+def test_c_mujoco_applies_each_agents_delay(engine):
     spec = EnvSpec(f"{cart.__file__}:Late", "own", physics="mujoco", accepts_differences=True)
-    envs = BraxVectorEnv(open_envs(spec, "xla", 2, 10, torch.device("cpu"), Threads()))
+    envs = BraxVectorEnv(open_envs(spec, engine, 2, 10, torch.device("cpu"), Threads()))
     envs.reset(seed=0)
     speeds = envs.step(torch.tensor([[1.0], [-1.0]]))[0][:, 1]
     np.testing.assert_allclose(speeds, np.array([1, -1]) * (0.05 - 0.02) / 2, rtol=1e-4)

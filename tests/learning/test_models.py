@@ -56,7 +56,7 @@ def test_engines_threads_and_shuffling_give_one_update(kind):
         learner.prepare(0)
         learner.update()
     layout, (plain, other) = learners[0].model.layout, (x.model.params for x in learners)
-    assert learners[1].gradients.name == ("fused" if not layout.model.use_rnn else "autograd")
+    assert learners[1].gradients.name == "fused"
     torch.testing.assert_close(other, plain, rtol=0, atol=1e-5)
     moved = layout.named(plain - before)
     assert all(change.abs().max() > 1e-4 for change in moved.values())

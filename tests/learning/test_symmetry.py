@@ -68,7 +68,7 @@ def test_the_policy_stays_symmetric_as_it_learns_from_lopsided_data(kind, with_s
         learner.prepare(update)
         learner.update()
     assert (learner.model.params - before).abs().max() > 1e-3
-    assert learner.gradients_by == ("autograd" if flags.get("use_rnn") else "fused")
+    assert learner.gradients_by == "fused"
     assert lopsidedness(make_learner(**flags), obs, actions) > 1e-2
 
 

@@ -54,7 +54,7 @@ pointing = Task(
 def marked():
     """The scene, a state other than the one that the scene has tried, and its pose."""
     scene = scene_of(EnvSpec(f"{__name__}:pointing", "own"))
-    state = jax.jit(scene._env.reset)(np.array([5, 6], np.uint32))
+    state = jax.jit(scene._marks._env.reset)(np.array([5, 6], np.uint32))
     names = [f"env.{name}" for name in fields(state)]
     return scene, state, scene.frames(names, np.array(pack(state))[None])
 

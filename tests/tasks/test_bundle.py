@@ -39,6 +39,7 @@ def bundle(first_steps, once):
     assert (
         "run.py observes what the env does, over 25 steps" in log and "no usual sensor" not in log
     )
+    assert "warp" not in log  # MJX prints that it lacks it
     return folder / "bundle"
 
 

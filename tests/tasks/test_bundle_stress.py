@@ -1,6 +1,8 @@
 """Each trial of the stress table does what it says, and each figure measures what it says."""
 
+import contextlib
 import dataclasses
+import functools
 import json
 
 import numpy as np
@@ -49,6 +51,17 @@ def test_the_bundle_has_the_table_with_every_row(request):
     errors = [row["linear_error"] for row in stored["rows"] if not row["falls"]]
     assert len(set(errors)) == len(errors)
     assert "| motors at 70% " in stress_text(stored)
+
+
+def test_rows_are_the_same_in_other_processes(described, request):
+    path = request.getfixturevalue("folder")
+    stage = table.stage_of(described, path)
+    row = functools.partial(table._row, described, path, stage, 1, 0)
+    trials = [table.Trial("", "", (speed, 0, 0), seconds=0.5) for speed in (0, 0.2, 0.4)]
+    with contextlib.closing(table.Players(1)) as players:
+        (other,) = players._others
+        shared = players.rows(row, trials)
+        assert [other.call("play", trial) for trial in trials] == shared == list(map(row, trials))
 
 
 def test_evaluate_holds_the_command(pup, call):

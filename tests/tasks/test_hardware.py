@@ -1,5 +1,7 @@
 """The task's motors and sensors, against their laws written out, and C MuJoCo's plain dynamics."""
 
+import copy
+
 import mujoco
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import sf_brax
 from sf_brax.envs import own_presets
 from sf_brax.envs.velocity import rows_of
-from sf_brax.physics.c_stage import changed as changed_model
+from sf_brax.physics.variants import change
 from sf_brax.runs.checkpoint_bytes import is_finite
 from tests.robots.generated import Part, X, Y, mjcf, urdf, walker
 from tests.robots.models import PUP, loaded, written
@@ -78,7 +80,7 @@ def test_c_mujoco_keeps_a_servo_that_makes_up_for_its_back_emf():
     model = loaded(PUP).simple_spec(None, STEP).compile()
     gains, biases = model.actuator_gainprm.copy(), model.actuator_biasprm.copy()
     gains[:, 0], biases[:, 1:3] = 8, [-8, 0.25]
-    changed = changed_model(model, {"actuator_gainprm": gains, "actuator_biasprm": biases})
+    changed = change(copy.copy(model), {"actuator_gainprm": gains, "actuator_biasprm": biases})
     assert (changed.actuator_biasprm[:, 2] == 0.25).all()
 
 

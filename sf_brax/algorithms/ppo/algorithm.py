@@ -35,13 +35,17 @@ class PPO(Descent):
         config, model, device = self.config, self.model, setup.device
         sizes, placement, layout = config.batch, config.placement, model.layout
         backend, size, fused = self.backend, sizes.batch_size, None
+        steps = config.sequence_length
         if not config.loss.extra_loss:  # that goes through autograd
             self.dtype = matmul_dtype(backend, placement, layout.towers, model.params)
-        if placement.learner_engine == "fused" and can_fuse(layout, config.loss):
-            build = functools.partial(FusedGradients, model, config.loss, size, backend)
+        if placement.learner_engine == "fused" and can_fuse(layout, config.loss, backend):
+            build = functools.partial(
+                FusedGradients, model, config.loss, size, backend, steps=steps
+            )
             fused = checked(backend, self.dtype, build, trial.against_autograd)
             self.dtype = fused.passes.dtype if fused else torch.float32
-        passes = fused.passes if fused else Passes(layout, model.params, self.dtype, backend, size)
+        unfused = functools.partial(Passes, layout, model.params, self.dtype, backend, size)
+        passes = fused.passes if fused else unfused(steps=steps)
         self.gradients = fused or Gradients(model, config.loss, size, backend)
         self.gradients_by = self.gradients.name
         self.samples = SampleTable(config, model, passes, self.batch, self._is_lagged(), self.ranks)
@@ -52,7 +56,7 @@ class PPO(Descent):
         tie = model.symmetry.mean() if model.symmetry else None
         self.optimiser = self.new_optimiser(layout, model.params, self.gradients.gradient, tie)
         epochs = sizes.num_epochs if sizes.shuffle_minibatches else 0
-        sequences = sizes.samples // config.sequence_length
+        sequences = sizes.samples // steps
         self._orders = torch.zeros(epochs, sequences, dtype=torch.int64, device=device)
         # What the last update saw, for reports.
         self.terms = torch.zeros(len(Terms._fields), device=device)

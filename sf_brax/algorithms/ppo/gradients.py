@@ -21,8 +21,9 @@ from sf_brax.nn.recurrence import Memory
 MAX_FUSED_CHOICES = 256  # the kernel grows with each, and so does its time to compile
 
 
-def can_fuse(layout: Layout, settings: LossSettings) -> bool:
-    return layout.has_steps and sum(layout.choices) <= MAX_FUSED_CHOICES and not settings.extra_loss
+def can_fuse(layout: Layout, settings: LossSettings, backend: Backend) -> bool:
+    has_kernel = sum(layout.choices) <= MAX_FUSED_CHOICES and not settings.extra_loss
+    return has_kernel and backend.has_networks(layout.towers)
 
 
 def loss_kernel(layout: Layout, dtype: torch.dtype) -> LossGradient:
@@ -42,10 +43,13 @@ class FusedGradients(Gradients):
         batch_size: int,
         backend: Backend,
         dtype: torch.dtype,
+        steps: int = 1,
     ) -> None:
+        """`steps` is the length of a recurrent model's sequences."""
         super().__init__(model, settings, batch_size, backend)
         layout, device = model.layout, backend.device
-        self.passes = Passes(layout, model.params, dtype, backend, batch_size)
+        self.steps = steps
+        self.passes = Passes(layout, model.params, dtype, backend, batch_size, steps=steps)
         operand = dtype if backend.fuses else torch.float32  # as the products read it
         self._kernel = backend.load(loss_kernel(layout, operand))
         self._constants = torch.tensor(loss_constants(settings)).to(device)
@@ -78,9 +82,10 @@ class FusedGradients(Gradients):
             if order is not None:
                 rows = self._taken(thread)[: len(order[span])]
                 forwards.append(backend.take_rows(x, order[span], rows))
+            part = memory and memory.part(span)
             for network in networks:
-                forwards += network.forward_steps(thread, rows, head[:, span])
-                backwards += network.backward_steps(thread, rows, d_head[:, span], sums)
+                forwards += network.forward_steps(thread, rows, head[:, span], part)
+                backwards += network.backward_steps(thread, rows, d_head[:, span], sums, None, part)
             return [*forwards, backend.on_lanes(loss, span), *backwards]
 
         descend = backend.summed(networks, size, steps, self._sums)

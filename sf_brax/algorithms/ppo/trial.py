@@ -23,14 +23,23 @@ _SEQUENCES = 64
 _CHECKED_SAMPLES = 512
 
 
-def random_minibatch(model: Model, size: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def random_memory(layout: Layout, size: int, steps: int) -> Memory:
+    """Returns seeded states on the CPU, for sequences in which now and then an episode ends."""
+    generator = torch.Generator().manual_seed(1)
+    starts = 0.3 * torch.randn(layout.state_size, size // steps, generator=generator)
+    return Memory(starts, (torch.rand(size, generator=generator) < 0.1).float())
+
+
+def random_minibatch(
+    model: Model, size: int, dtype: torch.dtype, memory: Memory | None = None
+) -> tuple[Tensor, Tensor]:
     """Returns seeded samples near the model's policy, of which only some are clipped."""
     layout, generator = model.layout, torch.Generator().manual_seed(0)
     x = input_rows(layout, size, dtype, torch.device("cpu"))
     for rows, columns in layout.feeds:
         x[:, columns] = torch.randn(size, rows.stop - rows.start, generator=generator)
     params = model.params.cpu()
-    memory = Memory(torch.zeros(layout.state_size, size))
+    memory = memory or Memory(torch.zeros(layout.state_size, size))
     head, log_std = Forward(layout, params)(x, memory).head, layout.log_std(params)
     table = torch.randn(
         table_rows(layout.action_size, layout.policy_size), size, generator=generator
@@ -53,14 +62,16 @@ def against_autograd(fused: FusedGradients) -> Pairs:
     path's own head, so that rounding puts no sample on the other side of a clip.
     """
     model, layout, settings = fused.model, fused.model.layout, fused.settings
-    size, gradient = min(_CHECKED_SAMPLES, fused.head.shape[1]), torch.zeros_like(model.params)
+    size = min(-(-_CHECKED_SAMPLES // fused.steps) * fused.steps, fused.head.shape[1])
+    memory = random_memory(layout, size, fused.steps) if layout.state_size else None
+    gradient = torch.zeros_like(model.params)
     with restored(model.params), torch.enable_grad():
         hold_kinks(layout.towers, model.params.copy_(initial_params(layout, seed=0)))
         old_log_std = fused.old_log_std.copy_(layout.log_std(model.params))
-        x, table = random_minibatch(model, size, fused.passes.dtype)
-        got_terms, got_head = fused.bind(x, table)(), fused.head[:, :size]
+        x, table = random_minibatch(model, size, fused.passes.dtype, memory)
+        got_terms, got_head = fused.bind(x, table, memory)(), fused.head[:, :size]
         forward = Forward(layout, model.params, differentiable=True)
-        head = forward(x).head
+        head = forward(x, memory).head
         as_fused = got_head + (head - head.detach())
         terms = loss_terms(layout, as_fused, forward.log_std, old_log_std, table, settings)
         weighted = [x * term for x, term in zip(coefficients(settings), terms, strict=True)]
@@ -76,7 +87,7 @@ def try_own_code(config: Config, layout: Layout) -> None:
     size = min(_SEQUENCES * steps, config.batch.batch_size)
     model, whose = Model(layout, torch.device("cpu")), " and ".join(config.own_code)
     x, table = random_minibatch(model, size, torch.float32)
-    memory = Memory(torch.zeros(layout.state_size, size // steps), torch.zeros(size))
+    memory = random_memory(layout, size, steps)
     gradients = Gradients(model, config.loss, size, TorchBackend(model.params.device, Threads()))
     try:
         gradients.bind(x, table, memory)()

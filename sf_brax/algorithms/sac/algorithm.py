@@ -63,7 +63,7 @@ class SoftActorCritic(Descent):
         backend, critics, placement = self.backend, self.critics, self.config.placement
         parts = self.model, critics, self.temperature.log, self._minibatch
         towers = [self.model.layout.towers[0], *critics.towers]
-        if placement.learner_engine != "fused" or not all(tower.has_steps for tower in towers):
+        if placement.learner_engine != "fused" or not self.backend.has_networks(towers):
             return SoftGradients(*parts)
         dtype = torch.float32  # as the minibatch is
         if backend.rounds_inputs:

@@ -29,7 +29,7 @@ _MIN_TASK_OPERATIONS = 1_000_000  # over all its agents: less is not worth wakin
 
 
 class _Callers:
-    """These answer a kernel's calls of C MuJoCo, if it makes any. Each span of agents has its own."""
+    """These answer a kernel's calls of C MuJoCo, if any. Each span of agents has its own."""
 
     def __init__(self, entry: Entry) -> None:
         self._width, self._made = entry.binary.width, dict[int, list[Any]]()

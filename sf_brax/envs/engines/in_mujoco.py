@@ -11,21 +11,25 @@ import torch
 from sf_brax.kernel.callees import HEADER
 from sf_brax.kernel.native import load_code
 from sf_brax.physics.c_stage import SIGNATURE, CStage
+from sf_brax.physics.variants import Variants
 
 _RENEW = ctypes.CFUNCTYPE(None, ctypes.c_int64)
-_SIZES = ("state_size", "drawn_size", "result_size")
-_POINTERS = ("set_state", "get_state", "stage", "renew", "data")
-_POINTERS += ("state", "quanta", "known", "models", "places")
+_SIZES = ("state_size", "drawn_size", "result_size", "span_count")
+_POINTERS = ["set_state", "get_state", "stage", "renew", "model", "data"]
+_POINTERS += ["state", "quanta", "known", "variants", "spans", "places"]
 _CONTEXT = "\n".join(
     f"  %{name}.at = getelementptr i64, ptr %context, i64 {k}\n"
     f"  %{name} = load {'i64' if name in _SIZES else 'ptr'}, ptr %{name}.at"
-    for k, name in enumerate(_SIZES + _POINTERS)
+    for k, name in enumerate([*_SIZES, *_POINTERS])
 )
 _TIME = int(mujoco.mjtState.mjSTATE_TIME)
 
 
 def _loop(name: str, before: str, count: str, body: str) -> str:
-    """Write a loop over `count` rows from `%NAME.first`, with `%NAME` at the lane's word."""
+    """Write a loop over `count` rows from `%NAME.first`, with `%NAME` at the lane's word.
+
+    After it, `%NAME.so.far` says whether the body's `%NAME.holds` was always true.
+    """
     return f"""  br label %{name}.test
 {name}.test:
   %{name}.k = phi i64 [0, %{before}], [%{name}.next, %{name}.body]
@@ -51,6 +55,15 @@ _IS_KNOWN = """  %word = load i32, ptr %same
   %old = load i32, ptr %old.at
   store i32 %word, ptr %old.at
   %same.holds = icmp eq i32 %word, %old"""
+_LOAD = """  %span.at = getelementptr [3 x i64], ptr %spans, i64 %load.k
+  %span = load [3 x i64], ptr %span.at
+  %address = extractvalue [3 x i64] %span, 0
+  %bytes = extractvalue [3 x i64] %span, 1
+  %skipped = extractvalue [3 x i64] %span, 2
+  %to = inttoptr i64 %address to ptr
+  %from = getelementptr i8, ptr %variant, i64 %skipped
+  call ptr @memcpy(ptr %to, ptr %from, i64 %bytes)
+  %load.holds = and i1 true, true"""
 _READ = """  %single = load float, ptr %read
   %exact = fpext float %single to double
   %quantum.at = getelementptr double, ptr %quanta, i64 %read.k
@@ -70,6 +83,7 @@ _WRITE = """  %place.at = getelementptr ptr, ptr %places, i64 %write.k
   store float %given, ptr %write
   %write.holds = and i1 true, true"""
 _CODE = f"""
+declare ptr @memcpy(ptr, ptr, i64)
 declare float @llvm.fabs.f32(float)
 declare double @llvm.rint.f64(double)
 
@@ -78,30 +92,32 @@ entry:
 {_CONTEXT}
   %inputs = add i64 %state_size, %drawn_size
   %finite.first = add i64 1, 0
+  %load.first = add i64 0, 0
   %read.first = add i64 1, 0
   %same.first = add i64 1, %state_size
   %write.first = add i64 1, %inputs
   %own.offset = mul i64 %agent, %drawn_size
   %own = getelementptr i32, ptr %known, i64 %own.offset
-  %model.at = getelementptr ptr, ptr %models, i64 %agent
+  %variant.at = getelementptr ptr, ptr %variants, i64 %agent
 {_loop("finite", "entry", "%inputs", _IS_FINITE)}
   br i1 %finite.so.far, label %compare, label %answer
 compare:
 {_loop("same", "compare", "%drawn_size", _IS_KNOWN)}
-  %earlier = load ptr, ptr %model.at
+  %earlier = load ptr, ptr %variant.at
   %has.one = icmp ne ptr %earlier, null
   %is.current = and i1 %same.so.far, %has.one
   br i1 %is.current, label %choose, label %redraw
 redraw:
-  store ptr null, ptr %model.at
+  store ptr null, ptr %variant.at
   call void %renew(i64 %agent)
   br label %choose
 choose:
-  %model = load ptr, ptr %model.at
-  %has.model = icmp ne ptr %model, null
-  br i1 %has.model, label %step, label %answer
+  %variant = load ptr, ptr %variant.at
+  %has.variant = icmp ne ptr %variant, null
+  br i1 %has.variant, label %step, label %answer
 step:
-{_loop("read", "step", "%state_size", _READ)}
+{_loop("load", "step", "%span_count", _LOAD)}
+{_loop("read", "load.end", "%state_size", _READ)}
   call void %set_state(ptr %model, ptr %data, ptr %state, i32 {SIGNATURE})
   call void %stage(ptr %model, ptr %data)
   call void %get_state(ptr %model, ptr %data, ptr %state, i32 {_TIME})
@@ -140,33 +156,39 @@ def _routine() -> tuple[Any, int]:
     return load_code(assembly=_CODE)
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def _address(held: Any) -> int:
+    return ctypes.cast(held, ctypes.c_void_p).value or 0
 
 
 class Caller:
     """A caller serves one place in a kernel, for agents that one thread steps at a time."""
 
     def __init__(self, stage: CStage, agents: int, width: int) -> None:
-        self._stage, self._data = stage, mujoco.MjData(stage.source)
+        self._variants, self._data = (
+            Variants(stage.source, stage.drawn),
+            mujoco.MjData(stage.source),
+        )
         self._state, self._quanta = np.zeros((2, stage.state_size))
         self._quanta[stage.clock_rows] = stage.source.opt.timestep
+        # For each agent: the numbers that it last drew, their variant, and that one's address.
         self._known = np.zeros((agents, stage.drawn_size), np.float32)
-        self._models, self._kept = np.zeros(agents, np.int64), dict[int, mujoco.MjModel]()
+        self._kept, self._addresses = dict[int, bytes](), np.zeros(agents, np.int64)
+        spans = np.array(self._variants.spans, np.int64).reshape(-1, 2)
+        self._spans = np.column_stack([spans, spans[:, 1].cumsum() - spans[:, 1]])
         results = [self._state[:1], *stage.outputs_in(self._data)]
         self._places = np.concatenate([x.ctypes.data + 8 * np.arange(x.size) for x in results])
         self._renewing = _RENEW(self._renew)
         library = ctypes.CDLL(mujoco._functions.__file__)  # and through it, MuJoCo's own
         functions = library.mj_setState, library.mj_getState, library[stage.function]
-        arrays = self._state, self._quanta, self._known, self._models, self._places
-        context = [getattr(stage, name) for name in _SIZES]
-        context += [*map(_address, (*functions, self._renewing)), self._data._address]
+        arrays = self._state, self._quanta, self._known, self._addresses, self._spans, self._places
+        sizes = [stage.state_size, stage.drawn_size, stage.result_size]
+        context = [*sizes, len(spans), *map(_address, (*functions, self._renewing))]
+        context += [self._variants.model._address, self._data._address]
         self._context = np.array(context + [x.ctypes.data for x in arrays], np.int64)
-        rows = 1 + sum(getattr(stage, name) for name in _SIZES)
-        self.buffer = torch.zeros(HEADER + rows * width, dtype=torch.int32)
+        self.buffer = torch.zeros(HEADER + (1 + sum(sizes)) * width, dtype=torch.int32)
         self.buffer[:4].view(torch.int64).numpy()[:] = _routine()[1], self._context.ctypes.data
 
     def _renew(self, agent: int) -> None:
-        """Make an agent's model, when an episode has drawn new numbers for it."""
-        self._kept[agent] = self._stage.model_of(self._known[agent].tobytes())
-        self._models[agent] = self._kept[agent]._address
+        """Make an agent's variant of the model, when an episode has drawn new numbers for it."""
+        self._kept[agent] = self._variants.of(self._known[agent].tobytes())
+        self._addresses[agent] = _address(self._kept[agent])

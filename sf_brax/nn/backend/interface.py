@@ -80,6 +80,7 @@ class Backend(ABC):
 
     rounds_inputs = False  # its networks in bfloat16 can read inputs in float32
     fuses = False  # a launch costs it more than arithmetic, so algorithms bring their own kernels
+    unrolls = False  # its networks can have recurrent cores
 
     def __init__(self, device: torch.device, threads: Threads) -> None:
         self.device, self.threads, self.on_gpu = device, threads, device.type == "cuda"
@@ -88,11 +89,24 @@ class Backend(ABC):
         """Returns whether bfloat16 is known to pay here, without a timing."""
         return False
 
+    def has_networks(self, towers: Sequence[Tower]) -> bool:
+        """Returns whether `network` takes these towers. Otherwise torch must run them."""
+        return all(tower.has_steps and (self.unrolls or not tower.core) for tower in towers)
+
     @abstractmethod
     def network(
-        self, tower: Tower, params: Tensor, dtype: torch.dtype, rows: int, even: bool = False
+        self,
+        tower: Tower,
+        params: Tensor,
+        dtype: torch.dtype,
+        rows: int,
+        even: bool = False,
+        steps: int = 1,
     ) -> Network:
-        """Returns a network for up to `rows` samples. `even` asks for chunks of about one size."""
+        """Returns a network for up to `rows` samples, in sequences of `steps`.
+
+        `even` asks for chunks of about one size.
+        """
 
     def refresh(self, networks: Sequence[Network]) -> Step:
         """The step refreshes all the networks, whose passes must have been bound."""

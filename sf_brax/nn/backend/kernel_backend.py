@@ -85,7 +85,13 @@ class KernelBackend(TorchBackend):
         return self._workspace_kind(torch.bfloat16) is DirectWorkspace
 
     def network(
-        self, tower: Tower, params: Tensor, dtype: torch.dtype, rows: int, even: bool = False
+        self,
+        tower: Tower,
+        params: Tensor,
+        dtype: torch.dtype,
+        rows: int,
+        even: bool = False,
+        steps: int = 1,
     ) -> Network:
         weights, copies = self._weights(params, dtype)
         kind = self._workspace_kind(dtype)

@@ -67,7 +67,13 @@ class TorchBackend(Backend):
         return widest(networks).chunk
 
     def network(
-        self, tower: Tower, params: Tensor, dtype: torch.dtype, rows: int, even: bool = False
+        self,
+        tower: Tower,
+        params: Tensor,
+        dtype: torch.dtype,
+        rows: int,
+        even: bool = False,
+        steps: int = 1,
     ) -> Network:
         weights, copies = self._weights(params, dtype)
         activations = checked_activations(self, tower.activation, dtype)

@@ -10,6 +10,7 @@ from sf_brax.kernel.native import Step
 from sf_brax.nn.backend.activations import Activations
 from sf_brax.nn.layers.layer import Layer
 from sf_brax.nn.layers.layer_norm import EPSILON
+from sf_brax.nn.layers.recurrent import Cell
 from sf_brax.nn.network import input_matrix
 from sf_brax.nn.workspace import Values, WeightCopies, Workspace
 
@@ -40,7 +41,7 @@ class TorchWorkspace(Workspace):
         self, weights: Tensor, copies: WeightCopies[Tensor], activations: Activations
     ) -> None:
         self.weights, self.copies, self._activations = weights, copies, activations
-        self._outputs: dict[tuple[Layer, int], Values] = {}
+        self._outputs: dict[tuple[Layer | Cell, int], Values] = {}
 
     @staticmethod
     def matmul(a: Tensor, b: Tensor, out: Tensor) -> Step:
@@ -58,12 +59,12 @@ class TorchWorkspace(Workspace):
         rounded = torch.empty_like(x, dtype=self.weights.dtype)
         return rounded, [functools.partial(rounded.copy_, x)]
 
-    def output_of(self, layer: Layer, rows: int, depth: int) -> Values:
+    def output_of(self, layer: Layer | Cell, rows: int, depth: int) -> Values:
         if (layer, rows) not in self._outputs:
             self._outputs[layer, rows] = self._hidden(layer, rows, depth)
         return self._outputs[layer, rows]
 
-    def _hidden(self, layer: Layer, rows: int, depth: int) -> Values:
+    def _hidden(self, layer: Layer | Cell, rows: int, depth: int) -> Values:
         size, activation = layer.outputs, layer.activation
         whole = saved = input_matrix(rows, size, self.weights.dtype, self.weights.device)
         gradient = torch.zeros_like(whole)

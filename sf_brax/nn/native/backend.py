@@ -17,7 +17,6 @@ from sf_brax.nn.backend.optimiser_kernels import Mixing
 from sf_brax.nn.kernels import ELEMENTS
 from sf_brax.nn.layers.activation import Activation
 from sf_brax.nn.layers.layer import padded
-from sf_brax.nn.layers.linear import Linear
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.native import amx, blas, elementwise
 from sf_brax.nn.native.adam import NativeAdam
@@ -33,6 +32,7 @@ from sf_brax.nn.tower import Tower
 from sf_brax.nn.workspace import WeightCopies
 
 _FED_AGENTS, _GATHERED_SAMPLES = 128, 64  # in a thread's span
+_LEAST_SEQUENCES = 6  # in a chunk: the rows of a product's tile
 _JOB_PRODUCTS = 1 << 31  # of weights and samples, for each thread: a fraction of a second
 PRODUCTS_VARIABLE = "SF_BRAX_PRODUCTS"
 
@@ -51,20 +51,26 @@ def fastest_products(
 
 
 class NativeBackend(Backend):
-    rounds_inputs = True
+    rounds_inputs = unrolls = True
 
     def __init__(self, threads: Threads, target: Target) -> None:
         super().__init__(torch.device("cpu"), threads)
         self._target = target
 
     def network(
-        self, tower: Tower, params: Tensor, dtype: torch.dtype, rows: int, even: bool = False
+        self,
+        tower: Tower,
+        params: Tensor,
+        dtype: torch.dtype,
+        rows: int,
+        even: bool = False,
+        steps: int = 1,
     ) -> Network:
         if even:  # of only a few chunks, a short last one would leave a thread idle
             rows = min(padded(-(-rows // -(-rows // 128))), Products.chunk, rows)
         count, copies = self.threads.count, WeightCopies[Bands]()
         products = [fastest_products(dtype, self._target, tower.activation) for _ in range(count)]
-        chunk = min(rows, products[0].chunk)
+        chunk = min(rows, max(products[0].chunk // steps, _LEAST_SEQUENCES) * steps)
         spaces = [NativeWorkspace(params, copies, x, chunk) for x in products]
         return Network(tower, dtype, spaces, chunk, tile=4 // dtype.itemsize)
 
@@ -75,7 +81,7 @@ class NativeBackend(Backend):
     def chunked(self, networks: Sequence[Network], rows: int, steps: ChunkSteps) -> Step:
         """A long pass is cut into several jobs, between which the pool's owner hears of it."""
         threads, leader = self.threads, widest(networks)
-        weights = sum(x.inputs * x.outputs for x in leader.tower.layers if isinstance(x, Linear))
+        weights = leader.tower.end - leader.tower.path[0].offset
         per_job = max(_JOB_PRODUCTS // (weights * leader.chunk), 1) * leader.chunk
         calls = cast(Callable[[int, slice], list[NativeCall]], steps)
         jobs: list[Step] = []

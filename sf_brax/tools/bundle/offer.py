@@ -1,17 +1,20 @@
-"""The checks of which runs can have a bundle. They load no env."""
+"""Which runs can have a bundle. No env is loaded until one is to be written."""
 
 import json
 from pathlib import Path
+from typing import Any
 
 from sf_brax import extras
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
+from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, first_few
 from sf_brax.policy.trained import Trained
 from sf_brax.runs import config_file, env_code, env_record, task_files
 from sf_brax.tasks.kinds import KINDS
+from sf_brax.tools.bundle.stress.players import on_all_cores
 
 WIRED = ("Go1Joystick", "G1Joystick", "T1Joystick")  # how those of Playground's names start
 _BUILT_IN = ", ".join(f"{kind}:ROBOT" for kind in KINDS)
@@ -79,12 +82,29 @@ def check_offer(trained: Trained) -> None:
     extras.require("bundle", "A bundle")
 
 
+def write_bundle(
+    trained: Trained, folder: Path, stress_episodes: int = 1, recovery: Trained | None = None
+) -> None:
+    """Write a bundle that is offered. The stress table's players start up beside our imports."""
+    with on_all_cores(are_needed=stress_episodes > 0) as players:
+        import_brax_envs()  # quietly
+        from sf_brax.tools.bundle import writing
+
+        writing.write_bundle(trained, folder, stress_episodes, recovery, players)
+
+
+def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
+    with on_all_cores() as players:
+        import_brax_envs()
+        from sf_brax.tools.bundle import writing
+
+        return writing.stress(trained, episodes, seed, players)
+
+
 def write_if_offered(trained: Trained, folder: Path) -> bool:
     """Write the bundle, or return false if the env has no description. Other trouble is raised."""
     try:
         check_offer(trained)
-        from sf_brax.tools.bundle.writing import write_bundle
-
         write_bundle(trained, folder)
     except Undescribed:
         return False

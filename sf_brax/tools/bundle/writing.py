@@ -14,7 +14,7 @@ import torch
 from sf_brax.envs.arguments import Constants, dotted
 from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.groups import STATE
-from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
+from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import PROGRESS, Observed
 from sf_brax.envs.sources.playground.loading import stock_env
@@ -39,6 +39,7 @@ from sf_brax.tools.bundle.folder import recover, replacing
 from sf_brax.tools.bundle.offer import WIRED, Undescribed
 from sf_brax.tools.bundle.runtime.excitation import excitation
 from sf_brax.tools.bundle.runtime.kinds import machine_of
+from sf_brax.tools.bundle.stress.players import Players
 from sf_brax.tools.bundle.stress.table import attempts_table, stress_table
 from sf_brax.tools.identification.excitation import plan_excitation
 from sf_brax.tools.identification.origin import task_origin
@@ -58,7 +59,6 @@ def _spec(trained: Trained) -> EnvSpec:
 
 
 def _wiring(spec: EnvSpec, seen: list[Observed]) -> Wiring:
-    import_brax_envs()
     with quiet(), quiet_mujoco():
         if spec.name.startswith(WIRED) and not source_of(spec.name).is_users_code:
             if {entry.group for entry in seen} != {STATE}:
@@ -117,7 +117,7 @@ def _write_json(path: Path, values: dict[str, Any]) -> None:
     path.write_text(json.dumps(values, indent=2) + "\n", "utf-8")
 
 
-def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
+def stress(trained: Trained, episodes: int, seed: int, players: Players) -> dict[str, Any]:
     """Return the stress table, from as much of a bundle as that needs."""
     wiring = _wired(trained)[1]
     with tempfile.TemporaryDirectory() as scratch:
@@ -125,9 +125,9 @@ def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
         _write_files(folder, {"policy.onnx": as_onnx(trained), **wiring.files})
         about = description.document(wiring, _write_model(folder, wiring), {})
         if wiring.walks:
-            return stress_table(about, folder, episodes, seed, trained.command)
+            return stress_table(about, folder, episodes, seed, trained.command, players)
         _write_json(folder / "policy.json", about)
-        return attempts_table(folder, wiring.falls, episodes, seed)
+        return attempts_table(folder, wiring.falls, episodes, seed, players)
 
 
 class _Part(NamedTuple):
@@ -168,10 +168,12 @@ def _write_part(folder: Path, part: _Part, recovery: str | None = None) -> dict[
     return about
 
 
-def _stress_of(part: _Part, about: dict[str, Any], folder: Path, episodes: int) -> dict[str, Any]:
+def _stress_of(
+    part: _Part, about: dict[str, Any], folder: Path, episodes: int, players: Players
+) -> dict[str, Any]:
     if part.wiring.walks:
-        return stress_table(about, folder, episodes)
-    return attempts_table(folder, part.wiring.falls, episodes)
+        return stress_table(about, folder, episodes, players=players)
+    return attempts_table(folder, part.wiring.falls, episodes, players=players)
 
 
 def _warn_of_needs(wiring: Wiring) -> None:
@@ -188,7 +190,7 @@ def _warn_of_needs(wiring: Wiring) -> None:
 
 
 def write_bundle(
-    trained: Trained, folder: Path, stress_episodes: int = 1, recovery: Trained | None = None
+    trained: Trained, folder: Path, stress_episodes: int, recovery: Trained | None, players: Players
 ) -> None:
     """`folder` has passed `check_place`. `recovery` is a get-up policy, to go beside a walker."""
     recover(folder)
@@ -203,7 +205,8 @@ def write_bundle(
             _write_part(new / _RECOVERY, other)
         for part, place in zip(parts, (new, new / _RECOVERY), strict=False):
             if stress_episodes:
-                _write_json(place / "stress.json", _stress_of(part, about, new, stress_episodes))
+                table = _stress_of(part, about, new, stress_episodes, players)
+                _write_json(place / "stress.json", table)
     log.info("run.py observes what the env does, over %d steps in C MuJoCo", checking.STEPS)
     for part in parts:
         _warn_of_needs(part.wiring)

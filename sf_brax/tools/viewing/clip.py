@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from sf_brax.tools.viewing.height_field import HeightField
 from sf_brax.tools.viewing.parts import Floats
 from sf_brax.tools.viewing.scene import Scene
 
@@ -15,6 +16,7 @@ SUN = np.array([-0.35, -0.45, 0.82]) / math.hypot(-0.35, -0.45, 0.82)
 MAX_SECONDS = 600  # of a replay
 _STEADYING_SECONDS = 0.3  # on each side of a frame
 _MARGIN = 1.15
+_HEIGHT_FIELD_CELLS = 128
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Clip:
     returns: Floats | None  # [frame]: of that episode, so far
     targets: Floats  # [frame, 3]: where the camera looks
     distance: float  # from the camera to its target
+
+    def ground_near(self) -> HeightField | None:
+        """Return only the part of the height field that the camera comes near."""
+        field = self.scene.height_field
+        return field and field.around(self.targets[:, :2], _HEIGHT_FIELD_CELLS)
 
 
 def _in_real_time(values: Floats, step_seconds: float, fps: int) -> Floats:

@@ -14,7 +14,6 @@ from sf_brax.tools.viewing.parts import Floats
 from sf_brax.tools.viewing.scene import GHOST_OPACITY
 
 PAGE_FPS = 60  # at most
-_HEIGHT_FIELD_CELLS = 128
 
 
 def _packed(values: Floats) -> str:
@@ -22,10 +21,8 @@ def _packed(values: Floats) -> str:
 
 
 def _height_field(clip: Clip) -> dict[str, Any] | None:
-    """Return only the part of the height field that the camera comes near."""
-    if not clip.scene.height_field:
+    if not (near := clip.ground_near()):
         return None
-    near = clip.scene.height_field.around(clip.targets[:, :2], _HEIGHT_FIELD_CELLS)
     grid = {"corner": near.corner.tolist(), "spacing": near.spacing.tolist()}
     return grid | {"sides": near.heights.shape[::-1], "heights": _packed(near.heights)}
 

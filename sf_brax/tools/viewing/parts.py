@@ -60,6 +60,18 @@ def rotated(quaternions: Floats, vectors: Floats) -> Floats:
     return vectors + quaternions[..., :1] * twice + np.cross(quaternions[..., 1:], twice)
 
 
+def surface_of(model: Any, piece: Piece) -> tuple[Floats, Integers]:
+    """Return a solid's points, in its body's frame, and faces. A mesh is whole, not its hull."""
+    assert piece.solid
+    if (geom := piece.mesh_geom) is None:
+        centre, *tips = piece.points
+        return centre + piece.solid.corners @ (tips - centre), piece.solid.faces
+    mesh = model.geom_dataid[geom]
+    points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+    return model.geom_pos[geom] + rotated(model.geom_quat[geom], points), faces
+
+
 def _directions() -> Floats:
     """Spread directions evenly over a sphere, along a spiral."""
     z, turns = np.linspace(-1, 1, _MAX_CORNERS), np.arange(_MAX_CORNERS) * np.pi * (3 - 5**0.5)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import PythonSource
 from sf_brax.envs.specify import env_spec
+from sf_brax.processes.service import Service
 from sf_brax.tools.viewing.clip import Episode, make_clip
 from sf_brax.tools.viewing.env_scene import EnvScene
 from sf_brax.tools.viewing.footage import FPS, SIZE, Footage
@@ -14,16 +15,17 @@ from sf_brax.tools.viewing.page import PAGE_FPS, as_page, video_page
 from sf_brax.tools.viewing.raytrace import traced
 from sf_brax.tools.viewing.recording import Length, Playback, record
 from sf_brax.tools.viewing.rendered import Rendered
+from sf_brax.tools.viewing.studio import rendered
 
 
 class ReplayRecorder:
     """A recorder raises `NothingToDraw` at once if that is so, and plays only when it must."""
 
-    def __init__(self, playback: Playback, length: Length) -> None:
+    def __init__(self, playback: Playback, length: Length, opengl: Service | None = None) -> None:
+        """With `opengl`, MuJoCo's renderer draws the footage of a model."""
         self._playback, self._length, spec = playback, length, env_spec(playback.trained.config.env)
-        self._source = (
-            Rendered(spec) if isinstance(source_of(spec.name), PythonSource) else EnvScene(spec)
-        )
+        self._opengl, draws_itself = opengl, isinstance(source_of(spec.name), PythonSource)
+        self._source = Rendered(spec) if draws_itself else EnvScene(spec, in_detail=bool(opengl))
         self._played: Callable[[EnvScene], list[Episode]] = functools.cache(
             lambda scene: record(playback, scene, length)
         )
@@ -33,7 +35,8 @@ class ReplayRecorder:
     ) -> Footage:
         if isinstance(source := self._source, Rendered):
             return source.film(self._playback, self._length, fps, size)
-        return traced(make_clip(source, self._played(source), fps, frames), size or SIZE)
+        clip, size = make_clip(source, self._played(source), fps, frames), size or SIZE
+        return rendered(clip, size, self._opengl) if self._opengl else traced(clip, size)
 
     def page(self) -> bytes:
         trained = self._playback.trained

@@ -14,9 +14,9 @@ from sf_brax.envs.sources.gymnasium.batch import GymnasiumEnvs
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError
-from sf_brax.tools.viewing.env_scene import NothingToDraw
 from sf_brax.tools.viewing.footage import Footage, Picture
 from sf_brax.tools.viewing.recording import Length, Playback
+from sf_brax.tools.viewing.survey import NothingToDraw
 
 _MODE, _STEPS_PER_SECOND = "rgb_array", 30
 

@@ -48,6 +48,19 @@ class Frames(NamedTuple):
         return Frames(origins, turns, scales, self.arrow)
 
 
+def kinematics(model: Any, steps: Mapping[str, Floats]) -> Frames:
+    """Return the frames of the model's bodies, for fields of `MjData` at each step."""
+    import mujoco
+
+    data, frames = mujoco.MjData(model), []
+    for values in zip(*steps.values(), strict=True):
+        for name, value in zip(steps, values, strict=True):
+            getattr(data, name)[: len(value)] = value  # a ghost's qpos leaves out the objects
+        mujoco.mj_kinematics(model, data)
+        frames.append(np.hstack([data.xpos, data.xquat]))
+    return Frames.rigid(*np.split(np.array(frames), [3], -1))
+
+
 def _marker(body: int, size: float) -> list[Piece]:
     """A marker is a translucent ball, with a cross that shows even when an object covers it."""
     radius = _MARKER_RADIUS * size
@@ -109,16 +122,7 @@ class Scene:
         return sorted(pieces, key=lambda piece: piece.solid is not None)
 
     def kinematics(self, steps: Mapping[str, Floats]) -> Frames:
-        """Return the frames of the model's bodies, for fields of `MjData` at each step."""
-        import mujoco
-
-        data, frames = mujoco.MjData(self.model), []
-        for values in zip(*steps.values(), strict=True):
-            for name, value in zip(steps, values, strict=True):
-                getattr(data, name)[: len(value)] = value  # a ghost's qpos leaves out the objects
-            mujoco.mj_kinematics(self.model, data)
-            frames.append(np.hstack([data.xpos, data.xquat]))
-        return Frames.rigid(*np.split(np.array(frames), [3], -1))
+        return kinematics(self.model, steps)
 
     def with_arrow(self, frames: Frames, commands: Floats) -> Frames:
         turns = frames.turns[:, 1]

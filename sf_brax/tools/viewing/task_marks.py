@@ -27,6 +27,7 @@ class TaskMarks:
             for method in ("ghost", "target")
         )
         self._resizing = [name for name in events if self._asked(name, "scales", first[name])]
+        self.has_any = bool(self._ghost or self._target or self._resizing)
 
     def extras(self, has_arrow: bool) -> Extras:
         objects = tuple(map(self._env.scene.body, self._env.scene.objects))

@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sf_brax.envs.libraries import quiet_mujoco
-from sf_brax.hardware.system import allowed_cores
 from sf_brax.tools.bundle.runtime.controller import Controller
 from sf_brax.tools.bundle.runtime.interface import About, Array, column
 from sf_brax.tools.bundle.stress.attempts import ATTEMPTS, Outcome, Setup, setup_of
 from sf_brax.tools.bundle.stress.episode import Episode, play
+from sf_brax.tools.bundle.stress.players import Players
 from sf_brax.tools.bundle.stress.stage import Stage, stage_of
 from sf_brax.tools.bundle.stress.trials import SETTLE_SECONDS, Trial, trials_for
 
@@ -21,7 +20,6 @@ VERSION = 2
 _LIFTED = 0.01  # A foot is off the ground above this share of the base's height.
 _SWING_SECONDS = 0.06  # A shorter lift is a scuff or a bounce, which has no swing's height.
 _REACH = 0.7  # A drawn command lies within this share of the trained ranges.
-_THREADS = 2  # Only the physics runs without Python's lock, so more gain nothing.
 
 
 def spans(is_on: Array) -> list[slice]:
@@ -96,24 +94,25 @@ def _row(
     return names | summed_up(about, stage.height, played)
 
 
-def _table(
-    about: About, row: Callable[[Trial], Any], trials: list[Trial], episodes: int, seed: int
-) -> dict[str, Any]:
-    with ThreadPoolExecutor(min(_THREADS, len(allowed_cores()))) as pool:
-        rows = list(pool.map(row, trials))
+def _table(about: About, rows: list[dict[str, Any]], episodes: int, seed: int) -> dict[str, Any]:
     head = {"version": VERSION, "kind": about["skill"]["kind"], "episodes": episodes, "seed": seed}
     return head | {"gait_lift": about["gait_lift"], "rows": rows}
 
 
 def stress_table(
-    about: About, folder: Path, episodes: int, seed: int = 0, command: tuple[float, ...] = ()
+    about: About,
+    folder: Path,
+    episodes: int,
+    seed: int = 0,
+    command: tuple[float, ...] = (),
+    players: Players | None = None,
 ) -> dict[str, Any]:
     """Return the table of the walker in `folder`, as JSON's values."""
     with quiet_mujoco():
         stage = stage_of(about, folder)
         trials = trials_for(about["commands"], stage.height, len(stage.feet), command)
         row = functools.partial(_row, about, folder, stage, episodes, seed)
-        return _table(about, row, trials, episodes, seed)
+        return _table(about, (players or Players()).rows(row, trials), episodes, seed)
 
 
 def _row_of_attempts(setup: Setup, episodes: int, seed: int, trial: Trial) -> dict[str, Any]:
@@ -132,11 +131,15 @@ def _row_of_attempts(setup: Setup, episodes: int, seed: int, trial: Trial) -> di
 
 
 def attempts_table(
-    folder: Path, falls: Mapping[str, Sequence[About]], episodes: int, seed: int = 0
+    folder: Path,
+    falls: Mapping[str, Sequence[About]],
+    episodes: int,
+    seed: int = 0,
+    players: Players | None = None,
 ) -> dict[str, Any]:
     """Return the table of the policy in `folder` that is no walker."""
     with quiet_mujoco():
         setup = setup_of(folder, falls)
         trials = ATTEMPTS[setup.tried["skill"]["kind"]].trials(setup)
         row = functools.partial(_row_of_attempts, setup, episodes, seed)
-        return _table(setup.tried, row, trials, episodes, seed)
+        return _table(setup.tried, (players or Players()).rows(row, trials), episodes, seed)

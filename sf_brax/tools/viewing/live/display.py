@@ -6,7 +6,7 @@ import numpy as np
 import trimesh
 
 from sf_brax.tools.viewing import arrow
-from sf_brax.tools.viewing.parts import Floats, Piece, rotated
+from sf_brax.tools.viewing.parts import Floats, Piece, surface_of
 from sf_brax.tools.viewing.scene import GHOST_OPACITY, Frames, Scene
 
 _GROUND = (176, 186, 199)
@@ -15,16 +15,8 @@ _STEADYING = 0.1  # of the way to the robot, at each picture
 
 
 def _surface(scene: Scene, piece: Piece) -> tuple[Floats, Any]:
-    """Return a piece's surface in its body's frame. A mesh is shown as it is, not as its hull."""
-    model, geom = scene.model, piece.mesh_geom
-    if geom is not None:
-        mesh = model.geom_dataid[geom]
-        points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-        return model.geom_pos[geom] + rotated(model.geom_quat[geom], points), faces
     if piece.solid:
-        centre, *tips = piece.points
-        return centre + piece.solid.corners @ (tips - centre), piece.solid.faces
+        return surface_of(scene.model, piece)
     ball = trimesh.creation.icosphere(2, piece.radius).vertices
     hull = trimesh.convex.convex_hull(np.vstack([end + ball for end in piece.points]))
     return hull.vertices, hull.faces
