@@ -180,7 +180,8 @@ def _while(graph: Graph, eqn: Any, *args: Array) -> list[Array]:
 def _size(closed: Any) -> int:
     """Count a jaxpr's equations, nested ones included: a rough measure of its cost."""
     eqns = getattr(closed, "jaxpr", closed).eqns
-    return sum(1 + sum(map(_size, inner_jaxprs(eqn))) for eqn in eqns)
+    own = sum(_LONG_BODY if callee_of(eqn) else 1 for eqn in eqns)
+    return own + sum(_size(inner) for eqn in eqns for inner in inner_jaxprs(eqn))
 
 
 def _cond(graph: Graph, eqn: Any, index: Array, *args: Array) -> list[Array]:

@@ -18,8 +18,9 @@ class OpenGl:
         import mujoco
         from OpenGL import GL
 
-        self._context = mujoco.GLContext(1, 1)
-        self._context.make_current()
+        self._renderer: Any = None
+        self.open(mujoco.MjModel.from_xml_string("<mujoco/>"), 16)
+        self.draw({}, {})  # so that a driver fails while the tracer can still take over
         self._device = GL.glGetString(GL.GL_RENDERER).decode()
 
     def is_accelerated(self) -> bool:
@@ -28,6 +29,8 @@ class OpenGl:
     def open(self, model: Any, size: int) -> None:
         import mujoco
 
+        if self._renderer:
+            self._renderer.close()
         self._model, self._data = model, mujoco.MjData(model)
         mujoco.mj_forward(model, self._data)
         self._renderer = mujoco.Renderer(model, size, size, max_geom=model.ngeom + 1)
