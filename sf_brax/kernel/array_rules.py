@@ -12,6 +12,8 @@ from sf_brax.kernel.arrays import Array, each, kind_of, lift
 from sf_brax.kernel.graph import Graph, Node
 from sf_brax.kernel.scalar_rules import Rule, ordered
 
+_RUN = 8
+
 
 def _broadcast(graph: Graph, eqn: Any, x: Array) -> Array:
     sizes = dict(zip(eqn.params["broadcast_dimensions"], x.shape, strict=False))
@@ -71,15 +73,20 @@ def _combiner(op: str, dtype: Any) -> Callable[[Node, Node], Node]:
     return ordered(op, dtype) if op in ("min", "max") else lambda x, y: x.call(op, y)
 
 
+def _in_runs(combine: Callable[[Node, Node], Node], nodes: list[Node]) -> Node:
+    """Each step of a chain waits for the one before. A CPU overlaps several short chains."""
+    while len(nodes) > _RUN:
+        nodes = [functools.reduce(combine, nodes[k : k + _RUN]) for k in range(0, len(nodes), _RUN)]
+    return functools.reduce(combine, nodes)
+
+
 def _reduce(op: str, empty: float) -> Rule:
     def rule(graph: Graph, eqn: Any, x: Array) -> Array:
         dtype = eqn.outvars[0].aval.dtype
         combine = _combiner(op, dtype)
 
         def total(row: Array) -> Node:
-            return (
-                functools.reduce(combine, row) if row.size else graph.const(empty, kind_of(dtype))
-            )
+            return _in_runs(combine, list(row)) if row.size else graph.const(empty, kind_of(dtype))
 
         return _each_row(total, _rows(x, eqn.params["axes"]))
 

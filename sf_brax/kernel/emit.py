@@ -242,7 +242,9 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
         attributes = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
     else:
         _cpu_entry(writer, writer.lanes(), target.triple.startswith("x86_64"))
-        attributes = f'"min-legal-vector-width"="{32 * target.width}"'
+        # On a stack that is less aligned, every spilled vector would straddle two cache lines.
+        size = 4 * target.width
+        attributes = f'alignstack={max(size, 16)} "min-legal-vector-width"="{8 * size}"'
     parts = [
         *writer.functions,
         *map("\n".join, writer.subroutines.values()),

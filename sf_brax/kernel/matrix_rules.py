@@ -88,7 +88,8 @@ def _triangular_solve(graph: Graph, eqn: Any, a: Array, b: Array) -> Array:
     for index in np.ndindex(columns.shape[:-1]):
         matrix, x = a[index[:-1]], solved[index]
         for i in range(size) if lower else reversed(range(size)):
-            rest = _less(columns[index][i], list(matrix[i]), list(x))
+            order = slice(None, None, 1 if lower else -1)  # the newest of `x` is waited for last
+            rest = _less(columns[index][i], list(matrix[i, order]), list(x[order]))
             x[i] = rest if eqn.params["unit_diagonal"] else rest * (1 / matrix[i, i])
     return solved[..., 0, :] if vector else solved.swapaxes(-1, -2) if left else solved
 

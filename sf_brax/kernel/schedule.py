@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from sf_brax.kernel.eager import with_early_last_uses
 from sf_brax.kernel.graph import Node, Region
 from sf_brax.kernel.optimise import live_nodes
 from sf_brax.kernel.program import Program, Row
@@ -99,16 +100,42 @@ class _Orderer:
                     stack += reversed(self._inputs(member))
 
     def blocks(self, region: Region, moves: list[Move]) -> list[list[Step] | Loop]:
-        return self._chunked([*self._steps(region, moves, set()), *_made(region, moves)])
+        return self._chunked(list(self._steps(region, moves, set(), _made(region, moves))))
 
-    def _steps(self, region: Region, moves: list[Move], seen: set[Node]) -> Iterator[Step | Loop]:
-        """Yield all that these moves need, but for what has been `seen`."""
-        for node in self._depth_first(region, [move.value for move in moves], seen):
+    def _steps(
+        self, region: Region, moves: list[Move], seen: set[Node], last: Sequence[Step] = ()
+    ) -> Iterator[Step | Loop]:
+        """Yield all that these moves need, but for what has been `seen`, and the `last` steps."""
+        roots = [move.value for move in moves]
+        order = list(self._depth_first(region, roots, seen))
+        order = with_early_last_uses(order, self._inputs, roots)
+        following = self._places(order, last)
+        for node in order:
             if node.op == "loop":
                 yield from self._inits(node)
                 yield from self._loop(node.attr)
             elif node.op != "out":
                 yield node
+            yield from following.get(node, ())
+        yield from following.get(None, ())
+
+    def _places(self, order: list[Node], last: Sequence[Step]) -> dict[Node | None, list[Step]]:
+        """Group steps by the node that they follow. Those of `None` follow all.
+
+        A carry takes its next value as soon as nothing reads the old one, which saves a spill.
+        """
+        place = {node: k for k, node in enumerate(order)}
+        read = {x: k for k, node in enumerate(order) for x in self._inputs(node) if x.op == "param"}
+        copied = {step.args[0] for step in last if isinstance(step, Node)}
+        following: dict[Node | None, list[Step]] = {}
+        for step in last:
+            match step:
+                case Move(Node() as carry, value) if value in place and carry not in copied:
+                    after = order[max(place[value], read.get(carry, 0))]
+                case _:
+                    after = None
+            following.setdefault(after, []).append(step)
+        return following
 
     def _loop(self, body: Region) -> Iterator[Step | Loop]:
         """What only the outputs of a counted loop need, such as sensors, follows its last turn."""
@@ -121,8 +148,7 @@ class _Orderer:
         steps = self._chunked(list(self._steps(body, passed_on, seen)))
         yield Loop(body.results[0], steps, self._chunked(_made(body, passed_on)))
         wanted = [move for move in ends if move.target in self.outputs]
-        yield from self._steps(body, wanted, seen)
-        yield from _made(body, wanted)
+        yield from self._steps(body, wanted, seen, _made(body, wanted))
 
     def _chunked(self, steps: Sequence[Step | Loop]) -> list[list[Step] | Loop]:
         blocks: list[list[Step] | Loop] = []
