@@ -217,10 +217,10 @@ REWARDS = {
 
 _PRESET = {
     "episode_length": 400,
-    "initial_stddev": 0.25,
+    "initial_stddev": by_legs(0.25, 0.4),
     "max_stddev": 0.5,
     "encoder_mlp_layers": by_legs((128, 64), (256, 128)),
-    "critic_mlp_layers": (128, 64),
+    "critic_mlp_layers": by_legs((128, 64), (256, 128)),
     "gamma": by_legs(0.975, 0.98),
     "learning_rate": by_legs(1.5e-3, 1e-3),
     "exploration_loss_coeff": 0.002,
