@@ -129,11 +129,10 @@ class _Orderer:
         copied = {step.args[0] for step in last if isinstance(step, Node)}
         following: dict[Node | None, list[Step]] = {}
         for step in last:
+            after: Node | None = None
             match step:
                 case Move(Node() as carry, value) if value in place and carry not in copied:
                     after = order[max(place[value], read.get(carry, 0))]
-                case _:
-                    after = None
             following.setdefault(after, []).append(step)
         return following
 
