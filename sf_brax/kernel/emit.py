@@ -230,8 +230,8 @@ def _cuda_entry(writer: _Writer, call: str) -> None:
 def emit(program: Program, target: Target, padded: bool = False) -> Module:
     """`padded` promises that the lanes always fill whole vectors, which saves the masks."""
     program = expand(program, with_ciphers=target.is_cuda)  # `forms` knows only chunks
-    size = len(live_nodes(program.stores.values()))
-    whole = size <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
+    operations = len(live_nodes(program.stores.values()))
+    whole = operations <= (_WHOLE_CUDA if target.width == 1 else _WHOLE_CPU)
     plan = schedule(program, MAX_OPERATIONS * 2 if whole else _CHUNK)
     if plan.slot_count * target.width * 4 > _MAX_SCRATCH_BYTES:
         raise TooLarge(f"it keeps {plan.slot_count:,} values alive at once, which is too many")
@@ -243,8 +243,8 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     else:
         _cpu_entry(writer, writer.lanes(), target.triple.startswith("x86_64"))
         # On a stack that is less aligned, every spilled vector would straddle two cache lines.
-        size = 4 * target.width
-        attributes = f'alignstack={max(size, 16)} "min-legal-vector-width"="{8 * size}"'
+        vector = 4 * target.width  # in bytes
+        attributes = f'alignstack={max(vector, 16)} "min-legal-vector-width"="{8 * vector}"'
     parts = [
         *writer.functions,
         *map("\n".join, writer.subroutines.values()),
@@ -252,4 +252,4 @@ def emit(program: Program, target: Target, padded: bool = False) -> Module:
     ]
     parts.append(f"attributes #0 = {{ nounwind {attributes} }}")
     flow = tuple(writer.flow) if writer.fixes_addresses else ()
-    return Module("\n".join(parts), whole, size, flow)
+    return Module("\n".join(parts), whole, operations, flow)
