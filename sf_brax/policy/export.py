@@ -1,6 +1,7 @@
 """A trained policy as an ONNX file, written by torch's exporter from the policy's torch form."""
 
 import io
+import re
 import warnings
 
 import onnx
@@ -56,6 +57,11 @@ def _oldest(policy: Deployed, model: Model) -> onnx.ModelProto:
     raise UsageError(f"torch cannot write {whose} as ONNX: {causes[-1]}")
 
 
+def _without_folders(text: str) -> str:
+    """An export is passed on, and need not tell where its maker keeps the robot or the clips."""
+    return re.sub(r'(^|[:"])/[^:"]*/(?=[^"])', r"\1", text)
+
+
 def as_onnx(trained: Trained) -> bytes:
     model, env = trained.model(torch.device("cpu")), trained.config.env
     if model.params.nbytes > _MAX_BYTES:
@@ -66,6 +72,6 @@ def as_onnx(trained: Trained) -> bytes:
     document.graph.name = "policy"
     about = {name: str(getattr(env, name)) for name in ("env", "pipeline", "action_repeat")}
     about |= {"env_kwargs": env.env_kwargs, "env_steps": str(trained.found.contents.env_steps)}
-    onnx.helper.set_model_props(document, about)
+    onnx.helper.set_model_props(document, {k: _without_folders(x) for k, x in about.items()})
     onnx.checker.check_model(document, full_check=True)
     return bytes(document.SerializeToString())
