@@ -34,6 +34,10 @@ _KEYS |= {"Enter": ("Enter", 13), "Escape": ("Escape", 27)}
 _ON_PIPES = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null'
 
 
+class Navigated(Exception):
+    """The page was left before it answered."""
+
+
 class Page:
     """`errors` has what the console shows in red, and `requests` every URL asked for, so far."""
 
@@ -52,6 +56,8 @@ class Page:
         self._process.stdin.flush()
         while (message := self._receive()).get("id") != command["id"]:
             self._note(message.get("method"), message.get("params"))
+        if "navigated" in message.get("error", {}).get("message", ""):
+            raise Navigated(message)
         assert "error" not in message, message
         return message["result"]
 
@@ -83,10 +89,17 @@ class Page:
 
     def wait_for(self, expression, timeout=60):
         deadline = time.monotonic() + timeout
-        while not (value := self.evaluate(expression)):
-            assert time.monotonic() < deadline, f"Never true: {expression}. Errors: {self.errors}"
+        while time.monotonic() < deadline:
+            with contextlib.suppress(Navigated):
+                if value := self.evaluate(expression):
+                    return value
             time.sleep(0.05)
-        return value
+        pytest.fail(f"Never true: {expression}. Errors: {self.errors}")
+
+    def leave(self, script):
+        """Run a script that goes to another page."""
+        with contextlib.suppress(Navigated):
+            self.evaluate(script)
 
     @property
     def dom(self):

@@ -87,9 +87,9 @@ def _inferred(task: TaskRecord) -> dict[str, Any]:
     from sf_brax.robots import resolved, stored  # they import JAX, which the supervisor must not
 
     if not task.scene:
-        return {}
+        return dict(task.inferred)
     robot, chosen = stored.from_bytes(task.scene)[0], stored.assets_of(task.scene).get("settings")
-    return {**task.inferred, **resolved.resolved_settings(robot), **(chosen or {})}
+    return {**resolved.resolved_settings(robot), **(chosen or {}), **task.inferred}
 
 
 def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
@@ -101,7 +101,7 @@ def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
     files = dict(watched_files.fingerprint(watch.files))
     if task:  # files that are gone stay listed, since the task still rests on them
         gone = {k: x for k, x in (spec.task or task).files.items() if not os.path.exists(k)}
-        task = task.with_changes(files=gone | files, inferred={**_inferred(task), **task.inferred})
+        task = task.with_changes(files=gone | files, inferred=_inferred(task))
     stored: dict[str, Any] = {"files": files, "preset": preset, "tables": tables}
     stored |= {"task": task and task.as_plain(), "gpu_preset": on_gpu}
     stored |= {"stated": task.stated, "inferred": task.inferred} if task else {}

@@ -71,9 +71,9 @@ def test_the_controls_still_act_after_back_and_an_empty_filter_says_so(tmp_path,
         page.click("#smoothing")
         page.click("#filter")
         page.type("lr")
-        page.evaluate("addEventListener('unload', () => {}); location.href = 'other.html'")
+        page.leave("addEventListener('unload', () => {}); location.href = 'other.html'")
         page.wait_for("document.getElementById('other') != null")
-        page.evaluate("history.back()")
+        page.leave("history.back()")
         page.wait_for("document.getElementById('filter')?.value == 'lr'")
         page.wait_for("document.querySelectorAll('figure:not([hidden])').length == 1", 10)
         assert len(paths(page, ".raw")) == 2 and texts(page, "#unmatched") == [""]

@@ -59,7 +59,8 @@ def test_it_runs_anywhere_without_sf_brax(bundle, tmp_path):
     done = run_py(moved, "--command 0.3 0 0 --seconds 3")
     assert done.returncode == 0 and errors_in(done.stdout)[0] < 0.4
     assert "trained for forward from" in run_py(moved, "--command 9 0 0").stderr
-    assert not any(str(PUP.parent) in (moved / x).read_text() for x in ("model.xml", "policy.json"))
+    files = [path for path in bundle.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert not [path.name for path in files if bytes(PUP.parent) in path.read_bytes()]
 
 
 def test_policy_json_describes_the_robot(bundle):
@@ -208,9 +209,13 @@ def test_bad_input_is_named_and_writes_nothing(flags, message, pup, call, tmp_pa
     assert message in call(export, flags, 2) and sorted(tmp_path.rglob("*")) == before
 
 
-def test_an_entry_that_run_py_builds_differently_fails_the_export(pup, call, tmp_path, monkeypatch):
+def test_an_entry_that_run_py_builds_differently_fails_the_export(
+    pup, call, tmp_path, tmp_path_factory, monkeypatch
+):
     from sf_brax.tasks import sensing
 
+    # The shared cache has the kernel of the true term, and must not get this one's.
+    monkeypatch.setenv("SF_BRAX_CACHE", str(tmp_path_factory.mktemp("cache")))
     usual = sensing.MEASURED["angular_velocity"]
     twice = dataclasses.replace(usual, term=lambda m: 2 * m.angular_velocity)
     monkeypatch.setitem(sensing.MEASURED, "angular_velocity", twice)
@@ -260,7 +265,7 @@ def test_uploads_include_the_bundle(pup, call, hub, train_alone):
         enjoy,
         "--experiment pup --push_to_hub --hf_repository someone/a --video_frames 2 --hf_bundle",
     )
-    flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 1.1e6}
+    flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 1.6e6}
     train_alone(small=False, hf_bundle=True, **flags).succeed()
     for name in ("someone/a", "someone/b"):
         files = hub.repositories[name].files
