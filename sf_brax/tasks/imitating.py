@@ -215,21 +215,27 @@ REWARDS = {
 }
 
 
+# A biped's networks cost more than its physics, so it takes few and cautious steps on many frames.
 _PRESET = {
     "episode_length": 400,
+    "env_agents": by_legs(512, 1024),
+    "batch_size": by_legs(2048, 4096),
+    "num_epochs": by_legs(2, 1),
+    "ppo_clip_ratio": by_legs(0.2, 0.12),
     "initial_stddev": by_legs(0.25, 0.4),
     "max_stddev": 0.5,
     "encoder_mlp_layers": by_legs((128, 64), (256, 128)),
     "critic_mlp_layers": by_legs((128, 64), (256, 128)),
     "gamma": by_legs(0.975, 0.98),
     "learning_rate": by_legs(1.5e-3, 1e-3),
-    "exploration_loss_coeff": 0.002,
-    "anneal_half_life": by_legs(3_000_000, 12_000_000),
+    "exploration_loss_coeff": by_legs(0.002, 0.006),
+    "anneal_half_life": by_legs(3_000_000, 15_000_000),
     "train_for_env_steps": by_legs(12_000_000, 60_000_000),
 }
-# Its minibatches are twice the CPU's, so each frame makes half as many steps.
 _ON_GPU = {
-    "anneal_half_life": by_legs(6_000_000, 24_000_000),
+    "env_agents": 4096,
+    "batch_size": 4096,
+    "anneal_half_life": by_legs(6_000_000, 25_000_000),
     "train_for_env_steps": by_legs(24_000_000, 100_000_000),
 }
 
