@@ -110,7 +110,7 @@ def test_the_default_learner_makes_walker2d_better_and_enjoy_agrees(train, comma
 )
 def test_a_pole_that_is_up_stays_up_and_keeps_its_noise(train, tmp_path, env, goal):
     flags = {"env": env, "device": "cpu", "train_for_env_steps": 1e7, "eval_every_steps": 10**9}
-    train(small=False, seed=3, **flags).succeed()
+    train(small=False, seed=3, async_rl=False, **flags).succeed()  # so that it is repeatable
     assert last_scalar(tmp_path / env, "eval/episode_reward") > goal
     assert last_scalar(tmp_path / env, "train/action_stddev_mean") > 0.05
 

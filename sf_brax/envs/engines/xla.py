@@ -18,7 +18,7 @@ from sf_brax.envs.batch import EnvBatch
 from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.slowness import announce
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
-from sf_brax.envs.libraries import import_brax_envs, quiet
+from sf_brax.envs.libraries import quiet
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.hardware.devices import jax_advice
 from sf_brax.kernel.cache import cache_folder
@@ -92,7 +92,6 @@ class XlaEnvs(EnvBatch):
 
 
 def open_xla(spec: EnvSpec, agents: int, episode_length: int, device: torch.device) -> XlaEnvs:
-    import_brax_envs()  # it has JAX share the GPU, which must be said before JAX starts
     gpu = jax_device.gpu(device.index) if device.type == "cuda" else None
     with jax_device.physics_on(gpu or jax_device.cpu()):
         return XlaEnvs(Agent(spec), agents, episode_length, device)
