@@ -41,6 +41,7 @@ from sf_brax.tasks.walking import by_legs
 _FINE = 0.3
 _USUAL_ROWS = 1500  # the preset is for half a minute of clips
 _NEAR_GROUND = 0.01  # in lengths of a leg: a part that is no foot then needs its shape
+_CLEARANCE = 0.22  # in lengths of a leg, between the axes of two. G1's touch at up to 0.2
 _LOST_HEIGHT, _LOST_GRAVITY = 0.38, 0.8  # in lengths of a leg, 25 cm on G1; and of its z
 
 
@@ -157,6 +158,16 @@ def joint_limits(m: Moment) -> Array:
     return jnp.maximum(walking.joint_limits(m) - walking.joint_limits(reference(m).moment), 0)
 
 
+def legs_apart(m: Moment) -> Array:
+    """Legs pass through each other in training, as they may in a clip. On hardware they trip."""
+    owners = [link for link, x in enumerate(m.robot.links) for _ in x.joints]
+    anchors = [(owners[x.joints[0]], m.robot.joints[x.joints[0]].anchor) for x in m.robot.legs]
+    hips = m.in_world(*map(np.array, zip(*anchors, strict=True)))
+    thighs = [hips + x * (m.knees - hips) for x in (0.5, 0.75)]
+    shins = [m.knees + x * (m.feet - m.knees) for x in (0, 0.25, 0.5, 0.75, 1)]
+    return walking.crowding(jnp.stack([*thighs, *shins], 1), _CLEARANCE * m.robot.leg_length)
+
+
 def seen(robot: Robot, now: Row, soon: Row) -> list[Any]:
     """Return what the actor is told of the tape, in parts. The rows may be one, or many."""
     posed = np.array([k for k in robot.driven if k not in robot.wheels], int)
@@ -212,6 +223,7 @@ REWARDS = {
     "torque": Reward(walking.torque, -0.5),
     "joint_limits": Reward(joint_limits, -1.0),
     "speed_limits": Reward(walking.speed_limits, -3.0),
+    "legs_apart": Reward(legs_apart, by_legs(-6, -25)),
 }
 
 

@@ -182,12 +182,17 @@ def feet_apart(m: Moment) -> Array:
     return jnp.maximum(0.7 - across @ usual / max(usual @ usual, 1e-6), 0)
 
 
+def crowding(legs: Array, clearance: float) -> Array:
+    """Sum the shares of a clearance that pairs of legs take up. `legs` is `[leg, point, 3]`."""
+    first, second = np.triu_indices(len(legs), 1)
+    gaps = jnp.sqrt(jnp.sum((legs[first, :, None] - legs[second, None]) ** 2, -1).min((1, 2)))
+    return jnp.maximum(1 - gaps / clearance, 0).sum()
+
+
 def legs_apart(m: Moment) -> Array:
     """Return how far any two shins have come within a shin's width, as a front and a hind may."""
     shins = jnp.stack([m.knees, (m.knees + m.feet) / 2, m.feet], 1)
-    first, second = np.triu_indices(len(shins), 1)
-    gaps = jnp.sqrt(jnp.sum((shins[first, :, None] - shins[second, None]) ** 2, -1).min((1, 2)))
-    return jnp.maximum(1 - gaps / (_CLEARANCE * m.robot.leg_length), 0).sum()
+    return crowding(shins, _CLEARANCE * m.robot.leg_length)
 
 
 def torque(m: Moment) -> Array:

@@ -1,5 +1,6 @@
 """The task motion:, against C MuJoCo's kinematics and against its own definition."""
 
+import itertools
 import json
 import logging
 import re
@@ -13,6 +14,7 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from benchmarks.harness import Command
@@ -150,6 +152,38 @@ def test_the_errors_are_those_of_mujocos_kinematics():
         assert agents.metrics["root_error"][k] == pytest.approx(away, abs=1e-5)
         seen = agents.entry("privileged_state/orientation_error")[k]
         np.testing.assert_allclose(seen, (own.inv() * theirs).as_matrix().T[:2].ravel(), atol=1e-5)
+
+
+def test_legs_that_meet_are_charged_and_the_dance_is_not():
+    agents, spec = Agents(ENV, 64, **CLIP), EnvSpec(ENV, "own", kwargs_json=json.dumps(CLIP))
+    scene = source_of(ENV).task_env(spec, Constants()).scene
+    robot, model = scene.robot, scene.spec(0.005).compile()
+    data, random = mujoco.MjData(model), np.random.default_rng(0)
+
+    def at(link, shape):
+        arm = shape.centre - robot.links[link].origin
+        return data.xpos[link + 1] + data.xmat[link + 1].reshape(3, 3) @ arm
+
+    def crowding(qpos):
+        data.qpos = qpos
+        mujoco.mj_kinematics(model, data)
+        legs = []
+        for leg, knee, foot in zip(robot.legs, robot.limbs, robot.feet, strict=False):
+            thigh = np.linspace(data.xanchor[leg.joints[0] + 1], at(knee.link, knee), 5)
+            legs.append([*thigh[2:4], *np.linspace(thigh[-1], at(leg.foot, foot), 5)])
+        gaps = [cdist(a, b).min() for a, b in itertools.combinations(legs, 2)]
+        return sum(max(1 - gap / (0.22 * robot.leg_length), 0) for gap in gaps)
+
+    agents.step(np.zeros((64, 12)))
+    assert not agents.metrics["reward/legs_apart"].any()
+    action, charged = random.normal(0, 3, (64, 12)), 0
+    for _ in range(12):
+        agents.step(action)
+        for k in np.flatnonzero(~agents.fell):
+            expected = -6 * crowding(agents.joints()[0][k])
+            assert agents.metrics["reward/legs_apart"][k] == pytest.approx(expected, abs=1e-3)
+            charged += expected < -0.5
+    assert charged > 2
 
 
 def test_the_actor_sees_the_reference_through_faulty_sensors():
