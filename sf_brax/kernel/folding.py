@@ -82,8 +82,8 @@ _INTEGER: dict[str, Callable[..., Any]] = {
 
 def evaluate(op: str, args: Sequence[Node]) -> Any:
     """Return the value of `op` on constant nodes."""
-    if op in CIPHERS:
-        return CIPHERS[op](*[np.uint32(arg.attr & _WORD) for arg in args])
+    if op in CIPHERS:  # on arrays, since NumPy 1 widens a scalar that meets a Python integer
+        return CIPHERS[op](*np.array([[arg.attr & _WORD] for arg in args], np.uint32))[0]
     meaning = _ANY_KIND.get(op) or (_FLOAT if args[0].kind == "f" else _INTEGER)[op]
     return meaning(*[arg.attr for arg in args])
 
