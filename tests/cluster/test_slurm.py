@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from benchmarks.harness import as_flags
 from tests.cluster.conftest import (
@@ -119,6 +120,7 @@ def test_failures_are_reported_and_a_cancelled_sweep_stays_cancelled(cluster, la
     assert re.findall(r"\(runs: (\d)\)", launch(**flags).err) == ["2", "1"]
 
 
+@pytest.mark.slow
 def test_two_nodes_restart_after_a_lost_rank_and_requeue_when_warned(
     cluster, monkeypatch, tmp_path
 ):

@@ -63,6 +63,7 @@ def test_one_graph_is_the_default_and_survives_a_kill(
 
 
 @needs_playground
+@pytest.mark.slow
 def test_warp_gets_past_the_compilers_process(pretend):
     run = pretend({}, **WARP)
     run.wait_for("Compiling CartpoleBalance on warp with XLA")

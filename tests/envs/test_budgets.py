@@ -13,9 +13,9 @@ NEEDS_PLAYGROUND = pytest.mark.skipif(bool(extras.missing("playground")), reason
 @pytest.mark.parametrize(
     ("spec", "budget"),
     [
-        pytest.param(EnvSpec("walker2d", "mjx"), 10_500, id="walker2d"),
+        pytest.param(EnvSpec("walker2d", "mjx"), 7_500, id="walker2d"),
         pytest.param(
-            preset_spec("Go1JoystickFlatTerrain"), 79_000, id="go1", marks=NEEDS_PLAYGROUND
+            preset_spec("Go1JoystickFlatTerrain"), 49_000, id="go1", marks=NEEDS_PLAYGROUND
         ),
     ],
 )

@@ -152,6 +152,7 @@ def test_g1s_weights_commands_and_noise_change_on_one_kernel(caplog):
     assert torch.equal(obs[:, 3:6], obs[:, 206:209])  # the gyro, with its noise and without
 
 
+@pytest.mark.slow
 def test_a_sweep_that_starts_at_once_compiles_once(own_cache):
     code = "import sf_brax, sys; weight = float(sys.argv[1])"
     code += "; env = sf_brax.make_env('hopper', 1, device='cpu', healthy_reward=weight)"

@@ -110,6 +110,7 @@ def test_the_gait_of_a_known_leap(model):
     np.testing.assert_allclose(measured, [4, 2, -9.81, 0.03, 1, 1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_default_walker_runs_in_mujoco_itself(train, tmp_path, model, capfd):
     """Serial and synchronous, so that the result is the same each time."""
     flags = {"env": "walker2d", "seed": 0, "train_for_env_steps": 4e6, "diagnostics": False}

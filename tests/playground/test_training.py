@@ -22,6 +22,7 @@ def test_missing_assets_stop_a_run_before_it_makes_a_folder(train, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_cartpole_learns_to_balance(train):
     run = train(small=False, env="CartpoleBalance", seed=1, train_for_env_steps=4_000_000).succeed()
     assert float(re.findall(REWARD, run.log)[-1]) > 950

@@ -6,6 +6,7 @@ import signal
 import time
 
 import numpy as np
+import pytest
 import torch
 
 from benchmarks.harness import scalars
@@ -62,6 +63,7 @@ def test_policies_train_apart_and_a_death_restarts_only_its_own(train, tmp_path)
     assert not list(tmp_path.glob("*/policy_*"))
 
 
+@pytest.mark.slow
 def test_a_policy_that_cannot_learn_is_replaced_and_the_population_resumes(train, tmp_path):
     folder = tmp_path / "walker2d"
     flags = PAIR | {"with_pbt": True, "lr_schedule": "constant", "learning_rate": 3e-3}

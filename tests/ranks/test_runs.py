@@ -111,6 +111,7 @@ def test_torchrun_restarts_the_job_after_a_lost_rank(tmp_path, latest):
     assert 0 < resumed < latest()["env_steps"]
 
 
+@pytest.mark.slow
 def test_ranks_share_a_schedule_and_each_resumes_its_own_levels(ranks, tmp_path, latest):
     def train_until(updates):
         for rank in ranks(**CLIMB, train_for_env_steps=2 * updates * PER_RANK - 1):

@@ -140,6 +140,7 @@ def test_a_resume_takes_edited_weights_and_outlives_its_files(project, train_alo
     assert latest("pup")["sf_brax"]["task"]["settings"]["rewards.slip"] == -5
 
 
+@pytest.mark.slow
 def test_a_student_gets_its_teachers_task_as_training_left_it(project, train_alone, latest):
     written(project / "pup.toml", "no longer TOML")
     flags = {"teacher": "pup", "experiment": "student", "env_kwargs": '{"gait.lift": 0.04}'}

@@ -96,6 +96,7 @@ def test_a_biped_crouches_on_level_soles_at_every_height(tmp_path):
     assert np.array_equal(crouches, falling.crouches(robot, 32, 0))
 
 
+@pytest.mark.slow
 def test_a_played_policy_gets_other_falls_and_no_help(pups):
     practice = {"recover.practice": 1.0}
     plain, helped, played = (pups.reset(**x) for x in ({}, practice, practice | {"playing": 1.0}))

@@ -20,6 +20,7 @@ from tests.tasks.test_velocity import QUIET, Agents
 HIND_FIRST = ["hind_*", "front_*"]
 
 
+@pytest.mark.slow
 def test_a_small_action_scale_does_not_limit_the_reach(train_alone, tmp_path, call):
     kwargs = {"robot.action_scale": 0.125}
     flags = {"small": False, "env": ENV, "device": "cpu", "diagnostics": False, "seed": 1}
