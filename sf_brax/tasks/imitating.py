@@ -231,7 +231,6 @@ REWARDS = {
 _PRESET = {
     "episode_length": 400,
     "env_agents": by_legs(512, 1024),
-    "batch_size": by_legs(2048, 4096),
     "num_epochs": by_legs(2, 1),
     "ppo_clip_ratio": by_legs(0.2, 0.12),
     "initial_stddev": by_legs(0.25, 0.4),
@@ -246,7 +245,6 @@ _PRESET = {
 }
 _ON_GPU = {
     "env_agents": 4096,
-    "batch_size": 4096,
     "anneal_half_life": by_legs(6_000_000, 25_000_000),
     "train_for_env_steps": by_legs(24_000_000, 100_000_000),
 }

@@ -67,7 +67,7 @@ def test_a_student_learns_resumes_without_its_teacher_and_exports(pup, train_alo
     train_alone(teacher="pup", encoder_mlp_layers="64,64", seed=2, **flags).succeed()
     teacher = sf_brax.load_policy(pup)
     shutil.rmtree(pup)
-    assert "Loaded experiment" in train_alone(train_for_env_steps=3e5, **flags).succeed().log
+    assert "Loaded experiment" in train_alone(train_for_env_steps=4.5e5, **flags).succeed().log
     errors = [x for _, x in scalars(tmp_path / "student")["train/imitation_error"]]
     assert errors[-1] < 0.4 * errors[0]
 
