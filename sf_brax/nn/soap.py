@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from sf_brax.config.learning import OptimiserSettings
-from sf_brax.nn.backend.interface import Backend, Mix
+from sf_brax.kernel.native import Step
+from sf_brax.nn.backend.interface import Backend, Factors, Mix
 from sf_brax.nn.layers.linear import Linear
 from sf_brax.nn.layout import ParameterLayout
 from sf_brax.nn.optimiser import Adam
@@ -61,8 +62,9 @@ class Soap(Adam):
         self._weights, self.gradient, self._backend = params, gradient, backend
         self._bases, self._covariances = (params.new_zeros(blocks.squares_size) for _ in range(2))
         self._forget()
-        self._batches = [blocks.batches(x) for x in (both[blocks.size :], turned, change, halfway)]
-        self._square_batches = [blocks.square_batches(x) for x in (self._bases, self._covariances)]
+        self._outer = torch.zeros_like(self._covariances)  # this step's products of its gradients
+        self._square_bases = blocks.square_batches(self._bases)
+        self._turn_in, self._turn_out = self._products(both[blocks.size :], turned, change, halfway)
         into = [
             torch.stack([blocks.packed(row) for row in rows]).roll(-blocks.batches_size, 1)
             for rows in tie or Mix.identity(len(params), params.device)
@@ -71,6 +73,19 @@ class Soap(Adam):
         self._clip = self._kernel.bind_clip(incoming)
         back = (blocks.unpacked(x[0])[None] for x in Mix.identity(blocks.size, params.device))
         self._add_change = backend.mix(change, Mix(*back), params, adds=True)
+
+    def _products(self, *vectors: Tensor) -> tuple[Step, Step]:
+        """One step turns the gradient into the bases. The other turns Adam's change back out."""
+        outers = self._blocks.square_batches(self._outer)
+        into: list[list[Factors]] = []
+        back: list[list[Factors]] = []
+        for (left, right), outer, gradient, turned, change, halfway in zip(
+            self._square_bases, outers, *map(self._blocks.batches, vectors), strict=True
+        ):
+            into.append([(left.mT, gradient, halfway), (halfway, right, turned)])
+            back.append([(left, change, halfway), (halfway, right.mT, change)])
+            back.append([(gradient, gradient.mT, outer[0]), (gradient.mT, gradient, outer[1])])
+        return self._backend.multiply(into), self._backend.multiply(back)
 
     def _forget(self) -> None:
         self._covariances.zero_()
@@ -123,25 +138,20 @@ class Soap(Adam):
         return False
 
     def step(self, rate: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        batches = list(zip(*self._square_batches, *self._batches, strict=True))
         self._pack()
-        for (left, right), _, gradient, turned, _, halfway in batches:
-            torch.bmm(torch.bmm(left.mT, gradient, out=halfway), right, out=turned)
+        self._turn_in()
         self._params.zero_()  # so that Adam leaves its step there
         outcome = self._kernel.step(rate, allowed)
         self._clip()
-        decay = self.settings.adam_beta2
-        for (left, right), covariances, gradient, _, change, halfway in batches:
-            covariances[0].baddbmm_(gradient, gradient.mT, beta=decay, alpha=1 - decay)
-            covariances[1].baddbmm_(gradient.mT, gradient, beta=decay, alpha=1 - decay)
-            torch.bmm(torch.bmm(left, change, out=halfway), right.mT, out=change)
+        self._turn_out()
+        self._covariances.lerp_(self._outer, 1 - self.settings.adam_beta2)
         self._add_change()
         self._bound_deviations(self._weights)
         return outcome
 
     def _plain_moments(self) -> tuple[Tensor, Tensor]:
         first, second = self.first_moment.clone(), self.second_moment.clone()
-        self._turn([(left.mT, right.mT) for left, right in self._square_batches[0]], first, second)
+        self._turn([(left.mT, right.mT) for left, right in self._square_bases], first, second)
         return self._blocks.unpacked(first), self._blocks.unpacked(second)
 
     def _set_moments(self, first: Tensor, second: Tensor) -> None:

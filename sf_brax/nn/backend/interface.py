@@ -22,6 +22,7 @@ from sf_brax.nn.tower import Tower
 ChunkSteps = Callable[[int, slice], list[Step]]  # for a thread and its chunk of samples
 SumSteps = Callable[[int, slice, Tensor], list[Step]]  # and where its gradient goes
 Move = tuple[int, Tensor, Tensor | None]  # a first column, where it goes, and its transform
+Factors = tuple[Tensor, Tensor, Tensor]  # two batches of matrices, and where their products go
 _CPU_SPAN = 2048  # samples; fewer would leave Python most of the time
 _LEAST_SEQUENCES = 128  # likewise, since each step of a sequence is a call of its own
 
@@ -159,6 +160,10 @@ class Backend(ABC):
     @abstractmethod
     def mix(self, x: Tensor, mix: Mix, out: Tensor, adds: bool = False) -> Step:
         """The step sets `out` to a mix of the vector `x`, or adds that to it."""
+
+    @abstractmethod
+    def multiply(self, groups: Sequence[Sequence[Factors]]) -> Step:
+        """The step makes each group's products in order, in float32. Groups may run at once."""
 
     @abstractmethod
     def adam(self, *tensors: Tensor) -> AdamKernel:

@@ -10,7 +10,15 @@ from sf_brax.config.learning import OptimiserSettings
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import Step, chain
 from sf_brax.nn.backend.activations import checked_activations
-from sf_brax.nn.backend.interface import AdamKernel, Backend, ChunkSteps, Mix, Move, SumSteps
+from sf_brax.nn.backend.interface import (
+    AdamKernel,
+    Backend,
+    ChunkSteps,
+    Factors,
+    Mix,
+    Move,
+    SumSteps,
+)
 from sf_brax.nn.backend.torch_workspace import TorchWorkspace
 from sf_brax.nn.layout import Layout
 from sf_brax.nn.network import Network, widest
@@ -151,6 +159,9 @@ class TorchBackend(Backend):
             return (x.index_select(0, places).view_as(mix.weights) * mix.weights).sum(0)
 
         return (lambda: out.add_(mixed())) if adds else lambda: out.copy_(mixed())
+
+    def multiply(self, groups: Sequence[Sequence[Factors]]) -> Step:
+        return lambda: [torch.bmm(a, b, out=out) for group in groups for a, b, out in group]
 
     def adam(self, *tensors: Tensor) -> AdamKernel:
         return TorchAdam(*tensors)

@@ -12,7 +12,15 @@ from sf_brax.errors import UsageError
 from sf_brax.hardware.threads import Threads, spans
 from sf_brax.kernel.native import NativeCall, Step, chain
 from sf_brax.kernel.target import Target
-from sf_brax.nn.backend.interface import AdamKernel, Backend, ChunkSteps, Mix, Move, SumSteps
+from sf_brax.nn.backend.interface import (
+    AdamKernel,
+    Backend,
+    ChunkSteps,
+    Factors,
+    Mix,
+    Move,
+    SumSteps,
+)
 from sf_brax.nn.backend.optimiser_kernels import Mixing
 from sf_brax.nn.kernels import ELEMENTS
 from sf_brax.nn.layers.activation import Activation
@@ -153,6 +161,14 @@ class NativeBackend(Backend):
 
     def mix(self, x: Tensor, mix: Mix, out: Tensor, adds: bool = False) -> Step:
         return elementwise.bind(self, Mixing(len(mix.places), adds), x[:1], *mix, out[None])
+
+    def multiply(self, groups: Sequence[Sequence[Factors]]) -> Step:
+        def in_order(group: Sequence[Factors]) -> NativeCall:
+            products = fastest_products(torch.float32, self._target)
+            matrices = (each for batches in group for each in zip(*batches, strict=True))
+            return chain([call for each in matrices for call in products.multiply(*each)])
+
+        return together(self.threads, list(map(in_order, groups))) if groups else chain([])
 
     def adam(self, *tensors: Tensor) -> AdamKernel:
         return NativeAdam(self, *tensors)
