@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from sf_brax.config import reference
@@ -15,7 +14,7 @@ Sides = Sequence[Sequence[Observed]]  # the actor's entries, and the critic's ow
 
 
 def _rows(obs: Any, action: Any, sides: Sides) -> list[Floats]:
-    rows = [[np.ravel(observation.entry(obs, x)) for x in side] for side in sides if side]
+    rows = [[np.asarray(observation.entry(obs, x)).ravel() for x in side] for side in sides if side]
     return [*map(np.concatenate, rows), np.ravel(action)]
 
 
@@ -25,7 +24,9 @@ def _images(env: Any, template: Any, sides: Sides, power: int) -> tuple[list[Flo
     leaves, tree = jax.tree.flatten((template, action))
     ends = np.cumsum([leaf.size for leaf in leaves])
     numbers = np.split(np.arange(1, ends[-1] + 1, dtype=np.float32) ** power, ends[:-1])
-    arrays = [jnp.asarray(x.reshape(leaf.shape)) for x, leaf in zip(numbers, leaves, strict=True)]
+    arrays = [
+        jax.device_put(x.reshape(leaf.shape)) for x, leaf in zip(numbers, leaves, strict=True)
+    ]
     obs, action = jax.tree.unflatten(tree, arrays)
     before = _rows(obs, action, sides)  # now, since the method may update a dictionary in place
     obs, action = env.mirrored(obs, action)

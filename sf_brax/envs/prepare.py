@@ -1,6 +1,7 @@
 """Preparing an env chooses its engine and gets its kernel. A warm cache never imports JAX."""
 
 import dataclasses
+import functools
 import importlib.util
 import logging
 import time
@@ -55,13 +56,17 @@ def find_prepared(spec: EnvSpec, engine: str, target: Target) -> PreparedEnv | N
     return env
 
 
+def _must_agree(spec: EnvSpec) -> bool:
+    return source_of(spec.name).is_users_code and not (spec.task or spec.accepts_differences)
+
+
 def _judge_physics(spec: EnvSpec, shape: EnvShape) -> None:
     """Refuse a user's own model that behaves otherwise in C MuJoCo, unless that is accepted."""
     if not (found := shape.differences):
         return
     text = f"{spec} differs from C MuJoCo in {first_few(found, '; ')}"
     text += ". A policy may behave differently there, and on a robot."
-    if source_of(spec.name).is_users_code and not (spec.task or spec.accepts_differences):
+    if _must_agree(spec):
         raise UsageError(f"{text} Change the model, or pass --accept_physics_differences.")
     log.warning("%s", text)
 
@@ -80,7 +85,22 @@ def _tracing_device(spec: EnvSpec) -> AbstractContextManager[None]:
     return jax_device.physics_on(None if spec.pipeline == "warp" else jax_device.cpu())
 
 
-def _kernel(agent: "Agent", target: Target, turn: ExitStack, changed: list[str]) -> cache.Entry:
+def _audit(agent: "Agent", engine: str) -> None:
+    """Note in the agent's shape how its physics differs from C MuJoCo's, and judge that."""
+    from sf_brax.envs.engines.audit import audit_models
+    from sf_brax.envs.engines.fuse import rare_collections
+
+    spec = agent.spec
+    is_ours = spec.pipeline != "warp" and spec.physics != IN_MUJOCO
+    if is_ours and (engine != "xla" or source_of(spec.name).is_users_code):
+        with rare_collections():
+            agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
+        _judge_physics(spec, agent.shape)
+
+
+def _kernel(
+    agent: "Agent", target: Target, turn: ExitStack, changed: list[str], audit: Callable[[], None]
+) -> cache.Entry:
     """Compile or reuse a kernel. Other processes with the same step wait until `turn` is closed."""
     from sf_brax.envs.engines.fuse import Step, build_entries
     from sf_brax.envs.engines.slowness import announce
@@ -88,11 +108,12 @@ def _kernel(agent: "Agent", target: Target, turn: ExitStack, changed: list[str])
     spec, started, step = agent.spec, time.monotonic(), Step(agent)
     if same := kernel_cache.await_program(step.digest, target, turn):
         log.info("The step of %s is one that was compiled before, so its kernel is reused", spec)
+        audit()
         return step.entry(same.binary, same.notes["kept"], same.arrays)
     if changed:
         announce(f"{spec} needs a new kernel for its new {', '.join(changed)}.")
     announce(f"Compiling {spec} for {target.describe()}. This is done once, and cached...")
-    entry = build_entries(step, [target])[0]
+    entry = build_entries(step, [target], audit)[0]
     seconds = time.monotonic() - started
     log.info("Compiled %s operations in %.0f s", f"{entry.binary.operations:,}", seconds)
     if fixed := agent.shape.fixed:
@@ -110,27 +131,25 @@ def _trace(
 ) -> PreparedEnv:
     """`changed` names the arguments that rule out the nearest cached kernel."""
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.engines.audit import audit_models
     from sf_brax.envs.engines.fuse import rare_collections
     from sf_brax.envs.engines.slowness import announce, slow_forecast, why_not_fused
 
     with rare_collections():
         agent = Agent(spec)
     on_shape(agent.shape)
-    is_ours = spec.pipeline != "warp" and spec.physics != IN_MUJOCO
-    if is_ours and (engine != "xla" or source_of(spec.name).is_users_code):
-        with rare_collections():
-            agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
-        _judge_physics(spec, agent.shape)
+    audit = functools.cache(lambda: _audit(agent, engine))
+    if _must_agree(spec):  # an audit that cannot refuse runs while XLA compiles the reference
+        audit()
     if spec.pipeline == "warp" and engine == "fused":
         fall_back(spec, engine, "MuJoCo Warp brings its own kernels")
     if engine != "xla" and spec.pipeline != "warp":
         try:
-            return _fused(spec, _kernel(agent, target, turn, changed))
+            return _fused(spec, _kernel(agent, target, turn, changed, audit))
         except Unsupported as cause:
             fall_back(spec, engine, why_not_fused(agent, cause))
     elif spec.pipeline != "warp" and (forecast := slow_forecast(agent)):
         announce(f"{spec} is large. {forecast}. The engine 'auto' may be far faster.")
+    audit()
     return PreparedEnv(spec, agent.shape, None, agent.compiled.defaults)
 
 

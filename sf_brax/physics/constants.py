@@ -11,6 +11,7 @@ from mujoco import mjx
 
 from sf_brax.physics import linear
 from sf_brax.physics.geometry import dot
+from sf_brax.physics.kinematics import kinematics
 from sf_brax.physics.pairs import elimination_order, movers
 
 _CAUSES = (
@@ -56,7 +57,7 @@ def _of_bodies(m: Any, d: Any, inverse: Array, slides_only: Any) -> Array:
 
 def renewed(m: Any, d: Any, slides_only: Any) -> dict[str, Array]:
     """Return the constants by name. `d` is any data of `m`. MuJoCo treats some bodies apart."""
-    d = mjx.tendon(m, mjx.com_pos(m, mjx.kinematics(m, d.replace(qpos=m.qpos0))))
+    d = mjx.tendon(m, mjx.com_pos(m, kinematics(m, d.replace(qpos=m.qpos0))))
     inertia = mjx.full_m(m, mjx.tendon_armature(m, mjx.crb(m, d)))
     inverse = linear.solve(inertia, elimination_order(m, []), jnp.eye(m.nv))
     inverse = jnp.tril(inverse) + jnp.tril(inverse, -1).T

@@ -14,6 +14,7 @@ from mujoco.mjx import DisableBit, IntegratorType
 from sf_brax.physics import constants, linear, mjx_layout, rays, solver
 from sf_brax.physics.collision import Contacts, find_contacts
 from sf_brax.physics.constraints import contact_term, other_term
+from sf_brax.physics.kinematics import kinematics
 from sf_brax.physics.pairs import budget_of, elimination_order, pairs_of
 
 COUNTER = "._impl.solver_niter"  # of the pairs that a budget drops. MJX leaves it unused
@@ -35,7 +36,7 @@ def _advanced(m: Any, d: Any, qacc: Array) -> Any:
 
 
 def _positions(m: Any, d: Any) -> Any:
-    for stage in (mjx.kinematics, mjx.com_pos, mjx.camlight, mjx.tendon, mjx.crb):
+    for stage in (kinematics, mjx.com_pos, mjx.camlight, mjx.tendon, mjx.crb):
         d = stage(m, d)
     return mjx.transmission(m, mjx.factor_m(m, mjx.tendon_armature(m, d)))
 

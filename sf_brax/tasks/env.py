@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax import Array
-from mujoco import mjx
 
 from sf_brax.errors import UsageError
+from sf_brax.physics.kinematics import kinematics
 from sf_brax.physics.seam import NativePhysics, Physics
 from sf_brax.tasks.moment import Moment
 from sf_brax.tasks.observing import PAST, Groups, Observer, blaming, number_of
@@ -46,7 +46,7 @@ def _keys(key: Array, kept: int) -> tuple[Array, Iterator[Array]]:
 
 def _kinematics(model: Any, data: Any) -> Any:
     """MJX's would also normalise the quaternions in `qpos`, and so change what is simulated."""
-    return mjx.kinematics(model, data).replace(qpos=data.qpos)
+    return kinematics(model, data).replace(qpos=data.qpos)
 
 
 class TaskEnv:

@@ -124,10 +124,10 @@ class Observer:
     def mirrored(self, groups: Groups) -> Groups:
         swaps = _swaps(self._robot)
 
-        def image(name: str, value: Array) -> Array:
+        def image(name: str, value: Array) -> Any:
             if not (swap := swaps.get(str(self._all[name].mirror))):
                 raise ValueError(f"the observation {name!r} has no known `mirror`")
-            return jnp.ravel(swap(value.reshape(-1, len(swap.signs))))
+            return swap(np.asarray(value).reshape(-1, len(swap.signs))).ravel()
 
         return {
             k: {name: image(name, x) for name, x in group.items()} for k, group in groups.items()

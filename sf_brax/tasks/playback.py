@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from mujoco import mjx
 
 from sf_brax.config.told import FAILURES, PLAYING
+from sf_brax.physics.kinematics import kinematics
 from sf_brax.robots.robot import Robot
 from sf_brax.robots.skeleton import Floats
 from sf_brax.tasks.actions import JointTargets
@@ -41,7 +41,7 @@ def _qpos(row: Row, place: Any, xp: Any = jnp) -> Any:
 
 def _posed(m: Moment, qpos: Array) -> Moment:
     data = m.data.replace(qpos=m.data.qpos.at[: len(qpos)].set(qpos))
-    return replace(m, data=mjx.kinematics(m.model, data))
+    return replace(m, data=kinematics(m.model, data))
 
 
 class Reference(NamedTuple):

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -133,7 +133,9 @@ def rare_collections() -> Iterator[None]:
 
 
 @rare_collections()
-def build_entries(step: Step, targets: Sequence[Target]) -> list[Entry]:
+def build_entries(
+    step: Step, targets: Sequence[Target], meanwhile: Callable[[], None] = lambda: None
+) -> list[Entry]:
     """Compile a kernel for each target, while a second thread records the reference on the CPU."""
     # XLA cannot be interrupted, so it waits for a step that may yet prove too large.
     flat = step.flattened() if step.elements > MAX_OPERATIONS else None
@@ -144,6 +146,7 @@ def build_entries(step: Step, targets: Sequence[Target]) -> list[Entry]:
         called = [np.frombuffer(x.for_kernel(), np.uint8) for x in flat.graph.callees]
         (program, kept), flat = step.program(flat), None
         binaries = [compile_program(program, target) for target in targets]
+        meanwhile()
         record = recording.result()
     record["state"], record["words"] = record["state"][kept], record["words"][kept]
     record["controls"] = np.append(record["controls"], step.tables.words)
