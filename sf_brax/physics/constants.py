@@ -42,31 +42,30 @@ def _by_joint(m: Any) -> Any:
     return np.float32(same / same.sum(1, keepdims=True))
 
 
-def _of_bodies(m: Any, d: Any, inverse: Array, slides_only: Any) -> Array:
+def _squares(x: Array) -> Array:
+    return dot(x, x)
+
+
+def _of_bodies(m: Any, d: Any, root: Array, slides_only: Any) -> Array:
     """Return how readily each body's centre moves and turns, as the mean over three axes."""
-    motions = movers(m)[:, None] * d.cdof.T
-    mobility = motions @ inverse @ motions.mT  # [body, 6, 6], about the tree's centre of mass
-    arms = d.xipos - d.subtree_com[m.body_rootid]
-    axes = jnp.broadcast_to(np.eye(3, dtype=np.float32), (m.nbody, 3, 3))
-    pushes = jnp.concatenate([jnp.cross(arms[:, None], axes), axes], 2)
-    moving = dot(pushes @ mobility, pushes).mean(1)
-    turning = jnp.trace(mobility[:, :3, :3], axis1=1, axis2=2) / 3
+    motions = (movers(m)[:, None] * d.cdof.T @ root).mT  # [body, dof, 6], about the tree's centre
+    turns, arms = motions[..., :3], d.xipos - d.subtree_com[m.body_rootid]
+    moving = _squares(motions[..., 3:] + jnp.cross(turns, arms[:, None])).sum(1) / 3
     moving = jnp.where(slides_only, 1 / jnp.maximum(m.body_mass, mujoco.mjMINVAL), moving)
-    return jnp.stack([moving, turning], 1)
+    return jnp.stack([moving, _squares(turns).sum(1) / 3], 1)
 
 
 def renewed(m: Any, d: Any, slides_only: Any) -> dict[str, Array]:
     """Return the constants by name. `d` is any data of `m`. MuJoCo treats some bodies apart."""
     d = mjx.tendon(m, mjx.com_pos(m, kinematics(m, d.replace(qpos=m.qpos0))))
     inertia = mjx.full_m(m, mjx.tendon_armature(m, mjx.crb(m, d)))
-    inverse = linear.solve(inertia, elimination_order(m, []), jnp.eye(m.nv))
-    inverse = jnp.tril(inverse) + jnp.tril(inverse, -1).T
+    root = linear.inverse_root(inertia, elimination_order(m, []))
     dofs = jnp.where(
-        slides_only[m.dof_bodyid], 1 / m.body_mass[m.dof_bodyid], _by_joint(m) @ jnp.diag(inverse)
+        slides_only[m.dof_bodyid], 1 / m.body_mass[m.dof_bodyid], _by_joint(m) @ _squares(root)
     )
     return {
         "body_subtreemass": _subtree_masses(m),
-        "body_invweight0": _of_bodies(m, d, inverse, slides_only),
+        "body_invweight0": _of_bodies(m, d, root, slides_only),
         "dof_invweight0": dofs,
-        "tendon_invweight0": dot(d._impl.ten_J @ inverse, d._impl.ten_J),
+        "tendon_invweight0": _squares(d._impl.ten_J @ root),
     }

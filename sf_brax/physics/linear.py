@@ -37,12 +37,19 @@ def _updated(
     return solved, added
 
 
-def solve(matrix: Array, order: Indices, vector: Array, updates: Sequence[Update] = ()) -> Array:
-    """Only one triangle is read, so a kernel never computes the other.
+def _factor(matrix: Array, order: Indices) -> Array:
+    """Only one triangle is read, so a kernel never computes the other."""
+    return jax.lax.linalg.cholesky(matrix[np.ix_(order, order)], symmetrize_input=False)
 
-    A few `updates` cost less than the zeros that they would fill in.
-    """
-    factor = jax.lax.linalg.cholesky(matrix[np.ix_(order, order)], symmetrize_input=False)
+
+def inverse_root(matrix: Array, order: Indices) -> Array:
+    """Return a `root` whose `root @ root.T` is the inverse, and which has the factor's zeros."""
+    return solve_triangular(_factor(matrix, order), jnp.eye(len(order))[order], lower=True).T
+
+
+def solve(matrix: Array, order: Indices, vector: Array, updates: Sequence[Update] = ()) -> Array:
+    """A few `updates` cost less than the zeros that they would fill in."""
+    factor = _factor(matrix, order)
 
     def whiten(x: Array) -> Array:
         return solve_triangular(factor, x[order], lower=True)
