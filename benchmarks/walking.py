@@ -3,7 +3,8 @@
 python -m benchmarks.walking --env Go1JoystickFlatTerrain --seconds 180 --seeds 101 102 103
 
 Further flags go to the training. Pushes are off in the evaluation. The return is for the env's own
-commands, and without randomisation too.
+commands, and without randomisation too. Rough terrain has an edge, which a robot that follows its
+command can reach within an episode. That counts as a fall, and the next column says how many did.
 """
 
 import argparse
@@ -11,16 +12,20 @@ import contextlib
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import psutil
 
 from benchmarks.harness import COLLECTED, Command, as_flags, hardware, print_row, table
 from sf_brax.hardware.limits import usable_cores
 
 COMMANDS = ((0.5, 0, 0), (-0.4, 0, 0), (0, 0.3, 0), (0, 0, 0.7))
-HEADER = ["Seed", "Frames", "FPS", "Peak GB", "m/s", "rad/s", "Falls"]
+HEADER = ["Seed", "Frames", "FPS", "Peak GB", "m/s", "rad/s", "Falls", "Over the edge"]
+EDGE = 10.0  # metres from the middle of Playground's rough terrain
 
 
 def trained(flags: dict, more: list[str]) -> list:
@@ -44,17 +49,30 @@ def evaluated(run: dict, more: list[str], settings: dict | None = None) -> dict:
     return json.loads(subprocess.run(words, check=True, capture_output=True).stdout)
 
 
+def over_the_edge(trajectories: Path) -> int:
+    with np.load(trajectories) as saved:
+        fell, steps = saved["fell"], saved["steps"]
+        places = saved["qpos"][np.arange(len(steps)), steps - 1, :2]
+    return int((fell & (abs(places).max(1) > EDGE)).sum())
+
+
 def behaviour(run: dict, with_return: bool) -> list[str]:
-    trials = [["--command", *map(str, command)] for command in COMMANDS]
-    trials += [["--domain_randomization=False"]] * with_return
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPoolExecutor(usable_cores()) as pool, tempfile.TemporaryDirectory() as folder:
+        paths = {Path(folder, f"{k}.npz"): command for k, command in enumerate(COMMANDS)}
+        trials = [
+            ["--command", *map(str, command), "--save_trajectories", str(path)]
+            for path, command in paths.items()
+        ]
+        trials += [["--domain_randomization=False"]] * with_return
         results = list(pool.map(lambda more: evaluated(run, more), trials))
+        beyond = str(sum(map(over_the_edge, paths))) if "Rough" in run["env"] else ""
     held, free = results[: len(COMMANDS)], results[len(COMMANDS) :]
     errors = [f"{max(x[name] for x in held):.2f}" for name in ("linear_error", "yaw_error")]
     falls = round(sum(x["falls"] * x["episodes"] for x in held))
     return [
         *errors,
         f"{falls} of {sum(x['episodes'] for x in held)}",
+        beyond,
         *(f"{x['return']:.1f}" for x in free),
     ]
 
