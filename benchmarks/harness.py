@@ -120,6 +120,16 @@ class Command:
                     found.append(process)
         return found
 
+    def peak_bytes(self, every: float = 1.0) -> int:
+        """Waits for the end. Memory that its processes share counts once for each."""
+        peak = 0
+        while self.process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(process.memory_info().rss for process in self.family()))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(every)
+        return peak
+
     def pid_of(self, component: str) -> int:
         """The process that hosts a component in the newest generation."""
         return int(re.findall(rf"\[(\d+)\] {component} (?:learns|steps)", self.log)[-1])

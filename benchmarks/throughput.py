@@ -6,11 +6,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import torch
 
 from benchmarks.harness import as_flags, hardware, last_scalar, table, train
@@ -51,13 +49,8 @@ def engine_fps(python: str, frames: int = 24 * 65536) -> float:
 def measure(seconds: float, **flags) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         flags = {**REFERENCE, "precision": "fp32", "seed": 0, **flags}
-        run, peak = train(train_dir=folder, train_for_seconds=seconds, **flags), 0
-        while run.process.poll() is None:
-            try:  # resident sizes, so memory that the processes share counts more than once
-                peak = max(peak, sum(process.memory_info().rss for process in run.family()))
-            except psutil.Error:
-                continue
-            time.sleep(1)
+        run = train(train_dir=folder, train_for_seconds=seconds, **flags)
+        peak = run.peak_bytes()
         run.succeed()
         if skipped := last_scalar(Path(folder, "walker2d"), "train/skipped_sgd_steps"):
             raise RuntimeError(f"{skipped:.0f} SGD steps were skipped, so this run does not count")

@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Command, hardware, print_row, table
@@ -22,29 +23,39 @@ COMMANDS = {
     "html": ("enjoy", {"html": "{folder}/replay.html"}),
     "video": ("enjoy", {"save_video": True, "video_frames": 200}),
 }
+READY = "Heartbeat connected on LearnerWorker"
 CASES = ("start", *COMMANDS, "gru", "lstm")
 
 
-def ran(module: str, flags: dict, folder: str) -> tuple[Command, float]:
+def started(module: str, flags: dict, folder: str) -> Command:
     filled = {name: str(x).replace("{folder}", folder) for name, x in flags.items()}
     run = {"train_dir": folder, "experiment": "policy"} | filled
-    command = Command(f"sf_brax.{module}", run, {"SF_BRAX_CACHE": f"{folder}/cache"}).succeed()
-    return command, time.monotonic() - command.started
+    return Command(f"sf_brax.{module}", run, {"SF_BRAX_CACHE": f"{folder}/cache"})
 
 
-def figures(args: argparse.Namespace, folder: str) -> dict[str, float]:
-    """Seconds, but for the rows in FPS."""
-    env = {"env": args.env, "env_kwargs": args.env_kwargs, "seed": 101}
-    trained, _ = ran("train", env | {"train_for_env_steps": int(args.frames)}, folder)
-    found = {"The first start": trained.seconds_until("Heartbeat connected on LearnerWorker")}
-    for case in args.only:
-        if case in COMMANDS:
-            for use in ("first", "again"):
-                found[f"{case}, {use}"] = ran(*COMMANDS[case], folder)[1]
-        elif case != "start":
-            core = {"use_rnn": True, "rnn_type": case, "rnn_size": 128, "train_for_seconds": 10}
-            found[f"{case}, FPS"] = ran("train", env | core | {"experiment": case}, folder)[0].fps
-    return found | {"Training, FPS": trained.fps}
+def figures(args: argparse.Namespace, checkout: Path) -> Iterator[tuple[str, float]]:
+    """Each figure's name ends in its unit."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def start(module: str, flags: dict) -> Command:
+            with contextlib.chdir(checkout):
+                return started(module, flags, folder)
+
+        env = {"env": args.env, "env_kwargs": args.env_kwargs, "seed": 101}
+        trained = start("train", env | {"train_for_env_steps": int(args.frames)})
+        peak = trained.peak_bytes(every=0.25)
+        yield "The first start, s", trained.succeed().seconds_until(READY)
+        yield "Its peak memory, MB", peak / 1e6
+        yield "Training, FPS", trained.fps
+        for case in args.only:
+            if case in COMMANDS:
+                for use in ("first", "again"):
+                    command = start(*COMMANDS[case]).succeed()
+                    yield f"{case}, {use}, s", time.monotonic() - command.started
+            elif case != "start":
+                core = {"use_rnn": True, "rnn_type": case, "rnn_size": 128, "train_for_seconds": 10}
+                command = start("train", env | core | {"experiment": case}).succeed()
+                yield f"{case}, FPS", command.fps
 
 
 def main() -> None:
@@ -55,16 +66,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--against", type=Path, help="The other checkout")
     args = parser.parse_args()
-    columns = []
-    for checkout in filter(None, (ROOT, args.against)):
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(checkout):
-            columns.append(figures(args, folder))
-    header = ["", "This checkout", *["The other", "Times faster"] * bool(args.against)]
+    header = ["", "This checkout", *["The other", "Times better"] * bool(args.against)]
     print(f"{hardware()}\n\n{table(header, [])}")
-    for name in columns[0]:
-        ours, *others = values = [column[name] for column in columns]
-        ratios = [f"{ours / x if 'FPS' in name else x / ours:.1f}" for x in others]
-        print_row([name, *(x if "FPS" in name else f"{x:.1f} s" for x in values), *ratios])
+    columns = [figures(args, checkout) for checkout in filter(None, (ROOT, args.against))]
+    for row in zip(*columns, strict=True):  # in turns, so that both meet the same load
+        name, (ours, *others) = row[0][0], [value for _, value in row]
+        ratios = [f"{ours / x if name.endswith('FPS') else x / ours:.2f}" for x in others]
+        cells = [f"{x:.1f}" if name.endswith(", s") else x for x in (ours, *others)]
+        print_row([name, *cells, *ratios])
 
 
 if __name__ == "__main__":

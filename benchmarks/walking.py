@@ -4,37 +4,31 @@ python -m benchmarks.walking --env Go1JoystickFlatTerrain --seconds 180 --seeds 
 
 Further flags go to the training. Pushes are off in the evaluation. The return is for the env's own
 commands, and without randomisation too. Rough terrain has an edge, which a robot that follows its
-command can reach within an episode. That counts as a fall, and the next column says how many did.
+command can reach within an episode. That counts as a fall, and the table says how many did.
 """
 
 import argparse
-import contextlib
 import json
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks.harness import COLLECTED, Command, as_flags, hardware, print_row, table
 from sf_brax.hardware.limits import usable_cores
 
 COMMANDS = ((0.5, 0, 0), (-0.4, 0, 0), (0, 0.3, 0), (0, 0, 0.7))
-HEADER = ["Seed", "Frames", "FPS", "Peak GB", "m/s", "rad/s", "Falls", "Over the edge"]
+HEADER = ["Seed", "Frames", "FPS", "Peak GB", "m/s", "rad/s", "Falls"]
 EDGE = 10.0  # metres from the middle of Playground's rough terrain
 
 
 def trained(flags: dict, more: list[str]) -> list:
     """Its frames, its FPS, and the largest sum of its processes' resident sizes."""
-    run, peak = Command(" ".join(["sf_brax.train", *more]), flags), 0
-    while run.process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(process.memory_info().rss for process in run.family()))
-        time.sleep(2)
+    run = Command(" ".join(["sf_brax.train", *more]), flags)
+    peak = run.peak_bytes(every=2)
     frames, fps = run.succeed().wait_for(COLLECTED)
     return [int(frames), float(fps), f"{peak / 1e9:.1f}"]
 
@@ -65,16 +59,13 @@ def behaviour(run: dict, with_return: bool) -> list[str]:
         ]
         trials += [["--domain_randomization=False"]] * with_return
         results = list(pool.map(lambda more: evaluated(run, more), trials))
-        beyond = str(sum(map(over_the_edge, paths))) if "Rough" in run["env"] else ""
+        beyond = sum(map(over_the_edge, paths)) if "Rough" in run["env"] else 0
     held, free = results[: len(COMMANDS)], results[len(COMMANDS) :]
     errors = [f"{max(x[name] for x in held):.2f}" for name in ("linear_error", "yaw_error")]
     falls = round(sum(x["falls"] * x["episodes"] for x in held))
-    return [
-        *errors,
-        f"{falls} of {sum(x['episodes'] for x in held)}",
-        beyond,
-        *(f"{x['return']:.1f}" for x in free),
-    ]
+    fallen = f"{falls} of {sum(x['episodes'] for x in held)}"
+    fallen += f", {beyond} over the edge" * bool(beyond)
+    return [*errors, fallen, *(f"{x['return']:.1f}" for x in free)]
 
 
 def main() -> None:

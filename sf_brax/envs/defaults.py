@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.libraries import import_brax_envs, quiet
+from sf_brax.envs.libraries import quiet
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
@@ -25,7 +25,7 @@ def defaults_of(spec: EnvSpec) -> Mapping[str, Any]:
     """Import the env, and have its source check the given arguments. Nothing is traced."""
     source, asking = source_of(spec.name), _Asking()
     assert isinstance(source, JaxSource)
-    import_brax_envs()
+    source.import_libraries()
     with contextlib.suppress(_Told), quiet():
         source.load(spec, asking)
     return asking.defaults

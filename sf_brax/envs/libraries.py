@@ -45,8 +45,14 @@ def do_without_warp() -> None:
     sys.modules.setdefault("warp", None)  # type: ignore[arg-type]
 
 
-def import_brax_envs() -> ModuleType:
+def import_mjx() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
+    with quiet():
+        import mujoco.mjx  # noqa: F401
+
+
+def import_brax_envs() -> ModuleType:
+    import_mjx()
     with quiet():
         from brax import envs, fluid
 

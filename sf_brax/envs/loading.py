@@ -3,7 +3,7 @@
 from typing import Any
 
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
+from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import JaxSource
 from sf_brax.envs.spec import EnvSpec
@@ -35,7 +35,7 @@ def load_env(spec: EnvSpec, inputs: Constants | None = None) -> Any:
     """Build the env. A task calls our physics itself. For any other env, that stands in for MJX."""
     source, inputs = source_of(spec.name), inputs or Constants()
     assert isinstance(source, JaxSource)
-    import_brax_envs()
+    source.import_libraries()
     from sf_brax.physics.seam import physics_for
 
     with quiet(), quiet_mujoco():

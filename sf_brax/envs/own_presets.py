@@ -13,7 +13,7 @@ from sf_brax.config.settings import OPTIONS
 from sf_brax.config.task_record import TaskRecord, scene_digest
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
-from sf_brax.envs.libraries import import_brax_envs, quiet
+from sf_brax.envs.libraries import quiet
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.source import Brought
 from sf_brax.envs.spec import EnvSpec
@@ -94,7 +94,7 @@ def _inferred(task: TaskRecord) -> dict[str, Any]:
 
 def read(spec: EnvSpec, may_cache: bool = True) -> Brought:
     """Import the env's module and read a task's robot, without building the env."""
-    import_brax_envs()  # what that reads is not the env's
+    source_of(spec.name).import_libraries()  # what that reads is not the env's
     with watched_files.watching(spec) as watch, quiet():
         values, task, tables, for_gpu = source_of(spec.name).brought(spec)
         preset, on_gpu = _checked(spec, values), _checked(spec, for_gpu)

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from sf_brax.config.env_settings import IN_MUJOCO
 from sf_brax.envs import kernel_cache, watched_files
 from sf_brax.envs.kernel_cache import kernel_key
-from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.envs.source import JaxSource, PythonSource
@@ -182,7 +181,7 @@ def prepare(
         raise UsageError(f"There is no ready kernel for {spec}, and Brax is not installed.")
     key, is_users = kernel_key(spec, target), watched_files.reads_users_files(spec)
     # JAX must be told to share the GPU before it starts, and what these read is not the env's.
-    import_brax_envs()
+    source.import_libraries()
     changed = [] if engine == "xla" else kernel_cache.changed_arguments(spec, target)
     watching = watched_files.watching(spec) if is_users else nullcontext(watched_files.Watch())
     with ExitStack() as turn:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from sf_brax.config.env_settings import OWN_PIPELINE, EnvSettings
 from sf_brax.config.task_record import TaskRecord
 from sf_brax.envs.arguments import Constants
+from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.shape import ActionMap, EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError
@@ -82,6 +83,10 @@ class Source(ABC):
     def unstated_pipeline(self, name: str) -> str:
         """Return the pipeline of a stored run that names none, such as one of Sample Factory's."""
         return self.default_pipeline(name)
+
+    def import_libraries(self) -> None:
+        """Import, without their remarks, the libraries that its envs are built on."""
+        import_brax_envs()
 
     def brought(self, spec: EnvSpec) -> Brought:
         """Return what the user's files ask for. This imports and reads them."""

@@ -7,7 +7,6 @@ from typing import Any
 from sf_brax import extras
 from sf_brax.envs import watched_files
 from sf_brax.envs.arguments import dotted
-from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.specify import env_spec
 from sf_brax.errors import UsageError, first_few
@@ -87,7 +86,7 @@ def write_bundle(
 ) -> None:
     """Write a bundle that is offered. The stress table's players start up beside our imports."""
     with on_all_cores(are_needed=stress_episodes > 0) as players:
-        import_brax_envs()  # quietly
+        source_of(trained.config.env.env).import_libraries()
         from sf_brax.tools.bundle import writing
 
         writing.write_bundle(trained, folder, stress_episodes, recovery, players)
@@ -95,7 +94,7 @@ def write_bundle(
 
 def stress(trained: Trained, episodes: int, seed: int) -> dict[str, Any]:
     with on_all_cores() as players:
-        import_brax_envs()
+        source_of(trained.config.env.env).import_libraries()
         from sf_brax.tools.bundle import writing
 
         return writing.stress(trained, episodes, seed, players)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.libraries import import_brax_envs, quiet, quiet_mujoco
+from sf_brax.envs.libraries import quiet, quiet_mujoco
 from sf_brax.envs.registry import source_of
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.envs.velocity import VelocityRows
@@ -41,7 +41,7 @@ def _read(columns: Mapping[str, int], words: Words, paths: Sequence[str], start:
 
 def _loaded(spec: EnvSpec, inputs: Constants) -> Any:
     """A task's env is taken as it is. The usual wrapper would trace its step."""
-    import_brax_envs()
+    source_of(spec.name).import_libraries()
     from sf_brax.envs.loading import load_env
 
     with quiet(), quiet_mujoco():

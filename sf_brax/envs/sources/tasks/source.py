@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sf_brax.config import reference
 from sf_brax.envs.arguments import Constants, dotted
+from sf_brax.envs.libraries import import_mjx
 from sf_brax.envs.source import Brought, JaxSource
 from sf_brax.envs.sources.tasks.task_file import is_task_file, kind_in, read_task_file
 from sf_brax.envs.spec import ROBOT_SUFFIXES, EnvSpec
@@ -89,6 +90,9 @@ class BuiltInTask(JaxSource):
         )
         lines = [f"  {f'{name}:ROBOT':<17}{kind.purpose}" for name, kind in KINDS.items()]
         return "\n".join([heading, *lines]) if self.kind == VELOCITY else ""
+
+    def import_libraries(self) -> None:
+        import_mjx()
 
     def _task(self, spec: EnvSpec) -> Task:
         """Return the task. A run's record stands in for a task file that is gone."""
