@@ -19,10 +19,10 @@ _FIRST_STEPS = {
 # drifts that way as it trains on them, so they return only at the end, when the rate is lowest.
 _SURE_STEPS = {
     "reward_config.scales.feet_phase": ((6, "5x"), (14, "1x")),
-    "reward_config.scales.tracking_lin_vel": ((92, "3x"), (96, "1x")),
-    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (30, "5x"), (92, "5x"), (96, "1x")),
-    "reward_config.scales.action_rate": ((3, "1x"), (10, -0.12), (92, -0.12), (96, "1x")),
-    "reward_config.scales.termination": ((10, "1x"), (35, "15x"), (92, "15x"), (96, "1x")),
+    "reward_config.scales.tracking_lin_vel": ((78, "3x"), (79, "1x")),
+    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (25, "5x"), (78, "5x"), (79, "1x")),
+    "reward_config.scales.action_rate": ((3, "1x"), (10, -0.12), (78, -0.12), (79, "1x")),
+    "reward_config.scales.termination": ((10, "1x"), (30, "15x"), (78, "15x"), (79, "1x")),
 }
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
@@ -127,11 +127,13 @@ TABLES: dict[str, Table] = {
     "symmetry": {"symmetry": True},
     "first_steps": curriculum(_FIRST_STEPS),
     "sure_steps": {
-        "train_for_env_steps": 100_000_000,
+        "train_for_env_steps": 80_000_000,
         "env_agents": 1024,
         "batch_size": 4096,
         "gamma": 0.985,
-        "anneal_half_life": 25_000_000,
+        "learning_rate": 1e-3,
+        "exploration_loss_coeff": 0.002,
+        "anneal_half_life": 20_000_000,
         **curriculum(_SURE_STEPS),
     },
     # On a GPU an update has more frames: a third more for a quadruped, and four times as many for
