@@ -165,13 +165,17 @@ class Graph:
 
     def op(self, op: str, *args: Node) -> Node:
         """Return the node for `op(*args)`, or something simpler with the same value."""
+        known = self._shared.get(key := (op, *args))
+        if known is not None and known.region.is_open:
+            return known
         kind = folding.result_kind(op, args)
         for arg in args:
             if arg.op != "const":
                 break
         else:
             with np.errstate(all="ignore"):
-                return self.const(folding.evaluate(op, args), kind)
+                folded = self._shared[key] = self.const(folding.evaluate(op, args), kind)
+            return folded
         if op in folding.COMMUTATIVE:
             x, y = args
             if x.op == "const" or (y.op != "const" and x.id > y.id):
