@@ -1,5 +1,7 @@
 """The flags, outputs and exit codes that the commands which use a trained policy share."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -118,6 +120,7 @@ def run_command(
 
 def exit_code_of(work: Callable[[], None]) -> int:
     """Do a command's work, with its log on the console and one line for an error."""
+    atexit.register(gc.freeze)  # or Python would end by collecting torch and JAX, for a second
     with logging_to_console() as run_log:
         run_log.append_to(None)
         try:
