@@ -17,12 +17,16 @@ _FIRST_STEPS = {
 }
 # On rough ground the task's own weights let G1 sway, and charge it little for a fall. A policy
 # drifts that way as it trains on them, so they return only at the end, when the rate is lowest.
+# A dear fall comes late: its variance drowns the signal by which the action noise shrinks.
 _SURE_STEPS = {
-    "reward_config.scales.feet_phase": ((6, "5x"), (14, "1x")),
-    "reward_config.scales.tracking_lin_vel": ((78, "3x"), (79, "1x")),
-    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (25, "5x"), (78, "5x"), (79, "1x")),
-    "reward_config.scales.action_rate": ((3, "1x"), (10, -0.12), (78, -0.12), (79, "1x")),
-    "reward_config.scales.termination": ((10, "1x"), (30, "15x"), (78, "15x"), (79, "1x")),
+    "reward_config.scales.feet_phase": ((3, "5x"), (8, "1x")),
+    "reward_config.scales.tracking_lin_vel": ((15, "2.5x"), (25, "3x"), (68, "3x"), (69, "1x")),
+    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (25, "5x"), (68, "5x"), (69, "1x")),
+    "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (68, -0.12), (69, "1x")),
+    "reward_config.scales.termination": (
+        *((5, "1x"), (12, "4x"), (35, "4x")),
+        *((50, "15x"), (68, "15x"), (69, "1x")),
+    ),
 }
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
@@ -127,13 +131,10 @@ TABLES: dict[str, Table] = {
     "symmetry": {"symmetry": True},
     "first_steps": curriculum(_FIRST_STEPS),
     "sure_steps": {
-        "train_for_env_steps": 80_000_000,
-        "env_agents": 1024,
-        "batch_size": 4096,
-        "gamma": 0.985,
-        "learning_rate": 1e-3,
+        "train_for_env_steps": 70_000_000,
+        "gamma": 0.975,
         "exploration_loss_coeff": 0.002,
-        "anneal_half_life": 20_000_000,
+        "anneal_half_life": 16_000_000,
         **curriculum(_SURE_STEPS),
     },
     # On a GPU an update has more frames: a third more for a quadruped, and four times as many for
