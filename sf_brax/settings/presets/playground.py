@@ -17,16 +17,13 @@ _FIRST_STEPS = {
 }
 # On rough ground the task's own weights let G1 sway, and charge it little for a fall. A policy
 # drifts that way as it trains on them, so they return only at the end, when the rate is lowest.
-# A dear fall comes late: its variance drowns the signal by which the action noise shrinks.
+# Falls become dear slowly, as their variance drowns the signal by which the noise shrinks.
 _SURE_STEPS = {
-    "reward_config.scales.feet_phase": ((3, "5x"), (8, "1x")),
-    "reward_config.scales.tracking_lin_vel": ((15, "2.5x"), (25, "3x"), (68, "3x"), (69, "1x")),
-    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (25, "5x"), (68, "5x"), (69, "1x")),
-    "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (68, -0.12), (69, "1x")),
-    "reward_config.scales.termination": (
-        *((5, "1x"), (12, "4x"), (35, "4x")),
-        *((50, "15x"), (68, "15x"), (69, "1x")),
-    ),
+    "reward_config.scales.feet_phase": ((6, "5x"), (14, "1x")),
+    "reward_config.scales.tracking_lin_vel": ((118, "3x"), (119, "1x")),
+    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (30, "5x"), (118, "5x"), (119, "1x")),
+    "reward_config.scales.action_rate": ((3, "1x"), (10, -0.12), (118, -0.12), (119, "1x")),
+    "reward_config.scales.termination": ((10, "1x"), (70, "15x"), (118, "15x"), (119, "1x")),
 }
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
@@ -130,11 +127,13 @@ TABLES: dict[str, Table] = {
     },
     "symmetry": {"symmetry": True},
     "first_steps": curriculum(_FIRST_STEPS),
+    # With a biped's batches and horizon the noise shrinks too soon, and the gait stays frail.
     "sure_steps": {
-        "train_for_env_steps": 70_000_000,
-        "gamma": 0.975,
-        "exploration_loss_coeff": 0.002,
-        "anneal_half_life": 16_000_000,
+        "train_for_env_steps": 120_000_000,
+        "env_agents": 1024,
+        "batch_size": 4096,
+        "gamma": 0.985,
+        "anneal_half_life": 35_000_000,
         **curriculum(_SURE_STEPS),
     },
     # On a GPU an update has more frames: a third more for a quadruped, and four times as many for
