@@ -91,7 +91,7 @@ def test_presets_follow_the_published_settings(name, preset):
         }
         assert config.batch.rollout % theirs["unroll_length"] == 0
     elif name == "G1JoystickRoughTerrain":
-        expected["train_for_env_steps"] = 120_000_000
+        expected["train_for_env_steps"] = 100_000_000
     ours = config.to_json_values()
     assert {key: ours[key] for key in expected} == expected
 
