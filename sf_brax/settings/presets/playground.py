@@ -15,15 +15,6 @@ _FIRST_STEPS = {
     "reward_config.scales.tracking_ang_vel": ((18, "3x"), (22, "1x")),
     "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
 }
-# On rough ground the task's own weights let G1 sway, and charge it little for a fall, so they
-# return only at the end. They narrow its stance, and if that is sudden, its feet meet.
-_SURE_STEPS = {
-    "reward_config.scales.feet_phase": ((6, "5x"), (14, "1x")),
-    "reward_config.scales.tracking_lin_vel": ((92, "3x"), (98, "1x")),
-    "reward_config.scales.tracking_ang_vel": ((10, "3x"), (30, "5x"), (92, "5x"), (98, "1x")),
-    "reward_config.scales.action_rate": ((3, "1x"), (10, -0.12), (92, -0.12), (98, "1x")),
-    "reward_config.scales.termination": ((10, "1x"), (35, "15x"), (95, "15x"), (99, "1x")),
-}
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
 
@@ -78,9 +69,7 @@ def _preset(name: str) -> Preset:
         tuned.append(discount)
     if name.startswith(MIRRORED):
         tuned.append("symmetry")
-    if name == "G1JoystickRoughTerrain":
-        tuned, gpu = [*tuned, "sure_steps"], ["robot_on_gpu"]
-    elif name.startswith(_HAS_THOSE_TERMS):
+    if name.startswith(_HAS_THOSE_TERMS):
         tuned.append("first_steps")
         gpu.append("first_steps_on_gpu")
     return Preset(tuple(tuned), reference, tuple(gpu), kind="many_joints")
@@ -126,16 +115,6 @@ TABLES: dict[str, Table] = {
     },
     "symmetry": {"symmetry": True},
     "first_steps": curriculum(_FIRST_STEPS),
-    # With a biped's batches and horizon the noise shrinks too soon, and the gait stays frail.
-    "sure_steps": {
-        "train_for_env_steps": 100_000_000,
-        "env_agents": 1024,
-        "batch_size": 4096,
-        "gamma": 0.985,
-        "exploration_loss_coeff": 0.001,
-        "anneal_half_life": 25_000_000,
-        **curriculum(_SURE_STEPS),
-    },
     # On a GPU an update has more frames: a third more for a quadruped, and four times as many for
     # a biped.
     "quadruped_on_gpu": {"anneal_half_life": 8_000_000},
