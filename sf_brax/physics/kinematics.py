@@ -45,9 +45,8 @@ def _product(p: Array, q: Array) -> Array:
 
 
 def _matrix(q: Array) -> Array:
-    return np.eye(3, dtype=np.float32) + jnp.tensordot(
-        q[..., None] * (2 * q[:, None, 1:]), _RODRIGUES
-    )
+    products = q[..., None] * (2 * q[:, None, 1:])
+    return jnp.tensordot(products, _RODRIGUES) + np.eye(3, dtype=np.float32)
 
 
 def _turned(matrix: Array, vector: Array) -> Array:
@@ -138,7 +137,13 @@ def kinematics(m: Any, d: Any) -> Any:
         qpos=qpos,
         xanchor=jnp.where(is_free, places, anchors)[joints],
         xaxis=axes,
-        **{"xpos": xpos, "xquat": quats[frames.of_body], "xmat": xmat},
-        **{"xipos": xipos, "ximat": ximat, "geom_xpos": geom_xpos, "geom_xmat": geom_xmat},
-        **{"site_xpos": site_xpos, "site_xmat": site_xmat},
+        xpos=xpos,
+        xquat=quats[frames.of_body],
+        xmat=xmat,
+        xipos=xipos,
+        ximat=ximat,
+        geom_xpos=geom_xpos,
+        geom_xmat=geom_xmat,
+        site_xpos=site_xpos,
+        site_xmat=site_xmat,
     )

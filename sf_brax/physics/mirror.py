@@ -45,8 +45,7 @@ class Swap:
         return Swap(sources, tuple(a * b for a in self.signs for b in inner.signs))
 
     def __call__(self, x: Any) -> Any:
-        """This is NumPy's work. JAX would compile each operation, for each shape."""
-        return np.asarray(x)[..., np.array(self.sources, int)] * np.array(self.signs, np.int8)
+        return x[..., np.array(self.sources, int)] * np.array(self.signs, np.int8)
 
 
 SCALAR = Swap.flipping(1)

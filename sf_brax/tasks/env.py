@@ -45,7 +45,7 @@ def _keys(key: Array, kept: int) -> tuple[Array, Iterator[Array]]:
 
 
 def _kinematics(model: Any, data: Any) -> Any:
-    """MJX's would also normalise the quaternions in `qpos`, and so change what is simulated."""
+    """It would also normalise the quaternions in `qpos`, and so change what is simulated."""
     return kinematics(model, data).replace(qpos=data.qpos)
 
 

@@ -125,6 +125,7 @@ class Observer:
         swaps = _swaps(self._robot)
 
         def image(name: str, value: Array) -> Any:
+            """This is NumPy's work, as JAX would compile each operation for each shape."""
             if not (swap := swaps.get(str(self._all[name].mirror))):
                 raise ValueError(f"the observation {name!r} has no known `mirror`")
             return swap(np.asarray(value).reshape(-1, len(swap.signs))).ravel()
