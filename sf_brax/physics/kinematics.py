@@ -71,7 +71,8 @@ class _Frames(NamedTuple):
                 rows.append((parent, joint, 0 if is_free else placed))
                 parent, placed = len(rows) - 1, 0
             of_body.append(parent)
-        return cls(*np.array(rows).T, np.array(of_body))
+        parents, joints, bodies = np.array(rows).T
+        return cls(parents, joints, bodies, np.array(of_body))
 
     def composed(self, after: Callable[[Array, Array], Array], own: Array) -> Array:
         """Apply `after(the parent's result, own)` down the tree."""
