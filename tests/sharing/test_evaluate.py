@@ -71,7 +71,10 @@ def test_a_seed_repeats_and_the_env_keeps_its_own_commands(measured):
 
 
 def distance_from_mujoco(steps):
-    """The largest error of a step's velocities, with each episode's own mass."""
+    """The largest error of a step's velocities, with each episode's own mass.
+
+    The state is rounded as the env's is, since its last bit can decide whether a corner touches.
+    """
     model, errors = mujoco.MjModel.from_xml_string(puck.MODEL), []
     model.opt.iterations, model.opt.ls_iterations = 100, 50
     for k in range(len(steps["steps"])):
@@ -80,7 +83,9 @@ def distance_from_mujoco(steps):
         for t in range(puck.FALL_STEP - 1):
             data.qpos, data.qvel = steps["qpos"][k, t], steps["qvel"][k, t]
             data.ctrl = steps["action"][k, t].clip(-1, 1)
-            mujoco.mj_step(model, data, puck.SUBSTEPS)
+            for _ in range(puck.SUBSTEPS):
+                mujoco.mj_step(model, data)
+                data.qpos, data.qvel = np.float32(data.qpos), np.float32(data.qvel)
             errors.append(np.abs(data.qvel - steps["qvel"][k, t + 1]).max())
     return max(errors)
 
