@@ -32,7 +32,7 @@ def once(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def first_steps(once):
     """The example's quadruped, trained until it walks. Its folder, and its log."""
-    flags = {"train_for_env_steps": 1_500_000, "seed": 1, "async_rl": False, "serial_mode": True}
+    flags = {"train_for_env_steps": 2_500_000, "seed": 1, "async_rl": False, "serial_mode": True}
     folder, log = once("sf_brax.train", env=ENV, device="cpu", diagnostics=False, **flags)
     return folder / "pup", log
 

@@ -99,7 +99,7 @@ def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_
     assert [tuple(x.laddr) for x in listening if x.status == "LISTEN"] == [("127.0.0.1", port)]
     with opened(url, 760, 420, webgl=True) as page:
         page.wait_for(f"{STATUS}?.startsWith('pup, after 1,511,424 frames')")
-        assert "_1511424.pth" in page.evaluate("document.querySelector('#checkpoint').textContent")
+        assert "_2506752.pth" in page.evaluate("document.querySelector('#checkpoint').textContent")
         page.type("iil")
         wait_for_command(page, 0.4, 0, -0.1)
         check_that_typed_numbers_keep_their_sign_and_their_range(page)
@@ -123,8 +123,8 @@ def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_
         viewer.wait_for("Pushed by")
         check_that_a_phone_shows_the_robot_and_the_keys(page)
         assert not [x for x in page.requests if x.startswith("http") and "127.0.0.1" not in x]
-    train_alone(small=False, experiment="pup", train_for_env_steps=1_515_000).succeed()
-    viewer.wait_for(r"Now playing .*_1523712\.pth")
+    train_alone(small=False, experiment="pup", train_for_env_steps=2_510_000).succeed()
+    viewer.wait_for(r"Now playing .*_2519040\.pth")
     viewer.process.send_signal(signal.SIGINT)
     assert viewer.wait(20) == 130 and "Traceback" not in viewer.log
 
