@@ -98,7 +98,7 @@ def test_a_policy_is_driven_pushed_paused_reset_and_renewed(pup, command, train_
     listening = psutil.Process(viewer.process.pid).net_connections()
     assert [tuple(x.laddr) for x in listening if x.status == "LISTEN"] == [("127.0.0.1", port)]
     with opened(url, 760, 420, webgl=True) as page:
-        page.wait_for(f"{STATUS}?.startsWith('pup, after 1,511,424 frames')")
+        page.wait_for(f"{STATUS}?.startsWith('pup, after 2,506,752 frames')")
         assert "_2506752.pth" in page.evaluate("document.querySelector('#checkpoint').textContent")
         page.type("iil")
         wait_for_command(page, 0.4, 0, -0.1)
