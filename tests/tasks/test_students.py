@@ -62,12 +62,15 @@ def test_the_gradient_is_that_of_the_squared_distance_to_the_teachers_action(eng
     assert student.gradients_by == engine
 
 
-def test_a_student_learns_resumes_without_its_teacher_and_exports(pup, train_alone, call, tmp_path):
+def test_a_student_learns_resumes_without_its_teacher_and_exports(
+    pup, train_alone, latest, call, tmp_path
+):
     flags = {"small": False, "experiment": "student", "device": "cpu", "diagnostics": False}
     train_alone(teacher="pup", encoder_mlp_layers="64,64", seed=2, **flags).succeed()
     teacher = sf_brax.load_policy(pup)
     shutil.rmtree(pup)
-    assert "Loaded experiment" in train_alone(train_for_env_steps=4.5e5, **flags).succeed().log
+    longer = latest("student")["env_steps"] + 50_000
+    assert "Loaded experiment" in train_alone(train_for_env_steps=longer, **flags).succeed().log
     errors = [x for _, x in scalars(tmp_path / "student")["train/imitation_error"]]
     assert errors[-1] < 0.4 * errors[0]
 
