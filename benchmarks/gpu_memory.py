@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks.gpu_envs import spec_of
 from benchmarks.harness import print_row, table
 from sf_brax.envs.agent import Agent
-from sf_brax.envs.engines.fuse import Step, rare_collections
+from sf_brax.envs.engines.fuse import Step
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel.binary import compile_module, scratch_bytes
 from sf_brax.kernel.emit import Module, emit
 from sf_brax.kernel.graph import Unsupported

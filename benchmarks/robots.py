@@ -26,13 +26,14 @@ from benchmarks.survey import preset_spec
 from sf_brax.config.env_settings import OWN_PIPELINE
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.arguments import Constants
-from sf_brax.envs.engines.fuse import Step, rare_collections
+from sf_brax.envs.engines.fuse import Step
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.loading import MjxCaller, load_env
 from sf_brax.envs.shape import KEY_FIELDS
 from sf_brax.envs.sources.playground import loading
 from sf_brax.envs.sources.thinned import ThinnedEnv
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.interpret import Interpreter
 from sf_brax.kernel.launch import load

@@ -17,10 +17,10 @@ from jax.flatten_util import ravel_pytree
 from benchmarks.contacts import visited
 from benchmarks.harness import table
 from benchmarks.robots import place_of
-from sf_brax.envs.engines.fuse import rare_collections
 from sf_brax.envs.libraries import import_brax_envs
 from sf_brax.envs.sources.playground.loading import stock_env
 from sf_brax.envs.spec import EnvSpec
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel.flatten import flatten, live_jaxpr
 from sf_brax.kernel.interpret import Interpreter
 from sf_brax.kernel.optimise import simplify

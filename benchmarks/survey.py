@@ -14,11 +14,12 @@ import torch
 from benchmarks.harness import hardware, print_row, table
 from sf_brax.envs.agent import Agent
 from sf_brax.envs.engines.audit import audit_models
-from sf_brax.envs.engines.fuse import Step, build_entries, rare_collections
+from sf_brax.envs.engines.fuse import Step, build_entries
 from sf_brax.envs.engines.fused import checked_kernel, step_errors
 from sf_brax.envs.sources.playground.table import PUBLISHED
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.optimise import live_nodes
 from sf_brax.kernel.target import host_cpu

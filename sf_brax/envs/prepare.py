@@ -18,6 +18,7 @@ from sf_brax.envs.shape import EnvShape, Outcome
 from sf_brax.envs.source import JaxSource, PythonSource
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import UsageError, first_few
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel import cache
 from sf_brax.kernel.graph import Unsupported
 from sf_brax.kernel.target import Target
@@ -87,13 +88,11 @@ def _tracing_device(spec: EnvSpec) -> AbstractContextManager[None]:
 def _audit(agent: "Agent", engine: str) -> None:
     """Note in the agent's shape how its physics differs from C MuJoCo's, and judge that."""
     from sf_brax.envs.engines.audit import audit_models
-    from sf_brax.envs.engines.fuse import rare_collections
 
     spec = agent.spec
     is_ours = spec.pipeline != "warp" and spec.physics != IN_MUJOCO
     if is_ours and (engine != "xla" or source_of(spec.name).is_users_code):
-        with rare_collections():
-            agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
+        agent.shape = dataclasses.replace(agent.shape, differences=audit_models(agent))
         _judge_physics(spec, agent.shape)
 
 
@@ -130,11 +129,9 @@ def _trace(
 ) -> PreparedEnv:
     """`changed` names the arguments that rule out the nearest cached kernel."""
     from sf_brax.envs.agent import Agent
-    from sf_brax.envs.engines.fuse import rare_collections
     from sf_brax.envs.engines.slowness import announce, slow_forecast, why_not_fused
 
-    with rare_collections():
-        agent = Agent(spec)
+    agent = Agent(spec)
     on_shape(agent.shape)
     audit = functools.cache(lambda: _audit(agent, engine))
     if _must_agree(spec):  # an audit that cannot refuse runs while XLA compiles the reference
@@ -162,6 +159,7 @@ def _refuse_blow_ups(spec: EnvSpec, entry: cache.Entry) -> None:
         )
 
 
+@rare_collections()
 def prepare(
     spec: EnvSpec,
     engine: str,

@@ -1,7 +1,5 @@
 """The flags, outputs and exit codes that the commands which use a trained policy share."""
 
-import atexit
-import gc
 import logging
 import os
 import re
@@ -19,6 +17,7 @@ from sf_brax.envs.libraries import do_without_warp
 from sf_brax.envs.names import may_use_warp
 from sf_brax.errors import Failed, UsageError
 from sf_brax.files import write_atomically
+from sf_brax.hardware.garbage import rare_collections, skip_last_collection
 from sf_brax.hardware.ulimits import explaining_ulimits
 from sf_brax.kernel.sources import PACKAGE
 from sf_brax.policy.trained import Trained, find_trained
@@ -120,11 +119,11 @@ def run_command(
 
 def exit_code_of(work: Callable[[], None]) -> int:
     """Do a command's work, with its log on the console and one line for an error."""
-    atexit.register(gc.freeze)  # or Python would end by collecting torch and JAX, for a second
+    skip_last_collection()
     with logging_to_console() as run_log:
         run_log.append_to(None)
         try:
-            with explaining_ulimits():
+            with explaining_ulimits(), rare_collections():
                 work()
         except (UsageError, Failed) as error:
             log.error("Error: %s", error)

@@ -21,6 +21,7 @@ from sf_brax.envs.shape import EnvShape
 from sf_brax.envs.spec import EnvSpec
 from sf_brax.errors import KernelMismatch, NumbersError, RankLost, UsageError
 from sf_brax.hardware.cuda import out_of_memory, unavailable
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.hardware.system import keep_freed_memory
 from sf_brax.kernel.target import Target
 from sf_brax.nn.layout import Layout
@@ -59,6 +60,7 @@ def compile_env(
     channel.send(prepare(spec, engine, target, channel.send))
 
 
+@rare_collections()
 def try_own_code(channel: Channel, board: Board, config: Config, shape: EnvShape) -> None:
     board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
     learner_class(config).try_own_code(config, shape)
@@ -72,6 +74,7 @@ def _begin_reading(board: Board, spec: EnvSpec, is_dry: bool) -> None:
     board.heartbeat(PREFLIGHT).enter(Phase.COMPILING)
 
 
+@rare_collections()
 def read_preset(channel: Channel, board: Board, spec: EnvSpec, is_dry: bool) -> None:
     """Then wait for the arguments of `compile_env`, which would import the same libraries."""
     _begin_reading(board, spec, is_dry)
@@ -80,6 +83,7 @@ def read_preset(channel: Channel, board: Board, spec: EnvSpec, is_dry: bool) -> 
     compile_env(channel, board, *channel.request())
 
 
+@rare_collections()
 def read_defaults(channel: Channel, board: Board, spec: EnvSpec) -> None:
     _begin_reading(board, spec, is_dry=True)
     channel.send(PreflightResult(defaults_of(spec)))
@@ -96,7 +100,8 @@ def train(channel: Channel, board: Board, job: Job, *args: Any) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
     elif job.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = job.gpu
-    from sf_brax.workers.wiring import run_process
+    with rare_collections():
+        from sf_brax.workers.wiring import run_process
 
     run_process(channel, board, job, *args)
 

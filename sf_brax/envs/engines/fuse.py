@@ -1,9 +1,7 @@
 """The compiler makes a kernel of an agent's step, and records Brax steps to check it against."""
 
-import contextlib
 import dataclasses
-import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,6 +14,7 @@ from sf_brax.envs.engines import jax_device
 from sf_brax.envs.engines.xla_options import QUICK_TO_COMPILE, lower
 from sf_brax.envs.libraries import quiet
 from sf_brax.envs.shape import KEY_FIELDS, Restart
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel import callees
 from sf_brax.kernel.binary import Binary, compile_program
 from sf_brax.kernel.cache import Entry
@@ -119,17 +118,6 @@ def _record(lowered: Any, agent: Agent) -> Record:
         words = transition.words
     record = {name: np.stack([part[name] for part in taken[1:]], 1) for name in taken[0]}
     return record | {"controls": controls}
-
-
-@contextlib.contextmanager
-def rare_collections() -> Iterator[None]:
-    """Slow down Python's collector, which takes half the time of building millions of nodes."""
-    usual = gc.get_threshold()
-    gc.set_threshold(20_000, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @rare_collections()

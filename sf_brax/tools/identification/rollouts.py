@@ -13,8 +13,8 @@ from jax import Array
 from scipy.linalg import null_space
 
 from sf_brax.envs.engines import jax_device
-from sf_brax.envs.engines.fuse import rare_collections
 from sf_brax.envs.libraries import quiet
+from sf_brax.hardware.garbage import rare_collections
 from sf_brax.kernel.binary import compile_program
 from sf_brax.kernel.flatten import flatten, live_jaxpr
 from sf_brax.kernel.launch import load
