@@ -90,6 +90,8 @@ def test_presets_follow_the_published_settings(name, preset):
             "actor_critic_share_weights": False,
         }
         assert config.batch.rollout % theirs["unroll_length"] == 0
+    elif name == "G1JoystickRoughTerrain":
+        expected["train_for_env_steps"] = 150_000_000
     ours = config.to_json_values()
     assert {key: ours[key] for key in expected} == expected
 
@@ -106,7 +108,7 @@ def test_a_robots_preset_suits_the_device_and_its_curriculum_ends_at_the_task(na
         assert config.batch.samples == config.samples_per_rollout
         for term, points in points_of(config).items():
             assert registry.get_default_config(name)[term] is not None and points[-1][1] == "1x"
-            assert points[-1][0] <= config.save.save_best_after
+            assert points[-1][0] <= config.save.save_best_after < config.run.train_for_env_steps
 
 
 def test_a_run_keeps_its_preset_on_another_device():

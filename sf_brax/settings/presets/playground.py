@@ -15,6 +15,14 @@ _FIRST_STEPS = {
     "reward_config.scales.tracking_ang_vel": ((18, "3x"), (22, "1x")),
     "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
 }
+# Rough ground takes G1 longer, and the task's own weights pay it little for stepping sideways.
+_ROUGH_STEPS = {
+    "reward_config.scales.feet_phase": ((10, "5x"), (24, "1x")),
+    "reward_config.scales.tracking_lin_vel": ((125, "3x"), (140, "1x")),
+    "reward_config.scales.tracking_ang_vel": ((125, "4x"), (140, "1x")),
+    "reward_config.scales.action_rate": ((6, "1x"), (18, -0.12), (125, -0.12), (140, "1x")),
+    "reward_config.scales.termination": ((30, "1x"), (60, "6x"), (125, "6x"), (140, "1x")),
+}
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
 
@@ -69,7 +77,9 @@ def _preset(name: str) -> Preset:
         tuned.append(discount)
     if name.startswith(MIRRORED):
         tuned.append("symmetry")
-    if name.startswith(_HAS_THOSE_TERMS):
+    if name == "G1JoystickRoughTerrain":  # its updates are as large as a GPU's already
+        tuned, gpu = [*tuned, "rough_ground"], ["robot_on_gpu"]
+    elif name.startswith(_HAS_THOSE_TERMS):
         tuned.append("first_steps")
         gpu.append("first_steps_on_gpu")
     return Preset(tuple(tuned), reference, tuple(gpu), kind="many_joints")
@@ -115,6 +125,18 @@ TABLES: dict[str, Table] = {
     },
     "symmetry": {"symmetry": True},
     "first_steps": curriculum(_FIRST_STEPS),
+    # With a biped's networks it tracks worse. A longer horizon makes it fall less, and sway more.
+    "rough_ground": {
+        "train_for_env_steps": 150_000_000,
+        "env_agents": 2048,
+        "batch_size": 8192,
+        "encoder_mlp_layers": (256, 128),
+        "critic_mlp_layers": (256, 128),
+        "gamma": 0.98,
+        "exploration_loss_coeff": 0.002,
+        "anneal_half_life": 30_000_000,
+        **curriculum(_ROUGH_STEPS),
+    },
     # On a GPU an update has more frames: a third more for a quadruped, and four times as many for
     # a biped.
     "quadruped_on_gpu": {"anneal_half_life": 8_000_000},
