@@ -1,6 +1,7 @@
 """Shared fixtures. Nothing here needs Brax, so the tests in `device/` run from a GPU bundle."""
 
 import functools
+import gc
 import os
 import signal
 
@@ -29,6 +30,7 @@ PLAIN = SMALL | {"pipeline": "positional"}  # whose preset has one network, and 
 def pytest_configure(config):
     # A shell starts its background jobs with Ctrl-C ignored, and their children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(50_000)  # each full collection walks through JAX, torch and their caches
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.pop("HF_REPO", None)  # or every run of a test would upload to it
     os.environ.setdefault("SF_BRAX_CACHE", str(config.rootpath / ".kernel_cache"))
