@@ -40,7 +40,7 @@ def test_g1_trains_resumes_and_exports(train, latest, command, tmp_path):
     assert "Loading state from checkpoint" in log and "starts new episodes" not in log
     assert second["env_steps"] > first["env_steps"] >= 2048
     weights = {k: x for k, x in second["model"].items() if k.endswith(".weight")}
-    assert {(128, 103), (128, 216), (128, 128)} <= {tuple(x.shape) for x in weights.values()}
+    assert {(256, 103), (256, 216), (128, 256)} <= {tuple(x.shape) for x in weights.values()}
     for name, after in weights.items():
         assert after.isfinite().all() and not torch.equal(after, first["model"][name]), name
 
