@@ -16,13 +16,13 @@ _FIRST_STEPS = {
     "reward_config.scales.action_rate": ((2, "1x"), (6, -0.12), (18, -0.12), (22, "1x")),
 }
 # On rough ground the task's own weights pay G1 little for stepping sideways, and narrow its stance
-# until its feet meet, which ends the episode. So the charge for that is the last to return.
+# until its feet meet, which ends the episode. A higher charge for that makes it track worse.
 _ROUGH_STEPS = {
     "reward_config.scales.feet_phase": ((10, "5x"), (24, "1x")),
     "reward_config.scales.tracking_lin_vel": ((125, "3x"), (140, "1x")),
     "reward_config.scales.tracking_ang_vel": ((125, "4x"), (140, "1x")),
     "reward_config.scales.action_rate": ((6, "1x"), (18, -0.12), (125, -0.12), (140, "1x")),
-    "reward_config.scales.termination": ((30, "1x"), (60, "20x"), (143, "20x"), (147, "1x")),
+    "reward_config.scales.termination": ((30, "1x"), (60, "6x"), (125, "6x"), (140, "1x")),
 }
 _HAS_THOSE_TERMS = ("BerkeleyHumanoid", "G1", "T1")
 
