@@ -44,6 +44,9 @@ class RolloutWorker(Component):
 
     def hand_over(self, index: int) -> None:
         self.emit("slot_filled", self.worker, index)
+
+    def _report_waiting(self) -> None:
+        """Call this within a job. Between jobs, a wait that has begun would count too late."""
         now, interval = time.monotonic(), self.config.report.experiment_summaries_interval
         if self.worker == 0 and not self.is_joint and now - self._reported >= interval:
             self._reported = now
@@ -66,6 +69,7 @@ class LocalRolloutWorker(RolloutWorker):
         half = self.overlap or self._collector
         with self.working("rollout", half.will_capture):
             half.fill(self.slot(index))
+            self._report_waiting()
         if not self.host.stopping:
             self.hand_over(index)
 
@@ -97,6 +101,7 @@ class RemoteRolloutWorker(RolloutWorker):
             self.sampler.step(slot, t)
             if last:
                 self.sampler.end(slot)
+                self._report_waiting()
             synchronize(self.sampler.envs.device)
         if not last:
             self.emit("actions_needed", self.worker, index, t + 1)
