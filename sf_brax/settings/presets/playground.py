@@ -78,8 +78,8 @@ def _preset(name: str) -> Preset:
         tuned.append(discount)
     if name.startswith(MIRRORED):
         tuned.append("symmetry")
-    if name == "G1JoystickRoughTerrain":  # its updates are as large as a GPU's already
-        tuned, gpu = [*tuned, "rough_ground"], ["robot_on_gpu"]
+    if name == "G1JoystickRoughTerrain":
+        tuned, gpu = [*tuned, "rough_ground"], ["robot_on_gpu", "rough_ground_on_gpu"]
     elif name.startswith(_HAS_THOSE_TERMS):
         tuned.append("first_steps")
         gpu.append("first_steps_on_gpu")
@@ -143,4 +143,6 @@ TABLES: dict[str, Table] = {
     "quadruped_on_gpu": {"anneal_half_life": 8_000_000},
     "biped_on_gpu": {"anneal_half_life": 18_000_000},
     "first_steps_on_gpu": curriculum(_FIRST_STEPS, stretch=2),
+    # With the CPU's minibatches it takes as many steps for its frames, so the schedules stay.
+    "rough_ground_on_gpu": {"env_agents": 8192, "batch_size": 8192},
 }
