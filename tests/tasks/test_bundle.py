@@ -265,7 +265,7 @@ def test_uploads_include_the_bundle(pup, call, hub, train_alone):
         enjoy,
         "--experiment pup --push_to_hub --hf_repository someone/a --video_frames 2 --hf_bundle",
     )
-    flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 1.6e6}
+    flags = {"experiment": "pup", "hf_repository": "someone/b", "train_for_env_steps": 2.6e6}
     train_alone(small=False, hf_bundle=True, **flags).succeed()
     for name in ("someone/a", "someone/b"):
         files = hub.repositories[name].files

@@ -54,7 +54,7 @@ def walker(tmp_path_factory):
 
 
 def test_a_robot_that_is_paid_to_step_at_rest_marches(walker, tmp_path):
-    kwargs = {"rewards": {"stand": -30.0, "speed": 0.0}}
+    kwargs = {"rewards": {"stand": -30.0}}
     assert trained(tmp_path / "run", kwargs, init_from=walker) == {"marching"}
 
 
