@@ -20,7 +20,7 @@ PRESETS = {
     "hopper on mjx": Preset(("planar_on_mjx",), gpu=("planar_on_gpu",)),
     "humanoid": Preset(("short_horizon",), ("humanoid_reference",), _SHORT),
     "humanoidstandup": Preset(("long_horizon",)),
-    "inverted_double_pendulum": Preset(("small_body", "pole"), gpu=_SMALL),
+    "inverted_double_pendulum": Preset(("small_body", "pole", "two_poles"), gpu=_SMALL),
     "inverted_pendulum": Preset(("small_body", "pole"), gpu=_SMALL),
     "pusher": Preset(("small_body", "arm", "pusher"), gpu=(*_SMALL, "pusher_on_gpu")),
     "reacher": Preset(("small_body", "arm", "reacher"), gpu=_SMALL),
@@ -97,6 +97,8 @@ TABLES: dict[str, Table] = {
         "learning_rate": 1e-3,
         "anneal_half_life": 2_000_000,
     },
+    # Its cart creeps to the end of the rail in about 300 steps, which a shorter horizon misses.
+    "two_poles": {"gamma": 0.997},
     # Effort costs an arm as much as distance does. Without a large bonus its noise dies out too
     # soon, and pusher's hand learns to hover beside the puck.
     "arm": {
