@@ -14,8 +14,9 @@ class Preset(NamedTuple):
     kind: str = ""  # an algorithm's own presets may have a table for each kind of env
 
 
-def curriculum(marks: Mapping[str, Sequence[tuple[int, Any]]], stretch: int = 1) -> Table:
+def curriculum(marks: Mapping[str, Sequence[tuple[float, Any]]], stretch: int = 1) -> Table:
     """Schedule parameters by millions of frames. No policy is the best until all have arrived."""
-    points = {name: [[at * stretch * 10**6, x] for at, x in each] for name, each in marks.items()}
+    unit = stretch * 10**6
+    points = {name: [[round(at * unit), x] for at, x in each] for name, each in marks.items()}
     last = max(each[-1][0] for each in points.values())
     return {"env_schedule": json.dumps(points, sort_keys=True), "save_best_after": last}
