@@ -4,7 +4,7 @@ python -m benchmarks.stairs --robot go2 --seconds 240 --student_seconds 60
 
 The stairs are boxes, with upright risers, which training's height field cannot have. The bundle's
 own run.py drives the robot, in plain MuJoCo. Returns are in C MuJoCo, on the hardest level.
-Running it again goes on from the runs that are there.
+Running it again goes on from the runs that are there. Further flags go to the student's training.
 """
 
 import argparse
@@ -90,15 +90,15 @@ def main() -> None:
     parser.add_argument("--rise", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--train_dir", default="train_dir/stairs")
-    args = parser.parse_args()
+    args, for_student = parser.parse_known_args()
     place = {"env": env_of(args.robot), "train_dir": args.train_dir}
     teacher, student = (place | {"experiment": name} for name in ("teacher", "student"))
-    for run, seconds, more in [
-        (teacher, args.seconds, {"env_kwargs": json.dumps(ROUGH)}),
-        (student, args.student_seconds, {"teacher": "teacher"}),
+    for run, seconds, flags, more in [
+        (teacher, args.seconds, {"env_kwargs": json.dumps(ROUGH)}, []),
+        (student, args.student_seconds, {"teacher": "teacher"}, for_student),
     ]:
         if seconds:
-            trained(run | more | {"seed": args.seed, "train_for_seconds": seconds}, [])
+            trained(run | flags | {"seed": args.seed, "train_for_seconds": seconds}, more)
     header = ["Policy", "Frames", "Return", "m/s", "rad/s", "Falls", "Gets up", "And down"]
     print(f"{hardware()}\n\n{table(header, [])}")
     with ThreadPoolExecutor(2) as pool:
